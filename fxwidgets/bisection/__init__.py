@@ -1,0 +1,1 @@
+"""The search driver, and the searches over nodes and passes."""

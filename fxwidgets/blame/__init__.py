@@ -1,0 +1,1 @@
+"""From a failed export to the submodule, the line and the fix."""

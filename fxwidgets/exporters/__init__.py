@@ -1,0 +1,1 @@
+"""One file for each exporter, behind one small protocol."""

@@ -1,0 +1,1 @@
+"""Plain data: the report and its parts, progress events, the file format."""

@@ -1,0 +1,108 @@
+"""Who is at fault, why, and what to change."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from fxwidgets.records.differences import Difference
+from fxwidgets.records.display import Displayable
+from fxwidgets.records.live import live
+from fxwidgets.records.source import Excerpt, short_name
+
+
+class Kind(StrEnum):
+    """The kinds of fault. Each has a section of the same name in ``docs/faults.md``."""
+
+    VALUE_BRANCH = "value-branch"
+    VALUE_AS_SIZE = "value-as-size"
+    ESCAPE = "escape"
+    INPUT_CLASS = "input-class"
+    OUTPUT_CLASS = "output-class"
+    SPECIALISED = "specialised"
+    SIZE_BRANCH = "size-branch"
+    PYTHON_STATE = "python-state"
+    TRACED_CONSTANT = "traced-constant"
+    LOST_WRITE = "lost-write"
+    NO_FAKE_KERNEL = "no-fake-kernel"
+    UNTRACEABLE = "untraceable"
+    VIEW_LAYOUT = "view-layout"
+    NO_TRANSLATION = "no-translation"
+    NO_RUNTIME_KERNEL = "no-runtime-kernel"
+    OPERATOR_CRASH = "operator-crash"
+    WRONG_OPERATOR = "wrong-operator"
+    WRONG_PASS = "wrong-pass"
+    FAILED_PASS = "failed-pass"
+    RUNTIME_OPTIMISER = "runtime-optimiser"
+    EAGER_ERROR = "eager-error"
+    CRASH = "crash"
+    OTHER = "other"
+
+
+@dataclass(frozen=True, slots=True)
+class Reproducer:
+    """A script that shows a fault, and the values too large to write into it."""
+
+    script: str
+    values: bytes | None = live()
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Culprit(Displayable):
+    """One cause of a failure. A field is ``None`` where it does not apply.
+
+    Attributes:
+        reason: What it does, worded to follow its name: "branches on a tensor's value".
+        module: A ``named_modules()`` path; the root is ``""``.
+        line: In ``file``, the user's code. ``None`` if none could be established.
+        op: The operator, without its overload, such as ``aten.cummax``.
+        node: The FX node; the last of ``nodes`` if it takes several together.
+        pass_index: The place of ``pass_name`` in the report's passes.
+        evidence: How it was found and confirmed, in a sentence.
+        traceback: The original exception as text.
+        exception: The original exception. It is not saved.
+    """
+
+    kind: Kind
+    reason: str
+    advice: str | None = None
+    module: str | None = None
+    module_type: str | None = None
+    file: str | None = None
+    line: int | None = None
+    excerpt: Excerpt | None = None
+    op: str | None = None
+    node: str | None = None
+    nodes: tuple[str, ...] = ()
+    onnx_nodes: tuple[str, ...] = ()
+    pass_name: str | None = None
+    pass_index: int | None = None
+    difference: Difference | None = None
+    evidence: str | None = None
+    traceback: str | None = None
+    script: Reproducer | None = None
+    exception: BaseException | None = live()
+
+    @property
+    def title(self) -> str:
+        """Who is at fault, worded to come before ``reason``."""
+        if self.pass_name is not None:
+            return f"The pass {self.pass_name}"
+        if self.module is None:
+            return f"Node {self.node}" if self.node else "The export"
+        if not self.module:
+            return f"{self.module_type or 'The model'} itself"
+        return self.module + (f" ({self.module_type})" if self.module_type else "")
+
+    @property
+    def where(self) -> str | None:
+        """The short form of ``file`` and ``line``."""
+        return f"{short_name(self.file)}:{self.line}" if self.file else None
+
+    def reproducer(self) -> str:
+        """The text of a script that shows this fault."""
+        return self.script.script if self.script else ""
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.file else "No line was established."
+        excerpt = self.excerpt.numbered(self.line).splitlines() if self.excerpt else []
+        details = [place, *excerpt, *(self.advice or "").splitlines()]
+        return "\n  ".join([f"{self.title} {self.reason}", *details])

@@ -1,0 +1,78 @@
+"""Leveled findings: warnings from torch, notes on the run, and our own failures."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, overload
+
+from fxwidgets.records.display import Displayable
+from fxwidgets.records.source import Location
+from fxwidgets.records.tables import frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """Detail under a diagnostic, such as a traceback. Sections nest."""
+
+    title: str
+    text: str = ""
+    sections: tuple["Section", ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnostic:
+    """One finding.
+
+    Attributes:
+        rule: What kind of finding, as a short slug such as ``training-mode``.
+        level: One of ``logging``'s levels.
+        count: How often it came up.
+    """
+
+    rule: str
+    level: int
+    message: str
+    location: Location | None = None
+    sections: tuple[Section, ...] = ()
+    count: int = 1
+
+    @property
+    def level_name(self) -> str:
+        return str(logging.getLevelName(self.level)).lower()
+
+    def __str__(self) -> str:
+        where = f" ({self.location})" if self.location else ""
+        return f"{self.level_name} [{self.rule}] {self.message}{where}"
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnostics(Displayable, Sequence[Diagnostic]):
+    """Findings in the order in which they first came up."""
+
+    records: tuple[Diagnostic, ...] = ()
+
+    @overload
+    def __getitem__(self, index: int) -> Diagnostic: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Diagnostic]: ...
+    def __getitem__(self, index: int | slice) -> Diagnostic | Sequence[Diagnostic]:
+        return self.records[index]
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each finding."""
+        return frame(
+            ["rule", "level", "message", "location", "count"],
+            (
+                (d.rule, d.level, d.message, d.location and str(d.location), d.count)
+                for d in self.records
+            ),
+        )
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.records)) or "No diagnostics."

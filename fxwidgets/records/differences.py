@@ -1,0 +1,50 @@
+"""How far one result is from another."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Element:
+    """One element on both sides. Complex numbers are indexed as real pairs."""
+
+    index: tuple[int, ...]
+    expected: float
+    actual: float
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """The comparison of one value with its reference.
+
+    Attributes:
+        name: Which value, such as ``logits`` or ``x (after the call)``.
+        close: Whether every element is within ``atol + rtol * |expected|``.
+        absolute: The largest absolute error. Infinite if only one side is NaN or
+            infinite somewhere, or if there is a ``problem``.
+        relative: The largest error relative to a non-zero expected element.
+        wrong: How many of the ``size`` elements are out of tolerance.
+        problem: Why elements could not be compared, such as other shapes.
+        worst: The elements furthest out of tolerance, worst first.
+    """
+
+    name: str
+    close: bool
+    absolute: float
+    relative: float
+    atol: float = 0.0
+    rtol: float = 0.0
+    wrong: int = 0
+    size: int = 0
+    problem: str | None = None
+    worst: tuple[Element, ...] = ()
+    input_set: int = 0
+
+    def __str__(self) -> str:
+        if self.problem:
+            return f"{self.name}: {self.problem}"
+        if self.close:
+            return f"{self.name} agrees (largest error {self.absolute:.2g})"
+        return (
+            f"{self.name} differs in {self.wrong:,} of {self.size:,} elements, "
+            f"by up to {self.absolute:.2g}"
+        )

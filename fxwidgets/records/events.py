@@ -1,0 +1,66 @@
+"""What a run tells its listener: the widget, a progress bar or a parent process."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fxwidgets.records.bisections import Bisection, Step
+from fxwidgets.records.report import Report
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """The run has begun something.
+
+    Attributes:
+        stage: What, as in "Exporting with torch.export".
+        modules: The paths of the modules now under test, if it is not the whole model.
+    """
+
+    stage: str
+    modules: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """New values for some of the report's fields."""
+
+    fields: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Searched:
+    """A search has begun, or the latest one, if it was unfinished, has a new state."""
+
+    bisection: Bisection
+    begun: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Stepped:
+    """The latest search has taken a step."""
+
+    step: Step
+
+
+Event = Progress | Found | Searched | Stepped
+Listener = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The listener of a run that nobody watches."""
+
+
+def advance(report: Report, event: Event) -> Report:
+    """The report once ``event`` has happened. A run's events add up to its report."""
+    searches = report.bisections
+    match event:
+        case Found(fields):
+            return replace(report, **fields)
+        case Searched(bisection, begun):
+            earlier = searches if begun else searches[:-1]
+            return replace(report, bisections=[*earlier, bisection])
+        case Stepped(step):
+            latest = replace(searches[-1], steps=(*searches[-1].steps, step))
+            return replace(report, bisections=[*searches[:-1], latest])
+    return report

@@ -1,0 +1,201 @@
+"""The module tree: every submodule, its calls, and what is known of its export."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from fxwidgets.records.display import Displayable
+from fxwidgets.records.notation import tensor_type
+from fxwidgets.records.source import Excerpt
+from fxwidgets.records.tables import frame, text_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Status(StrEnum):
+    """What is known about exporting a module, and how it is known."""
+
+    NOT_TRIED = "not tried"
+    NEVER_CALLED = "never called"
+    EXPORTED_ALONE = "exported alone"
+    EXPORTED_INSIDE = "exported inside its parent"
+    FAILS_ALONE = "fails alone"
+    CONTAINS = "contains a culprit"
+    CULPRIT = "culprit"
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    """A description of one tensor that went into or came out of a call.
+
+    Attributes:
+        name: The argument or output, and the way into it: ``cache.layers[0].keys``.
+        dims: A name or formula for each dynamic dimension (``past+seq``), the size for
+            each static one, and ``?`` for one that varies by no rule that was found.
+        min: The least finite element; ``None`` if there is none or no data.
+        finite: False if any element is NaN or infinite.
+        proved: Whether ``dims`` come from the export's symbolic shapes. If not, they
+            are guessed from how sizes differ between input sets.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dims: tuple[str, ...]
+    dtype: str
+    device: str
+    min: float | None = None
+    max: float | None = None
+    finite: bool = True
+    proved: bool = False
+
+    def __str__(self) -> str:
+        return tensor_type(self.dtype, self.dims)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One call of a module's ``forward``.
+
+    Attributes:
+        order: Its place among all the calls that began on this input set.
+        other_inputs: The arguments that hold no tensor, as (name, short text).
+        flops: Including those of the modules it calls; ``None`` unless counted.
+        raised: Whether it ended in an exception, and so has no outputs.
+    """
+
+    input_set: int
+    order: int
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    other_inputs: tuple[tuple[str, str], ...] = ()
+    flops: int | None = None
+    raised: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleRecord:
+    """One submodule.
+
+    Attributes:
+        path: As in ``named_modules()``; the root is ``""``.
+        package: The top-level package that defines its class.
+        parameters: Elements in its parameters and its descendants', each once.
+        calls: In order across input sets. Containers such as ``ModuleList`` have none.
+        aliases: Other paths to the same module.
+        source: Its ``forward``, if the source can be found.
+        error: The largest absolute error of its outputs against eager, if measured.
+        note: More about ``status``, such as why it fails alone.
+    """
+
+    path: str
+    type: str
+    package: str
+    parameters: int
+    calls: tuple[Call, ...] = ()
+    aliases: tuple[str, ...] = ()
+    training: bool = False
+    source: Excerpt | None = None
+    status: Status = Status.NOT_TRIED
+    error: float | None = None
+    note: str | None = None
+
+    @property
+    def flops(self) -> int | None:
+        """FLOPs of all its calls on the first input set that reaches it."""
+        if not self.calls or self.calls[0].flops is None:
+            return None
+        first = self.calls[0].input_set
+        return sum(call.flops or 0 for call in self.calls if call.input_set == first)
+
+
+@dataclass(frozen=True, repr=False)
+class ModuleTree(Displayable, Mapping[str, ModuleRecord]):
+    """A mapping from path to module, in ``named_modules()`` order."""
+
+    records: tuple[ModuleRecord, ...] = ()
+
+    @cached_property
+    def _by_path(self) -> dict[str, ModuleRecord]:
+        return {
+            path: record
+            for record in self.records
+            for path in (record.path, *record.aliases)
+        }
+
+    def __getitem__(self, path: str) -> ModuleRecord:
+        if path not in self:
+            near = get_close_matches(str(path), self._by_path, n=1)
+            hint = f"did you mean {near[0]!r}?" if near else "see named_modules()"
+            raise KeyError(f"The model has no submodule {path!r}; {hint}")
+        return self._by_path[path]
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._by_path
+
+    def __iter__(self) -> Iterator[str]:
+        return (record.path for record in self.records)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each module, indexed by path, with its first call's shapes."""
+        columns = ["path", "type", "package", "parameters", "calls", "input", "output"]
+        rows = (
+            (m.path, m.type, m.package, m.parameters, len(m.calls), *_shapes(m))
+            for m in self.records
+        )
+        return (
+            frame(columns, rows)
+            .assign(
+                flops=[m.flops for m in self.records],
+                status=[m.status.value for m in self.records],
+                error=[m.error for m in self.records],
+            )
+            .set_index("path")
+        )
+
+    def __str__(self) -> str:
+        rows = [
+            (m.path or "(root)", m.type, *_shapes(m), m.status) for m in self.records
+        ]
+        return text_table(["module", "type", "input", "output", "export"], rows)
+
+
+def amended(tree: ModuleTree, changes: Mapping[str, Mapping[str, Any]]) -> ModuleTree:
+    """The tree with the given fields replaced in the modules at the given paths."""
+    return ModuleTree(
+        tuple(
+            replace(record, **changes[record.path])
+            if record.path in changes
+            else record
+            for record in tree.records
+        )
+    )
+
+
+def ancestors(path: str) -> list[str]:
+    """The paths above ``path``, from the root down."""
+    parts = path.split(".") if path else []
+    return [".".join(parts[:depth]) for depth in range(len(parts))]
+
+
+def is_within(path: str, outer: str) -> bool:
+    """Whether ``path`` is ``outer`` or lies below it."""
+    return not outer or path == outer or path.startswith(outer + ".")
+
+
+def _shapes(record: ModuleRecord) -> tuple[str, str]:
+    if not record.calls:
+        return "", ""
+    call = record.calls[0]
+    return _listed(call.inputs), _listed(call.outputs)
+
+
+def _listed(tensors: tuple[TensorInfo, ...], most: int = 3) -> str:
+    rest = f", +{len(tensors) - most}" if len(tensors) > most else ""
+    return ", ".join(map(str, tensors[:most])) + rest

@@ -1,0 +1,139 @@
+"""The result of exploring a model's export."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from fxwidgets.records.bisections import Bisection
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.diagnostics import Diagnostics
+from fxwidgets.records.differences import Difference
+from fxwidgets.records.display import Displayable
+from fxwidgets.records.graphs import Snapshot
+from fxwidgets.records.live import live
+from fxwidgets.records.modules import ModuleTree
+from fxwidgets.records.passes import PassLog
+from fxwidgets.records.shapes import ShapeSpec
+
+
+class Outcome(StrEnum):
+    """How a run ended. The earlier the stage that fails, the earlier it is listed."""
+
+    CRASHED = "crashed"
+    INTERRUPTED = "interrupted"
+    EAGER_FAILED = "eager_failed"
+    EXPORT_FAILED = "export_failed"
+    RUN_FAILED = "run_failed"
+    MISMATCH = "mismatch"
+    OK = "ok"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """Input sets of one structure, such as a decoder's prefill, and their export.
+
+    Attributes:
+        input_sets: Their indices.
+        label: What sets them apart from the other groups.
+        example: The index of the input set that was exported from.
+        shapes: The plain form of ``dynamic_shapes``.
+        differences: Each output and mutated input against eager, on each input set.
+        failure: One line on what went wrong, if anything did.
+        program: The exported program. It is not saved.
+    """
+
+    input_sets: list[int]
+    outcome: Outcome = Outcome.INTERRUPTED
+    label: str = ""
+    example: int = 0
+    compared: bool = False
+    shapes: ShapeSpec | None = None
+    differences: tuple[Difference, ...] = ()
+    failure: str | None = None
+    program: Any = live()
+    given_shapes: Any = live()
+
+    @property
+    def dynamic_shapes(self) -> Any:
+        """A specification that ``torch.export.export`` accepts for these inputs."""
+        from fxwidgets.tracing.shape_specs import to_torch
+
+        if self.given_shapes is not None:
+            return self.given_shapes
+        return None if self.shapes is None else to_torch(self.shapes)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Report(Displayable):
+    """Everything that a run found. Until the run ends, it counts as interrupted.
+
+    Attributes:
+        model: The name of the model's class, or of the function.
+        exporter: The option's value, such as ``fx``; a callable's name.
+        exporter_title: What to call it in a sentence, such as ``torch.export``.
+        inputs: How the inputs were read, one line for each input set.
+        compared: Whether numbers were compared with eager's.
+        notes: What qualifies the verdict, such as why numbers were not compared.
+        setup: The code that the user's own export needs first, if any.
+        rest_exports: Whether the model passed with stand-ins for its culprits.
+            ``None`` if that was not established.
+        traced_graph: The eager run as a graph, if the export gave none.
+        versions: Of Python, the packages involved, and the ONNX opset.
+    """
+
+    model: str = ""
+    exporter: str = "fx"
+    exporter_title: str = "torch.export"
+    inputs: tuple[str, ...] = ()
+    outcome: Outcome = Outcome.INTERRUPTED
+    compared: bool = False
+    culprits: list[Culprit] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
+    modules: ModuleTree = field(default_factory=ModuleTree)
+    passes: PassLog = field(default_factory=PassLog)
+    bisections: list[Bisection] = field(default_factory=list)
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    notes: tuple[str, ...] = ()
+    setup: str | None = None
+    rest_exports: bool | None = None
+    traced_graph: Snapshot | None = None
+    versions: Mapping[str, str] = field(default_factory=dict)
+    seconds: float = 0.0
+
+    @property
+    def dynamic_shapes(self) -> Any:
+        """The first group's specification for ``torch.export.export``."""
+        return self.groups[0].dynamic_shapes if self.groups else None
+
+    @property
+    def program(self) -> Any:
+        """The first group's exported program, if there is one. It is not saved."""
+        return self.groups[0].program if self.groups else None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as JSON, for ``load_report``."""
+        from fxwidgets.records.file_format import save_report
+
+        save_report(self, path)
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write one interactive file that needs no kernel and no network."""
+        from fxwidgets.widgets.page import write_page
+
+        write_page(self, path)
+
+    def to_markdown(self) -> str:
+        """The verdict, versions and reproducers, for a bug tracker."""
+        from fxwidgets.records.markdown import to_markdown
+
+        return to_markdown(self)
+
+    def __str__(self) -> str:
+        from fxwidgets.records.verdict import verdict_text
+
+        return verdict_text(self)

@@ -1,0 +1,63 @@
+"""A report's answer in plain words, the same in every view."""
+
+from textwrap import indent
+
+from fxwidgets.records.notation import counted
+from fxwidgets.records.report import Outcome, Report
+
+_HEADLINES = {
+    Outcome.OK: "{model} exports with {exporter}",
+    Outcome.EXPORT_FAILED: "{model} does not export with {exporter}",
+    Outcome.RUN_FAILED: "{model} exports with {exporter}, but the export fails to run",
+    Outcome.MISMATCH: "{model} exports with {exporter}, but gives other numbers",
+    Outcome.EAGER_FAILED: "{model} fails in eager mode, before any export",
+    Outcome.CRASHED: "The process exploring {model} with {exporter} did not survive",
+    Outcome.INTERRUPTED: "Exploring {model} with {exporter} was interrupted",
+}
+_MARKS = {Outcome.OK: "✓", Outcome.INTERRUPTED: "■"}
+
+
+def mark(outcome: Outcome) -> str:
+    return _MARKS.get(outcome, "✕")
+
+
+def headline(report: Report) -> str:
+    """The answer in one sentence."""
+    text = _HEADLINES[report.outcome].format(
+        model=report.model, exporter=report.exporter_title
+    )
+    if report.outcome != Outcome.OK:
+        return text
+    checked = " and matches eager" if report.compared else "; numbers were not compared"
+    return text + checked
+
+
+def remarks(report: Report) -> list[str]:
+    """The sentences that follow the culprits: what was shown, and what was not."""
+    several = len(report.groups) > 1
+    sentences = [
+        f"{group.label}: {group.failure}" if several else group.failure
+        for group in report.groups
+        if group.failure and (not report.culprits or group.outcome == Outcome.MISMATCH)
+    ]
+    errors = [d.absolute for group in report.groups for d in group.differences]
+    if report.outcome == Outcome.OK and report.compared and errors:
+        sentences.append(
+            f"The largest error in {counted(len(errors), 'compared value')} "
+            f"is {max(errors):.2g}."
+        )
+    if report.rest_exports:
+        sentences.append("The rest of the model exports.")
+    return [*sentences, *report.notes]
+
+
+def verdict_text(report: Report) -> str:
+    """The whole verdict, for a terminal."""
+    parts = [*map(str, report.culprits), *remarks(report)]
+    if report.setup:
+        parts.append(f"Your own export needs this first:\n{indent(report.setup, '  ')}")
+    parts += [f"Input set {i}: {text}" for i, text in enumerate(report.inputs[:4])]
+    if len(report.inputs) > 4:
+        parts.append(f"… and {counted(len(report.inputs) - 4, 'more input set')}")
+    body = indent("\n".join(parts), "  ")
+    return f"{mark(report.outcome)} {headline(report)}\n{body}"

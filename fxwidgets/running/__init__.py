@@ -1,0 +1,1 @@
+"""What surrounds a run: its options, its journal, interrupts and isolation."""

@@ -1,0 +1,1 @@
+"""Running a model eagerly, and describing its modules, calls and dimensions."""

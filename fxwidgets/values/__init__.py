@@ -1,0 +1,1 @@
+"""Nested values: reading input sets, taking them apart, copying and comparing."""
