@@ -9,20 +9,19 @@ class ShapeSpec:
     """One level of a specification, which nests as the inputs do.
 
     Attributes:
-        form: A ``tensor`` has ``dynamic`` axes, a ``size`` is an int that varies, a
-            ``constant`` has nothing to specify, and the others have ``children``.
+        form: A ``tensor`` has ``dynamic`` axes, a ``constant`` has nothing to
+            specify, and the others have ``children``.
         keys: The keys of a ``dict``, one for each child.
     """
 
-    form: Literal["tensor", "size", "constant", "tuple", "list", "dict"]
+    form: Literal["tensor", "constant", "tuple", "list", "dict"]
     dynamic: tuple[int, ...] = ()
     children: tuple["ShapeSpec", ...] = ()
     keys: tuple[str | int, ...] = ()
 
     @property
     def is_static(self) -> bool:
-        varies = self.form == "size" or bool(self.dynamic)
-        return not varies and all(child.is_static for child in self.children)
+        return not self.dynamic and all(child.is_static for child in self.children)
 
     def code(self) -> str:
         """Python that builds the specification, to copy into an export script."""
@@ -40,8 +39,6 @@ class ShapeSpec:
         return [f"{k!r}: {v}" for k, v in zip(self.keys, values, strict=True)]
 
     def _expression(self) -> str:
-        if self.form == "size":
-            return "Dim.DYNAMIC"
         if self.form in ("tensor", "constant"):
             axes = ", ".join(f"{axis}: Dim.DYNAMIC" for axis in self.dynamic)
             return f"{{{axes}}}" if axes else "None"

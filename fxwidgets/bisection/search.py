@@ -1,0 +1,98 @@
+"""The one search driver: it runs experiments, keeps their steps and tells a listener."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fxwidgets.diagnostics import summary, traceback_text
+from fxwidgets.records.bisections import Bisection, Step
+from fxwidgets.records.differences import Difference
+from fxwidgets.records.events import Listener, Searched, Stepped, ignore
+from fxwidgets.values.comparing import worst
+
+Range = tuple[int, int]
+
+MAX_REPORTED_DIFFERENCES = 20
+
+
+class Search:
+    """A search in progress. Only one at a time may report to a listener."""
+
+    def __init__(self, start: Bisection, listen: Listener = ignore) -> None:
+        self._bisection = start
+        self._steps: list[Step] = []
+        self._listen = listen
+        self._since = time.perf_counter()
+        listen(Searched(start, begun=True))
+
+    @property
+    def state(self) -> Bisection:
+        return replace(self._bisection, steps=tuple(self._steps))
+
+    def record(
+        self,
+        ranges: Sequence[Range],
+        what: str,
+        outcome: Sequence[Difference] | BaseException,
+        *,
+        code: str = "",
+        remaining: int | None = None,
+    ) -> Step:
+        """Note the experiment that has just ended, timed since the one before.
+
+        Args:
+            what: What was tried, as in "nodes 0 to 40".
+            outcome: How its results differed from the reference's, or what it raised.
+        """
+        now = time.perf_counter()
+        step = Step(tuple(ranges), "pass", now - self._since, None, what, "", code)
+        step = replace(_judged(step, outcome), remaining=remaining)
+        self._steps.append(step)
+        self._listen(Stepped(step))
+        self._since = time.perf_counter()
+        return step
+
+    def update(self, **fields: Any) -> Bisection:
+        """Set fields of the bisection, such as ``culprits``, or ``finished`` at last."""
+        self._bisection = replace(self._bisection, **fields)
+        state = self.state
+        self._listen(Searched(state, begun=False))
+        return state
+
+
+def halve(span: Range, fails: Callable[[Range], bool]) -> Iterator[Range]:
+    """The smallest failing ranges that halving finds in a failing ``span``, in order.
+
+    A range of several items comes out when it fails and neither of its halves does.
+    """
+    start, stop = span
+    middle = (start + stop) // 2
+    explained = False
+    for half in ((start, middle), (middle, stop)) if stop - start > 1 else ():
+        if fails(half):
+            explained = True
+            yield from halve(half, fails)
+    if not explained:
+        yield span
+
+
+def _judged(step: Step, outcome: Sequence[Difference] | BaseException) -> Step:
+    if isinstance(outcome, BaseException):
+        text = f"{step.summary}: {summary(outcome)}"
+        return replace(
+            step, result="crash", summary=text, report=traceback_text(outcome)
+        )
+    largest = worst(outcome)
+    if largest is None:
+        return step
+    ordered = sorted(outcome, key=lambda d: (d.close, -d.absolute))
+    kept = tuple(ordered[:MAX_REPORTED_DIFFERENCES])
+    return replace(
+        step,
+        result="pass" if largest.close else "mismatch",
+        error=largest.absolute,
+        summary=step.summary if largest.close else f"{step.summary}: {largest}",
+        report="\n".join(map(str, kept)),
+        differences=kept,
+    )

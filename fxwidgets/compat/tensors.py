@@ -1,0 +1,44 @@
+"""Private facts about tensors and operators."""
+
+from typing import Any
+
+import torch
+
+
+def storage_key(tensor: torch.Tensor) -> int | None:
+    """Equal for tensors that share memory; ``None`` if it has no single storage."""
+    try:
+        return int(torch._C._storage_id(tensor))  # type: ignore[attr-defined]
+    except RuntimeError:
+        return None
+
+
+def version(tensor: torch.Tensor) -> int | None:
+    """A count that in-place operators raise; ``None`` for inference tensors."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def written_arguments(operator: Any) -> list[tuple[int, str]] | None:
+    """The (position, name) of each argument that a ``torch.ops`` operator writes to.
+
+    ``None`` if ``operator`` is some other callable.
+    """
+    if isinstance(operator, torch._ops.OpOverloadPacket):
+        overloads = [getattr(operator, name) for name in operator.overloads()]
+        return [*{item for o in overloads for item in written_arguments(o) or ()}]
+    if not isinstance(operator, torch._ops.OpOverload):
+        return None
+    return [
+        (position, argument.name)
+        for position, argument in enumerate(operator._schema.arguments)
+        if argument.alias_info and argument.alias_info.is_write
+    ]
+
+
+def functions_unobserved() -> Any:
+    """A context in which no ``TorchFunctionMode`` or subclass sees what is called."""
+    return torch._C.DisableTorchFunction()
+
+
+def mps_generator() -> torch.Generator:
+    return torch.mps._get_default_mps_generator()

@@ -1,0 +1,73 @@
+"""Running an ONNX model in onnxruntime, on torch tensors."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime as ort
+import torch
+
+from fxwidgets.compat.onnx_values import from_ort_value, to_ort_value
+
+# Protobuf cannot hold 2 GB. Well before that, a file is also the faster way.
+EXTERNAL_DATA_BYTES = 1 << 26
+
+Run = Callable[[Mapping[str, Any]], list[Any]]
+
+
+@contextmanager
+def onnx_session(model: ir.Model, *, optimise: bool = True) -> Iterator[Run]:
+    """Load a model, and give a function from its inputs by name to its outputs.
+
+    Args:
+        optimise: Whether onnxruntime may rewrite the graph, as it does by default.
+    """
+    options = ort.SessionOptions()
+    options.log_severity_level = 4  # It logs to the process's stderr what it raises.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not optimise:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    quiet = ort.RunOptions()
+    quiet.log_severity_level = 4
+    available = ort.get_available_providers()
+    providers = [
+        p for p in ("CUDAExecutionProvider", "CPUExecutionProvider") if p in available
+    ]
+    types = {value.name: value.dtype for value in model.graph.inputs}
+
+    def run(feeds: Mapping[str, Any]) -> list[Any]:
+        values = {name: _ort_value(v, types.get(name)) for name, v in feeds.items()}
+        results = session.run_with_ort_values(None, values, quiet)
+        return [from_ort_value(result) for result in results]
+
+    with _serialised(model) as source:
+        session = ort.InferenceSession(source, options, providers)
+        del source
+        try:
+            yield run
+        finally:
+            session = None  # Windows cannot remove a file that is still mapped.
+
+
+@contextmanager
+def _serialised(model: ir.Model) -> Iterator[bytes | str]:
+    weights = (v.const_value for v in model.graph.initializers.values())
+    if sum(w.nbytes for w in weights if w is not None) < EXTERNAL_DATA_BYTES:
+        yield ir.to_proto(model).SerializeToString()
+        return
+    with tempfile.TemporaryDirectory(prefix="fxwidgets-") as folder:
+        path = Path(folder) / "model.onnx"
+        ir.save(model, path, external_data="model.data")
+        yield str(path)
+
+
+def _ort_value(value: Any, declared: ir.DataType | None) -> Any:
+    if not isinstance(value, torch.Tensor):
+        value = torch.from_numpy(np.array(value, declared and declared.numpy()))
+    if value.is_complex():
+        value = torch.view_as_real(value.resolve_conj())
+    return to_ort_value(value.detach().cpu().contiguous())

@@ -1,0 +1,181 @@
+"""The one comparison of results, for modules, nodes and passes alike."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from fxwidgets.records.differences import Difference, Element
+from fxwidgets.values.inputs import describe
+from fxwidgets.values.nested import take_apart
+
+WORST_ELEMENTS = 8
+_CHUNK = 1 << 20  # Elements compared at a time, which bounds the temporary memory.
+
+# (atol, rtol), by the precision in which a result was computed.
+_DEFAULTS = {
+    torch.float64: (1e-6, 1e-5),
+    torch.float32: (1e-4, 1e-3),
+    torch.float16: (1e-2, 1e-2),
+    torch.bfloat16: (5e-2, 5e-2),
+}
+_COARSE = (1e-1, 1e-1)
+_NUMBERS = (torch.Tensor, np.ndarray, np.generic, bool, int, float, complex)
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerance:
+    """How close is close enough. What is ``None`` follows from the dtype.
+
+    Attributes:
+        precision: The coarsest dtype that the computation went through. A float32
+            result of a bfloat16 model is only as exact as bfloat16.
+    """
+
+    atol: float | None = None
+    rtol: float | None = None
+    precision: torch.dtype = torch.float64
+
+    def __post_init__(self) -> None:
+        for name, value in (("atol", self.atol), ("rtol", self.rtol)):
+            if value is not None and not isinstance(value, int | float | np.floating):
+                raise TypeError(f"{name} must be a number or None, not {value!r}.")
+            if value is not None and not value >= 0:
+                raise ValueError(f"{name} must be zero or more, not {value!r}.")
+
+    def through(self, dtypes: Iterable[torch.dtype]) -> "Tolerance":
+        """This tolerance, for a computation that uses these dtypes."""
+        known = [dtype for dtype in dtypes if dtype in _DEFAULTS]
+        return replace(
+            self, precision=max([self.precision, *known], key=_DEFAULTS.__getitem__)
+        )
+
+    def for_dtype(self, dtype: torch.dtype) -> tuple[float, float]:
+        """The (atol, rtol) for a result of this dtype. Integers must be equal."""
+        if not dtype.is_floating_point:
+            return self.atol or 0.0, 0.0
+        atol, rtol = max(_DEFAULTS.get(dtype, _COARSE), _DEFAULTS[self.precision])
+        return (
+            atol if self.atol is None else float(self.atol),
+            rtol if self.rtol is None else float(self.rtol),
+        )
+
+
+def compare_nested(
+    name: str, expected: Any, actual: Any, tolerance: Tolerance, input_set: int = 0
+) -> list[Difference]:
+    """A difference for each number or tensor in two nested values, paired in order.
+
+    Containers may differ, since ONNX and graph modules return flat tuples.
+    """
+    wanted, got = numbers_in(expected, name), numbers_in(actual, name)
+    if len(wanted) != len(got):
+        problem = f"{len(got)} values, where {len(wanted)} were expected"
+        return [_incomparable(name, problem, input_set)]
+    return [
+        compare(label, a, b, tolerance, input_set)
+        for (label, a), (_, b) in zip(wanted, got, strict=True)
+    ]
+
+
+def numbers_in(value: Any, name: str = "") -> list[tuple[str, Any]]:
+    """The tensors, arrays and numbers in ``value``, with their names."""
+    return [item for item in take_apart(value).named(name) if is_numeric(item[1])]
+
+
+def is_numeric(leaf: Any) -> bool:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind in "biufc"
+    return isinstance(leaf, _NUMBERS)
+
+
+def compare(
+    name: str, expected: Any, actual: Any, tolerance: Tolerance, input_set: int = 0
+) -> Difference:
+    """Compare two tensors, arrays or numbers. NaN equals NaN."""
+    a, b = _as_real_tensor(expected), _as_real_tensor(actual)
+    if not (isinstance(expected, torch.Tensor) and isinstance(actual, torch.Tensor)):
+        # A Python number has no dtype or shape of its own to disagree about.
+        b = b.reshape(a.shape) if a.numel() == b.numel() == 1 else b
+        dtype = max(a.dtype, b.dtype, key=lambda d: _DEFAULTS.get(d, (0, 0)))
+        a, b = a.to(dtype), b.to(dtype)
+    if a.shape != b.shape or a.dtype != b.dtype:
+        problem = f"{describe(actual)}, where {describe(expected)} was expected"
+        return _incomparable(name, problem, input_set)
+    atol, rtol = tolerance.for_dtype(a.dtype)
+    same = Difference(
+        name, True, 0.0, 0.0, atol, rtol, 0, a.numel(), input_set=input_set
+    )
+    b = b.to(a.device)
+    return same if a.element_size() > 1 and torch.equal(a, b) else _measured(same, a, b)
+
+
+def worst(differences: Iterable[Difference]) -> Difference | None:
+    """The largest failing difference; the largest of all if none fails."""
+    return max(differences, key=lambda d: (not d.close, d.absolute), default=None)
+
+
+def _incomparable(name: str, problem: str, input_set: int) -> Difference:
+    return Difference(
+        name, False, math.inf, math.inf, problem=problem, input_set=input_set
+    )
+
+
+def _as_real_tensor(value: Any) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor):
+        value = torch.from_numpy(np.array(value))
+    tensor: torch.Tensor = value.detach()
+    if tensor.is_nested:
+        tensor = torch.nested.to_padded_tensor(tensor, 0.0)
+    elif tensor.is_quantized:
+        tensor = tensor.dequantize()
+    elif tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    # ONNX has no complex type and returns real pairs.
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _measured(blank: Difference, a: torch.Tensor, b: torch.Tensor) -> Difference:
+    flat_a, flat_b = a.reshape(-1), b.reshape(-1)
+    absolute = relative = 0.0
+    wrong = 0
+    outliers: list[tuple[float, int]] = []
+    for start in range(0, flat_a.numel(), _CHUNK):
+        x, y = (t[start : start + _CHUNK].cpu() for t in (flat_a, flat_b))
+        # Two large integers can differ and still be the same float64.
+        least = 0.0 if x.is_floating_point() else (x != y).double()
+        x, y = x.double(), y.double()
+        agree = (x == y) | (x.isnan() & y.isnan())
+        error = (x - y).abs().nan_to_num(math.inf, math.inf).masked_fill(agree, 0)
+        error = error.clamp(min=least)  # type: ignore[arg-type]
+        scale = x.abs().nan_to_num(0, 0)
+        excess = error - (blank.atol + blank.rtol * scale)
+        absolute = max(absolute, error.max().item())
+        relative = max(
+            relative, (error / scale).masked_fill(scale == 0, 0).max().item()
+        )
+        if count := int((excess > 0).sum()):
+            wrong += count
+            top = excess.topk(min(count, WORST_ELEMENTS))
+            outliers += zip(
+                top.values.tolist(), (top.indices + start).tolist(), strict=True
+            )
+    elements = tuple(
+        Element(
+            tuple(map(int, np.unravel_index(at, tuple(a.shape)))),
+            float(flat_a[at]),
+            float(flat_b[at]),
+        )
+        for _, at in sorted(outliers, key=lambda o: -o[0])[:WORST_ELEMENTS]
+    )
+    return replace(
+        blank,
+        close=not wrong,
+        absolute=absolute,
+        relative=relative,
+        wrong=wrong,
+        worst=elements,
+    )

@@ -1,0 +1,221 @@
+"""The one way to take nested values apart, put them together and copy them.
+
+Torch's pytrees stop at any class that nobody registered, and those are the very
+classes that make exports fail. So this walks plain objects too.
+"""
+
+import copy
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from enum import Enum
+from functools import lru_cache
+from types import MemberDescriptorType, SimpleNamespace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+
+MAX_DEPTH = 100
+MAX_LEAVES = 1_000_000
+
+Form = Literal["leaf", "sequence", "mapping", "object", "repeat"]
+
+
+class TooComplexError(ValueError):
+    """A value is nested too deeply, or has too many parts, to be taken apart."""
+
+
+class Layout(NamedTuple):
+    """The structure of a value without its leaves.
+
+    ``children`` holds the items, then the ``attributes``. A ``repeat`` is an object
+    that was met before; its one key says which, in order of first meeting.
+    """
+
+    form: Form
+    type: Any = None
+    keys: tuple[Hashable, ...] = ()
+    attributes: tuple[str, ...] = ()
+    children: tuple["Layout", ...] = ()
+
+
+LEAF = Layout("leaf")
+
+
+class Parts(NamedTuple):
+    """A value taken apart. Leaves are tensors, arrays and whatever has no parts."""
+
+    layout: Layout
+    leaves: list[Any]
+
+    def named(self, name: str = "") -> Iterator[tuple[str, Any]]:
+        """Each leaf with the way to it, such as ``cache.layers[0].keys``."""
+        return zip(leaf_names(self.layout, name), self.leaves, strict=True)
+
+
+def take_apart(value: Any) -> Parts:
+    """The layout of ``value`` and its leaves in order. Cycles are fine."""
+    leaves: list[Any] = []
+    return Parts(_walk(value, leaves, {}, 0), leaves)
+
+
+def rebuild(layout: Layout, leaves: Iterable[Any]) -> Any:
+    """A new value of this layout, around the given leaves."""
+    return _build(layout, iter(leaves), [])
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """A new value with ``function`` applied to each leaf."""
+    layout, leaves = take_apart(value)
+    return rebuild(layout, map(function, leaves))
+
+
+def copied(value: Any) -> Any:
+    """A copy that a call may mutate. A tensor that occurs twice becomes two."""
+    return mapped(copy_leaf, value)
+
+
+def copy_leaf(leaf: Any) -> Any:
+    if isinstance(leaf, torch.Tensor):
+        return leaf.detach().clone().requires_grad_(leaf.is_leaf and leaf.requires_grad)
+    if isinstance(leaf, torch.Generator):
+        return leaf.clone_state()
+    return copy.copy(leaf) if isinstance(leaf, np.ndarray | set | bytearray) else leaf
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in take_apart(value).leaves if isinstance(leaf, torch.Tensor)]
+
+
+def size_in_bytes(value: Any) -> int:
+    """The memory that a copy of ``value`` would take. Fake tensors take none."""
+    return sum(t.numel() * t.element_size() for t in tensors_in(value) if has_data(t))
+
+
+def has_data(tensor: torch.Tensor) -> bool:
+    """False for meta and fake tensors."""
+    return not tensor.is_meta and not hasattr(tensor, "fake_mode")
+
+
+@lru_cache(maxsize=512)
+def leaf_names(layout: Layout, name: str = "") -> tuple[str, ...]:
+    return tuple(_names(layout, name))
+
+
+def _names(layout: Layout, name: str) -> Iterator[str]:
+    if layout.form == "leaf":
+        yield name
+    elif layout.form != "repeat":
+        keys = layout.keys or getattr(layout.type, "_fields", ())
+        steps = [*(keys or range(len(layout.children) - len(layout.attributes)))]
+        for step, child in zip(
+            [*steps, *layout.attributes], layout.children, strict=True
+        ):
+            if isinstance(step, str) and step.isidentifier():
+                yield from _names(child, f"{name}.{step}" if name else step)
+            else:
+                yield from _names(child, f"{name}[{step!r}]")
+
+
+@lru_cache(maxsize=1024)
+def form_of(cls: type) -> Form:
+    """How instances of ``cls`` are taken apart."""
+    if issubclass(cls, tuple | list | deque):
+        return "sequence"
+    if issubclass(cls, dict):
+        return "mapping"
+    if issubclass(cls, torch.nn.Module | Enum):
+        return "leaf"
+    # Only an object whose whole state is in its attributes can be put together again.
+    plain = cls.__new__ is object.__new__ and cls.__reduce__ is object.__reduce__
+    has_state = cls.__dictoffset__ != 0 or _slots(cls)
+    return "object" if (plain and has_state) or cls is SimpleNamespace else "leaf"
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """What is in an object's ``__dict__`` and slots."""
+    state: dict[str, Any] = getattr(value, "__dict__", {})
+    if slots := _slots(type(value)):
+        return state | {s: getattr(value, s) for s in slots if hasattr(value, s)}
+    return state
+
+
+@lru_cache(maxsize=1024)
+def _slots(cls: type) -> tuple[str, ...]:
+    bases = [base for base in cls.__mro__ if "__slots__" in vars(base)]
+    members = [item for base in bases for item in vars(base).items()]
+    return tuple(k for k, v in members if isinstance(v, MemberDescriptorType))
+
+
+def _walk(value: Any, leaves: list[Any], seen: dict[int, int], depth: int) -> Layout:
+    cls = type(value)
+    form = form_of(cls)
+    state = {} if form == "leaf" or cls in _BARE else attributes_of(value)
+    # An object with no attributes may be a sentinel, known by its identity.
+    if form == "leaf" or (form == "object" and not state):
+        leaves.append(value)
+        return LEAF
+    if depth > MAX_DEPTH or len(leaves) > MAX_LEAVES:
+        raise TooComplexError(
+            f"A value has more than {MAX_DEPTH} levels or {MAX_LEAVES:,} parts. "
+            "Pass large data as tensors."
+        )
+    if not isinstance(value, tuple):
+        if id(value) in seen:
+            return Layout("repeat", keys=(seen[id(value)],))
+        seen[id(value)] = len(seen)
+    keys: tuple[Hashable, ...] = ()
+    items: Sequence[Any] = value if form == "sequence" else ()
+    if form == "mapping":
+        keys, items = tuple(value.keys()), tuple(value.values())
+        # A ModelOutput mirrors its items as attributes, and does so again when rebuilt.
+        state = {k: v for k, v in state.items() if k not in keys}
+    children = [_walk(v, leaves, seen, depth + 1) for v in (*items, *state.values())]
+    return Layout(form, _maker(value), keys, tuple(state), tuple(children))
+
+
+def _build(layout: Layout, leaves: Iterator[Any], built: list[Any]) -> Any:
+    if layout.form == "leaf":
+        return next(leaves)
+    if layout.form == "repeat":
+        return built[layout.keys[0]]  # type: ignore[call-overload]
+    count = len(layout.children) - len(layout.attributes)
+    cls = layout.type
+    if isinstance(cls, type) and issubclass(cls, tuple):
+        items = [_build(child, leaves, built) for child in layout.children[:count]]
+        value = cls(*items) if hasattr(cls, "_make") else cls(items)
+    else:
+        value = _empty(cls)
+        built.append(value)
+        for index, child in enumerate(layout.children[:count]):
+            if layout.form == "mapping":
+                value[layout.keys[index]] = _build(child, leaves, built)
+            else:
+                value.append(_build(child, leaves, built))
+    for name, child in zip(layout.attributes, layout.children[count:], strict=True):
+        object.__setattr__(value, name, _build(child, leaves, built))
+    return value
+
+
+class _Configured(NamedTuple):
+    """A container class whose constructor takes something other than its items."""
+
+    cls: Any
+    arguments: tuple[Any, ...]
+
+
+_BARE = (tuple, list, dict)
+
+
+def _maker(value: Any) -> Any:
+    if type(value) is defaultdict:
+        return _Configured(defaultdict, (value.default_factory,))
+    if type(value) is deque:
+        return _Configured(deque, ((), value.maxlen))
+    return type(value)
+
+
+def _empty(cls: Any) -> Any:
+    if isinstance(cls, _Configured):
+        return cls.cls(*cls.arguments)
+    return cls() if cls in _BARE else cls.__new__(cls)

@@ -1,0 +1,75 @@
+"""Random state: the same for both sides of a comparison, and left as it was found."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from fxwidgets.compat.tensors import mps_generator
+
+_SEED = 0
+
+
+class RandomState:
+    """Torch's generators, on the CPU and on any accelerator in use, at one moment."""
+
+    def __init__(self) -> None:
+        self._states = [(g, g.get_state()) for g in _generators()]
+
+    def restore(self) -> None:
+        for generator, state in self._states:
+            generator.set_state(state)
+
+    def has_moved(self) -> bool:
+        """Whether anything has drawn a random number since."""
+        return any(not torch.equal(g.get_state(), s) for g, s in self._states)
+
+
+@contextmanager
+def seeded() -> Iterator[RandomState]:
+    """Run the block from a fixed seed of torch's generators, then put them back."""
+    before = RandomState()
+    try:
+        for generator in _generators():
+            generator.manual_seed(_SEED)
+        yield RandomState()
+    finally:
+        before.restore()
+
+
+class HostRandomState:
+    """The global generators of ``random`` and NumPy at one moment.
+
+    They are never reseeded between calls: an export freezes what it draws from them,
+    and that is a fault to be seen.
+    """
+
+    def __init__(self) -> None:
+        self._python = random.getstate()
+        self._numpy: Any = np.random.get_state(legacy=False)
+
+    def restore(self) -> None:
+        random.setstate(self._python)
+        np.random.set_state(self._numpy)
+
+    def has_moved(self) -> bool:
+        now: Any = np.random.get_state(legacy=False)
+        same = all(
+            np.array_equal(v, now["state"][k]) for k, v in self._numpy["state"].items()
+        )
+        same = same and now["has_gauss"] == self._numpy["has_gauss"]
+        return not same or random.getstate() != self._python
+
+
+def _generators() -> list[torch.Generator]:
+    generators = [torch.default_generator]
+    # Asking a device that is not in use for its generators would start it.
+    for device in (torch.cuda, torch.xpu):
+        if device.is_initialized():
+            generators += device.default_generators
+    if torch.backends.mps.is_available():
+        generators.append(mps_generator())
+    return generators

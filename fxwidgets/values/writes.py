@@ -1,0 +1,103 @@
+"""Copy-on-write for weights: keep a tensor's old data only if something writes to it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from fxwidgets.compat.tensors import storage_key, written_arguments
+from fxwidgets.values.nested import has_data, tensors_in
+
+_Where = tuple[tuple[int, str], ...]
+
+_IN_PLACE_OPERATORS = frozenset(
+    f"__{name}__"
+    for name in (
+        *("setitem", "iadd", "isub", "imul", "idiv", "itruediv", "ifloordiv", "imod"),
+        *("ipow", "iand", "ior", "ixor", "ilshift", "irshift"),
+    )
+)
+# These update running statistics, though neither their names nor their schemas say so.
+_SILENT_WRITERS = ("batch_norm", "instance_norm", "fused_moving_avg")
+
+
+class WriteLog(TorchFunctionMode):
+    """While it is entered, saves each watched tensor's data before the first write.
+
+    It sees the torch calls that Python makes. For code that it cannot see, such as a
+    compiled kernel, ``save`` what will be written beforehand.
+    """
+
+    def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
+        super().__init__()
+        self._watched = {storage_key(t): t for t in tensors if has_data(t)}
+        self._watched.pop(None, None)
+        self._saved: dict[int | None, tuple[Any, Any]] = {}
+
+    @property
+    def written(self) -> list[torch.Tensor]:
+        """A watched tensor for each storage that may have been written to."""
+        return [self._watched[key] for key in self._saved]
+
+    def save(self, tensor: torch.Tensor) -> None:
+        """Keep the data behind ``tensor``, if it is watched and not yet kept."""
+        key = storage_key(tensor)
+        if key in self._watched and key not in self._saved:
+            storage = tensor.untyped_storage()
+            self._saved[key] = storage, storage.clone()
+
+    def undo(self) -> None:
+        """Put the saved data back. It stays saved, so this can be done again."""
+        for storage, old in self._saved.values():
+            if storage.nbytes() != old.nbytes():
+                storage.resize_(old.nbytes())
+            storage.copy_(old)
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if kwargs or _written(func):
+            for tensor in write_targets(func, args, kwargs or {}):
+                self.save(tensor)
+        return func(*args, **kwargs) if kwargs else func(*args)
+
+
+def write_targets(
+    func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[torch.Tensor]:
+    """The tensors that this call of a torch function may write to."""
+    where = _written(func)
+    if kwargs.get("inplace"):
+        where = ((0, "input"),)
+    elif kwargs.get("max_norm") is not None:
+        where = ((1, "weight"),)
+    elif kwargs.get("training") is False:
+        return
+    if "out" in kwargs:
+        yield from tensors_in(kwargs["out"])
+    for position, name in where:
+        yield from tensors_in(
+            args[position] if position < len(args) else kwargs.get(name)
+        )
+
+
+@lru_cache(maxsize=4096)
+def _written(func: Callable[..., Any]) -> _Where:
+    name = getattr(func, "__name__", "")
+    if any(writer in name for writer in _SILENT_WRITERS):
+        if getattr(func, "__module__", None) == "torch.nn.functional":
+            return (1, "running_mean"), (2, "running_var")
+        return (3, "running_mean"), (4, "running_var"), (5, "scale"), (6, "zero_point")
+    if (declared := written_arguments(func)) is not None:
+        return tuple(declared)
+    in_place = name.endswith("_") and not name.endswith("__")
+    # What is handed to NumPy can be written to there, unseen.
+    if in_place or name in _IN_PLACE_OPERATORS or name in ("numpy", "__array__"):
+        return (0, "input"), (0, "tensor")
+    return ()
