@@ -1,0 +1,35 @@
+"""Real transformers architectures at toy size, for tests and benchmarks."""
+
+import torch
+import transformers
+
+VOCABULARY = 128
+
+
+def built(cls, config):
+    """A seeded model in eval mode, leaving the global random state alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return cls(config).eval()
+
+
+def llama(layers=2, **overrides):
+    settings = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_hidden_layers": layers,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+    }
+    config = transformers.LlamaConfig(**settings | overrides)
+    return built(transformers.LlamaForCausalLM, config)
+
+
+def token_sets(sizes=((2, 6), (3, 9))):
+    """Keyword arguments for a language model, one set for each (batch, length)."""
+    generator = torch.Generator().manual_seed(0)
+    return [
+        {"input_ids": torch.randint(VOCABULARY, size, generator=generator)}
+        for size in sizes
+    ]
