@@ -1,0 +1,174 @@
+"""The widget that every view is: a report, some tabs and one selection."""
+
+import logging
+import uuid
+from typing import Any, ClassVar
+
+import anywidget
+import traitlets
+from IPython.display import display, update_display
+
+from fxwidgets.records.report import Report
+from fxwidgets.widgets import assets, notebook
+from fxwidgets.widgets.answers import answer, opening_questions, picture
+from fxwidgets.widgets.graph.picture import opening_point, points
+from fxwidgets.widgets.parts import PARTS, Parts, opening_selection
+from fxwidgets.widgets.snapshot.report import report_html
+
+_logger = logging.getLogger("fxwidgets")
+
+
+def _sent() -> Any:
+    """A trait that only Python writes. Its name must match a key of ``Sent``."""
+    return traitlets.Any(None).tag(sync=True)
+
+
+class ReportWidget(anywidget.AnyWidget):
+    """Shows parts of a report.
+
+    Attributes:
+        selected_module: A ``named_modules()`` path.
+        selected_pass: An index into the report's passes.
+        selected_node: The name of a node in that pass's graphs.
+        selected_line: A file and a line number.
+        selected_step: An index into the report's bisections, and one into its steps.
+    """
+
+    _esm = assets.script("widget.js")
+    _areas: ClassVar[tuple[str, ...]] = PARTS
+
+    selected_module = traitlets.Unicode(None, allow_none=True).tag(sync=True)
+    selected_pass = traitlets.Int(None, allow_none=True, min=0).tag(sync=True)
+    selected_node = traitlets.Unicode(None, allow_none=True).tag(sync=True)
+    selected_line = traitlets.Tuple(
+        traitlets.Unicode(), traitlets.Int(), default_value=None, allow_none=True
+    ).tag(sync=True)
+    selected_step = traitlets.Tuple(
+        traitlets.Int(), traitlets.Int(), default_value=None, allow_none=True
+    ).tag(sync=True)
+
+    _frame = _sent()
+    _progress = _sent()
+    _answers = _sent()
+    _verdict = _sent()
+    _modules = _sent()
+    _passes = _sent()
+    _graph = _sent()
+    _bisection = _sent()
+    _diagnostics = _sent()
+
+    def __init__(self, report: Report, **traits: Any) -> None:
+        self._report = report
+        # Every tab takes the names of passes and the statuses of modules from these.
+        self._parts = Parts({*self._areas, "modules", "passes"})
+        self._snapshot_id = f"fxwidgets-{uuid.uuid4().hex}"
+        self._has_snapshot = False
+        self._opened: list[str] | None = None
+        frame = {"areas": self._areas, "snapshot": self._snapshot_id}
+        super().__init__(_frame=frame, **traits)
+        self.on_msg(self._receive)
+        notebook.close_on_rerun(self)
+        with self.hold_sync():
+            self._show(report)
+            self._settle()
+
+    def open(self) -> None:
+        """Connect to the front end, also after ``close``."""
+        vars(self).pop("_repr_mimebundle_", None)
+        self.layout.open()
+        super().open()
+
+    def close(self) -> None:
+        """Remove the widget from the page, and let the kernel free it."""
+        # ipywidgets also closes an object whose constructor raised.
+        if self.comm is not None:
+            super().close()
+            self.layout.close()
+            self._model_id = self.layout._model_id = None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+    def _ipython_display_(self) -> None:
+        if notebook.kernel() is None:
+            print(self._as_text())
+        else:
+            self._publish()
+
+    @traitlets.validate("selected_module")
+    def _check_module(self, proposal: Any) -> str | None:
+        path: str | None = proposal["value"]
+        if path is None or not self._report.modules:
+            return path
+        try:
+            return self._report.modules[path].path
+        except KeyError as error:
+            raise traitlets.TraitError(error.args[0]) from None
+
+    def _publish(self) -> None:
+        """Output the widget, and below it the snapshot that it hides while it lives.
+
+        A reopened notebook ignores other types in the output of a widget, so the
+        snapshot is an output of its own.
+        """
+        self.open()
+        bundle, metadata = self._repr_mimebundle_() or ({}, {})
+        display(bundle | {"text/plain": ""}, metadata=metadata, raw=True)
+        display(self._snapshot(), raw=True, display_id=self._snapshot_id)
+        self._has_snapshot = True
+
+    def _show(self, report: Report, *, running: bool = False) -> None:
+        """Send what has changed, and go to the culprit if nothing is selected."""
+        self._report = report
+        with self.hold_sync():
+            changed = self._parts.changed(report, running=running)
+            for name, part in changed.items():
+                setattr(self, f"_{name}", part)
+            if changed:
+                self._answers = None
+            if {self.selected_module, self.selected_node, self.selected_pass} == {None}:
+                self._select_culprit()
+
+    def _settle(self) -> None:
+        """The report is final for now: send ahead what shows first, and save it."""
+        questions = opening_questions(self._report, self._areas)
+        self._answers = [[asked, answer(self._report, asked)] for asked in questions]
+        if self._has_snapshot:
+            update_display(self._snapshot(), raw=True, display_id=self._snapshot_id)
+
+    def _select_culprit(self) -> None:
+        selection = opening_selection(self._report)
+        if self._report.modules and selection.get("module") not in self._report.modules:
+            selection.pop("module", None)
+        for name, value in selection.items():
+            setattr(self, f"selected_{name}", value)
+
+    def _snapshot(self) -> dict[str, str]:
+        """The static form. If it has a bug, the text form stands in."""
+        bundle = {"text/plain": self._as_text()}
+        try:
+            html = report_html(self._report, self._areas, self._snapshot_id)
+        except Exception:
+            _logger.exception("The static snapshot could not be made")
+            return bundle
+        return bundle | {"text/html": html}
+
+    def _as_text(self) -> str:
+        return str(self._report)
+
+    def _to_graphviz(self) -> Any:
+        """The selected graph, with the modules open that are open on the screen."""
+        point = self.selected_pass
+        if point not in points(self._report):
+            point = opening_point(self._report)
+        if point is None:
+            raise ValueError("There is no graph to draw: no pass was recorded.")
+        focus = self.selected_module, self.selected_node
+        return picture(self._report, point, self._opened, *focus).to_graphviz()
+
+    def _receive(self, _: object, message: dict[str, Any], __: object) -> None:
+        question = message["question"]
+        if question[0] == "graph":
+            self._opened = question[2]
+        self.send({"id": message["id"], "answer": answer(self._report, question)})
+

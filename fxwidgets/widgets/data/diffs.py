@@ -1,0 +1,172 @@
+"""One diff: its rows, its hunks and which of them repeat, and its operators."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+
+from fxwidgets.records.diffs import DiffRow, GraphDiff
+from fxwidgets.records.graphs import GraphNode, Snapshot
+from fxwidgets.records.source import Location
+from fxwidgets.widgets.data.encoding import Json, Table
+from fxwidgets.widgets.data.passes import tally
+from fxwidgets.widgets.data.source import line_data
+
+_NUMBER = re.compile(r"\d+")
+_OPERATORS_IN_A_TITLE = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Hunk:
+    """Consecutive changed rows of one module.
+
+    Attributes:
+        look: Shared by the hunks that make the same change in different layers.
+    """
+
+    start: int
+    end: int
+    module: str | None
+    look: int
+
+
+class NodeWriter:
+    """Writes nodes as arrays, with their modules and source lines in tables."""
+
+    def __init__(self) -> None:
+        self._modules: Table[str | None] = Table()
+        self._lines: Table[Location | None] = Table()
+
+    def __call__(self, node: GraphNode) -> list[object]:
+        return [
+            node.name,
+            node.opcode,
+            node.target,
+            node.args,
+            node.shape,
+            self._modules.place(node.module),
+            self._lines.place(node.location),
+            node.scope,
+        ]
+
+    def tables(self) -> Json:
+        lines = [line_data(line) for line in self._lines.values]
+        return {"modules": self._modules.values, "lines": lines}
+
+
+def diff_data(diff: GraphDiff) -> Json:
+    write = NodeWriter()
+    rows = [_row(row, write) for row in diff.rows]
+    found = hunks(diff)
+    titles: dict[int, str] = {}
+    for hunk in found:
+        if hunk.look not in titles:
+            titles[hunk.look] = hunk_title(diff.rows[hunk.start : hunk.end])
+    replaced = Counter(
+        (_listed(replacement.before), _listed(replacement.after))
+        for replacement in diff.replacements
+    )
+    return {
+        "rows": rows,
+        "hunks": [[h.start, h.end, h.module, h.look] for h in found],
+        "titles": list(titles.values()),
+        "tally": tally(diff),
+        "operators": operator_counts(diff),
+        "replacements": [[*pair, count] for pair, count in replaced.most_common()],
+        **write.tables(),
+    }
+
+
+def hunks(diff: GraphDiff) -> list[Hunk]:
+    looks: Table[Hashable] = Table()
+    found = []
+    for start, end, module in _runs(diff.rows):
+        layerless = _NUMBER.sub("*", module or "")
+        changes = (_look(row) for row in diff.rows[start:end] if not _is_rewired(row))
+        found.append(Hunk(start, end, module, looks.place((layerless, *changes))))
+    return found
+
+
+def hunk_title(rows: Iterable[DiffRow]) -> str:
+    """What a hunk does, such as ``linear → permute, addmm``."""
+    kinds: dict[str, list[GraphNode]] = {}
+    for row in rows:
+        if row.before and row.after and "operator" in row.aspects:
+            kinds.setdefault("removed", []).append(row.before)
+            kinds.setdefault("added", []).append(row.after)
+        else:
+            kind = "rewired" if _is_rewired(row) else row.kind
+            kinds.setdefault(kind, []).append(_node(row))
+    if "removed" in kinds and "added" in kinds:
+        return f"{_listed(kinds['removed'])} → {_listed(kinds['added'])}"
+    kind = min(kinds, key=lambda kind: kind == "rewired")
+    return f"{kind} {_listed(kinds[kind])}"
+
+
+def operator_counts(diff: GraphDiff) -> list[tuple[str, int, int]]:
+    """Each operator's count before and after, the largest change first."""
+    before, after = _operators(diff.before), _operators(diff.after)
+    counts = [(name, before[name], after[name]) for name in sorted(before | after)]
+    return sorted(counts, key=lambda count: -abs(count[2] - count[1]))
+
+
+def short_operator(node: GraphNode) -> str:
+    """``aten.linear.default`` as ``linear``."""
+    if node.opcode in ("placeholder", "get_attr", "output"):
+        return {"placeholder": "input", "get_attr": "constant"}.get(
+            node.opcode, "output"
+        )
+    if node.target.startswith(("aten.", "prims.")):
+        return node.target.split(".")[1]
+    return node.target.removesuffix(".default")
+
+
+def _row(row: DiffRow, write: NodeWriter) -> list[object]:
+    """[kind, before, after, aspects]. An unchanged node is sent once, as ``after``."""
+    before = None if row.kind == "same" and row.before == row.after else row.before
+    return [
+        row.kind,
+        before and write(before),
+        row.after and write(row.after),
+        row.aspects,
+    ]
+
+
+def _runs(rows: tuple[DiffRow, ...]) -> Iterator[tuple[int, int, str | None]]:
+    """Runs of changed rows. A rewired node stays with the change that rewired it."""
+    start, module = None, None
+    for place, row in enumerate(rows):
+        here = _node(row).module
+        elsewhere = here != module and here is not None and not _is_rewired(row)
+        if start is not None and (row.kind == "same" or elsewhere):
+            yield start, place, module
+            start = None
+        if start is None and row.kind != "same":
+            start, module = place, here
+    if start is not None:
+        yield start, len(rows), module
+
+
+def _look(row: DiffRow) -> Hashable:
+    sides = [node for node in (row.before, row.after) if node]
+    return row.kind, *((short_operator(n), n.arguments, n.shape) for n in sides)
+
+
+def _is_rewired(row: DiffRow) -> bool:
+    return row.aspects == ("inputs",)
+
+
+def _node(row: DiffRow) -> GraphNode:
+    node = row.after or row.before
+    assert node is not None
+    return node
+
+
+def _operators(snapshot: Snapshot) -> Counter[str]:
+    return Counter(n.target for n in snapshot.nodes if n.opcode.startswith("call_"))
+
+
+def _listed(nodes: Iterable[GraphNode]) -> str:
+    names = list(dict.fromkeys(map(short_operator, nodes)))
+    rest = len(names) - _OPERATORS_IN_A_TITLE
+    return ", ".join(names[:_OPERATORS_IN_A_TITLE]) + (f", +{rest}" if rest > 0 else "")

@@ -1,0 +1,39 @@
+"""Getting values into JSON: repeats, numbers that JSON lacks, and bulk."""
+
+import base64
+import gzip
+import json
+import math
+import sys
+from collections.abc import Hashable
+from typing import Any, Generic, TypeVar
+
+Json = dict[str, Any]
+Value = TypeVar("Value", bound=Hashable)
+
+
+class Table(Generic[Value]):
+    """Values that are sent once and referred to by their place."""
+
+    def __init__(self) -> None:
+        self._places: dict[Value, int] = {}
+
+    def place(self, value: Value) -> int:
+        return self._places.setdefault(value, len(self._places))
+
+    @property
+    def values(self) -> list[Value]:
+        return list(self._places)
+
+
+def finite(number: float | None) -> float | None:
+    """An error as JSON can hold it: the largest float stands for NaN and infinity."""
+    if number is None or math.isfinite(number):
+        return number
+    return sys.float_info.max
+
+
+def packed(value: object) -> str:
+    """JSON, compressed, in an alphabet that means nothing to an HTML parser."""
+    text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+    return base64.b64encode(gzip.compress(text.encode(), 1, mtime=0)).decode()

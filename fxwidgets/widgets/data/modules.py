@@ -1,0 +1,150 @@
+"""The module table, and the detail behind each row."""
+
+from collections.abc import Hashable, Sequence
+
+from fxwidgets.records.modules import Call, ModuleRecord, ModuleTree, TensorInfo
+from fxwidgets.records.notation import short_dtype
+from fxwidgets.widgets.data.encoding import Json, Table, finite
+from fxwidgets.widgets.data.source import excerpt_data
+
+TENSORS_IN_A_CELL = 3
+CALLS_IN_DETAIL = 24
+MODULES_IN_A_PAGE = 64
+
+_Tensor = tuple[str, tuple[str, ...], bool]
+_Cell = tuple[tuple[_Tensor, ...], int]
+
+
+def modules_data(tree: ModuleTree) -> Json:
+    """A row for each module. Rows are arrays, since there may be 100,000."""
+    cells: Table[_Cell] = Table()
+    shapes: Table[tuple[tuple[int, int, int], ...]] = Table()
+    kinds: Table[tuple[str, str]] = Table()
+    shape_of = [shapes.place(_shapes(record, cells)) for record in tree.records]
+    parents = parents_of(tree)
+    looks = looks_of(tree, parents)
+    return {
+        "rows": [
+            [
+                m.path,
+                parent,
+                kinds.place((m.type, m.package)),
+                m.status.value,
+                shape,
+                look,
+                m.parameters,
+                len(m.calls),
+                m.flops,
+                finite(m.error),
+            ]
+            for m, parent, shape, look in zip(
+                tree.records, parents, shape_of, looks, strict=True
+            )
+        ],
+        "kinds": kinds.values,
+        "shapes": shapes.values,
+        "cells": cells.values,
+        "inputSets": sorted({c.input_set for m in tree.records for c in m.calls}),
+        "pageSize": MODULES_IN_A_PAGE,
+    }
+
+
+def module_details(tree: ModuleTree, page: int) -> list[Json]:
+    """The detail of one page of modules: neighbours tend to be looked at together."""
+    start = page * MODULES_IN_A_PAGE
+    return [_detail(m) for m in tree.records[start : start + MODULES_IN_A_PAGE]]
+
+
+def parents_of(tree: ModuleTree) -> list[int]:
+    """The place of each module's nearest listed ancestor; -1 for the root."""
+    places: dict[str, int] = {}
+    parents = []
+    for place, record in enumerate(tree.records):
+        above = record.path.rpartition(".")[0]
+        while above and above not in places:
+            above = above.rpartition(".")[0]
+        parents.append(places.get(above, -1))
+        places[record.path] = place
+    return parents
+
+
+def looks_of(tree: ModuleTree, parents: list[int]) -> list[int]:
+    """A number that two modules share if all below them agree, so that they fold."""
+    table: Table[Hashable] = Table()
+    below: list[list[int]] = [[] for _ in parents]
+    looks = [0] * len(parents)
+    for place in reversed(range(len(parents))):
+        m = tree.records[place]
+        shapes = ((t.dtype, t.shape) for c in m.calls for t in (*c.inputs, *c.outputs))
+        looks[place] = table.place(
+            (m.type, m.status, m.parameters, *shapes, *below[place])
+        )
+        if parents[place] >= 0:
+            below[parents[place]].append(looks[place])
+    return looks
+
+
+def _shapes(
+    record: ModuleRecord, cells: Table[_Cell]
+) -> tuple[tuple[int, int, int], ...]:
+    """(input set, inputs, outputs) of each set's first call, after the named dims."""
+    firsts: dict[int, Call] = {}
+    for call in record.calls:
+        firsts.setdefault(call.input_set, call)
+    shown = [(-1, record.calls[0]), *firsts.items()] if firsts else []
+    return tuple(
+        (
+            input_set,
+            cells.place(_cell(call.inputs, named=input_set < 0)),
+            cells.place(_cell(call.outputs, named=input_set < 0)),
+        )
+        for input_set, call in shown
+    )
+
+
+def _cell(tensors: Sequence[TensorInfo], *, named: bool) -> _Cell:
+    shown = tensors[:TENSORS_IN_A_CELL]
+    return tuple(_tensor(t, named=named) for t in shown), len(tensors) - len(shown)
+
+
+def _tensor(tensor: TensorInfo, *, named: bool) -> _Tensor:
+    dims = tensor.dims if named else tuple(map(str, tensor.shape))
+    return short_dtype(tensor.dtype), dims, tensor.proved
+
+
+def _detail(record: ModuleRecord) -> Json:
+    return {
+        "note": record.note,
+        "training": record.training,
+        "aliases": record.aliases,
+        "source": excerpt_data(record.source),
+        "calls": [
+            {
+                "inputSet": call.input_set,
+                "inputs": [_described(tensor) for tensor in call.inputs],
+                "outputs": [_described(tensor) for tensor in call.outputs],
+                "others": call.other_inputs,
+                "raised": call.raised,
+            }
+            for call in _sample(record.calls)
+        ],
+    }
+
+
+def _sample(calls: Sequence[Call]) -> Sequence[Call]:
+    """The first calls and the last, which is the one that raised, if any did."""
+    if len(calls) <= CALLS_IN_DETAIL:
+        return calls
+    return [*calls[: CALLS_IN_DETAIL - 1], calls[-1]]
+
+
+def _described(tensor: TensorInfo) -> Json:
+    low, high = tensor.min, tensor.max
+    return {
+        "name": tensor.name,
+        "type": _tensor(tensor, named=True),
+        "shape": tensor.shape,
+        "device": tensor.device,
+        "range": "" if low is None or high is None else f"{low:.3g} … {high:.3g}",
+        "finite": tensor.finite,
+    }

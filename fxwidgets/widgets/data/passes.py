@@ -1,0 +1,71 @@
+"""The list of passes."""
+
+from collections import Counter
+
+from fxwidgets.records.diffs import GraphDiff
+from fxwidgets.records.passes import PassLog, PassRecord
+from fxwidgets.widgets.data.encoding import Json, Table
+from fxwidgets.widgets.data.source import difference_data
+
+
+def passes_data(log: PassLog) -> Json:
+    modules: Table[str] = Table()
+    several_groups = len({record.group for record in log}) > 1
+    return {
+        "rows": [_row(record, modules, several_groups) for record in log],
+        "modules": modules.values,
+        "opening": opening_pass(log),
+    }
+
+
+def is_shown(record: PassRecord) -> bool:
+    """Whether a pass did something; the others are idle."""
+    return record.changed or record.error is not None
+
+
+def opening_pass(log: PassLog) -> int | None:
+    """The pass to show when none is selected: one at fault, else the busiest."""
+    leaves = [i for i in leaf_passes(log) if is_shown(log[i])]
+    for index in leaves:
+        difference = log[index].difference
+        if log[index].error or (difference and not difference.close):
+            return index
+    return max(leaves, key=lambda i: len(log[i].diff.replacements), default=None)
+
+
+def leaf_passes(log: PassLog) -> list[int]:
+    """The passes with no others inside, whose diffs add up to the whole change."""
+    return [
+        index
+        for index, record in enumerate(log)
+        if index + 1 == len(log) or log[index + 1].depth <= record.depth
+    ]
+
+
+def tally(diff: GraphDiff) -> Json:
+    kinds = Counter(row.kind for row in diff.rows)
+    return {kind: kinds[kind] for kind in ("added", "removed", "changed", "moved")}
+
+
+def _row(record: PassRecord, modules: Table[str], several_groups: bool) -> Json:
+    touched = {
+        modules.place(node.module)
+        for row in (record.diff.rows if record.changed else ())
+        if row.kind != "same"
+        for node in (row.before, row.after)
+        if node and node.module is not None
+    }
+    group = f" · group {record.group}" if several_groups else ""
+    return {
+        "name": record.name,
+        "stage": record.stage + group,
+        "depth": record.depth,
+        "kind": record.kind,
+        "seconds": record.seconds,
+        "before": record.nodes_before,
+        "after": record.nodes_after,
+        "tally": tally(record.diff) if record.changed else None,
+        "touched": sorted(touched),
+        "error": record.error,
+        "difference": record.difference and difference_data(record.difference),
+    }

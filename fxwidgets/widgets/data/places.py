@@ -1,0 +1,63 @@
+"""Where in a report a culprit or a searched item is, so that every tab can go there."""
+
+from collections.abc import Sequence
+
+from fxwidgets.records.bisections import Bisection, Item
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.graphs import GraphNode
+from fxwidgets.records.passes import PassLog
+from fxwidgets.records.report import Report
+from fxwidgets.widgets.data.encoding import Json
+
+
+def culprit_selection(culprit: Culprit, report: Report) -> Json:
+    """The selection that shows a culprit in every tab."""
+    node, index = culprit.node, culprit.pass_index
+    if index is None and node is not None:
+        item = Item(node, culprit.op or "", culprit.module)
+        index = pass_holding([item], report.passes)
+    located = culprit.file is not None and culprit.line is not None
+    return {
+        "module": culprit.module,
+        "line": (culprit.file, culprit.line) if located and node else None,
+        "node": node,
+        "pass": index,
+    }
+
+
+def is_node(item: Item, node: GraphNode) -> bool:
+    """Whether ``item`` stands for ``node``. A retrace gives names to other nodes."""
+    return (
+        item.name == node.name
+        and node.target.startswith(item.label)
+        and item.module in (None, node.module)
+    )
+
+
+def pass_holding(items: Sequence[Item], log: PassLog) -> int | None:
+    """The last pass that gave a graph with the first and last of these nodes."""
+    ends = [*items[:1], *items[-1:]]
+    for index in reversed(range(len(log))):
+        record = log[index]
+        if record.changed and all(
+            any(is_node(item, node) for node in record.after.nodes) for item in ends
+        ):
+            return index
+    return None
+
+
+def item_passes(search: Bisection, log: PassLog) -> list[int | None]:
+    """For each item of a search, the pass that it is or that holds it."""
+    if search.over != "passes":
+        holder = pass_holding(search.items, log) if search.over == "nodes" else None
+        return [holder] * len(search.items)
+    places: list[int | None] = []
+    start = 0
+    for item in search.items:
+        later = range(start, len(log))
+        place = next(
+            (i for i in later if log[i].name == item.name and log[i].changed), None
+        )
+        places.append(place)
+        start = start if place is None else place + 1
+    return places

@@ -1,0 +1,49 @@
+"""Source lines and comparisons, which several views show."""
+
+from fxwidgets.records.differences import Difference
+from fxwidgets.records.source import Excerpt, Location, short_name
+from fxwidgets.widgets.data.encoding import Json, finite
+
+
+def line_data(location: Location | None) -> Json | None:
+    if location is None:
+        return None
+    return {
+        "file": location.file,
+        "line": location.line,
+        "label": str(location),
+        "text": location.text,
+    }
+
+
+def excerpt_data(excerpt: Excerpt | None) -> Json | None:
+    if excerpt is None:
+        return None
+    return {
+        "file": excerpt.file,
+        "name": short_name(excerpt.file),
+        "first": excerpt.first_line,
+        "lines": excerpt.lines,
+    }
+
+
+def difference_data(difference: Difference) -> Json:
+    return {
+        "name": difference.name,
+        "inputSet": difference.input_set,
+        "close": difference.close,
+        "absolute": finite(difference.absolute),
+        "relative": finite(difference.relative),
+        "tolerance": f"{difference.atol:g} + {difference.rtol:g}·|expected|",
+        "problem": difference.problem,
+        "summary": str(difference),
+        "worst": [
+            [
+                str(list(element.index)),
+                f"{element.expected:.6g}",
+                f"{element.actual:.6g}",
+                f"{abs(element.actual - element.expected):.2g}",
+            ]
+            for element in difference.worst
+        ],
+    }

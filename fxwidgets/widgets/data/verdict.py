@@ -1,0 +1,111 @@
+"""The card at the top: the answer, the culprits and what qualifies them."""
+
+from collections.abc import Sequence
+
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.notation import counted
+from fxwidgets.records.report import Group, Outcome, Report
+from fxwidgets.records.source import Location
+from fxwidgets.records.verdict import headline, mark, remarks
+from fxwidgets.widgets.data.encoding import Json
+from fxwidgets.widgets.data.places import culprit_selection
+from fxwidgets.widgets.data.source import difference_data, excerpt_data, line_data
+
+MAX_DIFFERENCES = 200
+
+_TONES = {Outcome.OK: "good", Outcome.INTERRUPTED: "neutral"}
+
+
+def verdict_data(report: Report, *, running: bool = False) -> Json:
+    undecided = running and report.outcome == Outcome.INTERRUPTED
+    exploring = f"Exploring {report.model} with {report.exporter_title}"
+    return {
+        "tone": tone(report),
+        "mark": "…" if undecided else mark(report.outcome),
+        "headline": exploring if undecided else headline(report),
+        "facts": facts(report),
+        "exporter": report.exporter,
+        "culprits": culprits_data(report),
+        "remarks": remarks(report),
+        "setup": report.setup,
+        "inputs": report.inputs,
+        "groups": [_group(group) for group in report.groups],
+        "versions": list(report.versions.items()),
+    }
+
+
+def culprits_data(report: Report) -> list[Json]:
+    return [
+        _culprit(first, report) | {"others": [_other(c, report) for c in others]}
+        for first, *others in alike(report.culprits)
+    ]
+
+
+def tone(report: Report) -> str:
+    """How to colour the verdict. An export that was not checked is not green."""
+    if report.outcome == Outcome.OK and not report.compared:
+        return "caution"
+    return _TONES.get(report.outcome, "bad")
+
+
+def facts(report: Report) -> str:
+    """The size of the run, in a few words."""
+    parts = [counted(len(report.inputs), "input set")] if report.inputs else []
+    if opset := report.versions.get("opset"):
+        parts.append(f"opset {opset}")
+    if report.seconds:
+        parts.append(f"{report.seconds:.1f} s")
+    return " · ".join(parts)
+
+
+def alike(culprits: Sequence[Culprit]) -> list[list[Culprit]]:
+    """Culprits gathered by fault, since one line is often at fault in every layer."""
+    faults: dict[object, list[Culprit]] = {}
+    for c in culprits:
+        fault = (c.kind, c.module_type, c.file, c.line, c.op, c.pass_name)
+        faults.setdefault(fault if c.file else (fault, c.reason), []).append(c)
+    return list(faults.values())
+
+
+def _culprit(culprit: Culprit, report: Report) -> Json:
+    file, line = culprit.file, culprit.line
+    return {
+        "title": culprit.title,
+        "reason": culprit.reason,
+        "advice": culprit.advice,
+        "evidence": culprit.evidence,
+        "line": line_data(Location(file, line)) if file and line else None,
+        "excerpt": excerpt_data(culprit.excerpt),
+        "op": culprit.op,
+        "nodes": culprit.nodes or ((culprit.node,) if culprit.node else ()),
+        "onnxNodes": culprit.onnx_nodes,
+        "difference": culprit.difference and difference_data(culprit.difference),
+        "traceback": culprit.traceback,
+        "reproducer": culprit.reproducer(),
+        "index": next(i for i, c in enumerate(report.culprits) if c is culprit),
+        "hasValues": bool(culprit.script and culprit.script.values),
+        "selection": culprit_selection(culprit, report),
+    }
+
+
+def _other(culprit: Culprit, report: Report) -> Json:
+    return {
+        "label": culprit.module or culprit.node or culprit.title,
+        "selection": culprit_selection(culprit, report),
+    }
+
+
+def _group(group: Group) -> Json:
+    worst_first = sorted(group.differences, key=lambda d: (d.close, -d.absolute))
+    dynamic = group.shapes if group.shapes and not group.shapes.is_static else None
+    return {
+        "label": group.label,
+        "inputSets": group.input_sets,
+        "example": group.example,
+        "ok": group.outcome == Outcome.OK,
+        "outcome": group.outcome.value.replace("_", " "),
+        "failure": group.failure,
+        "shapes": dynamic and dynamic.code(),
+        "differences": [difference_data(d) for d in worst_first[:MAX_DIFFERENCES]],
+        "compared": len(group.differences),
+    }

@@ -1,0 +1,186 @@
+"""The widget that runs a model's export and shows what it finds, as it finds it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import traitlets
+
+from fxwidgets.records.events import Event, Listener, Progress, advance
+from fxwidgets.records.modules import ModuleRecord
+from fxwidgets.records.report import Report
+from fxwidgets.run import export_alone, run
+from fxwidgets.running.job import prepare
+from fxwidgets.widgets import notebook
+from fxwidgets.widgets.answers import Question
+from fxwidgets.widgets.base import ReportWidget
+from fxwidgets.widgets.data.encoding import packed
+from fxwidgets.widgets.pacing import Pacer
+from fxwidgets.widgets.parts import TABS
+
+if TYPE_CHECKING:
+    import graphviz
+
+_MODULES_SHOWN_UNDER_TEST = 2_000
+
+
+class ExportExplorer(ReportWidget):
+    """Says whether a model exports and, if not, what is at fault.
+
+    It takes the arguments of ``explore``, and only checks them. It runs when it is
+    displayed or when ``report`` is read; inside a container, when the cell ends.
+
+    >>> import torch
+    >>> explorer = ExportExplorer(torch.nn.Linear(4, 2), torch.ones(3, 4))
+    >>> explorer.report.outcome
+    'ok'
+
+    Attributes:
+        tab: ``modules``, ``passes``, ``graph``, ``bisection`` or ``diagnostics``.
+    """
+
+    tab = traitlets.Enum(TABS, default_value=TABS[0]).tag(sync=True)
+
+    def __init__(self, model: object, inputs: object, **options: Any) -> None:
+        names = ["layout", "tab", *(n for n in options if n.startswith("selected_"))]
+        traits = {
+            name: options.pop(name)
+            for name in names
+            if name in options and self.has_trait(name)
+        }
+        self._job = prepare(model, inputs, options)
+        self._has_run = False
+        self._is_busy = False
+        self._awaits_container = False
+        super().__init__(self._job.first_report(), **traits)
+        self._announce(None)
+        self._awaits_container = True
+
+    @property
+    def report(self) -> Report:
+        """What the latest run found. Reading it starts the first run."""
+        self._run_once()
+        return self._report
+
+    def run(self, **changed_options: Any) -> Report:
+        """Run again, with these options changed from now on."""
+        self._refuse_if_busy()
+        self._job = self._job.changed(changed_options)
+        if self._has_run:
+            self._clear_selection()
+        self._has_run = True
+        return self._follow(self._job.first_report(), partial(run, self._job))
+
+    def export_module(self, path: str) -> ModuleRecord:
+        """Try to export one submodule alone, and return what is then known of it."""
+        return self._export_alone([self.report.modules[path].path]).modules[path]
+
+    def to_graphviz(self) -> "graphviz.Digraph":
+        """The graph as the Graph tab shows it, to render for slides."""
+        self._run_once()
+        return self._to_graphviz()
+
+    @property
+    def model_id(self) -> str:
+        """The name by which containers refer to this widget.
+
+        Reading it is the only sign that a container gives of being about to show one.
+        """
+        if self._awaits_container:
+            self._awaits_container = False
+            notebook.when_cell_ends(self._run_once)
+        return str(super().model_id)
+
+    def close(self) -> None:
+        """Remove the widget from the page, and let the kernel free the model."""
+        self._awaits_container = False
+        super().close()
+
+    def _ipython_display_(self) -> None:
+        self._awaits_container = False
+        if notebook.kernel() is None:
+            print(self.report)
+        else:
+            self._publish()
+            self._run_once()
+
+    def _run_once(self) -> None:
+        if not self._has_run:
+            self.run()
+
+    def _export_alone(self, paths: list[str] | None) -> Report:
+        self._refuse_if_busy()
+        report = self.report
+        return self._follow(report, partial(export_alone, self._job, report, paths))
+
+    def _follow(self, report: Report, work: Callable[[Listener], Report]) -> Report:
+        """Show the events of ``work`` as they come, and keep them if it is stopped."""
+        progress = Progress("Starting")
+
+        def update() -> None:
+            with self.hold_sync():
+                self._announce(progress)
+                self._show(report, running=True)
+
+        def listen(event: Event) -> None:
+            nonlocal report, progress
+            report = advance(report, event)
+            progress = event if isinstance(event, Progress) else progress
+            paced_update()
+
+        paced_update = Pacer(update)
+        self._is_busy = True
+        try:
+            update()
+            report = work(listen)
+        finally:
+            self._is_busy = False
+            with self.hold_sync():
+                self._show(report)
+                self._announce(None)
+                self._settle()
+        return report
+
+    def _announce(self, progress: Progress | None) -> None:
+        self._progress = {
+            "stage": progress and progress.stage,
+            "modules": progress.modules[:_MODULES_SHOWN_UNDER_TEST] if progress else (),
+            "started": self._has_run,
+            "exporters": self._job.exporter_choices(),
+        }
+
+    def _refuse_if_busy(self) -> None:
+        if self._is_busy:
+            raise RuntimeError(
+                "This explorer is running, and two exports cannot overlap. "
+                "Start the next one when it has returned."
+            )
+
+    def _clear_selection(self) -> None:
+        with self.hold_sync():
+            for name in self.trait_names():
+                if name.startswith("selected_"):
+                    setattr(self, name, None)
+
+    def _receive(self, _: object, message: dict[str, Any], __: object) -> None:
+        if message["question"][0] in ("start", "run", "export"):
+            notebook.between_cells(partial(self._obey, message["id"], message["question"]))
+        else:
+            super()._receive(_, message, __)
+
+    def _obey(self, number: str, command: Question) -> None:
+        """Do what a click asks. No cell is there to show an exception, so reply."""
+        reply: dict[str, object] = {"value": None}
+        try:
+            match command:
+                case ["start"]:
+                    self._run_once()
+                case ["run", str(exporter)]:
+                    self.run(exporter=exporter)
+                case ["export", paths]:
+                    self._export_alone(paths)
+        except KeyboardInterrupt:
+            reply = {"error": "Interrupted. What was found so far is kept."}
+        except Exception as error:
+            reply = {"error": f"{type(error).__name__}: {error}"}
+        self.send({"id": number, "answer": packed(reply)})

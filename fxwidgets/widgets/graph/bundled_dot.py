@@ -1,0 +1,9 @@
+"""``dot -Tjson0`` as a script, for the pygraphviz wheel, which has no executable."""
+
+import sys
+
+if __name__ == "__main__":
+    import pygraphviz
+
+    graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
+    sys.stdout.buffer.write(graph.draw(format="json0", prog="dot"))

@@ -1,0 +1,102 @@
+"""An outline in Graphviz's language."""
+
+from collections.abc import Collection
+
+import graphviz
+
+from fxwidgets.records.modules import ModuleTree, ancestors
+from fxwidgets.records.notation import counted
+from fxwidgets.widgets.data.diffs import short_operator
+from fxwidgets.widgets.graph.outline import Box, Outline
+
+MAX_LABEL = 40
+
+# Every monospaced font is 0.6 em wide, so a browser's text fits Graphviz's boxes.
+_FONT = {"fontname": "Courier", "fontsize": "12"}
+_GUILTY = {"color": "#b3261e", "fillcolor": "#fbe4e2", "penwidth": "2"}
+
+
+def digraph(
+    outline: Outline, tree: ModuleTree, guilty: Collection[int] = ()
+) -> graphviz.Digraph:
+    """Box ``i`` is the node ``n{i}``, and cluster ``i`` the subgraph ``cluster{i}``."""
+    inside: dict[str, list[int]] = {}
+    for place, box in enumerate(outline.boxes):
+        inside.setdefault(box.cluster, []).append(place)
+    below: dict[str, list[tuple[int, str]]] = {}
+    for number, path in enumerate(clusters(outline)):
+        below.setdefault(path.rpartition(".")[0], []).append((number, path))
+
+    def fill(graph: graphviz.Digraph, path: str) -> None:
+        for place in inside.get(path, ()):
+            box = outline.boxes[place]
+            look = {"fillcolor": "#e8eef7"} if box.module else {}
+            look |= _GUILTY if place in guilty else {}
+            graph.node(f"n{place}", _label(*box_lines(box, tree)), **look)
+        for number, inner in below.get(path, ()):
+            with graph.subgraph(name=f"cluster{number}") as cluster:
+                cluster.attr(label=_label(cluster_title(inner, tree)))
+                fill(cluster, inner)
+
+    graph = graphviz.Digraph(
+        graph_attr=_FONT
+        | {"labeljust": "l", "style": "rounded", "color": "#8a8f98"}
+        | {"ranksep": "0.22", "nodesep": "0.3", "nslimit": "8", "mclimit": "0.5"},
+        node_attr=_FONT
+        | {"shape": "box", "style": "rounded,filled", "fillcolor": "white"}
+        | {"height": "0.3", "margin": "0.14,0.06"},
+        edge_attr=_FONT | {"fontsize": "10", "arrowsize": "0.6", "color": "#6b7280"},
+    )
+    fill(graph, "")
+    for (tail, head), label in arrow_labels(outline).items():
+        graph.edge(f"n{tail}", f"n{head}", _label(f" {label}") if label else None)
+    return graph
+
+
+def clusters(outline: Outline) -> list[str]:
+    """The paths of the open modules, each after its ancestors."""
+    found = {
+        path: None
+        for box in outline.boxes
+        for path in (*ancestors(box.cluster), box.cluster)
+    }
+    return [path for path in found if path]
+
+
+def box_lines(box: Box, tree: ModuleTree) -> list[str]:
+    if box.module:
+        size = counted(len(box.nodes), "node")
+        kind = tree[box.module].type if box.module in tree else size
+        return [_clipped(f"▸ {box.module.rpartition('.')[2]}"), _clipped(kind)]
+    node = box.nodes[0]
+    is_input = node.opcode in ("placeholder", "get_attr")
+    return [_clipped(node.name if is_input else short_operator(node))]
+
+
+def cluster_title(path: str, tree: ModuleTree) -> str:
+    kind = f" ({tree[path].type})" if path in tree else ""
+    return _clipped(f"▾ {path.rpartition('.')[2]}{kind}")
+
+
+def arrow_labels(outline: Outline) -> dict[tuple[int, int], str]:
+    """The shape on each arrow. One that fans out is labelled once."""
+    labels, labelled = {}, set()
+    for (tail, head), shapes in outline.arrows.items():
+        tensors = [shape for shape in shapes if "[" in shape]
+        more = f" +{len(tensors) - 1}" if len(tensors) > 1 else ""
+        label = _clipped(tensors[0]) + more if tensors else ""
+        labels[tail, head] = "" if (tail, label) in labelled else label
+        labelled.add((tail, label))
+    return labels
+
+
+def _clipped(text: str) -> str:
+    shown = "".join(c if c.isprintable() else " " for c in text[: MAX_LABEL + 1])
+    return shown if len(shown) <= MAX_LABEL else shown[: MAX_LABEL - 1] + "…"
+
+
+def _label(*lines: str) -> str:
+    """Lines in which no backslash, entity or angle bracket means anything to DOT."""
+    literal = (graphviz.escape(line.replace("&", "&amp;")) for line in lines)
+    label: str = graphviz.nohtml(r"\n".join(literal))
+    return label

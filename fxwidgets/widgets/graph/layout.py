@@ -1,0 +1,50 @@
+"""Running Graphviz, in a process that can be stopped."""
+
+import json
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from fxwidgets.widgets.data.encoding import Json
+
+TIME_LIMIT = 20.0
+
+
+class LayoutError(Exception):
+    """There is no picture. The message says why and what to do."""
+
+
+def lay_out(source: str, time_limit: float = TIME_LIMIT) -> Json:
+    """The positions that ``dot`` gives a graph, in its ``json0`` format."""
+    try:
+        done = subprocess.run(
+            _command(),
+            input=source.encode(errors="replace"),
+            capture_output=True,
+            timeout=time_limit,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise LayoutError(
+            f"Graphviz did not lay this graph out in {time_limit:g} s. "
+            "Collapse some modules."
+        ) from None
+    if done.returncode:
+        problem = done.stderr.decode(errors="replace").strip()[-500:]
+        raise LayoutError(f"Graphviz could not lay this graph out: {problem}")
+    positions: Json = json.loads(done.stdout.decode(errors="replace"), strict=False)
+    return positions
+
+
+def _command() -> list[str]:
+    if dot := shutil.which("dot"):
+        return [dot, "-Tjson0"]
+    if find_spec("pygraphviz"):
+        # -P keeps this folder's modules from shadowing the standard library's.
+        return [sys.executable, "-P", str(Path(__file__).with_name("bundled_dot.py"))]
+    raise LayoutError(
+        "Drawing graphs needs Graphviz. Run `pip install pygraphviz`, or install "
+        "the `dot` program."
+    )

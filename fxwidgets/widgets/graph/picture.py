@@ -1,0 +1,204 @@
+"""A report's graph at one point, as shapes for the front end to draw.
+
+Graphviz gives only positions. None of its markup reaches the page.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import graphviz
+
+from fxwidgets.records.bisections import Item
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.graphs import GraphNode, Snapshot
+from fxwidgets.records.report import Report
+from fxwidgets.widgets.data.encoding import Json, finite
+from fxwidgets.widgets.data.places import is_node
+from fxwidgets.widgets.data.source import line_data
+from fxwidgets.widgets.graph import dot
+from fxwidgets.widgets.graph.layout import lay_out
+from fxwidgets.widgets.graph.outline import Box, Focus, Outline, is_weight, opened_for, outline
+
+EAGER = -1
+"""The point that stands for the eager run. Any other is the index of a pass."""
+
+
+def points(report: Report) -> list[int]:
+    """Where there is a graph to draw."""
+    eager = [EAGER] if report.traced_graph else []
+    return eager + [
+        index
+        for index, record in enumerate(report.passes)
+        if record.after and (record.changed or record.error or index == 0)
+    ]
+
+
+def opening_point(report: Report) -> int | None:
+    """The eager run if the export failed, else what the first group's export gave."""
+    found = points(report)
+    if EAGER in found or not found:
+        return next(iter(found), None)
+    first = report.passes[found[0]]
+    # For torch.export, the stages after the first only show what lowering would do.
+    return max(
+        index
+        for index in found
+        if report.passes[index].group == first.group
+        and (report.exporter != "fx" or report.passes[index].stage == first.stage)
+    )
+
+
+def graph_at(report: Report, point: int) -> Snapshot:
+    if point == EAGER:
+        return report.traced_graph or Snapshot("eager")
+    return report.passes[point].after
+
+
+@dataclass(frozen=True)
+class Picture:
+    """One graph, with the modules in ``opened`` open; ``None`` chooses them."""
+
+    report: Report
+    point: int
+    opened: Iterable[str] | None
+    focus: Focus
+
+    def to_graphviz(self) -> graphviz.Digraph:
+        boxes = self._outline.boxes
+        guilty = {i for i, box in enumerate(boxes) if self._is_guilty(box)}
+        return dot.digraph(self._outline, self.report.modules, guilty)
+
+    def data(self) -> Json:
+        laid = lay_out(self.to_graphviz().source)
+        objects = {entry["name"]: entry for entry in laid.get("objects", ())}
+        numbers = {entry["_gvid"]: entry["name"][1:] for entry in objects.values()}
+        labels = dot.arrow_labels(self._outline)
+        tree = self.report.modules
+        return {
+            "opened": sorted(self._opened),
+            "leftOut": self._outline.left_out,
+            "bounds": _rectangle(laid.get("bb", "0,0,0,0")),
+            "clusters": [
+                {
+                    "module": path,
+                    "title": dot.cluster_title(path, tree),
+                    "bounds": _rectangle(objects[f"cluster{number}"]["bb"]),
+                }
+                for number, path in enumerate(dot.clusters(self._outline))
+            ],
+            "boxes": [
+                self._box(box) | {"bounds": _box_bounds(objects[f"n{place}"])}
+                for place, box in enumerate(self._outline.boxes)
+            ],
+            "arrows": [
+                _arrow(e, labels[int(numbers[e["tail"]]), int(numbers[e["head"]])])
+                for e in laid.get("edges", ())
+                if "pos" in e
+            ],
+            "index": [
+                [node.name, node.target, node.module]
+                for node in self._graph.nodes
+                if not is_weight(node)
+            ],
+        }
+
+    @cached_property
+    def _graph(self) -> Snapshot:
+        return graph_at(self.report, self.point)
+
+    @cached_property
+    def _opened(self) -> set[str]:
+        return opened_for(self._graph, self.opened, self.focus)
+
+    @cached_property
+    def _outline(self) -> Outline:
+        return outline(self._graph, self._opened, self.focus)
+
+    @cached_property
+    def _changes(self) -> dict[str, str]:
+        rows = () if self.point == EAGER else self.report.passes[self.point].diff.rows
+        return {r.after.name: r.kind for r in rows if r.after and r.kind != "same"}
+
+    @cached_property
+    def _measured(self) -> dict[str, Item]:
+        return {
+            item.name: item
+            for search in self.report.bisections
+            if search.over == "nodes"
+            for item in search.items
+        }
+
+    def _box(self, box: Box) -> Json:
+        first = box.nodes[0]
+        changes = {self._changes.get(node.name) for node in box.nodes}
+        change = changes.pop() if len(changes) == 1 else "changed"
+        return {
+            "lines": dot.box_lines(box, self.report.modules),
+            "module": box.module or first.module,
+            "node": None if box.module else first.name,
+            "line": None if box.module else line_data(first.location),
+            "text": box.module or str(first),
+            "terminal": first.opcode in ("placeholder", "output"),
+            "guilty": self._is_guilty(box),
+            "change": change,
+            "error": finite(self._error(box)),
+        }
+
+    def _is_guilty(self, box: Box) -> bool:
+        culprits = self.report.culprits
+        return any(_is_blamed(node, c) for c in culprits for node in box.nodes)
+
+    def _error(self, box: Box) -> float | None:
+        """A module's error against eager, else the worst of its nodes' errors."""
+        tree = self.report.modules
+        if box.module and box.module in tree and tree[box.module].error is not None:
+            return tree[box.module].error
+        errors = [
+            item.inherited_error if item.own_error is None else item.own_error
+            for node in box.nodes
+            for name in (node.name, *node.origins)
+            if (item := self._measured.get(name))
+            and (is_node(item, node) or self._graph.dialect == "onnx")
+        ]
+        return max((error for error in errors if error is not None), default=None)
+
+
+def _is_blamed(node: GraphNode, culprit: Culprit) -> bool:
+    if node.name in culprit.onnx_nodes:
+        return True
+    if node.module != culprit.module:
+        return False
+    if node.name in (culprit.node, *culprit.nodes):
+        return node.target.startswith(culprit.op or "")
+    place = node.location and (node.location.file, node.location.line)
+    return culprit.node is None and place == (culprit.file, culprit.line)
+
+
+def _point(text: str) -> tuple[float, float]:
+    """Graphviz's y axis points up, and SVG's down."""
+    x, y = text.split(",")[-2:]
+    return float(x), -float(y)
+
+
+def _rectangle(text: str) -> list[float]:
+    left, bottom, right, top = map(float, text.split(","))
+    return [left, -top, right - left, top - bottom]
+
+
+def _box_bounds(laid: Json) -> list[float]:
+    x, y = _point(laid["pos"])
+    width, height = float(laid["width"]) * 72, float(laid["height"]) * 72
+    return [x - width / 2, y - height / 2, width, height]
+
+
+def _arrow(laid: Json, label: str) -> Json:
+    words = laid["pos"].split(";")[0].split()
+    curve = [_point(word) for word in words if word[0] not in "es"]
+    tips = [_point(word) for word in words if word[0] == "e"]
+    return {
+        "curve": curve,
+        "tip": tips[0] if tips else curve[-1],
+        "label": label,
+        "at": _point(laid["lp"]) if "lp" in laid else None,
+    }

@@ -1,0 +1,38 @@
+"""Keeping a live view from slowing the run that it shows."""
+
+import time
+from collections.abc import Callable
+
+SHARE = 0.05
+"""Of the run's time, for updating the view."""
+BURST = 0.25
+"""Seconds of updating that can be saved up."""
+LEAST_COST = 0.005
+"""What an update counts as at least, since the browser pays for it too."""
+
+
+class Pacer:
+    """Runs an action as often as its share of the time allows.
+
+    No timer can catch up later, since a run has no threads. A fixed interval would
+    drop the last event of a burst, which is the one that stays on the screen during
+    the long step that follows, so unused time is saved up for bursts.
+    """
+
+    def __init__(
+        self, action: Callable[[], None], clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._action = action
+        self._clock = clock
+        self._credit = BURST
+        self._checked = clock()
+
+    def __call__(self) -> None:
+        now = self._clock()
+        self._credit = min(BURST, self._credit + (now - self._checked) * SHARE)
+        self._checked = now
+        if self._credit > 0:
+            self._action()
+            # One slow update must not freeze the view for the rest of the run.
+            cost = max(LEAST_COST, self._clock() - now)
+            self._credit = max(-BURST / 2, self._credit - cost)

@@ -1,0 +1,43 @@
+"""A report as one HTML file that needs no kernel and no network."""
+
+import base64
+import hashlib
+import html
+import json
+import os
+from string import Template
+
+from fxwidgets.records.atomic import write_atomically
+from fxwidgets.records.report import Report
+from fxwidgets.records.verdict import headline
+from fxwidgets.widgets import assets
+from fxwidgets.widgets.answers import answer, page_points, page_questions
+from fxwidgets.widgets.data.encoding import packed
+from fxwidgets.widgets.parts import PARTS, Parts, opening_selection
+from fxwidgets.widgets.snapshot.report import report_html
+
+
+def write_page(report: Report, path: str | os.PathLike[str]) -> None:
+    write_atomically(path, page(report).encode(errors="replace"))
+
+
+def page(report: Report) -> str:
+    """The widget's front end with its answers, and the snapshot for no scripts."""
+    parts = Parts(PARTS).changed(report)
+    if graphs := parts["graph"].get("value"):
+        graphs["points"] = page_points(report)
+    state = {
+        "_frame": {"areas": PARTS, "snapshot": "snapshot"},
+        **{f"_{name}": part for name, part in parts.items()},
+        **{f"selected_{k}": v for k, v in opening_selection(report).items()},
+    }
+    answers = [[asked, answer(report, asked)] for asked in page_questions(report)]
+    script = assets.script("page.js")
+    return Template(assets.read("page.html")).substitute(
+        title=html.escape(headline(report)),
+        snapshot=report_html(report, PARTS, "snapshot"),
+        state=packed(state),
+        answers=json.dumps(answers),
+        script=script,
+        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )

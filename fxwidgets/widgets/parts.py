@@ -1,0 +1,79 @@
+"""The data that a view is sent at once: one part for each area of the screen."""
+
+import traceback
+from collections.abc import Callable, Iterable
+from operator import is_
+
+from fxwidgets.records.report import Report
+from fxwidgets.widgets.data.diagnostics import diagnostics_data
+from fxwidgets.widgets.data.encoding import Json
+from fxwidgets.widgets.data.modules import modules_data
+from fxwidgets.widgets.data.passes import passes_data
+from fxwidgets.widgets.data.places import culprit_selection
+from fxwidgets.widgets.data.searches import searches_data
+from fxwidgets.widgets.data.verdict import verdict_data
+from fxwidgets.widgets.graph.picture import opening_point, points
+
+TABS = ("modules", "passes", "graph", "bisection", "diagnostics")
+PARTS = ("verdict", *TABS)
+
+
+class Parts:
+    """Builds the parts of successive reports, each only when its records change."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = tuple(names)
+        self._built_from: dict[str, tuple[object, ...]] = {}
+
+    def changed(self, report: Report, *, running: bool = False) -> Json:
+        """The parts that differ from last time. One that has a bug says so."""
+        recipes = _recipes(report, running)
+        fresh: Json = {}
+        for name in self._names:
+            build, *records = recipes[name]
+            last = self._built_from.get(name)
+            if last is not None and all(map(is_, last, records)):
+                continue
+            try:
+                fresh[name] = {"value": build(*records)}
+            except Exception:
+                fresh[name] = internal_error()
+            self._built_from[name] = tuple(records)
+        return fresh
+
+
+def internal_error() -> Json:
+    """The exception being handled, as the front end shows it."""
+    return {
+        "error": "fxwidgets failed to show this, which is no fault of the model.",
+        "traceback": traceback.format_exc(),
+    }
+
+
+def opening_selection(report: Report) -> Json:
+    """The first culprit, if there is one."""
+    return culprit_selection(report.culprits[0], report) if report.culprits else {}
+
+
+def _recipes(
+    report: Report, running: bool
+) -> dict[str, tuple[Callable[..., object], *tuple[object, ...]]]:
+    """For each part, a function and the records that decide its result."""
+    said = (report.outcome, report.compared, report.culprits, report.groups)
+    said_too = (report.notes, report.setup, report.rest_exports, report.inputs)
+    about = (report.exporter, report.versions, report.seconds, report.passes)
+    drawn = (report.passes, report.traced_graph, report.culprits, report.modules)
+    return {
+        "verdict": (
+            lambda *_: verdict_data(report, running=running),
+            *(running, *said, *said_too, *about),
+        ),
+        "modules": (modules_data, report.modules),
+        "passes": (passes_data, report.passes),
+        "graph": (
+            lambda *_: {"points": points(report), "opening": opening_point(report)},
+            *drawn,
+        ),
+        "bisection": (searches_data, report.bisections, report.passes),
+        "diagnostics": (diagnostics_data, report.diagnostics),
+    }

@@ -1,0 +1,1 @@
+"""Records as static HTML, for wherever scripts and kernels are absent."""

@@ -1,0 +1,89 @@
+"""The passes that did something, each with a short diff."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from fxwidgets.records.diffs import GraphDiff
+from fxwidgets.records.notation import counted
+from fxwidgets.records.passes import PassLog, PassRecord
+from fxwidgets.widgets.data.diffs import hunk_title, hunks
+from fxwidgets.widgets.data.passes import is_shown, leaf_passes, tally
+from fxwidgets.widgets.snapshot.markup import (
+    Markup,
+    block,
+    folded,
+    joined,
+    left_out,
+    tag,
+)
+
+MAX_PASSES = 30
+MAX_LINES = 400
+"""For all the diffs together."""
+MAX_LINES_OF_ONE = 120
+MAX_WIDTH = 160
+
+
+def passes_html(log: PassLog) -> Markup:
+    leaves = [log[index] for index in leaf_passes(log)]
+    active = [record for record in leaves if is_shown(record)]
+    shown = active[:MAX_PASSES]
+    room = min(MAX_LINES_OF_ONE, MAX_LINES // max(1, len(shown)))
+    return joined(
+        [
+            *(_pass(record, room, alone=len(shown) == 1) for record in shown),
+            None if active else tag("div", "quiet", "Nothing changed."),
+            left_out(len(active) - len(shown), "later pass", "later passes"),
+            left_out(len(leaves) - len(active), "idle pass", "idle passes")
+            if len(leaves) > 1
+            else None,
+        ]
+    )
+
+
+def diff_html(diff: GraphDiff, room: int = MAX_LINES_OF_ONE) -> Markup:
+    """The first ``room`` changed lines, with the same change in many layers once."""
+    lines = _lines(diff)
+    shown = [
+        tag("span", look, text[:MAX_WIDTH] + "…" * (len(text) > MAX_WIDTH) + "\n")
+        for look, text in islice(lines, room)
+    ]
+    rest = sum(1 for _ in lines)
+    return joined([tag("pre", "block", *shown), left_out(rest, "more line")])
+
+
+def tally_text(diff: GraphDiff) -> str:
+    counts = [f"{number:,} {kind}" for kind, number in tally(diff).items() if number]
+    nodes = f"{len(diff.before):,} → {counted(len(diff.after), 'node')}"
+    return ", ".join([nodes, *counts])
+
+
+def _pass(record: PassRecord, room: int, *, alone: bool) -> Markup:
+    name = tag("b", "", record.name)
+    stage = f"{record.stage}: " if record.stage else ""
+    if record.error:
+        return folded(joined(["✕ ", stage, name, " raised"]), block(record.error))
+    wrong = record.difference and not record.difference.close
+    counts = tally_text(record.diff) + (f"; {record.difference}" if wrong else "")
+    title = joined(["✕ " if wrong else "", stage, name, " ", tag("span", "quiet", counts)])
+    return folded(title, diff_html(record.diff, room), shown=alone)
+
+
+def _lines(diff: GraphDiff) -> Iterator[tuple[str, str]]:
+    found = hunks(diff)
+    repeats = Counter(hunk.look for hunk in found)
+    for hunk in found:
+        if not (count := repeats.pop(hunk.look, 0)):
+            continue
+        rows = diff.rows[hunk.start : hunk.end]
+        where = f"{hunk.module}: " if hunk.module else ""
+        yield "hunk", where + hunk_title(rows) + (f"  ×{count}" if count > 1 else "")
+        for row in rows:
+            if row.kind == "moved":
+                yield "", f"↕ {row.after}"
+                continue
+            if row.before:
+                yield "removed", f"− {row.before}"
+            if row.after:
+                yield "added", f"+ {row.after}"
