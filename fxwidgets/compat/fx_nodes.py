@@ -1,0 +1,101 @@
+"""What an FX node's metadata says about where it came from."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import fx
+
+from fxwidgets.compat.stacks import printed_location
+from fxwidgets.records.source import Location
+
+PROVENANCE_KEYS = ("nn_module_stack", "stack_trace", "source_fn_stack", "from_node")
+
+# Torch gives this in place of a path to the nodes that its own passes add.
+_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
+# Dynamo spells a path as the expression that reached it: L['self'].layers[0].
+_DYNAMO_ROOT = re.compile(r"^(?:getattr\()*[LG]\['[^']*'\]")
+_DYNAMO_STEP = re.compile(r"[^.,\[\]'() ]+")
+
+
+def node_module(node: fx.Node) -> str | None:
+    """The ``named_modules()`` path of the deepest module that made ``node``."""
+    for path, _ in reversed((node.meta.get("nn_module_stack") or {}).values()):
+        if path != _NO_MODULE:
+            return module_path(path)
+    return None
+
+
+@lru_cache(maxsize=16384)
+def module_path(spelled: str) -> str | None:
+    """A path from a module stack, as ``named_modules()`` spells it."""
+    if spelled == _NO_MODULE:
+        return None
+    root = _DYNAMO_ROOT.match(spelled)
+    if root is None:
+        return spelled
+    steps = _DYNAMO_STEP.findall(spelled, root.end())
+    return ".".join(step for step in steps if step != "_modules")
+
+
+def node_location(node: fx.Node) -> Location | None:
+    """The innermost line of the user's code that made ``node``."""
+    stack_trace = node.meta.get("stack_trace")
+    return printed_location(stack_trace) if stack_trace else None
+
+
+def node_origins(node: fx.Node) -> tuple[str, ...]:
+    """The names that ``node`` had in the graphs it was traced from, latest first."""
+    names = []
+    sources = node.meta.get("from_node")
+    while sources:
+        names.append(sources[0].name)
+        sources = sources[0].from_node
+    return tuple(names)
+
+
+def node_value(node: fx.Node) -> Any:
+    """The example of what ``node`` produces that a tracer left on it, if any."""
+    for key in ("val", "example_value", "tensor_meta"):
+        if (value := node.meta.get(key)) is not None:
+            return value
+    return None
+
+
+def operator_name(node: fx.Node) -> str | None:
+    """The operator without its overload, such as ``aten.cummax``, if it calls one."""
+    if node.op == "call_method":
+        return f"Tensor.{node.target}"
+    if node.op != "call_function":
+        return None
+    return target_name(getattr(node.target, "overloadpacket", node.target))
+
+
+def target_name(target: Any) -> str:
+    """A callable's name, such as ``aten.add.Tensor`` or ``operator.getitem``."""
+    if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return str(target)
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return f"higher_order.{target.name()}"
+    name: str = getattr(target, "__name__", type(target).__name__)
+    module = getattr(target, "__module__", None)
+    if module in (None, "builtins", "__main__"):
+        return name
+    public = {"_operator": "operator", "torch._C._nn": "torch.nn.functional"}
+    return f"{public.get(module, module)}.{name}"
+
+
+def is_aten_like(target: Any) -> bool:
+    """Whether ``target`` is one overload of an operator under ``torch.ops``."""
+    return isinstance(target, torch._ops.OpOverload)
+
+
+def symbol_text(value: Any) -> str:
+    """A symbolic number as text. Reading it adds no guard."""
+    return _printed(value.node.expr)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _printed(expression: Any) -> str:
+    return str(expression)  # SymPy takes as long to print this as we take for a node.
