@@ -1,7 +1,9 @@
 """A ``dynamic_shapes`` specification as plain data."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from fxwidgets.records.live import live
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,12 +14,18 @@ class ShapeSpec:
         form: A ``tensor`` has ``dynamic`` axes, a ``constant`` has nothing to
             specify, and the others have ``children``.
         keys: The keys of a ``dict``, one for each child.
+        auto: Those of the ``dynamic`` axes that have size 0 or 1 on some input set.
+            Torch refuses ``Dim.DYNAMIC`` there, so they get ``Dim.AUTO``.
+        name: The class of a named ``tuple``, which ``maker`` is while it is live.
     """
 
     form: Literal["tensor", "constant", "tuple", "list", "dict"]
     dynamic: tuple[int, ...] = ()
     children: tuple["ShapeSpec", ...] = ()
     keys: tuple[str | int, ...] = ()
+    auto: tuple[int, ...] = ()
+    name: str = ""
+    maker: Any = live()
 
     @property
     def is_static(self) -> bool:
@@ -40,14 +48,17 @@ class ShapeSpec:
 
     def _expression(self) -> str:
         if self.form in ("tensor", "constant"):
-            axes = ", ".join(f"{axis}: Dim.DYNAMIC" for axis in self.dynamic)
+            axes = ", ".join(
+                f"{axis}: Dim.{'AUTO' if axis in self.auto else 'DYNAMIC'}"
+                for axis in self.dynamic
+            )
             return f"{{{axes}}}" if axes else "None"
         entries = self._entries()
         if self.form == "list" and len(entries) > 2 and len(set(entries)) == 1:
             return f"[{entries[0]}] * {len(entries)}"
         opening, closing = _BRACKETS[self.form]
         comma = "," if self.form == "tuple" and len(entries) == 1 else ""
-        return f"{opening}{', '.join(entries)}{comma}{closing}"
+        return f"{self.name}{opening}{', '.join(entries)}{comma}{closing}"
 
 
 _BRACKETS = {"tuple": ("(", ")"), "list": ("[", "]"), "dict": ("{", "}")}

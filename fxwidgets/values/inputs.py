@@ -43,7 +43,7 @@ def read_inputs(inputs: Any, forward: Callable[..., Any]) -> list[InputSet]:
             f"inputs lists {len(inputs):,} input sets; the limit is "
             f"{MAX_INPUT_SETS:,}. A few of different sizes are enough."
         )
-    input_sets = [_read_one(entry) for entry in (inputs if several else [inputs])]
+    input_sets = [read_input_set(entry) for entry in (inputs if several else [inputs])]
     signature = signature_of(forward)
     for index, input_set in enumerate(input_sets):
         label = f"Input set {index}" if several else "The input set"
@@ -126,7 +126,8 @@ def dtype_name(value: "torch.Tensor | np.ndarray[Any, Any]") -> str:
     return str(value.dtype).removeprefix("torch.")
 
 
-def _read_one(entry: Any) -> InputSet:
+def read_input_set(entry: Any) -> InputSet:
+    """One input set, from any of the forms in which people write one."""
     if isinstance(entry, Mapping):
         if strays := [key for key in entry if not isinstance(key, str)]:
             raise TypeError(
@@ -138,7 +139,7 @@ def _read_one(entry: Any) -> InputSet:
         return InputSet((entry,), {})
     match entry:
         case (tuple() as args, Mapping() as kwargs):
-            return InputSet(tuple(args), _read_one(kwargs).kwargs)
+            return InputSet(tuple(args), read_input_set(kwargs).kwargs)
     return InputSet(tuple(entry), {})
 
 

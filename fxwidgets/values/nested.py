@@ -5,6 +5,7 @@ classes that make exports fail. So this walks plain objects too.
 """
 
 import copy
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import Enum
@@ -53,10 +54,21 @@ class Parts(NamedTuple):
         return zip(leaf_names(self.layout, name), self.leaves, strict=True)
 
 
-def take_apart(value: Any) -> Parts:
-    """The layout of ``value`` and its leaves in order. Cycles are fine."""
-    leaves: list[Any] = []
-    return Parts(_walk(value, leaves, {}, 0), leaves)
+def take_apart(value: Any, *, most: int | None = None) -> Parts:
+    """The layout of ``value`` and its leaves in order. Cycles are fine.
+
+    Args:
+        most: Once it has so many leaves, leave the remaining parts whole.
+    """
+    walk = _Walk([], {}, math.inf if most is None else most)
+    return Parts(_walk(value, walk, 0), walk.leaves)
+
+
+def objects_in(value: Any) -> list[Any]:
+    """The mutable containers and the objects that ``value`` is made of."""
+    walk = _Walk([], {}, math.inf)
+    _walk(value, walk, 0)
+    return [found for _, found in walk.seen.values()]
 
 
 def rebuild(layout: Layout, leaves: Iterable[Any]) -> Any:
@@ -147,9 +159,16 @@ def _slots(cls: type) -> tuple[str, ...]:
     return tuple(k for k, v in members if isinstance(v, MemberDescriptorType))
 
 
-def _walk(value: Any, leaves: list[Any], seen: dict[int, int], depth: int) -> Layout:
+class _Walk(NamedTuple):
+    leaves: list[Any]
+    seen: dict[int, tuple[int, Any]]
+    most: float
+
+
+def _walk(value: Any, walk: _Walk, depth: int) -> Layout:
+    leaves, seen, most = walk
     cls = type(value)
-    form = form_of(cls)
+    form = form_of(cls) if len(leaves) < most else "leaf"
     state = {} if form == "leaf" or cls in _BARE else attributes_of(value)
     # An object with no attributes may be a sentinel, known by its identity.
     if form == "leaf" or (form == "object" and not state):
@@ -162,15 +181,15 @@ def _walk(value: Any, leaves: list[Any], seen: dict[int, int], depth: int) -> La
         )
     if not isinstance(value, tuple):
         if id(value) in seen:
-            return Layout("repeat", keys=(seen[id(value)],))
-        seen[id(value)] = len(seen)
+            return Layout("repeat", keys=(seen[id(value)][0],))
+        seen[id(value)] = len(seen), value
     keys: tuple[Hashable, ...] = ()
     items: Sequence[Any] = value if form == "sequence" else ()
     if form == "mapping":
         keys, items = tuple(value.keys()), tuple(value.values())
         # A ModelOutput mirrors its items as attributes, and does so again when rebuilt.
         state = {k: v for k, v in state.items() if k not in keys}
-    children = [_walk(v, leaves, seen, depth + 1) for v in (*items, *state.values())]
+    children = [_walk(v, walk, depth + 1) for v in (*items, *state.values())]
     return Layout(form, _maker(value), keys, tuple(state), tuple(children))
 
 

@@ -1,0 +1,93 @@
+"""Private parts of torch's two ways to capture a graph: running it, and Dynamo."""
+
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from fxwidgets.compat.patching import patched
+from fxwidgets.compat.stacks import is_user_file
+
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+
+
+def dynamo_frames(error: BaseException | None = None) -> list[tuple[str, int]]:
+    """The (file, line) pairs that Dynamo is tracing, or was when it raised ``error``.
+
+    It interprets the user's code, so Python's own stack has none of them.
+    """
+    if error is None:
+        stack = torch._guards.TracingContext.extract_stack()
+    else:
+        stack = getattr(error, "real_stack", None) or traceback.StackSummary()
+    return [(frame.filename, frame.lineno or 0) for frame in stack]
+
+
+@contextmanager
+def helper_lines_kept() -> Iterator[None]:
+    """Let nodes remember lines in helper functions, not only those in ``forward``."""
+
+    def wrap(select: Callable[..., Any]) -> Callable[..., Any]:
+        def with_helpers(tracer: Any, stack: traceback.StackSummary) -> Any:
+            kept = select(tracer, stack)
+            calls = (i for i, frame in enumerate(stack) if frame.name == "_call_impl")
+            inside = stack[next(calls, len(stack)) :]
+            frames = [frame for frame in inside if is_user_file(frame.filename)]
+            return traceback.StackSummary.from_list(frames) if frames else kept
+
+        return with_helpers
+
+    with patched(torch.fx.proxy.TracerBase, "_filter_traceback_frames", wrap):
+        yield
+
+
+def node_of(tensor: torch.Tensor) -> torch.fx.Node | None:
+    """The node that stands for ``tensor`` in the non-strict export now under way."""
+    from torch.fx.experimental import proxy_tensor
+
+    mode = proxy_tensor.get_proxy_mode()
+    slot = mode and proxy_tensor.get_proxy_slot(tensor, mode.tracer, None)
+    return slot.proxy.node if slot else None
+
+
+def forget_recurrent_kernels() -> None:
+    """Else a recurrent layer with a dynamic length exports to ONNX only once."""
+    for name in _RECURRENT:
+        getattr(torch.ops.aten, name).input._dispatch_cache.clear()
+
+
+def inductor_backend(mode: str | None, options: Mapping[str, Any] | None) -> Any:
+    """The back end that ``torch.compile`` would make of these arguments."""
+    return torch._TorchCompileInductorWrapper(mode, options and dict(options), None)
+
+
+def mark_dynamic(tensor: torch.Tensor, axes: tuple[int, ...]) -> None:
+    """Have ``torch.compile`` treat these axes as dynamic from the first call."""
+    torch._dynamo.maybe_mark_dynamic(tensor, list(axes))
+
+
+def is_compile_error(error: BaseException) -> bool:
+    """Whether ``torch.compile`` failed to compile, as opposed to run."""
+    return isinstance(error, torch._dynamo.exc.TorchDynamoException)
+
+
+def lacks_data(error: BaseException) -> bool:
+    """Whether an operator raised because it needs the values of a fake tensor."""
+    from torch._subclasses import fake_tensor
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+    return isinstance(
+        error,
+        fake_tensor.DataDependentOutputException
+        | fake_tensor.DynamicOutputShapeException
+        | fake_tensor.UnsupportedOperatorException
+        | GuardOnDataDependentSymNode,
+    )
+
+
+def new_fake_mode() -> Any:
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    return FakeTensorMode(allow_non_fake_inputs=True)

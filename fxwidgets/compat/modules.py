@@ -1,0 +1,51 @@
+"""Private facts about ``nn.Module`` and the wrappers that torch puts around one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
+
+from fxwidgets.compat.patching import patch
+
+_MEMBERS = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
+_FORWARD_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+
+
+def children(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """Like ``named_children()``, but a child with two names comes twice."""
+    return ((k, child) for k, child in module._modules.items() if child is not None)
+
+
+def share_members(module: nn.Module, owner: nn.Module) -> None:
+    """Give ``module`` the very submodules, parameters and buffers of ``owner``."""
+    vars(module).update({name: vars(owner)[name] for name in _MEMBERS})
+
+
+def adopt(parent: nn.Module, name: str, child: nn.Module) -> None:
+    """Like ``add_module``, but ``name`` may also be an attribute of ``parent``."""
+    parent._modules[name] = child
+
+
+def silence_hooks(module: nn.Module) -> None:
+    """Turn the module's forward hooks off until the patch scope ends."""
+    for table in _FORWARD_HOOKS:
+        patch(module, table, lambda hooks: type(hooks)())
+
+
+def uncompiled(model: Any) -> Any:
+    """What ``torch.compile`` was given, if ``model`` is its result."""
+    inner = "_orig_mod" if isinstance(model, nn.Module) else "_torchdynamo_orig_callable"
+    while hasattr(model, inner) and not hasattr(model, "__self__"):
+        model = getattr(model, inner)
+    return model
+
+
+def has_forward(module: nn.Module) -> bool:
+    """False for containers such as ``ModuleList``."""
+    forward = getattr(module, "forward", nn.Module.forward)
+    return getattr(forward, "__func__", forward) is not nn.Module.forward
+
+
+def is_call_frame(function_name: str) -> bool:
+    """Whether a frame of this name, with a module as ``self``, is a call of it."""
+    return function_name in ("forward", "_call_impl")

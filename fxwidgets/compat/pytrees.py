@@ -1,0 +1,98 @@
+"""Torch's own view of nested values, which decides what an export accepts."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from fxwidgets.compat.stacks import is_user_file
+
+CACHE_SETUP = (
+    "from transformers.exporters.exporter_dynamo import "
+    "register_cache_pytrees_for_model\n"
+    "register_cache_pytrees_for_model(model)"
+)
+
+_EXPORTABLE = (torch.Tensor, bool, int, float, str, type(None), torch.ScriptObject)
+
+
+def leaves(value: Any) -> list[Any]:
+    return list(pytree.tree_leaves(value))
+
+
+def with_leaves(value: Any, new_leaves: Iterable[Any]) -> Any:
+    return pytree.tree_unflatten(new_leaves, pytree.tree_structure(value))
+
+
+def registered_children(value: Any) -> list[Any] | None:
+    """The parts of an instance of a registered class; ``None`` for anything else."""
+    node = pytree.SUPPORTED_NODES.get(type(value))
+    return None if node is None else list(node.flatten_fn(value)[0])
+
+
+def unregistered(value: Any) -> list[Any]:
+    """The objects in ``value`` that ``torch.export`` can neither open nor accept."""
+    return [
+        leaf
+        for leaf in leaves(value)
+        if not isinstance(leaf, _EXPORTABLE) and not pytree.is_constant_class(type(leaf))
+    ]
+
+
+def untraceable(value: Any) -> list[Any]:
+    """The objects in ``value`` that TorchScript's tracer refuses."""
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return [found for item in items for found in untraceable(item)]
+    return [] if isinstance(value, _EXPORTABLE) else [value]
+
+
+def is_cache(value: Any) -> bool:
+    """Whether ``value`` is one of transformers' caches, or of a subclass."""
+    return "transformers" in sys.modules and any(
+        cls.__module__.startswith("transformers.") and cls.__name__.endswith("Cache")
+        for cls in type(value).__mro__
+    )
+
+
+def register_caches(model: nn.Module) -> bool:
+    """Make transformers' caches exportable, for good. False if it is too old to."""
+    try:
+        from transformers.exporters import exporter_dynamo
+    except ImportError:
+        return False
+    # It also registers the cache classes of the file that defines what it is given.
+    by_file = {type(module).__module__: module for module in model.modules()}
+    for name, module in by_file.items():
+        if is_user_file(getattr(sys.modules.get(name), "__file__", None) or "<stdin>"):
+            exporter_dynamo.register_cache_pytrees_for_model(module)  # type: ignore[arg-type]
+    return True
+
+
+def specified_axes(arguments: dict[str, Any], spec: Any) -> dict[int, tuple[int, ...]]:
+    """The axes that a ``dynamic_shapes`` specification frees, by ``id`` of tensor.
+
+    Raises:
+        Exception: Whatever torch raises if the specification does not fit.
+    """
+    from torch.export import Dim, dynamic_shapes
+
+    axes: dict[int, tuple[int, ...]] = {}
+
+    def note(_: object, leaf: Any, dims: Any) -> None:
+        if isinstance(leaf, torch.Tensor) and dims:
+            pairs = dims.items() if isinstance(dims, dict) else enumerate(dims)
+            axes[id(leaf)] = tuple(
+                axis % leaf.dim()
+                for axis, dim in pairs
+                if not isinstance(dim, int | None) and dim != Dim.STATIC  # type: ignore[attr-defined]
+            )
+
+    dynamic_shapes._check_dynamic_shapes(arguments, spec)
+    if spec:
+        tree = arguments if isinstance(spec, dict) else type(spec)(arguments.values())
+        dynamic_shapes._tree_map_with_path(note, tree, spec, tree_name="inputs")
+    return axes

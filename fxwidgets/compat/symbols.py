@@ -1,0 +1,114 @@
+"""Symbolic sizes, and the conditions that a trace puts on them."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+
+from fxwidgets.compat.patching import patched
+
+_SYMBOL = re.compile(r"\b[su]\d+\b")
+
+
+@dataclass(frozen=True, slots=True)
+class Formula:
+    """A size or a condition, in terms of symbols such as ``s0``."""
+
+    expression: Any
+
+    @property
+    def symbols(self) -> list[str]:
+        return sorted(symbol.name for symbol in self.expression.free_symbols)
+
+    @property
+    def fixes_a_size(self) -> bool:
+        """Whether it says that a single symbol has one value."""
+        return bool(self.expression.is_Equality) and len(self.symbols) == 1
+
+    def value(self, sizes: Mapping[str, int]) -> int | None:
+        """Its value, 0 or 1 for a condition; ``None`` if ``sizes`` do not decide it."""
+        import sympy
+
+        symbols = self.expression.free_symbols
+        if any(symbol.name not in sizes for symbol in symbols):
+            return None
+        try:
+            result = self.expression.xreplace(
+                {symbol: sympy.Integer(sizes[symbol.name]) for symbol in symbols}
+            )
+            return int(result) if result.is_number else int(bool(result))
+        except (TypeError, ZeroDivisionError):
+            return None
+
+    def text(self, names: Mapping[str, str]) -> str:
+        """As Python would spell it, with names for its symbols: ``past+seq``."""
+        import sympy
+
+        expression = self.expression
+        if expression.is_Symbol:
+            return names.get(expression.name, "?")
+        if expression.is_Relational:
+            left, right = (Formula(side).text(names) for side in expression.args)
+            return f"{left} {expression.rel_op} {right}"
+        spelt = {
+            symbol: sympy.Symbol(name if name.isidentifier() else f"({name})")
+            for symbol in expression.free_symbols
+            if (name := names.get(symbol.name))
+        }
+        with sympy.evaluate(not expression.atoms(sympy.Function)):
+            text = _SYMBOL.sub("?", str(expression.xreplace(spelt)))
+        text = text.replace(" ", "")
+        return text[1:-1] if re.fullmatch(r"\(.*\)", text) and _is_one(text) else text
+
+
+def _is_one(text: str) -> bool:
+    """Whether the first bracket of ``text`` closes only at its end."""
+    depth = 0
+    for character in text[:-1]:
+        depth += {"(": 1, ")": -1}.get(character, 0)
+        if not depth:
+            return False
+    return True
+
+
+def formula_of(size: int | torch.SymInt, *, settled: bool) -> Formula | int:
+    """A size as first written, or ``settled``: with all that was learnt of it since."""
+    if isinstance(size, int):
+        return size
+    expression = size.node.expr if settled else size.node._expr
+    return int(expression) if expression.is_number else Formula(expression)
+
+
+@contextmanager
+def guards_reported(
+    report: Callable[[Formula, dict[str, int], FrameType], None],
+) -> Iterator[None]:
+    """Call ``report(condition, example sizes, frame)`` as a trace adds each guard."""
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    def wrap(log_guard: Callable[..., None]) -> Callable[..., None]:
+        def logged(env: Any, prefix: str, guard: Any, *args: Any, **kwargs: Any) -> None:
+            known = env.backed_var_to_val
+            symbols = guard.free_symbols
+            if "suppressed" not in prefix and symbols and symbols <= known.keys():
+                sizes = {s.name: int(known[s]) for s in symbols if s.is_integer}
+                report(Formula(guard), sizes, sys._getframe(1))
+            log_guard(env, prefix, guard, *args, **kwargs)
+
+        return logged
+
+    with patched(ShapeEnv, "_log_guard", wrap):
+        yield
+
+
+def size_one_is_ordinary() -> AbstractContextManager[Any]:
+    """A context in which an example's sizes 0 and 1 do not become constants."""
+    from torch.fx.experimental import _config
+
+    context: AbstractContextManager[Any] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+    return context

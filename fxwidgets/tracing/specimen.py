@@ -1,0 +1,82 @@
+"""A model under study, which every run finds as the user left it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from fxwidgets.tracing.observing import ModulePaths
+from fxwidgets.tracing.state import ModelState
+from fxwidgets.tracing.weightless import Weightless
+from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.randomness import HostRandomState, seeded
+
+
+class Specimen:
+    """Runs a model, or a program made of it, under the same conditions every time.
+
+    Attributes:
+        input_sets: The user's, never to be passed to a call without a copy.
+        needs_grad: Whether the model uses autograd itself. If not it runs without,
+            since autograd would keep every activation.
+        prelude: Input sets to run first, for a model that they leave in another state.
+        draws_randomly: Whether a call has drawn from torch's generators.
+    """
+
+    def __init__(self, model: nn.Module, input_sets: list[InputSet]) -> None:
+        self.model = model
+        self.paths = ModulePaths(model)
+        self.state = ModelState(model)
+        self.weightless = Weightless.of(model, input_sets)
+        if self.weightless:
+            input_sets = [self.weightless.convert(each) for each in input_sets]
+        self.input_sets = input_sets
+        self.needs_grad = False
+        self.prelude: Sequence[InputSet] = ()
+        self.draws_randomly = False
+        self._host_random = HostRandomState()
+
+    @contextmanager
+    def fresh(self) -> Iterator[None]:
+        """Start from the model's first state, and go back to it afterwards."""
+        try:
+            with self.state.restoring():
+                for input_set in self.prelude:
+                    self.call(self.model, input_set.copy())
+                yield
+        finally:
+            self._host_random.restore()
+
+    def has_changed(self) -> bool:
+        """Inside ``fresh``: whether the next call may not be like the first."""
+        return (
+            self.state.python_state_changed()
+            or bool(self.state.writes.written)
+            or self._host_random.has_moved()
+        )
+
+    def call(
+        self, function: Callable[..., Any], arguments: InputSet, *, eager: bool = True
+    ) -> Any:
+        """Call ``function``, which may mutate ``arguments``, from the fixed seed.
+
+        Args:
+            eager: False for compiled code, which would try to compile our watching.
+        """
+        with ExitStack() as stack:
+            random_state = stack.enter_context(seeded())
+            stack.enter_context(torch.set_grad_enabled(self.needs_grad))
+            if eager:
+                stack.enter_context(_uncompiled())
+                watching = self.weightless and self.weightless.running()
+                stack.enter_context(watching or self.state.writes)
+            result = function(*arguments.args, **arguments.kwargs)
+            self.draws_randomly |= random_state.has_moved()
+            return result
+
+
+def _uncompiled() -> Any:
+    """A context in which ``torch.cond`` and compiled submodules run as plain Python."""
+    return torch.compiler.set_stance("force_eager")

@@ -1,0 +1,148 @@
+"""Running a model eagerly to see what flows through each of its modules."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.utils.flop_counter import FlopCounterMode
+
+from fxwidgets.diagnostics import summary
+from fxwidgets.records.modules import ModuleTree, Status, amended
+from fxwidgets.tracing.observing import Forward, ModulePaths, observed
+from fxwidgets.tracing.places import place_of_error
+from fxwidgets.tracing.specimen import Specimen
+from fxwidgets.tracing.subjects import as_module
+from fxwidgets.tracing.tree import Trace
+from fxwidgets.tracing.visits import VisitLog
+from fxwidgets.values.inputs import MAX_INPUT_SETS, InputSet, grouped, read_inputs
+from fxwidgets.values.nested import objects_in
+
+
+@dataclass(frozen=True)
+class EagerRun:
+    """What running the model on every input set in order has shown.
+
+    Attributes:
+        error: What the model raised, on input set ``failed_set``.
+        is_stateful: Whether a call leaves the model, or Python's random state, changed.
+        output_objects: One object of each class that the model's outputs hold.
+    """
+
+    trace: Trace
+    error: Exception | None
+    failed_set: int
+    is_stateful: bool
+    is_truncated: bool
+    output_objects: list[Any]
+
+
+def trace_modules(model: object, inputs: object, *, flops: bool = False) -> ModuleTree:
+    """Describe every call of every submodule, and leave the model as it was.
+
+    If the model raises, the tree has the shapes up to there and marks the module.
+
+    >>> import torch
+    >>> model = torch.nn.Sequential(torch.nn.Linear(4, 2))
+    >>> tree = trace_modules(model, [torch.ones(3, 4), torch.ones(5, 4)])
+    >>> print(tree["0"].calls[0].outputs[0])
+    f32[batch, 2]
+
+    Args:
+        inputs: One input set or a list of them, as for ``explore``.
+        flops: Whether to count each call's floating-point operations.
+    """
+    module = as_module(model)
+    specimen = Specimen(module, read_inputs(inputs, module.forward))
+    run = run_eagerly(specimen, flops=flops)
+    tree = run.trace.tree()
+    if run.error is None:
+        return tree
+    place = place_of_error(run.error, specimen.paths)
+    fault = {"status": Status.CULPRIT, "note": f"Raises {summary(run.error)}"}
+    return amended(tree, {place.modules[0] if place else "": fault})
+
+
+def run_eagerly(specimen: Specimen, *, flops: bool) -> EagerRun:
+    run = _run(specimen, flops)
+    if run.error is not None and "grad" in str(run.error):
+        specimen.needs_grad = True
+        return _run(specimen, flops)
+    return run
+
+
+def _run(specimen: Specimen, flops: bool) -> EagerRun:
+    counter = FlopCounterMode(display=False) if flops else None
+    log = VisitLog(counter)
+    classes: dict[type, Any] = {}
+    error = None
+    with specimen.fresh():
+        with observed(specimen.paths, log.around), counter or nullcontext():
+            for index, input_set in enumerate(specimen.input_sets):
+                log.begin(index)
+                arguments = input_set.copy()
+                try:
+                    output = specimen.call(specimen.model, arguments)
+                except Exception as raised:
+                    error = raised
+                    break
+                classes |= {type(each): each for each in objects_in(output)}
+        is_stateful = specimen.has_changed()
+    trace = Trace(specimen.paths, log.visits, grouped(specimen.input_sets))
+    return EagerRun(trace, error, index, is_stateful, log.is_full, [*classes.values()])
+
+
+@dataclass
+class RecordedCalls:
+    """The calls that a model got inside ``record_calls``.
+
+    Attributes:
+        inputs: A copy of each call's arguments, as a list that ``explore`` accepts.
+        tree: What flowed through each submodule. It is filled when the block ends.
+    """
+
+    inputs: list[InputSet] = field(default_factory=list)
+    tree: ModuleTree = field(default_factory=ModuleTree)
+
+
+@contextmanager
+def record_calls(model: object) -> Iterator[RecordedCalls]:
+    """Record the calls that other code, such as ``generate``, makes to a model.
+
+    Calls of a submodule from outside the model's own ``forward`` are left out.
+
+    >>> import torch
+    >>> model = torch.nn.Linear(4, 4)
+    >>> with record_calls(model) as calls:
+    ...     _ = model(model(torch.ones(3, 4)))
+    >>> len(calls.inputs)
+    2
+    """
+    module = as_module(model)
+    if not hasattr(model, "forward"):
+        raise TypeError(
+            f"record_calls needs the nn.Module itself, not a {type(model).__name__}: "
+            "it cannot see calls of anything else."
+        )
+    paths, log, calls = ModulePaths(module), VisitLog(), RecordedCalls()
+    inside = False
+
+    def around(path: str, forward: Forward, arguments: InputSet) -> Any:
+        nonlocal inside
+        if inside:
+            return log.around(path, forward, arguments)
+        if path or len(calls.inputs) >= MAX_INPUT_SETS:
+            return forward(*arguments.args, **arguments.kwargs)
+        log.begin(len(calls.inputs))
+        calls.inputs.append(arguments.copy())
+        inside = True
+        try:
+            return log.around(path, forward, arguments)
+        finally:
+            inside = False
+
+    try:
+        with observed(paths, around):
+            yield calls
+    finally:
+        calls.tree = Trace(paths, log.visits, grouped(calls.inputs)).tree()

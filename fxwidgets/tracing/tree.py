@@ -1,0 +1,157 @@
+"""From the calls that were seen to the module tree."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import nn
+
+from fxwidgets.compat.modules import children, has_forward
+from fxwidgets.compat.stacks import function_source
+from fxwidgets.records.modules import (
+    Call,
+    ModuleRecord,
+    ModuleTree,
+    Status,
+    TensorInfo,
+    ancestors,
+)
+from fxwidgets.tracing.dimensions import Dimensions, sizes_of
+from fxwidgets.tracing.observing import ModulePaths
+from fxwidgets.tracing.subjects import Facade, name_of
+from fxwidgets.tracing.symbolic import Proof
+from fxwidgets.tracing.visits import Seen, Visit
+
+
+class Trace:
+    """Every call of every module, and the dimensions of each group of input sets.
+
+    Attributes:
+        inputs: The model's own input tensors on each input set that it got to.
+        dimensions: For each group that it got to, by index.
+    """
+
+    def __init__(
+        self, paths: ModulePaths, visits: list[Visit], groups: Sequence[Sequence[int]]
+    ) -> None:
+        self.paths = paths
+        self.visits = visits
+        self.inputs = {v.input_set: v.inputs for v in visits if not v.path and not v.nth}
+        self._groups = [[i for i in group if i in self.inputs] for group in groups]
+        self._group_of = {i: g for g, group in enumerate(groups) for i in group}
+        self.dimensions = {
+            index: Dimensions([self.inputs[i] for i in group])
+            for index, group in enumerate(self._groups)
+            if group
+        }
+        self._twins: dict[tuple[int, str, int], list[Visit]] = defaultdict(list)
+        for visit in visits:
+            group = self._group_of[visit.input_set]
+            self._twins[group, visit.path, visit.nth].append(visit)
+
+    def tree(self) -> ModuleTree:
+        """The modules with their calls, and guessed dimensions."""
+        calls = self.calls({})
+        used = {path for called in calls for path in (called, *ancestors(called))}
+        aliases = _aliases(self.paths)
+        sizes = _ParameterCounts()
+        return ModuleTree(
+            tuple(
+                ModuleRecord(
+                    path,
+                    name_of(module),
+                    _package(module),
+                    sizes.count(module),
+                    calls.get(path, ()),
+                    tuple(aliases[path]),
+                    module.training,
+                    function_source(module.forward) if has_forward(module) else None,
+                    Status.NOT_TRIED if path in used else Status.NEVER_CALLED,
+                )
+                for path, module in self.paths.modules.items()
+            )
+        )
+
+    def calls(self, proofs: Mapping[int, Proof]) -> dict[str, tuple[Call, ...]]:
+        """Each module's calls, with proved dimensions in the groups that have them."""
+        calls = defaultdict(list)
+        made: dict[Any, TensorInfo] = {}
+        for visit in self.visits:
+            proof = proofs.get(self._group_of[visit.input_set])
+            calls[visit.path].append(
+                Call(
+                    visit.input_set,
+                    visit.order,
+                    self._infos(visit, "in", proof, made),
+                    self._infos(visit, "out", proof, made),
+                    visit.other_inputs,
+                    visit.flops,
+                    raised=visit.outputs is None,
+                )
+            )
+        return {path: tuple(each) for path, each in calls.items()}
+
+    def _infos(
+        self, visit: Visit, side: str, proof: Proof | None, made: dict[Any, TensorInfo]
+    ) -> tuple[TensorInfo, ...]:
+        infos = []
+        for name, seen in _side(visit, side).items():
+            if (key := (name, id(seen))) not in made:
+                slot = visit.path, visit.nth, side, name
+                proved = proof.dims(slot, visit.input_set, seen) if proof else None
+                dims = self._guess(visit, side, name) if proved is None else proved
+                made[key] = TensorInfo(
+                    name, seen.shape, dims, *seen[1:], proved=proved is not None
+                )
+            infos.append(made[key])
+        return tuple(infos)
+
+    def _guess(self, visit: Visit, side: str, name: str) -> tuple[str, ...]:
+        group = self._group_of[visit.input_set]
+        twins = self._twins[group, visit.path, visit.nth]
+        dimensions = self.dimensions.get(group)
+        sizes = sizes_of([_side(twin, side).get(name) for twin in twins])
+        if not sizes or dimensions is None or len(twins) < len(self._groups[group]):
+            return tuple(map(str, _side(visit, side)[name].shape))
+        own = dimensions.axes if not visit.path and side == "in" else {}
+        return tuple(
+            own.get((name, axis)) or dimensions.guess(each)
+            for axis, each in enumerate(sizes)
+        )
+
+
+def _side(visit: Visit, side: str) -> dict[str, Seen]:
+    return visit.inputs if side == "in" else visit.outputs or {}
+
+
+def _package(module: nn.Module) -> str:
+    defined = module.forward if isinstance(module, Facade) else type(module)
+    return (getattr(defined, "__module__", None) or "").partition(".")[0]
+
+
+def _aliases(paths: ModulePaths) -> dict[str | None, list[str]]:
+    aliases = defaultdict(list)
+    for path, module in paths.modules.items():
+        for name, child in children(module):
+            alias = f"{path}.{name}" if path else name
+            if alias not in paths.modules:
+                aliases[paths.path_of(child)].append(alias)
+    return aliases
+
+
+class _ParameterCounts:
+    """Counts each parameter once, visiting each module once."""
+
+    def __init__(self) -> None:
+        self._below: dict[int, dict[int, int]] = {}
+
+    def count(self, module: nn.Module) -> int:
+        return sum(self._sizes(module).values())
+
+    def _sizes(self, module: nn.Module) -> dict[int, int]:
+        if id(module) not in self._below:
+            sizes = {id(p): p.numel() for p in module.parameters(recurse=False)}
+            self._below[id(module)] = sizes
+            for _, child in children(module):
+                sizes |= self._sizes(child)
+        return self._below[id(module)]
