@@ -171,4 +171,3 @@ class ReportWidget(anywidget.AnyWidget):
         if question[0] == "graph":
             self._opened = question[2]
         self.send({"id": message["id"], "answer": answer(self._report, question)})
-

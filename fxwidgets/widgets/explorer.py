@@ -164,7 +164,9 @@ class ExportExplorer(ReportWidget):
 
     def _receive(self, _: object, message: dict[str, Any], __: object) -> None:
         if message["question"][0] in ("start", "run", "export"):
-            notebook.between_cells(partial(self._obey, message["id"], message["question"]))
+            notebook.between_cells(
+                partial(self._obey, message["id"], message["question"])
+            )
         else:
             super()._receive(_, message, __)
 

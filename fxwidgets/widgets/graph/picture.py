@@ -18,7 +18,14 @@ from fxwidgets.widgets.data.places import is_node
 from fxwidgets.widgets.data.source import line_data
 from fxwidgets.widgets.graph import dot
 from fxwidgets.widgets.graph.layout import lay_out
-from fxwidgets.widgets.graph.outline import Box, Focus, Outline, is_weight, opened_for, outline
+from fxwidgets.widgets.graph.outline import (
+    Box,
+    Focus,
+    Outline,
+    is_weight,
+    opened_for,
+    outline,
+)
 
 EAGER = -1
 """The point that stands for the eager run. Any other is the index of a pass."""

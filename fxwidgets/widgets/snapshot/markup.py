@@ -86,7 +86,9 @@ def _escaped(text: str) -> str:
 
 @cache
 def _rules() -> dict[str, str]:
-    found = re.findall(r"^\.([\w-]+) \{(.*?)\}", assets.read("snapshot.css"), re.M | re.S)
+    found = re.findall(
+        r"^\.([\w-]+) \{(.*?)\}", assets.read("snapshot.css"), re.M | re.S
+    )
     return {
         name: re.sub(r"\s*([:;,])\s*", r"\1", body).strip().rstrip(";")
         for name, body in found

@@ -66,7 +66,9 @@ def _pass(record: PassRecord, room: int, *, alone: bool) -> Markup:
         return folded(joined(["✕ ", stage, name, " raised"]), block(record.error))
     wrong = record.difference and not record.difference.close
     counts = tally_text(record.diff) + (f"; {record.difference}" if wrong else "")
-    title = joined(["✕ " if wrong else "", stage, name, " ", tag("span", "quiet", counts)])
+    title = joined(
+        ["✕ " if wrong else "", stage, name, " ", tag("span", "quiet", counts)]
+    )
     return folded(title, diff_html(record.diff, room), shown=alone)
 
 

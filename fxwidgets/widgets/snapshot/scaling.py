@@ -119,7 +119,9 @@ def _curve(scaling: PassScaling, x: _Axis, y: _Axis) -> Markup:
         stroke=colour,
         stroke_width=3 if scaling.superlinear else 1.25,
     )
-    dots = (_shape("circle", cx=left, cy=top, r=2.5, fill=colour) for left, top in spots)
+    dots = (
+        _shape("circle", cx=left, cy=top, r=2.5, fill=colour) for left, top in spots
+    )
     return joined([line, *dots])
 
 

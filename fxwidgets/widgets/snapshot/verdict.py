@@ -53,7 +53,8 @@ def culprit_html(culprit: Culprit, others: Sequence[Culprit] = ()) -> Markup:
             _excerpt(culprit),
             also and tag("div", "quiet", f"The same in {len(others)} more: {also}"),
             culprit.advice and tag("div", "paragraph", prose(culprit.advice)),
-            culprit.traceback and folded("Original exception", block(culprit.traceback)),
+            culprit.traceback
+            and folded("Original exception", block(culprit.traceback)),
             culprit.script and folded("Reproducer", block(culprit.reproducer())),
         ]
     )

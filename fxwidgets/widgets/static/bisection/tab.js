@@ -1,0 +1,228 @@
+/** The Bisection tab: a search's steps as they come, and the report of the chosen one. */
+
+import { menu } from "../parts/controls.js";
+import { fill, h, whenChanged } from "../parts/dom.js";
+import { codeBlock, toned, worstElements } from "../parts/evidence.js";
+import { counted, duration, isWithin, magnitude } from "../parts/format.js";
+import { List } from "../parts/list.js";
+import { empty, unanswered } from "../parts/notices.js";
+import { prose } from "../parts/prose.js";
+import { player } from "./player.js";
+import { bands, errorPlot, tried } from "./strip.js";
+
+/** @type {Record<Fx.Result, [Fx.Tone, string]>} */
+const RESULTS = {
+  pass: ["good", "✓ pass"],
+  mismatch: ["bad", "≠ mismatch"],
+  crash: ["caution", "✕ crash"],
+};
+const CULPRITS_LISTED = 6;
+
+/** @param {Fx.Session} session @returns {Fx.View} */
+export function bisectionTab(session) {
+  /** The search that the user chose; until then, the latest. @type {number | undefined} */
+  let preferred;
+  let number = 0;
+  let current = -1;
+  /** @type {Fx.Search} */
+  let search;
+
+  const searches = menu("Search", (value) => {
+    preferred = Number(value);
+    session.select({ step: null });
+  });
+  const controls = player(go);
+  /** @type {List<number>} */
+  const list = new List({ label: "Steps", eager: true, draw, pick: go });
+  const status = h("span", { class: "title" });
+  const [plot, detail] = [h("div"), h("div", { class: "outcome" })];
+  const tools = h(
+    "div",
+    { class: "toolbar" },
+    searches.element,
+    status,
+    controls.element,
+  );
+  const view = h("div", { class: "bisection" }, tools, plot, list.element, detail);
+  const nothing = empty(
+    "No search was needed",
+    "When the evidence does not name a culprit, or the numbers differ, the search for it shows here step by step.",
+  );
+  const element = h("div");
+  const place = whenChanged((/** @type {HTMLElement} */ shown) => fill(element, shown));
+
+  /** @param {number} step */
+  function go(step) {
+    session.select({
+      ...itemsSelection(search, search.steps[step][0]),
+      step: [number, step],
+    });
+  }
+
+  /** @param {number} index @returns {Fx.Row} */
+  function draw(index) {
+    const step = search.steps[index];
+    const [, result, error, seconds, title] = step;
+    const [tone, label] = RESULTS[result];
+    return {
+      cells: [
+        String(index + 1),
+        tried(step, search),
+        toned(tone, label),
+        magnitude(error),
+        duration(seconds),
+      ],
+      selected: index === current,
+      attributes: {
+        title,
+        "data-step": index,
+        "data-later": current >= 0 && index > current,
+      },
+    };
+  }
+
+  const showSearch = whenChanged(
+    (/** @type {Fx.Search} */ search, /** @type {boolean} */ running) => {
+      fill(
+        status,
+        h("b", { class: "search-title" }, search.title),
+        h("span", { class: "quiet" }, progressText(search, running)),
+      );
+      fill(
+        plot,
+        errorPlot(search, (item) =>
+          session.select(itemsSelection(search, [[item, item + 1]])),
+        ),
+      );
+      list.columns = [
+        { title: "step", width: "var(--step)", look: "number" },
+        {
+          title: bands(search),
+          width: "minmax(0, 1fr)",
+          hint: counted(search.items.length, "item"),
+        },
+        { title: "result", width: "96px" },
+        { title: "error", width: "60px", look: "number" },
+        { title: "time", width: "64px", look: "number quiet" },
+      ];
+    },
+  );
+
+  const showSteps = whenChanged(
+    (/** @type {Fx.Search} */ { steps, finished }, /** @type {number} */ current) => {
+      list.element.hidden = steps.length === 0;
+      list.show([...steps.keys()], current);
+      list.reveal(current < 0 && !finished ? steps.length - 1 : current);
+      controls.show(current, steps.length);
+    },
+  );
+
+  const showDetail = whenChanged(
+    /** @param {Fx.Search} search @param {number} current @param {Fx.Reply<Fx.StepDetail[]> | undefined} reply */
+    (search, current, reply) => {
+      const step = reply?.value?.[current % search.pageSize];
+      const report = step
+        ? stepReport(current, search.steps[current], step)
+        : unanswered(reply);
+      fill(detail, current >= 0 && report, findings(search));
+    },
+  );
+
+  function update() {
+    const all = session.part("bisection").value ?? [];
+    place(all.length > 0 ? view : nothing);
+    if (all.length === 0) return;
+    const [inSearch, step] = session.selection.step ?? [preferred ?? all.length, -1];
+    number = Math.min(inSearch, all.length - 1);
+    search = all[number];
+    current = number === inSearch && step < search.steps.length ? step : -1;
+    searches.show(
+      all.map(({ title }, index) => [index, `${index + 1}. ${title}`]),
+      number,
+    );
+    searches.element.hidden = all.length === 1;
+    view.toggleAttribute("data-several", all.length > 1);
+    const running = session.running && !search.finished;
+    controls.element.hidden = running || search.steps.length < 2;
+    showSearch(search, running);
+    showSteps(search, current);
+    const page = Math.floor(current / search.pageSize);
+    showDetail(
+      search,
+      current,
+      current < 0 ? undefined : session.answer(["steps", number, page]),
+    );
+  }
+
+  return { element, update };
+}
+
+/** @param {Fx.Search} search @param {boolean} running */
+function progressText({ steps, method, finished, remaining, items, over }, running) {
+  const seconds = steps.reduce((sum, step) => sum + step[3], 0);
+  const left =
+    running &&
+    remaining &&
+    `about ${duration((seconds / steps.length) * remaining)} left`;
+  const state = running ? "running" : !finished && "stopped early";
+  const size = counted(items.length, over.replace(/(?<=ss)es$|s$/, ""), over);
+  return [method, size, counted(steps.length, "step"), state, left]
+    .filter(Boolean)
+    .join(" · ");
+}
+
+/**
+ * The narrowest selection that covers the items in `ranges`.
+ * @param {Fx.Search} search @param {Fx.Step[0]} ranges @returns {Partial<Fx.Selection>}
+ */
+function itemsSelection({ items, over }, ranges) {
+  const covered = ranges.flatMap(([start, end]) => items.slice(start, end));
+  if (covered.length === 0) return {};
+  const [name, , , pass] = covered[covered.length - 1];
+  let module = covered[0][2] ?? "";
+  for (const [, , other] of covered) {
+    while (!isWithin(other, module))
+      module = module.slice(0, Math.max(0, module.lastIndexOf(".")));
+  }
+  const node = over === "nodes" && covered.length === 1 ? name : null;
+  return { module: module || null, line: null, node, ...(pass !== null && { pass }) };
+}
+
+/** @param {number} index @param {Fx.Step} step @param {Fx.StepDetail} detail */
+function stepReport(index, [, , , , summary], { report, code, differences }) {
+  const wrong = differences.find((difference) => !difference.close);
+  return h(
+    "div",
+    { class: "step" },
+    h("p", {}, h("b", {}, `Step ${index + 1} `), prose(summary)),
+    h(
+      "div",
+      { class: "panes" },
+      (report || wrong) &&
+        h("div", {}, report && codeBlock(report), wrong && worstElements(wrong)),
+      code && codeBlock(code),
+    ),
+  );
+}
+
+/** @param {Fx.Search} search */
+function findings({ culprits, notes }) {
+  const listed = culprits
+    .slice(0, CULPRITS_LISTED)
+    .map(({ title, reason, difference }, place) => {
+      const charge = [toned("bad", "✕ "), h("b", {}, title), " ", prose(reason)];
+      if (!difference) return h("p", {}, charge);
+      return h(
+        "details",
+        { open: place === 0 },
+        h("summary", {}, charge),
+        worstElements(difference),
+      );
+    });
+  const rest = culprits.length - listed.length;
+  return [
+    listed,
+    rest > 0 && h("p", {}, `And ${counted(rest, "more culprit")}.`),
+    notes.map((note) => h("p", { class: "quiet" }, prose(note))),
+  ];
+}

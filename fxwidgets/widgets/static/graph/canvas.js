@@ -1,0 +1,142 @@
+/** The drawing on the screen: what is selected in it, and the mouse and keys. */
+
+import { fill, h, whenChanged } from "../parts/dom.js";
+import { isWithin } from "../parts/format.js";
+import { drawPicture } from "./drawing.js";
+import { Viewport } from "./viewport.js";
+
+/**
+ * @typedef {import("./drawing.js").Shape} Shape
+ * @typedef {Pick<Fx.Selection, "module" | "node">} Target
+ */
+
+const PAN_STEP = 60;
+/** @type {Record<string, [number, number] | undefined>} */
+const DIRECTIONS = {
+  ArrowUp: [0, -1],
+  ArrowDown: [0, 1],
+  ArrowLeft: [-1, 0],
+  ArrowRight: [1, 0],
+};
+
+/** Whether `target` has a shape of its own. @param {Fx.Picture} picture @param {Target} target */
+export function isDrawn({ boxes, clusters }, { module, node }) {
+  if (node !== null) return boxes.some((box) => box.node === node);
+  return [...boxes, ...clusters].some((shape) => shape.module === module);
+}
+
+/** Whether `target` is in the graph at all. @param {Fx.Picture} picture @param {Target} target */
+export function isHeld({ index }, { module, node }) {
+  return index.some(([name, , path]) =>
+    node === null ? module && isWithin(path, module) : name === node,
+  );
+}
+
+/** @param {(shape: Shape) => void} activate */
+export function graphCanvas(activate) {
+  const element = h("div", {
+    class: "canvas",
+    role: "listbox",
+    tabindex: 0,
+    "aria-label":
+      "Graph. Arrows move, Enter opens or selects, Shift with arrows pans, plus and minus zoom.",
+    onkeydown,
+  });
+  const viewport = new Viewport(element);
+  /** @type {Shape[]} */
+  let shapes = [];
+  /** @type {Fx.Bounds} */
+  let whole = [0, 0, 1, 1];
+  let cursor = -1;
+
+  /** @param {number} place */
+  function moveCursor(place) {
+    shapes[cursor]?.element.classList.remove("cursor");
+    cursor = Math.max(0, Math.min(shapes.length - 1, place));
+    if (shapes.length === 0) return element.removeAttribute("aria-activedescendant");
+    shapes[cursor].element.classList.add("cursor");
+    element.setAttribute("aria-activedescendant", `shape${cursor}`);
+  }
+
+  /** @param {KeyboardEvent} event */
+  function onkeydown(event) {
+    const { key, shiftKey, ctrlKey, metaKey } = event;
+    const direction = DIRECTIONS[key];
+    if (ctrlKey || metaKey || shapes.length === 0) return;
+    if (direction && shiftKey) {
+      viewport.pan(-direction[0] * PAN_STEP, -direction[1] * PAN_STEP);
+    } else if (direction) {
+      moveCursor(cursor + direction[0] + direction[1]);
+      viewport.reveal(shapes[cursor].bounds, whole);
+    } else if (key === "Enter") {
+      activate(shapes[cursor]);
+    } else if ("+=-".includes(key)) {
+      viewport.zoom(key === "-" ? 0.8 : 1.25);
+    } else {
+      return;
+    }
+    event.preventDefault();
+  }
+
+  const draw = whenChanged(
+    (
+      /** @type {Fx.Picture} */ picture,
+      /** @type {import("./drawing.js").Look} */ look,
+    ) => {
+      const drawn = drawPicture(picture, look);
+      shapes = drawn.shapes;
+      whole = picture.bounds;
+      shapes.forEach((shape, place) => {
+        shape.element.id = `shape${place}`;
+        shape.element.addEventListener("click", () => activate(shape));
+      });
+      fill(viewport.layer, drawn.elements);
+      return shapes;
+    },
+  );
+
+  const mark = whenChanged(
+    (/** @type {Shape[]} */ shapes, /** @type {Fx.Selection} */ selection) => {
+      const chosen = shapes.filter((shape) => stands(shape, selection));
+      for (const shape of shapes)
+        shape.element.ariaSelected = String(chosen.includes(shape));
+      moveCursor(shapes.indexOf(chosen[0]));
+      return chosen[0];
+    },
+  );
+
+  /** @type {{picture?: Fx.Picture, selection?: Fx.Selection}} */
+  let last = {};
+
+  return {
+    element,
+    zoom: (/** @type {number} */ factor) => viewport.zoom(factor),
+    fit: () => viewport.fit(whole),
+
+    /**
+     * @param {Fx.Picture} picture @param {import("./drawing.js").Look} look
+     * @param {Fx.Selection} selection
+     */
+    show(picture, look, selection) {
+      const chosen = mark(draw(picture, look), selection);
+      if (picture !== last.picture) {
+        const guilty = shapes.find(
+          ({ box }) => box?.guilty && isWithin(box.module, selection.module ?? ""),
+        );
+        const inside = chosen?.box ? null : guilty;
+        viewport.open((inside ?? chosen)?.bounds ?? whole, whole);
+      } else if (selection !== last.selection && chosen) {
+        viewport.reveal(chosen.bounds, whole);
+      }
+      last = { picture, selection };
+    },
+  };
+}
+
+/** Whether a shape is what is selected. @param {Shape} shape @param {Fx.Selection} selection */
+function stands({ box, module }, selection) {
+  if (selection.node !== null) return box?.node === selection.node;
+  if (module !== selection.module) return false;
+  if (!selection.line) return !box?.node;
+  return box?.line?.file === selection.line[0] && box.line.line === selection.line[1];
+}

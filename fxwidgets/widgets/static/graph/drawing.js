@@ -1,0 +1,146 @@
+/** A laid-out graph as SVG. It is built from numbers and text, never from markup. */
+
+import { STATUSES } from "../modules/notation.js";
+import { svg } from "../parts/dom.js";
+import { magnitude } from "../parts/format.js";
+import { CHANGES } from "../passes/labels.js";
+
+/**
+ * @typedef {"status" | "error" | "changes"} Overlay
+ * @typedef {{tone: Fx.Tone, text: string}} Badge
+ * @typedef {{overlay: Overlay, statuses: Map<string, Fx.Status>, tolerance: number}} Look
+ *
+ * @typedef {object} Shape Something to click: a box, or the frame of an open module.
+ * @property {SVGElement} element
+ * @property {Fx.Bounds} bounds
+ * @property {string | null} module
+ * @property {Fx.Box | null} box
+ */
+
+const LINE_HEIGHT = 14;
+
+/** @param {Fx.Picture} picture @param {Look} look */
+export function drawPicture(picture, look) {
+  /** @type {Shape[]} */
+  const clusters = picture.clusters.map(({ module, title, bounds }) => ({
+    element: cluster(title, module, bounds, look),
+    bounds,
+    module,
+    box: null,
+  }));
+  /** @type {Shape[]} */
+  const boxes = picture.boxes.map((box) => ({
+    element: boxShape(box, badgeOf(box, look)),
+    bounds: box.bounds,
+    module: box.module,
+    box,
+  }));
+  const arrows = svg(
+    "g",
+    { class: "arrows", "aria-hidden": "true" },
+    picture.arrows.map(arrow),
+  );
+  return {
+    elements: [
+      ...clusters.map((c) => c.element),
+      arrows,
+      ...boxes.map((b) => b.element),
+    ],
+    /** From top to bottom, which is the order for the keyboard. */
+    shapes: [...clusters, ...boxes].sort(
+      (a, b) => a.bounds[1] - b.bounds[1] || a.bounds[0] - b.bounds[0],
+    ),
+  };
+}
+
+/** @param {Fx.Box} box @param {Look} look @returns {Badge | null} */
+function badgeOf(box, { overlay, statuses, tolerance }) {
+  if (overlay === "changes") {
+    return (
+      box.change && { tone: CHANGES[box.change].tone, text: CHANGES[box.change].sign }
+    );
+  }
+  if (overlay === "error") {
+    if (box.error === null) return null;
+    return { tone: box.error > tolerance ? "bad" : "good", text: magnitude(box.error) };
+  }
+  const status = box.node === null ? statuses.get(box.module ?? "") : undefined;
+  if (status && STATUSES[status].mark)
+    return { tone: STATUSES[status].tone, text: STATUSES[status].mark };
+  return box.guilty ? { tone: "bad", text: "✕" } : null;
+}
+
+/** @param {Fx.Bounds} bounds @param {number} rx */
+function rectangle([x, y, width, height], rx) {
+  return svg("rect", { x, y, width, height, rx });
+}
+
+/** @param {string} title @param {string} module @param {Fx.Bounds} bounds @param {Look} look */
+function cluster(title, module, bounds, { overlay, statuses }) {
+  const [x, y, width] = bounds;
+  const status = overlay === "status" ? statuses.get(module) : undefined;
+  const faulty =
+    status === "culprit" || status === "contains a culprit" ? STATUSES[status] : null;
+  return svg(
+    "g",
+    {
+      class: "cluster",
+      role: "option",
+      "aria-label": `${module}, open`,
+      "data-tone": faulty?.tone,
+    },
+    svg("title", {}, `${module}\nClick its title to collapse it.`),
+    rectangle(bounds, 8),
+    svg("rect", { class: "handle", x, y, width, height: 22 }),
+    svg("text", { x: x + 8, y: y + 12 }, title),
+    status === "culprit" && badgeShape("✕", bounds),
+  );
+}
+
+/** @param {Fx.Box} box @param {Badge | null} badge */
+function boxShape({ lines, node, text, line, terminal, bounds }, badge) {
+  const [x, y, width, height] = bounds;
+  const top = y + height / 2 - ((lines.length - 1) * LINE_HEIGHT) / 2;
+  const hint =
+    node === null ? "Click to open it." : line && `${line.label}  ${line.text}`;
+  return svg(
+    "g",
+    {
+      class: node === null ? "box module" : "box",
+      role: "option",
+      "aria-label": [text, node === null && "collapsed", badge?.text]
+        .filter(Boolean)
+        .join(", "),
+      "data-tone": badge?.tone,
+    },
+    svg("title", {}, [text, hint].filter(Boolean).join("\n")),
+    rectangle(bounds, terminal ? height / 2 : 5),
+    lines.map((each, place) =>
+      svg("text", { x: x + width / 2, y: top + place * LINE_HEIGHT }, each),
+    ),
+    badge && badgeShape(badge.text, bounds),
+  );
+}
+
+/** @param {string} text @param {Fx.Bounds} corner */
+function badgeShape(text, [left, y, width]) {
+  const size = Math.max(14, 6 * text.length + 8);
+  const x = left + width;
+  return svg(
+    "g",
+    { class: "flag" },
+    rectangle([x - size / 2, y - 7, size, 14], 7),
+    svg("text", { x, y }, text),
+  );
+}
+
+/** @param {Fx.Picture["arrows"][number]} arrow */
+function arrow({ curve, tip, label, at }) {
+  const [x, y] = curve[curve.length - 1];
+  const [dx, dy] = [(tip[1] - y) * 0.45, (x - tip[0]) * 0.45];
+  return [
+    svg("path", { d: `M${curve[0]}C${curve.slice(1).join(" ")}` }),
+    svg("polygon", { points: `${tip} ${x + dx},${y + dy} ${x - dx},${y - dy}` }),
+    at && svg("text", { x: at[0], y: at[1] }, label),
+  ];
+}

@@ -1,0 +1,210 @@
+/** The Graph tab: which graph is shown, which modules are open, and the search. */
+
+import { button, iconButton, menu, searchBox, switcher } from "../parts/controls.js";
+import { fill, h, whenChanged } from "../parts/dom.js";
+import { counted, isWithin, matches } from "../parts/format.js";
+import { empty, unanswered } from "../parts/notices.js";
+import { fullName } from "../passes/labels.js";
+import { graphCanvas, isDrawn, isHeld } from "./canvas.js";
+
+/**
+ * @typedef {import("./canvas.js").Target} Target
+ * @typedef {string[] | "all" | null} Opened `null` leaves the choice to Python.
+ */
+
+/** The point that stands for the eager run. Any other is the index of a pass. */
+const EAGER = -1;
+const OVERLAYS = { status: "Status", error: "Error", changes: "Changes" };
+const FLOAT32_TOLERANCE = 1e-4;
+/** @type {Target} */
+const NOWHERE = { module: null, node: null };
+
+/** @param {Fx.Session} session @returns {Fx.View} */
+export function graphTab(session) {
+  /** @type {{opened: Opened} & Target} */
+  let wanted = { opened: null, ...NOWHERE };
+  let point = EAGER;
+  /** @type {Fx.Picture | undefined} */
+  let picture;
+
+  const canvas = graphCanvas(activate);
+  const points = menu("Graph after", (value) =>
+    session.select({ pass: passAt(Number(value)), node: null }),
+  );
+  const overlay = switcher("Overlay", OVERLAYS, () => session.redraw());
+  const finder = nodeFinder(
+    () => picture,
+    (target) => session.select({ ...target, line: null, pass: passAt(point) }),
+  );
+  const tools = h(
+    "div",
+    { class: "toolbar" },
+    points.element,
+    overlay.element,
+    finder,
+    h(
+      "span",
+      { class: "group trailing" },
+      button("Collapse", () => open(session.live ? [] : null, NOWHERE)),
+      iconButton("−", "Zoom out", () => canvas.zoom(0.8)),
+      iconButton("+", "Zoom in", () => canvas.zoom(1.25)),
+      button("Fit", canvas.fit),
+    ),
+  );
+  const notice = h("div", { class: "notice" });
+  const element = h("div", { class: "graph" }, tools, canvas.element, notice);
+
+  /** A page holds two pictures of each graph: the first sight, and all of it. @param {Opened} opened @param {Target} target */
+  function open(opened, { module, node }) {
+    wanted = session.live
+      ? { opened, module, node }
+      : { opened: opened && "all", ...NOWHERE };
+    session.redraw();
+  }
+
+  /** @param {import("./drawing.js").Shape} shape */
+  function activate({ box, module }) {
+    const how = { source: "graph" };
+    if (box?.node) {
+      const { node, line } = box;
+      session.select(
+        { module, node, line: line && [line.file, line.line], pass: passAt(point) },
+        how,
+      );
+      return;
+    }
+    const others =
+      picture?.opened.filter((path) => !isWithin(path, module ?? "")) ?? [];
+    const closed = session.live ? others : null;
+    open(box ? [...others, module ?? ""] : closed, { module, node: null });
+    session.select({ module, node: null, line: null }, how);
+  }
+
+  const begin = whenChanged(
+    (/** @type {number} */ next, /** @type {unknown} */ _passes) => {
+      point = next;
+      picture = undefined;
+      open(null, session.selection);
+    },
+  );
+
+  /** Opens the way to what was selected elsewhere. */
+  const follow = whenChanged(
+    (/** @type {Fx.Selection} */ selection, /** @type {number} */ _point) => {
+      if (!picture || session.source === "graph") return;
+      const { module, line } = selection;
+      const closed = line !== null && module && !picture.opened.includes(module);
+      if (isHeld(picture, selection) && (closed || !isDrawn(picture, selection))) {
+        open(closed ? [...picture.opened, module] : picture.opened, selection);
+      }
+    },
+  );
+
+  const lookOf = whenChanged(
+    /** @param {keyof typeof OVERLAYS} overlay @param {Fx.Modules | undefined} modules @param {Fx.Search[] | undefined} searches */
+    (overlay, modules, searches) => ({
+      overlay,
+      statuses: new Map(modules?.rows.map(([path, , , status]) => [path, status])),
+      tolerance:
+        searches?.find((search) => search.tolerance !== null)?.tolerance ??
+        FLOAT32_TOLERANCE,
+    }),
+  );
+  const tell = whenChanged(
+    /** @param {Fx.Reply<Fx.Picture> | undefined} reply @param {keyof typeof OVERLAYS} overlay */
+    (reply, overlay) =>
+      fill(notice, reply?.value ? caption(reply.value, overlay) : unanswered(reply)),
+  );
+
+  function update() {
+    const graphs = session.part("graph").value;
+    const passes = session.part("passes").value?.rows ?? [];
+    tools.hidden = !graphs || graphs.opening === null;
+    if (!graphs || graphs.opening === null) {
+      canvas.element.hidden = true;
+      return fill(
+        notice,
+        empty("No graph yet", "One is drawn once the model has been traced."),
+      );
+    }
+    begin(
+      graphs.points.find((each) => each === session.selection.pass) ?? graphs.opening,
+      passes.length,
+    );
+    const names = graphs.points.map((each) =>
+      each === EAGER ? "the eager run" : fullName(passes[each]),
+    );
+    points.show(
+      graphs.points.map((each, place) => [each, names[place]]),
+      point,
+    );
+    const reply = session.answer([
+      "graph",
+      point,
+      wanted.opened,
+      wanted.module,
+      wanted.node,
+    ]);
+    // The last picture stays until the next has been laid out.
+    if (reply) picture = reply.value;
+    canvas.element.hidden = !picture;
+    element.ariaBusy = String(!reply);
+    tell(reply, overlay.value);
+    if (!reply?.value) return;
+    follow(session.selection, point);
+    const look = lookOf(
+      overlay.value,
+      session.part("modules").value,
+      session.part("bisection").value,
+    );
+    canvas.show(reply.value, look, session.selection);
+  }
+
+  return { element, update };
+}
+
+/** @param {number} point */
+function passAt(point) {
+  return point === EAGER ? null : point;
+}
+
+/** What the picture leaves out, or why an overlay shows nothing. @param {Fx.Picture} picture @param {keyof typeof OVERLAYS} overlay */
+function caption({ leftOut, boxes }, overlay) {
+  const sentences = [
+    leftOut > 0 &&
+      `Drawn around the selection, without ${counted(leftOut, "farther box", "farther boxes")}.`,
+    overlay === "error" &&
+      boxes.every((box) => box.error === null) &&
+      "No errors were measured inside this graph.",
+    overlay === "changes" &&
+      !boxes.some((box) => box.change) &&
+      "Nothing was added to or changed in this graph.",
+  ].filter(Boolean);
+  return sentences.length > 0 && h("p", { class: "caption" }, sentences.join(" "));
+}
+
+/**
+ * A search box. Enter goes to the next node that matches.
+ * @param {() => Fx.Picture | undefined} shown @param {(target: Target) => void} go
+ */
+function nodeFinder(shown, go) {
+  const count = h("span", { class: "quiet", role: "status" });
+  /** @type {Fx.Picture["index"]} */
+  let hits = [];
+  let place = -1;
+  const box = searchBox("Find a node (Enter)", (filter) => {
+    hits = filter
+      ? (shown()?.index.filter((entry) => matches(filter, ...entry)) ?? [])
+      : [];
+    place = -1;
+    count.textContent = filter && counted(hits.length, "match", "matches");
+  });
+  box.addEventListener("keydown", ({ key }) => {
+    if (key !== "Enter" || hits.length === 0) return;
+    place = (place + 1) % hits.length;
+    count.textContent = `${place + 1} of ${hits.length}`;
+    const [node, , module] = hits[place];
+    go({ node, module });
+  });
+  return [box, count];
+}

@@ -1,0 +1,70 @@
+/** The columns of the module table after the first. */
+
+import { h } from "../parts/dom.js";
+import { compact, magnitude } from "../parts/format.js";
+import { statusLabel, tensorType } from "./notation.js";
+
+/**
+ * @typedef {import("./tree.js").Module} Module
+ * @typedef {{cells: Fx.Modules["cells"], inputSet: number, testing: Set<string>}} Context
+ * @typedef {Fx.Column & {title: string, cell: (module: Module, context: Context) => Fx.Child}} Column
+ */
+
+/** The "input set" that stands for them all, with dynamic dimensions by name. */
+export const ALL_SETS = -1;
+
+/** @type {Column[]} */
+export const ALWAYS = [
+  {
+    title: "type",
+    width: "minmax(70px, 2fr)",
+    cell: (m) => h("span", { title: `${m.type}, from ${m.package}` }, m.type),
+  },
+  { title: "input", width: "minmax(120px, 3fr)", cell: (m, c) => tensors(m, c, 1) },
+  { title: "output", width: "minmax(120px, 3fr)", cell: (m, c) => tensors(m, c, 2) },
+];
+
+/** @type {Column[]} */
+export const OPTIONAL = [
+  { title: "package", width: "100px", cell: (m) => m.package },
+  {
+    title: "params",
+    width: "68px",
+    look: "number",
+    cell: (m) => compact(m.parameters),
+  },
+  { title: "calls", width: "52px", look: "number", cell: (m) => compact(m.calls) },
+  { title: "FLOPs", width: "64px", look: "number", cell: (m) => compact(m.flops) },
+  {
+    title: "error",
+    width: "68px",
+    look: "number",
+    hint: "The largest absolute error of its outputs against eager",
+    cell: (m) => magnitude(m.error),
+  },
+];
+
+/** @type {Column} */
+export const STATUS = {
+  title: "export",
+  width: "116px",
+  cell: (module, { testing }) =>
+    testing.has(module.path)
+      ? h("span", { class: "testing" }, "testing…")
+      : statusLabel(module.status, "short"),
+};
+
+/** @param {Module} module @param {Context} context @param {1 | 2} side */
+function tensors(module, { cells, inputSet }, side) {
+  const shapes = module.shapes.find(([set]) => set === inputSet);
+  if (!shapes) return null;
+  const [types, rest] = cells[shapes[side]];
+  const cell = h(
+    "span",
+    {},
+    types.map((type, place) => [place > 0 && " ", tensorType(type)]),
+    rest > 0 && h("span", { class: "quiet" }, ` +${rest}`),
+  );
+  cell.title = cell.textContent;
+  return cell;
+}

@@ -1,0 +1,148 @@
+/** Below the module table: the selected module's calls and its source. */
+
+import { button } from "../parts/controls.js";
+import { fill, h, whenChanged } from "../parts/dom.js";
+import { excerptView, table, toned } from "../parts/evidence.js";
+import { counted, magnitude, moduleName } from "../parts/format.js";
+import { unanswered } from "../parts/notices.js";
+import { prose } from "../parts/prose.js";
+import { statusLabel, tensorType } from "./notation.js";
+
+/** @typedef {import("./tree.js").Module} Module */
+
+const TENSORS_LISTED = 12;
+
+/** @param {Fx.Session} session */
+export function moduleDetail(session) {
+  const title = h("span", { class: "title" });
+  const alone = button("Export alone", () =>
+    session.order(["export", [session.selection.module]]),
+  );
+  const body = h("div");
+  const element = h(
+    "div",
+    { class: "module-detail" },
+    h("div", { class: "toolbar" }, title, alone),
+    body,
+  );
+
+  const draw = whenChanged(
+    /**
+     * @param {Module} module @param {Fx.Reply<Fx.ModuleDetail[]> | undefined} reply
+     * @param {number} place @param {Fx.Selection["line"]} line
+     */
+    (module, reply, place, line) => {
+      const detail = reply?.value?.[place];
+      const scrolled = body.querySelector(".excerpt")?.scrollTop ?? 0;
+      fill(title, heading(module, detail));
+      if (!detail) return fill(body, unanswered(reply));
+      fill(
+        body,
+        detail.note && h("p", { class: "note" }, prose(detail.note)),
+        h(
+          "div",
+          { class: "panes" },
+          calls(module, detail),
+          source(module, detail, line, session),
+        ),
+      );
+      if (line) body.querySelector(".excerpt")?.scrollTo({ top: scrolled });
+    },
+  );
+
+  /** @param {Module | undefined} module @param {number} pageSize */
+  function show(module, pageSize) {
+    element.hidden = !module;
+    if (!module) return;
+    const reply = session.answer(["modules", Math.floor(module.place / pageSize)]);
+    draw(module, reply, module.place % pageSize, session.selection.line);
+    alone.hidden = !session.progress || module.calls === 0;
+    alone.disabled = session.busy;
+  }
+
+  return { element, show };
+}
+
+/** @param {Module} module @param {Fx.ModuleDetail | undefined} detail */
+function heading(module, detail) {
+  const facts = [
+    `${module.type}, from ${module.package}`,
+    counted(module.parameters, "parameter"),
+    module.error !== null && `error ${magnitude(module.error)}`,
+    detail?.training && "training mode",
+    detail?.aliases.length && `also at ${detail.aliases.join(", ")}`,
+  ];
+  return [
+    h("b", {}, moduleName(module.path)),
+    statusLabel(module.status, "long"),
+    h("span", { class: "quiet" }, facts.filter(Boolean).join(" · ")),
+  ];
+}
+
+/** @param {Module} module @param {Fx.ModuleDetail} detail */
+function calls(module, { calls }) {
+  const rows = calls.flatMap((call) => {
+    const others = call.others.map(([name, text]) => `${name}=${text}`).join(", ");
+    /** @type {Fx.Child[][]} */
+    const lines = [...tensorRows("in", call.inputs)];
+    if (others)
+      lines.push(["in", h("code", { class: "clipped", title: others }, others)]);
+    lines.push(...tensorRows("out", call.outputs));
+    if (call.raised) lines.push(["out", toned("bad", "✕ raised")]);
+    return lines.map((line, place) => [
+      place === 0 && h("b", {}, String(call.inputSet)),
+      ...line,
+    ]);
+  });
+  const rest = module.calls - calls.length;
+  return h(
+    "div",
+    { class: "scrolling", tabindex: 0 },
+    calls.length === 0
+      ? h("p", { class: "quiet" }, "Its own forward is never called.")
+      : table(["set", "way", "name", "type", "shape", "range", "device"], rows),
+    rest > 0 &&
+      h("p", { class: "quiet" }, `Left out: ${counted(rest, "call")} before the last.`),
+  );
+}
+
+/** @param {string} way @param {Fx.Tensor[]} tensors @returns {Fx.Child[][]} */
+function tensorRows(way, tensors) {
+  const rows = tensors
+    .slice(0, TENSORS_LISTED)
+    .map(({ name, type, shape, range, finite, device }) => [
+      way,
+      h("code", {}, name),
+      tensorType(type),
+      h("code", {}, shape.join("×")),
+      [range, !finite && toned("caution", " NaN or ∞")],
+      device,
+    ]);
+  const rest = tensors.length - rows.length;
+  return rest > 0 ? [...rows, [way, counted(rest, "more tensor")]] : rows;
+}
+
+/**
+ * @param {Module} module @param {Fx.ModuleDetail} detail
+ * @param {Fx.Selection["line"]} selected @param {Fx.Session} session
+ */
+function source(module, { source }, selected, session) {
+  if (!source) return null;
+  const marked = selected?.[0] === source.file ? selected[1] : undefined;
+  /** @param {number} line */
+  const pick = (line) =>
+    session.select(
+      {
+        module: module.path,
+        line: line === marked ? null : [source.file, line],
+        node: null,
+      },
+      { source: "modules" },
+    );
+  return h(
+    "div",
+    { class: "source" },
+    h("div", { class: "quiet", title: source.file }, source.name),
+    excerptView(source, { marked, pick }),
+  );
+}

@@ -1,0 +1,279 @@
+/** The Modules tab: a tree table of shapes and statuses, and the selected row's detail. */
+
+import {
+  button,
+  checkbox,
+  menu,
+  searchBox,
+  toggle,
+  twisty,
+} from "../parts/controls.js";
+import { fill, h, whenChanged } from "../parts/dom.js";
+import { moduleName } from "../parts/format.js";
+import { List } from "../parts/list.js";
+import { empty } from "../parts/notices.js";
+import { ALL_SETS, ALWAYS, OPTIONAL, STATUS } from "./columns.js";
+import { moduleDetail } from "./detail.js";
+import { buildTree, Folding, filteredRows } from "./tree.js";
+
+/**
+ * @typedef {import("./tree.js").Row} Row
+ * @typedef {import("./tree.js").Tree} Tree
+ * @typedef {import("./tree.js").Module} Module
+ */
+
+const CULPRITS_OPENED = 3;
+const TESTED_OPENED = 8;
+
+/** @param {Fx.Session} session @returns {Fx.View} */
+export function modulesTab(session) {
+  const folding = new Folding();
+  const tools = toolbar(session, changed);
+  const detail = moduleDetail(session);
+  const notice = h("div");
+  /** @type {List<Row>} */
+  const list = new List({
+    label: "Modules",
+    role: "treegrid",
+    eager: true,
+    draw,
+    pick,
+    press,
+  });
+  const element = h(
+    "div",
+    { class: "modules" },
+    tools.element,
+    list.element,
+    notice,
+    detail.element,
+  );
+  let edits = 0;
+  let columns = ALWAYS;
+  /** @type {import("./columns.js").Context} */
+  let context = { cells: [], inputSet: ALL_SETS, testing: new Set() };
+
+  function changed() {
+    edits++;
+    session.redraw();
+  }
+
+  /** @param {Set<string>} set @param {Row} row */
+  function flip(set, row) {
+    toggle(set, row.module.path);
+    changed();
+  }
+
+  /** @param {Row} row @returns {Fx.Row} */
+  function draw(row) {
+    const { module, run, folded, depth, open } = row;
+    /** @param {Event} event */
+    const onclick = (event) => {
+      event.stopPropagation();
+      flip(folding.unfolded, row);
+    };
+    const title = folded
+      ? "Identical layers. Click to list each."
+      : "Click to fold them.";
+    const name = h(
+      "span",
+      { class: "tree-name", style: { "--depth": depth }, title: module.path },
+      twisty(open, () => flip(folding.opened, row)),
+      moduleName(module.name) + (folded ? `–${run.at(-1)?.name}` : ""),
+      run.length > 0 &&
+        h(
+          "span",
+          { class: "badge", title, onclick },
+          folded ? `×${run.length}` : "fold",
+        ),
+    );
+    return {
+      cells: [name, ...columns.map((column) => column.cell(module, context))],
+      selected: module.path === session.selection.module,
+      attributes: {
+        "aria-level": depth + 1,
+        "aria-expanded": open !== null && String(open),
+        "data-path": module.path,
+        "data-status": context.testing.has(module.path) ? "testing" : module.status,
+      },
+    };
+  }
+
+  /** @param {Row} row */
+  function pick({ module }) {
+    session.select(
+      { module: module.path, line: null, node: null },
+      { source: "modules" },
+    );
+  }
+
+  /** @param {Row} row @param {string} key */
+  function press(row, key) {
+    if (key === (row.open ? "ArrowLeft" : "ArrowRight") && row.open !== null) {
+      flip(folding.opened, row);
+    } else if (key === "ArrowLeft" && row.module.parent) {
+      session.select({ module: row.module.parent.path });
+    } else if (key === " " && row.run.length > 0) {
+      flip(folding.unfolded, row);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  const treeOf = whenChanged((/** @type {Fx.Modules} */ data) => {
+    const tree = buildTree(data);
+    const modules = [...tree.byPath.values()];
+    const culprits = modules.filter((module) => module.status === "culprit");
+    if (modules.length > 0 && folding.opened.size === 0) folding.start(tree);
+    for (const culprit of culprits.slice(0, CULPRITS_OPENED)) folding.openTo(culprit);
+    tools.offer(data, modules);
+    return tree;
+  });
+
+  /** Opens the way to what has just been selected or come under test. */
+  const openTo = whenChanged(
+    (/** @type {Tree} */ tree, /** @type {string} */ paths) => {
+      const modules = JSON.parse(paths).flatMap(
+        (/** @type {string} */ path) => tree.byPath.get(path) ?? [],
+      );
+      for (const module of modules) folding.openTo(module);
+      return /** @type {Module[]} */ (modules);
+    },
+  );
+
+  const show = whenChanged(
+    /**
+     * @param {Fx.Modules} data @param {Module[]} singled
+     * @param {string[] | undefined} testing @param {number} _edits
+     */
+    (data, singled, testing, _edits) => {
+      const tree = treeOf(data);
+      const { filter, inputSet } = tools;
+      const rows = filter ? filteredRows(tree, filter) : folding.rows(tree, singled);
+      context = { cells: data.cells, inputSet, testing: new Set(testing) };
+      columns = [...ALWAYS, ...tools.columns(), STATUS];
+      list.columns = [{ title: "module", width: "minmax(150px, 3fr)" }, ...columns];
+      list.element.hidden = rows.length === 0;
+      list.show(
+        rows,
+        rows.findIndex((row) => row.module.path === session.selection.module),
+      );
+      fill(notice, rows.length === 0 && nothing(tree));
+      return rows;
+    },
+  );
+
+  /** @param {Tree} tree */
+  function nothing(tree) {
+    return tree.roots.length > 0
+      ? empty("No module matches", "The filter looks at paths, types and statuses.")
+      : empty("No modules yet", "They appear once the model has run in eager mode.");
+  }
+
+  /** @type {Module | undefined} */
+  let revealed;
+
+  function update() {
+    const data = session.part("modules").value;
+    if (!data) return;
+    const tree = treeOf(data);
+    const { module: path } = session.selection;
+    const testing = session.progress?.modules;
+    const singled = openTo(
+      tree,
+      JSON.stringify([...(testing ?? []).slice(0, TESTED_OPENED), path]),
+    );
+    const rows = show(data, singled, testing, edits);
+    if (singled[0] !== revealed)
+      list.reveal(rows.findIndex((row) => row.module === singled[0]));
+    revealed = singled[0];
+    tools.update();
+    detail.show(path === null ? undefined : tree.byPath.get(path), data.pageSize);
+  }
+
+  /** The buttons that open and close everything need the tree. */
+  tools.extras.append(
+    button("Expand all", () => {
+      const data = session.part("modules").value;
+      for (const [path] of data?.rows ?? []) folding.opened.add(path);
+      changed();
+    }),
+    button("Collapse", () => {
+      folding.opened = new Set([""]);
+      folding.unfolded.clear();
+      changed();
+    }),
+  );
+
+  return { element, update };
+}
+
+/** @param {Fx.Session} session @param {() => void} changed */
+function toolbar(session, changed) {
+  const sets = menu("Input set", (value) => {
+    tools.inputSet = Number(value);
+    changed();
+  });
+  const search = searchBox("Filter modules", (filter) => {
+    tools.filter = filter;
+    changed();
+  });
+  const optional = OPTIONAL.map((column) => ({
+    column,
+    ...checkbox(column.title, changed),
+  }));
+  const exportAll = button("Export each alone", () => session.order(["export", null]), {
+    title: "Try to export every submodule by itself",
+  });
+  const extras = h("span", { class: "group" });
+  const choices = h(
+    "span",
+    { class: "group" },
+    optional.map(({ element }) => element),
+  );
+  const element = h(
+    "div",
+    { class: "toolbar" },
+    search,
+    sets.element,
+    extras,
+    choices,
+    exportAll,
+  );
+
+  const tools = {
+    element,
+    extras,
+    filter: "",
+    inputSet: ALL_SETS,
+
+    columns: () =>
+      optional.filter((o) => o.box.checked && !o.element.hidden).map((o) => o.column),
+
+    /** Offers only the choices that there is data for. @param {Fx.Modules} data @param {Module[]} modules */
+    offer(data, modules) {
+      if (!data.inputSets.includes(tools.inputSet)) tools.inputSet = ALL_SETS;
+      /** @type {[number, string][]} */
+      const each = data.inputSets.map((set) => [set, `Input set ${set}`]);
+      sets.show([[ALL_SETS, "All input sets"], ...each], tools.inputSet);
+      sets.element.hidden = each.length < 2;
+      /** @type {Record<string, boolean | undefined>} */
+      const measured = {
+        FLOPs: modules.some((module) => module.flops !== null),
+        error: modules.some((module) => module.error !== null),
+      };
+      for (const { column, element, box } of optional) {
+        const has = measured[column.title];
+        if (has !== undefined) box.defaultChecked = has;
+        element.hidden = has === false;
+      }
+    },
+
+    update() {
+      exportAll.hidden = !session.progress;
+      exportAll.disabled = session.busy;
+    },
+  };
+  return tools;
+}

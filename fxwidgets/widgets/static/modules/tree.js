@@ -1,0 +1,172 @@
+/** The module tree, and which of its rows are in sight. No DOM. */
+
+import { matches } from "../parts/format.js";
+
+/**
+ * @typedef {object} Module
+ * @property {number} place
+ * @property {string} path
+ * @property {string} name
+ * @property {string} type
+ * @property {string} package
+ * @property {Fx.Status} status
+ * @property {[number, number, number][]} shapes Input set, then places in `cells`.
+ * @property {number} look Equal for modules that may fold into one row.
+ * @property {number} parameters
+ * @property {number} calls
+ * @property {number | null} flops
+ * @property {number | null} error
+ * @property {Module | undefined} parent
+ * @property {Module[]} children
+ *
+ * @typedef {object} Row
+ * @property {Module} module
+ * @property {Module[]} run The repeats that it is the first of; empty if there are none.
+ * @property {boolean} folded Whether it stands for all of `run`.
+ * @property {number} depth
+ * @property {boolean | null} open `null` for a leaf.
+ *
+ * @typedef {{roots: Module[], byPath: Map<string, Module>}} Tree
+ */
+
+const ROWS_AT_FIRST_SIGHT = 12;
+
+/** @param {Fx.Modules} data @returns {Tree} */
+export function buildTree(data) {
+  /** @type {Module[]} */
+  const modules = [];
+  for (const row of data.rows) {
+    const [path, above, kind, status, shape, look, parameters, calls, flops, error] =
+      row;
+    const parent = modules[above];
+    /** @type {Module} */
+    const module = {
+      place: modules.length,
+      path,
+      name: path.slice(parent?.path ? parent.path.length + 1 : 0),
+      type: data.kinds[kind][0],
+      package: data.kinds[kind][1],
+      status,
+      shapes: data.shapes[shape],
+      look,
+      parameters,
+      calls,
+      flops,
+      error,
+      parent,
+      children: [],
+    };
+    parent?.children.push(module);
+    modules.push(module);
+  }
+  return {
+    roots: modules.filter((module) => !module.parent),
+    byPath: new Map(modules.map((module) => [module.path, module])),
+  };
+}
+
+/** Which modules are open and which runs of repeats are unfolded, by path. */
+export class Folding {
+  /** @type {Set<string>} */
+  opened = new Set();
+  /** By the path of a run's first module. @type {Set<string>} */
+  unfolded = new Set();
+
+  /** Opens the root, and then whole levels while they are short. @param {Tree} tree */
+  start(tree) {
+    this.opened.add("");
+    for (;;) {
+      const rows = this.rows(tree, []);
+      const closed = rows.filter((row) => row.open === false).map((row) => row.module);
+      const more = closed.reduce(
+        (sum, module) => sum + runs(module.children).length,
+        0,
+      );
+      if (more === 0 || rows.length + more > ROWS_AT_FIRST_SIGHT) return;
+      for (const module of closed) this.opened.add(module.path);
+    }
+  }
+
+  /** Opens the way down to `module`. @param {Module} module */
+  openTo(module) {
+    for (let above = module.parent; above; above = above.parent) {
+      this.opened.add(above.path);
+    }
+  }
+
+  /**
+   * @param {Tree} tree
+   * @param {Module[]} singled Modules that must not vanish into a run of repeats.
+   */
+  rows(tree, singled) {
+    const apart = withAncestors(singled);
+    /** @type {Row[]} */
+    const rows = [];
+
+    /** @param {Module[]} siblings @param {number} depth */
+    const visit = (siblings, depth) => {
+      for (const run of runs(siblings, apart)) {
+        const folded = run.length > 1 && !this.unfolded.has(run[0].path);
+        for (const module of folded ? [run[0]] : run) {
+          const open = module.children.length ? this.opened.has(module.path) : null;
+          const leads = run.length > 1 && module === run[0];
+          rows.push({ module, run: leads ? run : [], folded, depth, open });
+          if (open) visit(module.children, depth + 1);
+        }
+      }
+    };
+
+    visit(tree.roots, 0);
+    return rows;
+  }
+}
+
+/** The modules that match, under their ancestors. @param {Tree} tree @param {string} filter @returns {Row[]} */
+export function filteredRows(tree, filter) {
+  const all = [...tree.byPath.values()];
+  const kept = withAncestors(
+    all.filter((m) => matches(filter, m.path, m.type, m.status)),
+  );
+  /** @type {Map<Module | undefined, number>} */
+  const depths = new Map();
+  return all
+    .filter((module) => kept.has(module))
+    .map((module) => {
+      const depth = (depths.get(module.parent) ?? -1) + 1;
+      depths.set(module, depth);
+      return { module, run: [], folded: false, depth, open: null };
+    });
+}
+
+/** @param {Module[]} modules */
+function withAncestors(modules) {
+  /** @type {Set<Module>} */
+  const found = new Set();
+  for (const module of modules) {
+    /** @type {Module | undefined} */
+    let next = module;
+    for (; next && !found.has(next); next = next.parent) found.add(next);
+  }
+  return found;
+}
+
+/**
+ * Siblings in runs of numbered layers that look alike.
+ * @param {Module[]} siblings @param {Set<Module>} [apart] Each of these starts a run.
+ */
+function runs(siblings, apart) {
+  /** @type {Module[][]} */
+  const found = [];
+  for (const module of siblings) {
+    const run = found.at(-1);
+    const repeats = run?.[0].look === module.look && isLayer(run[0]) && isLayer(module);
+    if (repeats && !apart?.has(module)) run.push(module);
+    else found.push([module]);
+  }
+  return found;
+}
+
+/** @param {Module} module */
+function isLayer(module) {
+  return /^\d+$/.test(module.name);
+}

@@ -1,0 +1,108 @@
+/** Code, source excerpts and tables of numbers, which several views show. */
+
+import { button } from "./controls.js";
+import { h } from "./dom.js";
+import { magnitude } from "./format.js";
+
+/** Text with a button to copy it. @param {string} text @param {Fx.Child} actions */
+export function codeBlock(text, actions = null) {
+  const block = h("pre", { tabindex: 0 }, text);
+  const copy = button("Copy", async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+      copy.textContent = "Copied";
+    } catch {
+      // Pages served over plain HTTP, and some frames, have no clipboard.
+      getSelection()?.selectAllChildren(block);
+      copy.textContent = "Press Ctrl+C";
+    }
+  });
+  return h(
+    "div",
+    { class: "code" },
+    block,
+    h("div", { class: "actions" }, actions, copy),
+  );
+}
+
+/** @param {string} name @param {BlobPart} content */
+export function download(name, content) {
+  const href = URL.createObjectURL(new Blob([content]));
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href));
+}
+
+/**
+ * Numbered lines of source.
+ * @param {Fx.Excerpt} excerpt
+ * @param {{marked?: number, guilty?: boolean, pick?: (line: number) => void}} options
+ */
+export function excerptView({ first, lines }, { marked, guilty, pick }) {
+  const rows = lines.map((text, place) => {
+    const line = first + place;
+    const number = pick
+      ? button(String(line), () => pick(line), { "aria-label": `Select line ${line}` })
+      : h("span", {}, String(line));
+    return h("div", { "data-marked": line === marked }, number, text);
+  });
+  return h(
+    "div",
+    { class: "excerpt", "data-guilty": guilty, tabindex: 0 },
+    h("div", {}, rows),
+  );
+}
+
+/** A small table, with every row in the page. @param {string[]} columns @param {Fx.Child[][]} rows */
+export function table(columns, rows) {
+  return h(
+    "table",
+    {},
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        columns.map((title) => h("th", {}, title)),
+      ),
+    ),
+    h(
+      "tbody",
+      {},
+      rows.map((row) =>
+        h(
+          "tr",
+          {},
+          row.map((cell) => h("td", {}, cell)),
+        ),
+      ),
+    ),
+  );
+}
+
+/** @param {Fx.Tone} tone @param {Fx.Child[]} text */
+export function toned(tone, ...text) {
+  return h("span", { class: "toned", "data-tone": tone }, text);
+}
+
+/** @param {Fx.Difference[]} differences */
+export function differencesTable(differences) {
+  return table(
+    ["value", "input set", "absolute error", "relative error", "result"],
+    differences.map((d) => [
+      h("code", {}, d.name),
+      String(d.inputSet),
+      magnitude(d.absolute),
+      magnitude(d.relative),
+      d.close ? toned("good", "✓ agrees") : toned("bad", `✕ ${d.problem ?? "differs"}`),
+    ]),
+  );
+}
+
+/** Expected against actual, for the elements that are furthest off. @param {Fx.Difference} difference */
+export function worstElements({ summary, tolerance, worst }) {
+  return [
+    h("p", {}, summary, h("span", { class: "quiet" }, ` (tolerance ${tolerance})`)),
+    worst.length > 0 && table(["element", "expected", "actual", "error"], worst),
+  ];
+}

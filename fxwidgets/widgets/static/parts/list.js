@@ -1,0 +1,173 @@
+/** The one windowed list: any number of rows, of which only those in sight exist. */
+
+import { fill, h } from "./dom.js";
+
+const ROW_HEIGHT = 24;
+const SPARE_ROWS = 6;
+let lists = 0;
+
+/**
+ * @template Item
+ * @typedef {object} Options
+ * @property {string} label
+ * @property {"grid" | "treegrid"} [role]
+ * @property {(item: Item) => Fx.Row} draw
+ * @property {(item: Item, event: MouseEvent | KeyboardEvent) => void} [pick]
+ *   For a click or Enter.
+ * @property {boolean} [eager] Whether the arrow keys pick too.
+ * @property {(item: Item, key: string) => boolean} [press]
+ *   For any other key; says whether it was used.
+ */
+
+/** @template Item */
+export class List {
+  #options;
+  #id = `list${lists++}`;
+  #head = h("div", { class: "row head", role: "row", "aria-rowindex": 1 });
+  #body = h("div", { class: "rows", role: "rowgroup" });
+  /** @type {Item[]} */
+  #items = [];
+  /** @type {Fx.Column[]} */
+  #columns = [];
+  #cursor = -1;
+  #drawn = "";
+  /** A row to scroll to once the list has a size. @type {number | null} */
+  #wanted = null;
+
+  /** @param {Options<Item>} options */
+  constructor(options) {
+    this.#options = options;
+    this.element = h(
+      "div",
+      {
+        class: "list",
+        role: options.role ?? "grid",
+        tabindex: 0,
+        "aria-label": options.label,
+        style: { "--row": `${ROW_HEIGHT}px` },
+        onscroll: () => this.#draw(),
+        onkeydown: (event) => this.#press(event),
+      },
+      this.#head,
+      this.#body,
+    );
+    new ResizeObserver(() => this.#draw()).observe(this.element);
+  }
+
+  /** A header shows if any column has a title. @param {Fx.Column[]} columns */
+  set columns(columns) {
+    this.#columns = columns;
+    this.element.style.setProperty("--columns", columns.map((c) => c.width).join(" "));
+    this.#head.hidden = !columns.some((column) => column.title);
+    const titles = columns.map(({ title, hint, look }) =>
+      h("div", { role: "columnheader", title: hint, class: look }, title),
+    );
+    fill(this.#head, titles);
+  }
+
+  /** @param {Item[]} items @param {number} [cursor] Where the keyboard goes on from. */
+  show(items, cursor = -1) {
+    this.#items = items;
+    const kept = Math.min(this.#cursor, items.length - 1);
+    this.#cursor = cursor >= 0 ? cursor : kept;
+    this.#body.style.height = `${items.length * ROW_HEIGHT}px`;
+    this.element.ariaRowCount = String(items.length + 1);
+    this.#drawn = "";
+    this.#draw();
+  }
+
+  /** Scrolls a row into sight, if it is not. @param {number} place */
+  reveal(place) {
+    this.#wanted = place < 0 ? null : place;
+    this.#draw();
+  }
+
+  #draw() {
+    const height = this.element.clientHeight - this.#head.offsetHeight;
+    if (this.#wanted !== null && height > 0) this.#scrollTo(this.#wanted, height);
+    const top = Math.floor(this.element.scrollTop / ROW_HEIGHT);
+    const first = Math.max(0, top - SPARE_ROWS);
+    const end = top + Math.ceil(height / ROW_HEIGHT) + SPARE_ROWS;
+    const window = `${first} ${end} ${this.#cursor}`;
+    if (window === this.#drawn) return;
+    this.#drawn = window;
+    const shown = this.#items.slice(first, end);
+    this.#body.style.paddingTop = `${first * ROW_HEIGHT}px`;
+    fill(
+      this.#body,
+      shown.map((item, offset) => this.#row(item, first + offset)),
+    );
+    if (this.#cursor >= first && this.#cursor < first + shown.length) {
+      this.element.setAttribute("aria-activedescendant", `${this.#id}-${this.#cursor}`);
+    } else {
+      this.element.removeAttribute("aria-activedescendant");
+    }
+  }
+
+  /** @param {number} place @param {number} height */
+  #scrollTo(place, height) {
+    this.#wanted = null;
+    const { scrollTop } = this.element;
+    const top = place * ROW_HEIGHT;
+    const nearest = Math.max(top + ROW_HEIGHT - height, Math.min(scrollTop, top));
+    const isNear = Math.abs(nearest - scrollTop) <= ROW_HEIGHT;
+    const centred = top - Math.floor(height / ROW_HEIGHT / 2) * ROW_HEIGHT;
+    this.element.scrollTop = isNear ? nearest : centred;
+  }
+
+  /** @param {Item} item @param {number} place */
+  #row(item, place) {
+    const { cells, selected, attributes } = this.#options.draw(item);
+    const spans = cells.length < this.#columns.length;
+    return h(
+      "div",
+      {
+        ...attributes,
+        id: `${this.#id}-${place}`,
+        class: place === this.#cursor ? "row cursor" : "row",
+        role: "row",
+        "aria-rowindex": place + 2,
+        "aria-selected": String(Boolean(selected)),
+        onclick: (event) => {
+          this.#cursor = place;
+          this.#options.pick?.(item, event);
+        },
+      },
+      cells.map((cell, column) => {
+        const look = spans ? "spanning" : this.#columns[column].look;
+        return h("div", { role: "gridcell", class: look }, cell);
+      }),
+    );
+  }
+
+  /** @param {KeyboardEvent} event */
+  #press(event) {
+    if (event.target !== this.element || this.#items.length === 0) return;
+    const { pick, press, eager } = this.#options;
+    const page = Math.floor(this.element.clientHeight / ROW_HEIGHT) - 1;
+    const far = this.#items.length;
+    /** @type {Record<string, number | undefined>} */
+    const moves = {
+      ArrowUp: -1,
+      ArrowDown: 1,
+      PageUp: -page,
+      PageDown: page,
+      Home: -far,
+      End: far,
+    };
+    const move = moves[event.key];
+    const item = this.#items[this.#cursor];
+    if (move !== undefined) {
+      this.#cursor = Math.max(0, Math.min(far - 1, this.#cursor + move));
+      this.reveal(this.#cursor);
+      if (eager) pick?.(this.#items[this.#cursor], event);
+    } else if (item === undefined) {
+      return;
+    } else if (event.key === "Enter") {
+      pick?.(item, event);
+    } else if (!press?.(item, event.key)) {
+      return;
+    }
+    event.preventDefault();
+  }
+}

@@ -1,0 +1,37 @@
+/** Sentences, in which `backticks` mark code and terms of art explain themselves. */
+
+import { h } from "./dom.js";
+
+/** By the stem that each word starts with. */
+const GLOSSARY = {
+  guard:
+    "A guard is a condition on the inputs, such as a size being at most 8, that held during export. The exported program is only valid where it holds.",
+  decomposition:
+    "A decomposition rewrites one operator as several simpler ones, such as linear as permute and addmm.",
+  specialis:
+    "A dimension is specialised when export fixes it at the example's size, so that the program rejects other sizes.",
+  eager: "Eager mode is ordinary PyTorch, which runs your Python one line at a time.",
+  "fake kernel":
+    "A fake kernel works out the shape and dtype of an operator's result without computing it. Export traces with these.",
+  opset: "The opset is the version of ONNX's set of operators that a model uses.",
+  "stand-in":
+    "A stand-in takes a module's place and returns its recorded outputs, so that the rest of the model can be tested without it.",
+  ATen: "ATen is PyTorch's library of basic operators, which exported graphs are made of.",
+};
+const TERM = new RegExp(`\\b((?:${Object.keys(GLOSSARY).join("|")})[a-z]*)\\b`);
+
+/** @param {string} text @returns {Fx.Child} */
+export function prose(text) {
+  return text
+    .split(/`([^`\n]+)`/)
+    .map((piece, place) => (place % 2 ? h("code", {}, piece) : explained(piece)));
+}
+
+/** @param {string} text */
+function explained(text) {
+  return text.split(TERM).map((piece, place) => {
+    if (place % 2 === 0) return piece;
+    const entry = Object.entries(GLOSSARY).find(([stem]) => piece.startsWith(stem));
+    return h("abbr", { title: entry?.[1] }, piece);
+  });
+}

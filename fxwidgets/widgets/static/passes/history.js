@@ -1,0 +1,83 @@
+/** The selected node's way from its source line through each pass that touched it. */
+
+import { button } from "../parts/controls.js";
+import { fill, h, whenChanged } from "../parts/dom.js";
+import { historyOf } from "./lineage.js";
+import { nodeSelection } from "./nodes.js";
+
+const NODES_NAMED = 4;
+
+/** @param {Fx.Session} session @returns {Fx.View} */
+export function historyView(session) {
+  const element = h("div", { class: "history", hidden: true });
+
+  const show = whenChanged(
+    /** @param {Fx.Lineage} lineage @param {Fx.Pass[]} passes @param {string} node @param {number} pass @param {Fx.Side} side */
+    (lineage, passes, node, pass, side) => {
+      const events = historyOf(lineage, passes, { pass, node, side });
+      const nodes = events.flatMap((event) => event.nodes);
+      const origin = nodes.map((each) => lineage.lines[each[6]]).find(Boolean);
+      const stations = [
+        origin &&
+          station(
+            origin.label,
+            h("code", { class: "clipped", title: origin.text }, origin.text),
+          ),
+        events.map((event) =>
+          eventStation(event, passes[event.pass], lineage, session),
+        ),
+      ];
+      fill(
+        element,
+        h("b", {}, "History of ", h("code", {}, node)),
+        h("ol", { tabindex: 0 }, stations),
+      );
+      return events.length > 0;
+    },
+  );
+
+  function update() {
+    const { node, pass } = session.selection;
+    const passes = session.part("passes").value?.rows ?? [];
+    const lineage =
+      node !== null &&
+      pass !== null &&
+      pass < passes.length &&
+      session.answer(["lineage"])?.value;
+    element.hidden = !(lineage && show(lineage, passes, node, pass, session.side));
+  }
+
+  return { element, update };
+}
+
+/** @param {string} title @param {Fx.Child} content */
+function station(title, content) {
+  return h(
+    "li",
+    {},
+    h("span", { class: "quiet clipped", title }, title),
+    h("span", { class: "group" }, content),
+  );
+}
+
+/**
+ * @param {import("./lineage.js").Event} event @param {Fx.Pass} pass
+ * @param {Fx.Lineage} lineage @param {Fx.Session} session
+ */
+function eventStation({ pass: index, kind, nodes, side }, pass, lineage, session) {
+  const buttons = nodes.slice(0, NODES_NAMED).map((node) => {
+    const [name, opcode, target] = node;
+    const select = () =>
+      session.select({ ...nodeSelection(node, lineage), pass: index }, { side });
+    const label = opcode.startsWith("call_") ? target.replace(/\.default$/, "") : name;
+    return button(h(kind === "removed" ? "s" : "span", {}, label), select, {
+      title: name,
+    });
+  });
+  const rest = nodes.length - buttons.length;
+  const title =
+    kind === "given"
+      ? `given to ${pass.name || "the diff"}`
+      : `${kind} by ${pass.name || "the change"}`;
+  return station(title, [buttons, rest > 0 && `+${rest}`]);
+}

@@ -1,0 +1,116 @@
+/** Drawing the lines of a diff in each of its forms. */
+
+import { h } from "../parts/dom.js";
+import { counted, grouped } from "../parts/format.js";
+import { CHANGES } from "./labels.js";
+import { nodeOf } from "./layout.js";
+import { nodeCode, nodeParts } from "./nodes.js";
+
+/** @typedef {import("./layout.js").Form} Form */
+
+/** @type {Record<Form, Fx.Column[]>} */
+export const COLUMNS = {
+  unified: [{ width: "minmax(0, 1fr)" }, { width: "auto", look: "origin" }],
+  split: [
+    { title: "before", width: "minmax(0, 1fr)", look: "side" },
+    { title: "after", width: "minmax(0, 1fr)", look: "side" },
+  ],
+  table: [
+    { title: "opcode", width: "132px" },
+    { title: "name", width: "minmax(60px, 2fr)" },
+    { title: "target", width: "minmax(80px, 3fr)" },
+    { title: "args", width: "minmax(80px, 4fr)" },
+    { title: "shape", width: "minmax(60px, 2fr)" },
+    { title: "source", width: "minmax(60px, 2fr)", look: "origin" },
+  ],
+};
+
+/**
+ * @param {import("./layout.js").Line} line @param {Fx.Diff} diff @param {Form} form
+ * @returns {Fx.Row}
+ */
+export function drawLine(line, diff, form) {
+  if (line.kind === "hunk") return heading(line, diff);
+  if (line.kind === "gap") return gap(line);
+  if (form === "split") {
+    const cells = /** @type {const} */ (["before", "after"]).map((side) => {
+      const row = line[side];
+      if (!row) return null;
+      const code = signedCode(row, side, diff);
+      Object.assign(code.dataset, { change: row[0], side });
+      return code;
+    });
+    return { cells };
+  }
+  const side = line.after ? "after" : "before";
+  const row = /** @type {Fx.DiffRow} */ (line[side]);
+  const origin = diff.lines[nodeOf(row, side)[6]];
+  const source = origin && h("span", { title: origin.text }, origin.label);
+  const attributes = {
+    "data-change": row[0],
+    "data-side": side,
+    title: describe(row, side, diff),
+  };
+  if (form === "unified")
+    return { cells: [signedCode(row, side, diff), source], attributes };
+  const { opcode, name, target, args, shape } = nodeParts(row, side);
+  return {
+    cells: [[sign(row, side), opcode], name, target, args, shape, source],
+    attributes,
+  };
+}
+
+/** @param {import("./layout.js").Heading} line @param {Fx.Diff} diff @returns {Fx.Row} */
+function heading({ hunk: [, , module, look], repeats }, diff) {
+  const title = `The same change in ${repeats} places. Click to show each.`;
+  const cell = [
+    h("b", {}, diff.titles[look]),
+    repeats > 1 && h("span", { class: "badge", title }, `×${repeats}`),
+    module && h("span", { class: "quiet" }, ` in ${module}`),
+  ];
+  return { cells: [cell], attributes: { "data-heading": true } };
+}
+
+/** @param {import("./layout.js").Gap} line @returns {Fx.Row} */
+function gap({ start, end, changed }) {
+  const text = changed
+    ? `${counted(end - start, "more node")}, ${grouped(changed)} with changes`
+    : counted(end - start, "unchanged node");
+  return {
+    cells: [`⋯ ${text}`],
+    attributes: { "data-gap": true, title: "Click to show" },
+  };
+}
+
+/** @param {Fx.DiffRow} row @param {Fx.Side} side @param {Fx.Diff} diff */
+function signedCode(row, side, diff) {
+  const title = describe(row, side, diff);
+  return h(
+    "span",
+    { class: "node", title },
+    sign(row, side),
+    nodeCode(nodeParts(row, side)),
+  );
+}
+
+/** @param {Fx.DiffRow} row @param {Fx.Side} side */
+function sign([change], side) {
+  const shown =
+    change === "changed" ? (side === "before" ? "removed" : "added") : change;
+  return h("span", { class: "sign" }, shown !== "same" && CHANGES[shown].sign);
+}
+
+/** The whole node, which a narrow row cuts short. @param {Fx.DiffRow} row @param {Fx.Side} side @param {Fx.Diff} diff */
+function describe(row, side, diff) {
+  const [name, , target, args, shape, module, line, scope] = nodeOf(row, side);
+  const origin = diff.lines[line];
+  return [
+    `${name}: ${shape} = ${target}(${args})`,
+    row[3].length > 0 && `Changed: ${row[3].join(", ")}`,
+    scope && `In the subgraph ${scope}`,
+    diff.modules[module] && `Module ${diff.modules[module]}`,
+    origin && `${origin.label}  ${origin.text}`,
+  ]
+    .filter(Boolean)
+    .join("\n");
+}

@@ -1,0 +1,195 @@
+/** What the views of one widget share: the data, the selection and the answers. */
+
+/** @type {Fx.Area[]} */
+const AREAS = ["verdict", "modules", "passes", "graph", "bisection", "diagnostics"];
+/** @type {(keyof Fx.Selection)[]} */
+const SELECTED = ["node", "line", "module", "pass", "step"];
+const ANSWERS_KEPT = 24;
+
+/** The traits whose change makes the answers to each kind of question stale. */
+const BASES = {
+  modules: ["_modules", "_answers"],
+  diff: ["_passes"],
+  lineage: ["_passes"],
+  steps: ["_bisection"],
+  graph: ["_graph", "_passes", "_answers"],
+};
+
+export class Session {
+  #host;
+  #changed;
+  /** @type {Map<string, {basis: unknown[], reply?: Fx.Reply<any>}>} */
+  #answers = new Map();
+  /** @type {Partial<Fx.Selection> | null} */
+  #justPicked = null;
+
+  /** A new object whenever any of it changes. @type {Fx.Selection} */
+  selection = { module: null, line: null, node: null, pass: null, step: null };
+  /** The graph of the selected pass that holds the node. @type {Fx.Side} */
+  side = "after";
+  /** The view in which the selection was made, which need not move to show it. */
+  source = "";
+
+  /** @param {Fx.Host} host @param {() => void} changed Asks for a redraw. */
+  constructor(host, changed) {
+    this.#host = host;
+    this.#changed = changed;
+    const parts = [...AREAS, "progress", "answers"].map((name) => `_${name}`);
+    host.watch([...parts, "tab", ...SELECTED.map((key) => `selected_${key}`)], changed);
+  }
+
+  /** Whether there is a kernel to ask. */
+  get live() {
+    return this.#host.live;
+  }
+
+  /** @returns {Fx.Area[]} */
+  get areas() {
+    return this.#host.get("_frame").areas;
+  }
+
+  /** Only a widget that can run a model has this. @returns {Fx.Progress | null} */
+  get progress() {
+    return this.#host.get("_progress") ?? null;
+  }
+
+  get running() {
+    return Boolean(this.progress?.stage);
+  }
+
+  /** @returns {Fx.Tab} */
+  get tab() {
+    const tabs = this.areas.filter((area) => area !== "verdict");
+    return tabs.find((tab) => tab === this.#host.get("tab")) ?? tabs[0];
+  }
+
+  set tab(tab) {
+    if (this.areas.includes(tab) && tab !== this.tab) this.#host.set({ tab });
+  }
+
+  /**
+   * @template {Fx.Area} Name
+   * @param {Name} name
+   * @returns {Fx.Reply<Fx.Parts[Name]>}
+   */
+  part(name) {
+    return this.#host.get(`_${name}`) ?? {};
+  }
+
+  /** Asks for a redraw after a view has changed state of its own. */
+  redraw() {
+    this.#changed();
+  }
+
+  /**
+   * @param {Partial<Fx.Selection>} changes
+   * @param {{source?: string, side?: Fx.Side}} how
+   */
+  select(changes, { source = "", side = "after" } = {}) {
+    this.#justPicked = { ...this.#justPicked, ...changes };
+    this.source = source;
+    this.side = side;
+    const traits = Object.entries(changes).map(([k, v]) => [`selected_${k}`, v]);
+    this.#host.set(Object.fromEntries(traits));
+    this.#changed();
+  }
+
+  /** @type {Record<string, string>} */
+  #seen = {};
+
+  /** Brings `selection` up to date with the traits. A redraw begins with this. */
+  readSelection() {
+    /** @type {Record<string, unknown>} */
+    const changes = { ...this.#justPicked };
+    for (const key of SELECTED) {
+      const value = this.#host.get(`selected_${key}`) ?? null;
+      if (JSON.stringify(value) !== (this.#seen[key] ?? "null")) changes[key] = value;
+      this.#seen[key] = JSON.stringify(value);
+    }
+    if (Object.keys(changes).length === 0) return;
+    if (!this.#justPicked) Object.assign(this, { source: "", side: "after" });
+    this.#justPicked = null;
+    // Python sets one trait at a time, and a new module outdates the old node in it.
+    const outdated = "module" in changes ? { node: null, line: null } : {};
+    this.selection = { ...this.selection, ...outdated, ...changes };
+  }
+
+  /**
+   * The answer to a question if it has come. If not, it is asked for, and a redraw
+   * follows when it comes. So views draw in one go, and cannot race.
+   *
+   * @template {keyof Fx.Answers} Kind
+   * @param {[Kind, ...unknown[]]} question
+   * @returns {Fx.Reply<Fx.Answers[Kind]> | undefined}
+   */
+  answer(question) {
+    const key = JSON.stringify(question);
+    const basis = BASES[question[0]].map((name) => this.#host.get(name));
+    const known = this.#answers.get(key);
+    this.#answers.delete(key);
+    // A busy kernel must not come back to a queue of the same question.
+    if (known && (!known.reply || known.basis.every((b, i) => b === basis[i]))) {
+      this.#answers.set(key, known);
+      return known.reply;
+    }
+    /** @type {{basis: unknown[], reply?: Fx.Reply<any>}} */
+    const entry = { basis };
+    this.#answers.set(key, entry);
+    for (const old of [...this.#answers.keys()].slice(0, -ANSWERS_KEPT)) {
+      this.#answers.delete(old);
+    }
+    this.request(question).then((reply) => {
+      entry.reply = reply;
+      this.#changed();
+    });
+    return undefined;
+  }
+
+  /**
+   * Asks a question or gives a command. A failure is a reply too.
+   * @param {unknown[]} question
+   * @returns {Promise<Fx.Reply<any>>}
+   */
+  async request(question) {
+    /** @type {[unknown[], string][]} */
+    const sentAhead = this.#host.get("_answers") ?? [];
+    const key = JSON.stringify(question);
+    const sent = sentAhead.find(([asked]) => JSON.stringify(asked) === key);
+    try {
+      return await unpack(sent?.[1] ?? (await this.#host.ask(question)));
+    } catch (error) {
+      return { error: error instanceof Error ? error.message : String(error) };
+    }
+  }
+
+  /** The latest command, until it is done. @type {Fx.Reply<null> | "sent" | null} */
+  command = null;
+
+  /** Has the kernel run or export something. @param {unknown[]} command */
+  async order(command) {
+    this.command = "sent";
+    this.#changed();
+    const reply = await this.request(command);
+    this.command = reply.error ? reply : null;
+    this.#changed();
+  }
+
+  /** Whether a command would have to wait. */
+  get busy() {
+    return this.running || this.command === "sent";
+  }
+}
+
+/** The inverse of `packed` in encoding.py. @param {string} packed */
+export function unpack(packed) {
+  const zipped = new Blob([bytesOf(packed)]).stream();
+  return new Response(zipped.pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+/** @param {string} base64 */
+export function bytesOf(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  return bytes;
+}

@@ -1,0 +1,338 @@
+/** The data that Python sends (see `widgets/data`), and what the views share. */
+
+declare var fxwidgetsLoaded: Map<string, Promise<unknown>> | undefined;
+
+declare namespace Fx {
+  // Drawing
+
+  type Child = Node | string | false | 0 | null | undefined | Child[];
+  /** A function is a listener, as in `onclick`, and an object holds style properties. */
+  type Attributes = Record<
+    string,
+    | string
+    | number
+    | boolean
+    | null
+    | undefined
+    // biome-ignore lint/suspicious/noExplicitAny: each listener has its own kind of event
+    | ((event: any) => void)
+    | Record<string, string | number>
+  >;
+  type View = { element: HTMLElement; update(): void };
+  type Column = { width: string; title?: Child; hint?: string; look?: string };
+  /** With fewer cells than there are columns, a row's one cell spans them all. */
+  type Row = { cells: Child[]; selected?: boolean; attributes?: Attributes };
+  type Tone = "good" | "bad" | "caution" | "neutral";
+
+  // State
+
+  type Session = import("./session.js").Session;
+  type Area = keyof Parts;
+  type Tab = Exclude<Area, "verdict">;
+  type Side = "before" | "after";
+  type Reply<Value> = { value?: Value; error?: string; traceback?: string };
+  // biome-ignore lint/suspicious/noExplicitAny: typed where the session hands it out
+  type Json = any;
+
+  interface Host {
+    live: boolean;
+    get(name: string): Json;
+    set(changes: Record<string, unknown>): void;
+    watch(names: string[], listener: () => void): void;
+    ask(question: unknown[]): Promise<string>;
+  }
+
+  /** What anywidget gives a view. */
+  interface Model {
+    get(name: string): Json;
+    set(name: string, value: unknown): void;
+    save_changes(): void;
+    on(event: string, listener: (message: Json) => void): void;
+    off(event: string, listener: (message: Json) => void): void;
+    send(message: unknown): void;
+  }
+
+  interface Selection {
+    module: string | null;
+    line: [file: string, line: number] | null;
+    node: string | null;
+    pass: number | null;
+    step: [search: number, step: number] | null;
+  }
+
+  interface Progress {
+    stage: string | null;
+    modules: string[];
+    started: boolean;
+    exporters: string[];
+  }
+
+  /** Sent at once. */
+  interface Parts {
+    verdict: Verdict;
+    modules: Modules;
+    passes: { rows: Pass[]; modules: string[]; opening: number | null };
+    graph: { points: number[]; opening: number | null };
+    bisection: Search[];
+    diagnostics: Diagnostic[];
+  }
+
+  /** Sent when asked for. */
+  interface Answers {
+    modules: ModuleDetail[];
+    diff: Diff;
+    lineage: Lineage;
+    steps: StepDetail[];
+    graph: Picture;
+  }
+
+  // Source and numbers
+
+  type Line = { file: string; line: number; label: string; text: string };
+  type Excerpt = { file: string; name: string; first: number; lines: string[] };
+
+  interface Difference {
+    name: string;
+    inputSet: number;
+    close: boolean;
+    absolute: number;
+    relative: number;
+    tolerance: string;
+    problem: string | null;
+    summary: string;
+    worst: [index: string, expected: string, actual: string, error: string][];
+  }
+
+  // The verdict
+
+  interface Verdict {
+    tone: Tone;
+    mark: string;
+    headline: string;
+    facts: string;
+    exporter: string;
+    culprits: Culprit[];
+    remarks: string[];
+    setup: string | null;
+    inputs: string[];
+    groups: Group[];
+    versions: [string, string][];
+  }
+
+  interface Culprit {
+    title: string;
+    reason: string;
+    advice: string | null;
+    evidence: string | null;
+    line: Line | null;
+    excerpt: Excerpt | null;
+    op: string | null;
+    nodes: string[];
+    onnxNodes: string[];
+    difference: Difference | null;
+    traceback: string | null;
+    reproducer: string;
+    index: number;
+    valuesFile: string | null;
+    selection: Omit<Selection, "step">;
+    others: { label: string; selection: Omit<Selection, "step"> }[];
+  }
+
+  interface Group {
+    label: string;
+    inputSets: number[];
+    example: number;
+    ok: boolean;
+    outcome: string;
+    shapes: string | null;
+    differences: Difference[];
+    compared: number;
+  }
+
+  interface Diagnostic {
+    rule: string;
+    level: string;
+    tone: Tone;
+    message: string;
+    line: Line | null;
+    count: number;
+    sections: Section[];
+  }
+
+  type Section = { title: string; text: string; sections: Section[] };
+
+  // Modules
+
+  type Status =
+    | "not tried"
+    | "never called"
+    | "exported alone"
+    | "exported inside its parent"
+    | "fails alone"
+    | "contains a culprit"
+    | "culprit";
+  type TensorType = [dtype: string, dims: string[], proved: boolean];
+
+  interface Modules {
+    rows: [
+      path: string,
+      parent: number,
+      kind: number,
+      status: Status,
+      shapes: number,
+      look: number,
+      parameters: number,
+      calls: number,
+      flops: number | null,
+      error: number | null,
+    ][];
+    kinds: [type: string, package: string][];
+    shapes: [inputSet: number, inputs: number, outputs: number][][];
+    cells: [types: TensorType[], rest: number][];
+    inputSets: number[];
+    pageSize: number;
+  }
+
+  interface ModuleDetail {
+    note: string | null;
+    training: boolean;
+    aliases: string[];
+    source: Excerpt | null;
+    calls: {
+      inputSet: number;
+      inputs: Tensor[];
+      outputs: Tensor[];
+      others: [name: string, text: string][];
+      raised: boolean;
+    }[];
+  }
+
+  interface Tensor {
+    name: string;
+    type: TensorType;
+    shape: number[];
+    device: string;
+    range: string;
+    finite: boolean;
+  }
+
+  // Passes
+
+  type Change = "added" | "removed" | "changed" | "moved";
+  type Tally = Record<Change, number>;
+
+  interface Pass {
+    name: string;
+    stage: string;
+    depth: number;
+    kind: "pass" | "own" | "between";
+    seconds: number;
+    before: number;
+    after: number;
+    tally: Tally | null;
+    touched: number[];
+    error: string | null;
+    difference: Difference | null;
+  }
+
+  /** `module` and `line` are places in the `NodeTables` that it comes with. */
+  type GraphNode = [
+    name: string,
+    opcode: string,
+    target: string,
+    args: string,
+    shape: string,
+    module: number,
+    line: number,
+    scope: string,
+  ];
+  type NodeTables = { modules: (string | null)[]; lines: (Line | null)[] };
+  type DiffRow = [
+    kind: Change | "same",
+    before: GraphNode | null,
+    after: GraphNode | null,
+    aspects: string[],
+  ];
+  type Hunk = [start: number, end: number, module: string | null, look: number];
+
+  interface Diff extends NodeTables {
+    rows: DiffRow[];
+    hunks: Hunk[];
+    titles: string[];
+    tally: Tally;
+    operators: [name: string, before: number, after: number][];
+    replacements: [before: string, after: string, count: number][];
+  }
+
+  interface Lineage extends NodeTables {
+    steps: {
+      pass: number;
+      begins: boolean;
+      links: [kind: string, before: GraphNode[], after: GraphNode[]][];
+    }[];
+  }
+
+  // The graph
+
+  type Point = [x: number, y: number];
+  type Bounds = [left: number, top: number, width: number, height: number];
+
+  interface Picture {
+    opened: string[];
+    leftOut: number;
+    bounds: Bounds;
+    clusters: { module: string; title: string; bounds: Bounds }[];
+    boxes: Box[];
+    arrows: { curve: Point[]; tip: Point; label: string; at: Point | null }[];
+    index: [name: string, target: string, module: string | null][];
+  }
+
+  /** One node, or a collapsed module if `node` is null. */
+  interface Box {
+    lines: string[];
+    module: string | null;
+    node: string | null;
+    line: Line | null;
+    text: string;
+    terminal: boolean;
+    guilty: boolean;
+    change: Change | null;
+    error: number | null;
+    bounds: Bounds;
+  }
+
+  // Searches
+
+  type Result = "pass" | "mismatch" | "crash";
+  type Step = [
+    ranges: [start: number, end: number][],
+    result: Result,
+    error: number | null,
+    seconds: number,
+    summary: string,
+  ];
+  type StepDetail = { report: string; code: string; differences: Difference[] };
+
+  interface Search {
+    title: string;
+    over: "modules" | "nodes" | "passes";
+    method: string;
+    finished: boolean;
+    tolerance: number | null;
+    notes: string[];
+    items: [
+      name: string,
+      label: string,
+      module: string | null,
+      pass: number | null,
+      own: number | null,
+      inherited: number | null,
+    ][];
+    bands: [start: number, end: number, label: string][];
+    steps: Step[];
+    remaining: number | null;
+    guilty: number[];
+    culprits: { title: string; reason: string; difference: Difference | null }[];
+    pageSize: number;
+  }
+}

@@ -1,0 +1,97 @@
+/** The card at the top: the answer, then the culprits, then what qualifies them. */
+
+import { button, drawers, menu } from "../parts/controls.js";
+import { fill, h, whenChanged } from "../parts/dom.js";
+import { counted } from "../parts/format.js";
+import { prose } from "../parts/prose.js";
+import { culpritView } from "./culprit.js";
+import { particulars } from "./particulars.js";
+
+const CULPRITS_AT_ONCE = 3;
+
+/** @param {Fx.Session} session @returns {Fx.View} */
+export function verdictCard(session) {
+  const headline = h("div", { class: "headline", role: "status" });
+  const facts = h("span", { class: "quiet facts" });
+  const body = h("div");
+  const runner = runControls(session);
+  const top = h("div", { class: "top" }, headline, facts, runner.element);
+  const activity = h("div", { class: "activity" });
+  const element = h("div", { class: "verdict" }, top, activity, body);
+  /** Which drawer is open: the card's own, then each culprit's. @type {{open?: string}[]} */
+  const opened = [];
+  let most = CULPRITS_AT_ONCE;
+
+  const show = whenChanged(
+    (/** @type {Fx.Verdict} */ verdict, /** @type {number} */ most) => {
+      const shown = verdict.culprits.slice(0, most);
+      const rest = verdict.culprits.length - shown.length;
+      while (opened.length <= shown.length) opened.push({});
+      element.dataset.tone = verdict.tone;
+      fill(
+        headline,
+        h("span", { class: "mark", "aria-hidden": "true" }, verdict.mark),
+        h("span", {}, prose(verdict.headline)),
+      );
+      fill(facts, prose(verdict.facts));
+      fill(
+        body,
+        shown.map((culprit, place) => culpritView(culprit, session, opened[place + 1])),
+        rest > 0 && h("p", {}, button(`Show ${counted(rest, "more fault")}`, showAll)),
+        verdict.remarks.length > 0 &&
+          h(
+            "p",
+            { class: "remarks" },
+            verdict.remarks.map((text) => h("span", {}, prose(text), " ")),
+          ),
+        drawers(particulars(verdict), opened[0]),
+      );
+    },
+  );
+
+  function showAll() {
+    most = Number.POSITIVE_INFINITY;
+    session.redraw();
+  }
+
+  function update() {
+    const verdict = session.part("verdict").value;
+    if (verdict) show(verdict, most);
+    runner.update();
+    activity.textContent = activityText(session);
+    element.toggleAttribute("data-busy", session.busy);
+  }
+
+  return { element, update };
+}
+
+/** @param {Fx.Session} session */
+function activityText({ progress, command }) {
+  if (progress?.stage) return `${progress.stage}…`;
+  if (command === "sent") return "Waiting for the kernel…";
+  return command?.error ?? "";
+}
+
+/** The choice of exporter, and the button that runs. @param {Fx.Session} session */
+function runControls(session) {
+  const exporter = menu("Exporter", (name) => session.order(["run", name]));
+  const run = button("", () => session.order(["run", exporter.element.value]));
+  const element = h("span", { class: "run" }, exporter.element, run);
+
+  function update() {
+    const { progress, busy } = session;
+    element.hidden = !progress;
+    if (!progress) return;
+    const current = session.part("verdict").value?.exporter ?? "";
+    if (session.command !== "sent" || session.running) {
+      exporter.show(
+        progress.exporters.map((name) => [name, name]),
+        current,
+      );
+    }
+    run.textContent = progress.started ? "Run again" : "Run";
+    run.disabled = exporter.element.disabled = busy;
+  }
+
+  return { element, update };
+}
