@@ -1,10 +1,18 @@
 """What changed between two graphs, node by node."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.graphs import GraphNode, Snapshot
+from fxwidgets.records.tables import frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_PRINTED_LINES = 200
 
 RowKind = Literal["same", "added", "removed", "changed", "moved"]
 Aspect = Literal["operator", "arguments", "inputs", "shape", "dtype"]
@@ -22,6 +30,23 @@ class DiffRow:
     before: GraphNode | None
     after: GraphNode | None
     aspects: tuple[Aspect, ...] = ()
+
+    @property
+    def node(self) -> GraphNode:
+        """The node as it is now, or as it last was."""
+        node = self.after or self.before
+        assert node is not None
+        return node
+
+    def lines(self) -> list[str]:
+        """The row in a unified diff."""
+        if self.kind == "moved":
+            return [f"~{self.after}"]
+        # A node reads the same if it was rewired to a namesake of its old input.
+        if self.kind == "same" or str(self.before) == str(self.after):
+            return [f" {self.after}"]
+        sides = (("-", self.before), ("+", self.after))
+        return [f"{sign}{node}" for sign, node in sides if node]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,3 +89,76 @@ class GraphDiff(Displayable):
 
     def __bool__(self) -> bool:
         return any(row.kind != "same" for row in self.rows)
+
+    def summary(self) -> str:
+        """Such as ``2 added, 1 removed``."""
+        counts = Counter(row.kind for row in self.rows)
+        kinds: tuple[RowKind, ...] = ("added", "removed", "changed", "moved")
+        parts = [f"{counts[kind]:,} {kind}" for kind in kinds if counts[kind]]
+        return ", ".join(parts) or "no change"
+
+    def unified(self, *, context: int | None = 3) -> str:
+        """The diff as text, one node a line; empty if nothing changed.
+
+        Lines start with ``-``, ``+``, or ``~`` for a node that only moved. Unchanged
+        nodes go by their new names.
+
+        Args:
+            context: How many unchanged nodes to show around each change. ``None``
+                shows the whole graph.
+        """
+        if context is not None and context < 0:
+            raise ValueError(f"context must be zero or more, or None, not {context}.")
+        lines = []
+        done, old, new = 0, 1, 1
+        for start, end in _hunks(self.rows, context):
+            old, new = old + start - done, new + start - done
+            rows = self.rows[start:end]
+            olds = sum(row.before is not None for row in rows)
+            news = sum(row.after is not None for row in rows)
+            module = next(row.node.module for row in rows if row.kind != "same")
+            lines.append(f"@@ -{old},{olds} +{new},{news} @@ {module or ''}".rstrip())
+            lines += [line for row in rows for line in row.lines()]
+            done, old, new = end, old + olds, new + news
+        return "\n".join(["--- before", "+++ after", *lines]) if lines else ""
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each node that was added, removed, changed or moved."""
+        return frame(
+            ["change", "aspects", "before", "after", "module", "location"],
+            (
+                (
+                    row.kind,
+                    ", ".join(row.aspects),
+                    row.before and str(row.before),
+                    row.after and str(row.after),
+                    row.node.module,
+                    row.node.location and str(row.node.location),
+                )
+                for row in self.rows
+                if row.kind != "same"
+            ),
+        )
+
+    def __str__(self) -> str:
+        lines = self.unified().splitlines()[2:]
+        if (rest := len(lines) - MAX_PRINTED_LINES) > 0:
+            lines[MAX_PRINTED_LINES:] = [f"… {rest:,} more lines; see unified()"]
+        sizes = f"{len(self.before):,} → {len(self.after):,} nodes"
+        return "\n".join([f"{sizes}: {self.summary()}", *lines])
+
+
+def _hunks(rows: Sequence[DiffRow], context: int | None) -> Iterator[tuple[int, int]]:
+    """The ranges of rows that lie within ``context`` rows of a change."""
+    reach = len(rows) if context is None else context
+    start = end = None
+    for place, row in enumerate(rows):
+        if row.kind == "same":
+            continue
+        if start is not None and end is not None and place - reach > end:
+            yield start, end
+            start = None
+        start = max(0, place - reach) if start is None else start
+        end = min(len(rows), place + reach + 1)
+    if start is not None and end is not None:
+        yield start, end

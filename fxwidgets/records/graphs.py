@@ -1,11 +1,14 @@
 """A graph at one moment, in one form for FX, ONNX, TorchScript and eager runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from fxwidgets.records.source import Location
 
 Dialect = Literal["fx", "onnx", "torchscript", "eager"]
+
+REFERENCE = "\0"
+"""Stands for an input in the text of a node's arguments, until it is split there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +19,8 @@ class GraphNode:
         name: Unique in its snapshot.
         opcode: One of FX's six, in every dialect: an ONNX input is a ``placeholder``,
             an initializer a ``get_attr`` and an operator a ``call_function``.
-        target: The operator, such as ``aten.linear.default`` or ``MatMul``.
+        target: The operator, such as ``aten.linear.default`` or ``MatMul``. For an
+            initializer, its value if that is short, else a digest of it.
         arguments: The text between the references to ``inputs``, so one piece more
             than there are inputs. It is the same however nodes are named.
         inputs: The names of the nodes that it reads, in order, with repeats.
@@ -24,7 +28,8 @@ class GraphNode:
         scope: The subgraph or function that holds it; empty for the main graph.
         module: The path of the deepest module that made it, if known.
         location: The line of the user's code that made it, if known.
-        origins: The names of the nodes of an earlier graph that it came from.
+        origins: The node that it came from in each earlier graph, latest first.
+        identity: Equal in two snapshots for what was one live node; 0 if unknown.
     """
 
     name: str
@@ -37,6 +42,11 @@ class GraphNode:
     module: str | None = None
     location: Location | None = None
     origins: tuple[str, ...] = ()
+    identity: int = field(default=0, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if len(self.arguments) != len(self.inputs) + 1:
+            raise ValueError("a node needs one piece of arguments more than inputs")
 
     @property
     def args(self) -> str:
@@ -70,3 +80,8 @@ class Snapshot:
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.nodes))
+
+
+def scoped(scope: str, name: str) -> str:
+    """A node's name in a snapshot, given its name in its own graph or subgraph."""
+    return f"{scope}/{name}" if scope else name

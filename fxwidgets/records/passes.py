@@ -1,16 +1,23 @@
 """What each pass of a pipeline did."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Diagnostics
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.graphs import Snapshot
+from fxwidgets.records.live import live
 from fxwidgets.records.matching import diff_snapshots
+from fxwidgets.records.notation import counted
+from fxwidgets.records.tables import frame, text_table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +35,7 @@ class PassRecord(Displayable):
         error: The exception that it raised, as text.
         difference: The worst difference from the graph before it, if both were run.
         group: The index of the group of input sets that was being exported.
+        result: What it found, if it is an ``Analysis``. It is not saved.
     """
 
     name: str
@@ -40,6 +48,7 @@ class PassRecord(Displayable):
     error: str | None = None
     difference: Difference | None = None
     group: int = 0
+    result: Any = live()
 
     @cached_property
     def diff(self) -> GraphDiff:
@@ -57,16 +66,44 @@ class PassRecord(Displayable):
     def nodes_after(self) -> int:
         return len(self.after)
 
+    @property
+    def nodes_per_second(self) -> float | None:
+        """Nodes of the larger of its two graphs, over its time."""
+        nodes = max(self.nodes_before, self.nodes_after)
+        return nodes / self.seconds if self.seconds > 0 else None
+
+    @property
+    def title(self) -> str:
+        """The name, told apart from its parent's if this is the parent's own work."""
+        return f"{self.name} (own work)" if self.kind == "own" else self.name
+
+    @property
+    def findings(self) -> list[str]:
+        """What went wrong, if anything did, a line for each."""
+        wrong = self.difference is not None and not self.difference.close
+        raised = [self.error.partition("\n")[0]] if self.error else []
+        return [*raised, *([str(self.difference)] if wrong else [])]
+
+    def __str__(self) -> str:
+        heading = f"{self.title} ({self.stage}, {self.seconds * 1000:,.1f} ms)"
+        return "\n".join([heading, *self.findings, str(self.diff)])
+
 
 @dataclass(repr=False)
 class PassLog(Displayable, Sequence[PassRecord]):
     """Passes in the order in which they began, nested ones included.
 
     It is not frozen: ``record_passes`` hands it out before there is anything in it.
+
+    Attributes:
+        culprits: The passes given to ``run_passes`` that failed or changed numbers.
+        graph_module: The graph that ``run_passes`` ended with. It is not saved.
     """
 
     records: tuple[PassRecord, ...] = ()
     diagnostics: Diagnostics = Diagnostics()  # noqa: RUF009 (frozen)
+    culprits: list[Culprit] = field(default_factory=list)
+    graph_module: Any = live()
 
     @overload
     def __getitem__(self, index: int) -> PassRecord: ...
@@ -77,3 +114,42 @@ class PassLog(Displayable, Sequence[PassRecord]):
 
     def __len__(self) -> int:
         return len(self.records)
+
+    def leaves(self) -> list[int]:
+        """The indices of the steps with none inside: together, the whole change."""
+        depths = [record.depth for record in self.records]
+        pairs = zip(depths, [*depths[1:], 0], strict=False)
+        return [i for i, (depth, following) in enumerate(pairs) if following <= depth]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each record, idle ones included."""
+        columns = ["name", "stage", "kind", "depth", "group", "changed", "seconds"]
+        columns += ["nodes_before", "nodes_after", "nodes_per_second", "error"]
+        rows = ([getattr(record, name) for name in columns] for record in self.records)
+        return frame(columns, rows).assign(
+            added=[len(r.diff.added) if r.changed else 0 for r in self.records],
+            removed=[len(r.diff.removed) if r.changed else 0 for r in self.records],
+            max_error=[r.difference and r.difference.absolute for r in self.records],
+        )
+
+    def __str__(self) -> str:
+        if not self.records:
+            return "No passes were recorded."
+        rows = [
+            (
+                index,
+                "  " * r.depth + r.title,
+                r.stage,
+                f"{r.nodes_before:,} → {r.nodes_after:,}",
+                f"{r.seconds * 1000:,.1f}",
+                r.nodes_per_second and f"{r.nodes_per_second:,.0f}",
+                "; ".join([*([r.diff.summary()] if r.changed else []), *r.findings]),
+            )
+            for index, r in enumerate(self.records)
+            if r.changed or r.findings
+        ]
+        columns = ["", "pass", "stage", "nodes", "ms", "nodes/s", "change"]
+        parts = [text_table(columns, rows)] if rows else []
+        if idle := len(self.records) - len(rows):
+            parts.append(f"{counted(idle, 'pass', 'passes')} changed nothing.")
+        return "\n".join([*parts, *map(str, self.culprits)])

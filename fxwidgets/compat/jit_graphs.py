@@ -1,0 +1,107 @@
+"""Snapshots of TorchScript graphs, which have no public interface."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, TypeGuard
+
+import torch
+
+from fxwidgets.compat.stacks import user_location
+from fxwidgets.records.graphs import REFERENCE, GraphNode, Snapshot, scoped
+from fxwidgets.records.notation import tensor_type
+
+_TRACED_FRAME = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
+_SCRIPTED_FRAME = re.compile(r'File "(.+)", line (\d+)')
+_MAX_WRITTEN_INTEGERS = 8
+
+
+def is_jit_graph(value: object) -> TypeGuard[torch.Graph]:
+    return isinstance(value, torch._C.Graph)
+
+
+def read_jit(graph: Any) -> Snapshot:
+    """The graph's nodes, followed by those of its blocks."""
+    nodes: list[GraphNode] = []
+    blocks = [("", graph)]
+    for scope, block in blocks:
+        for value in block.inputs():
+            name = _name(value)
+            nodes.append(
+                GraphNode(name, "placeholder", name, shape=_type(value), scope=scope)
+            )
+        for node in block.nodes():
+            outputs = list(node.outputs())
+            name = _name(outputs[0]) if outputs else f"effect_{len(nodes)}"
+            nodes.append(_record(node, name, outputs, scope))
+            blocks += [(f"{name}.{i}", inner) for i, inner in enumerate(node.blocks())]
+        parts, inputs = _references(block.outputs())
+        pieces = tuple(f"({', '.join(parts)})".split(REFERENCE))
+        name = scoped(scope, "return")
+        nodes.append(GraphNode(name, "output", "output", pieces, inputs, scope=scope))
+    return Snapshot("torchscript", tuple(nodes))
+
+
+def _record(node: Any, name: str, outputs: list[Any], scope: str) -> GraphNode:
+    parts, inputs = _references(node.inputs())
+    parts += [f"{key}={_attribute(node, key)}" for key in node.attributeNames()]
+    types = [*map(_type, outputs)]
+    return GraphNode(
+        name,
+        "call_function",
+        node.kind().removeprefix("onnx::").replace("::", "."),
+        tuple(", ".join(parts).split(REFERENCE)),
+        inputs,
+        f"({', '.join(types)})"
+        if len(types) > 1 and all(types)
+        else "".join(types[:1]),
+        scope,
+        _module(node.scopeName()),
+        user_location(_frames(node.sourceRange())),
+    )
+
+
+def _references(values: Iterator[Any]) -> tuple[list[str], tuple[str, ...]]:
+    parts, names = [], []
+    for value in values:
+        producer = value.node()
+        later_output = producer.kind() != "prim::Param" and value.offset()
+        parts.append(REFERENCE + (f"[{value.offset()}]" if later_output else ""))
+        names.append(_name(producer.outputsAt(0) if later_output else value))
+    return parts, tuple(names)
+
+
+def _name(value: Any) -> str:
+    return f"%{value.debugName()}"
+
+
+def _type(value: Any) -> str:
+    kind = value.type()
+    if not isinstance(kind, torch._C.TensorType) or None in (kind.dtype(), kind.dim()):
+        return ""
+    sizes = ["?" if size is None else size for size in kind.varyingSizes() or ()]
+    return tensor_type(str(kind.dtype()).removeprefix("torch."), sizes)
+
+
+def _attribute(node: Any, key: str) -> str:
+    kind = node.kindOf(key)
+    if kind in ("f", "fs", "i", "is", "s", "ss"):
+        return repr(getattr(node, kind)(key))
+    if kind != "t":
+        return "…"
+    tensor = node.t(key)
+    most = 1 if tensor.is_floating_point() else _MAX_WRITTEN_INTEGERS
+    return str(tensor.tolist()) if tensor.numel() <= most else "<weights>"
+
+
+def _module(scope_name: str) -> str | None:
+    """The path in ``Net::/Block::blocks.0/Linear::mixer``."""
+    if not scope_name:
+        return None
+    steps = (step.rpartition("::")[2] for step in scope_name.split("/"))
+    return ".".join(filter(None, steps))
+
+
+def _frames(source_range: str) -> list[tuple[str, int]]:
+    """Outermost first; the tracer lists them innermost first."""
+    found = _TRACED_FRAME.findall(source_range) or _SCRIPTED_FRAME.findall(source_range)
+    return [(file, int(line)) for file, line in reversed(found)]

@@ -1,0 +1,40 @@
+"""What a reader keeps from one snapshot to the next, so that looking is nearly free."""
+
+import itertools
+import secrets
+from collections.abc import Hashable
+from operator import is_
+from typing import Any
+
+from fxwidgets.records.graphs import Dialect, GraphNode, Snapshot
+
+Seen = tuple[Any, GraphNode]
+"""The facts that a node's record was made from, and the record."""
+
+
+class NodeMemory:
+    """The live nodes of the latest snapshot, each with its record."""
+
+    def __init__(self) -> None:
+        self.earlier: dict[Hashable, Seen] = {}
+        self.current: dict[Hashable, Seen] = {}
+        self._latest: Snapshot | None = None
+        # Snapshots from different processes meet in compare_reports, where equal
+        # identities must not arise by chance.
+        self._identities = itertools.count(1 + (secrets.randbits(28) << 24))
+
+    def identity(self, node: Hashable) -> int:
+        seen = self.earlier.get(node)
+        return seen[1].identity if seen else next(self._identities)
+
+    def finish(self, dialect: Dialect, nodes: list[GraphNode]) -> Snapshot:
+        """The snapshot of ``nodes``: the latest one itself, if nothing has changed."""
+        self.earlier, self.current = self.current, {}
+        latest = self._latest
+        if not (
+            latest is not None
+            and len(latest) == len(nodes)
+            and all(map(is_, latest.nodes, nodes))
+        ):
+            latest = self._latest = Snapshot(dialect, tuple(nodes))
+        return latest

@@ -1,0 +1,281 @@
+"""Deciding which node of one graph is which node of another.
+
+The surest evidence goes first: being one live node, then provenance, then data flow,
+then order, and names last, since a retrace gives the same names to other nodes. Each
+rule takes time in proportion to the graphs, and sees only what earlier ones left.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+from rapidfuzz.distance import Indel, Levenshtein
+
+from fxwidgets.records.graphs import GraphNode, Snapshot
+
+NONE = -1
+
+# Aligning two runs exactly takes a bit of memory for each pair of their nodes.
+_MAX_EXACT_ALIGNMENT = 4_000_000
+
+Gap = tuple[list[int], list[int]]
+
+
+class Side:
+    """One of the two graphs, with nodes known by their places.
+
+    Attributes:
+        inputs: For each node, the places of those it reads; ``NONE`` for a stray name.
+        partner: For each node, the place of its match in the other graph.
+        free: Whether a rule may still pair the node.
+        exact: A number that nodes share if they do the same thing to their inputs.
+        loose: A number that nodes share if they have the same operator.
+    """
+
+    def __init__(self, snapshot: Snapshot, labels: dict[Hashable, int]) -> None:
+        def label(key: Hashable) -> int:
+            return labels.setdefault(key, len(labels))
+
+        self.nodes = snapshot.nodes
+        self.places = {node.name: place for place, node in enumerate(self.nodes)}
+        find = self.places.get
+        self.inputs = [tuple([find(i, NONE) for i in n.inputs]) for n in self.nodes]
+        self.partner = [NONE] * len(self.nodes)
+        self.free = [True] * len(self.nodes)
+        self.loose = [label(operator_of(node)) for node in self.nodes]
+        self.exact = [
+            label((operator, node.arguments))
+            for operator, node in zip(self.loose, self.nodes, strict=True)
+        ]
+
+    def unpaired(self, start: int = 0, end: int | None = None) -> list[int]:
+        places = range(start, len(self.nodes) if end is None else end)
+        return [place for place in places if self.free[place]]
+
+    def call(self, place: int, labels: Sequence[int]) -> tuple[int, ...]:
+        """What a node does to which nodes.
+
+        An unpaired leaf, such as a weight, has only its readers to tell it apart. So
+        it stands for any leaf of its kind, by a negative number.
+        """
+        inputs, free = self.inputs, self.free
+        tokens = [
+            i if i == NONE or inputs[i] or not free[i] else NONE - 1 - self.exact[i]
+            for i in inputs[place]
+        ]
+        return labels[place], *tokens
+
+
+class Pairing:
+    """The matching of two graphs' nodes, made on construction.
+
+    Attributes:
+        descendants: For each node that provenance says was replaced, by which.
+    """
+
+    def __init__(self, before: Snapshot, after: Snapshot) -> None:
+        labels: dict[Hashable, int] = {}
+        self.old, self.new = Side(before, labels), Side(after, labels)
+        self.descendants: dict[int, list[int]] = {}
+        if self._by_position():
+            return
+        self._by_identity()
+        if before.dialect == "fx":
+            self._by_provenance(translated=after.dialect != "fx")
+        self._inputs_and_outputs()
+        if any(self.old.free) and any(self.new.free):
+            self._by_structure()
+
+    def anchors(self) -> list[tuple[int, int]]:
+        """The most pairs that are in the same order on both sides; the rest moved."""
+        pairs = [(b, a) for a, b in enumerate(self.new.partner) if b != NONE]
+        return [pairs[i] for i in _longest_rise([b for b, _ in pairs])]
+
+    def reads_the_same(self, b: int, a: int) -> bool:
+        """Whether two nodes read each other's matches, in the same order."""
+        olds, news = self.old.inputs[b], self.new.inputs[a]
+        return len(olds) == len(news) and all(
+            i == j if NONE in (i, j) else self.old.partner[i] == j
+            for i, j in zip(olds, news, strict=True)
+        )
+
+    def _pair(self, b: int, a: int) -> bool:
+        if NONE in (b, a) or not (self.old.free[b] and self.new.free[a]):
+            return False
+        self.old.partner[b], self.new.partner[a] = a, b
+        self.old.free[b] = self.new.free[a] = False
+        return True
+
+    def _by_position(self) -> bool:
+        """Graphs that differ at most in names and shapes need no search."""
+        if (self.old.exact, self.old.inputs) != (self.new.exact, self.new.inputs):
+            return False
+        for place in range(len(self.old.nodes)):
+            self._pair(place, place)
+        return True
+
+    def _by_identity(self) -> None:
+        places = {n.identity: b for b, n in enumerate(self.old.nodes) if n.identity}
+        for a, node in enumerate(self.new.nodes):
+            self._pair(places.get(node.identity, NONE), a)
+
+    def _by_provenance(self, *, translated: bool) -> None:
+        old, new = self.old, self.new
+        for b, heirs in self._heirs(translated=translated).items():
+            same = [a for a in heirs if new.loose[a] == old.loose[b]]
+            if same or (len(heirs) == 1 and not translated):
+                self._pair(b, (same or heirs)[-1])
+                continue
+            self.descendants[b] = heirs
+            old.free[b] = False
+            for a in heirs:
+                new.free[a] = False
+
+    def _heirs(self, *, translated: bool) -> dict[int, list[int]]:
+        """The new nodes that name each old node as their origin."""
+        old = self.old
+        # A name alone could be of any earlier graph; with its own origins it cannot.
+        places = {
+            (node.name, *(() if translated else node.origins)): b
+            for b, node in enumerate(old.nodes)
+        }
+        inherited = set() if translated else {node.origins for node in old.nodes}
+        heirs = defaultdict(list)
+        for a in self.new.unpaired():
+            node = self.new.nodes[a]
+            if node.origins in inherited:
+                continue
+            lines = (node.origins[start:] for start in range(len(node.origins)))
+            b = next((places[line] for line in lines if line in places), NONE)
+            if b != NONE and old.free[b] and _may_be_kin(old.nodes[b], node):
+                heirs[b].append(a)
+        return heirs
+
+    def _inputs_and_outputs(self) -> None:
+        """Pair each graph's outputs, and its inputs if they are the same arguments."""
+        olds, news = _interface(self.old), _interface(self.new)
+        for key in olds.keys() & news.keys():
+            if len(olds[key]) != len(news[key]):
+                continue
+            names = [self.old.nodes[b].name for b in olds[key]]
+            places = [self.new.places.get(name, NONE) for name in names]
+            reordered = sorted(places) == news[key]
+            for b, a in zip(olds[key], places if reordered else news[key], strict=True):
+                self._pair(b, a)
+
+    def _by_structure(self) -> None:
+        old, new = self.old, self.new
+        for labels in ((old.exact, new.exact), (old.loose, new.loose)):
+            self._downstream(*labels)
+            self._upstream(*labels)
+            for olds, news in self._gaps(leaves=False):
+                self._in_order(olds, news, *labels)
+            self._upstream(*labels)
+        self._by_name(leaves=True)
+        for olds, news in self._gaps(leaves=True):
+            self._in_order(olds, news, old.exact, new.exact)
+        for olds, news in self._gaps(leaves=False):
+            if len(olds) == len(news):
+                for b, a in zip(olds, news, strict=True):
+                    if self.reads_the_same(b, a):
+                        self._pair(b, a)
+        self._by_name(leaves=False)
+        self._upstream(old.exact, new.exact)
+
+    def _downstream(self, old_labels: list[int], new_labels: list[int]) -> None:
+        """Pair nodes that do the same to paired nodes, if both sides have as many."""
+        olds, news = _by_call(self.old, old_labels), _by_call(self.new, new_labels)
+        partner = self.new.partner
+        for (label, *tokens), group in news.items():
+            call = (label, *(partner[t] if t > NONE else t for t in tokens))
+            if len(olds.get(call, ())) == len(group):
+                for b, a in zip(olds[call], group, strict=True):
+                    self._pair(b, a)
+
+    def _upstream(self, old_labels: list[int], new_labels: list[int]) -> None:
+        """Pair like nodes that paired nodes read in the same place."""
+        for a in reversed(range(len(self.new.nodes))):
+            if (b := self.new.partner[a]) == NONE:
+                continue
+            olds, news = self.old.inputs[b], self.new.inputs[a]
+            if len(olds) == len(news):
+                for i, j in zip(olds, news, strict=True):
+                    if old_labels[i] == new_labels[j]:
+                        self._pair(i, j)
+
+    def _in_order(
+        self, olds: list[int], news: list[int], old: list[int], new: list[int]
+    ) -> None:
+        one, other = [old[b] for b in olds], [new[a] for a in news]
+        if len(one) * len(other) <= _MAX_EXACT_ALIGNMENT:
+            blocks = Indel.opcodes(one, other)
+        else:
+            blocks = Levenshtein.opcodes(one, other, score_hint=64)
+        for block in blocks.as_matching_blocks():
+            for offset in range(block.size):
+                self._pair(olds[block.a + offset], news[block.b + offset])
+
+    def _by_name(self, *, leaves: bool) -> None:
+        old, new = self.old, self.new
+        for a in new.unpaired():
+            b = old.places.get(new.nodes[a].name, NONE)
+            if b == NONE or leaves == bool(new.inputs[a]):
+                continue
+            if old.loose[b] == new.loose[a] or self.reads_the_same(b, a):
+                self._pair(b, a)
+
+    def _gaps(self, *, leaves: bool) -> Iterator[Gap]:
+        """The unpaired leaves, or other nodes, between each anchor and the next."""
+        old, new = self.old, self.new
+        last_b = last_a = NONE
+        for b, a in [*self.anchors(), (len(old.nodes), len(new.nodes))]:
+            if b - last_b > 1 and a - last_a > 1:
+                olds, news = old.unpaired(last_b + 1, b), new.unpaired(last_a + 1, a)
+                yield (
+                    [i for i in olds if leaves != bool(old.inputs[i])],
+                    [j for j in news if leaves != bool(new.inputs[j])],
+                )
+            last_b, last_a = b, a
+
+
+def operator_of(node: GraphNode) -> tuple[str, str]:
+    """What a node runs. A placeholder's target is just one more name for it."""
+    return node.opcode, "" if node.opcode == "placeholder" else node.target
+
+
+def _may_be_kin(one: GraphNode, other: GraphNode) -> bool:
+    return None in (one.module, other.module) or one.module == other.module
+
+
+def _interface(side: Side) -> dict[tuple[str, str], list[int]]:
+    groups = defaultdict(list)
+    for place in side.unpaired():
+        node = side.nodes[place]
+        if node.opcode in ("placeholder", "output"):
+            groups[node.opcode, node.scope].append(place)
+    return groups
+
+
+def _by_call(side: Side, labels: list[int]) -> dict[tuple[int, ...], list[int]]:
+    groups = defaultdict(list)
+    for place in side.unpaired():
+        if side.inputs[place]:
+            groups[side.call(place, labels)].append(place)
+    return groups
+
+
+def _longest_rise(values: Sequence[int]) -> list[int]:
+    """The places of a longest increasing subsequence, by patience sorting."""
+    tops: list[int] = []
+    top_places: list[int] = []
+    earlier = []
+    for place, value in enumerate(values):
+        pile = bisect_left(tops, value)
+        earlier.append(top_places[pile - 1] if pile else NONE)
+        tops[pile : pile + 1], top_places[pile : pile + 1] = [value], [place]
+    places = []
+    place = top_places[-1] if top_places else NONE
+    while place != NONE:
+        places.append(place)
+        place = earlier[place]
+    return places[::-1]
