@@ -24,6 +24,8 @@ from fxwidgets.widgets.parts import internal_error, opening_selection
 Question = list[Any]
 
 PICTURES_IN_A_PAGE = 12
+NODES_SENT_AHEAD = 5_000
+"""A larger diff waits until it is asked for, so that the first screen does not."""
 
 
 def answer(report: Report, question: Question) -> str:
@@ -61,7 +63,7 @@ def opening_questions(report: Report, tabs: Collection[str]) -> Iterator[Questio
     if "passes" in tabs:
         index = selection.get("pass")
         index = opening_pass(report.passes) if index is None else index
-        if index is not None:
+        if index is not None and report.passes[index].nodes_after <= NODES_SENT_AHEAD:
             yield ["diff", index, index]
 
 

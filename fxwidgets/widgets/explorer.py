@@ -163,7 +163,7 @@ class ExportExplorer(ReportWidget):
                     setattr(self, name, None)
 
     def _receive(self, _: object, message: dict[str, Any], __: object) -> None:
-        if message["question"][0] in ("start", "run", "export"):
+        if message["question"][0] in ("run", "export"):
             notebook.between_cells(
                 partial(self._obey, message["id"], message["question"])
             )
@@ -175,8 +175,6 @@ class ExportExplorer(ReportWidget):
         reply: dict[str, object] = {"value": None}
         try:
             match command:
-                case ["start"]:
-                    self._run_once()
                 case ["run", str(exporter)]:
                     self.run(exporter=exporter)
                 case ["export", paths]:

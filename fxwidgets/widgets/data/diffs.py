@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from fxwidgets.records.diffs import DiffRow, GraphDiff
 from fxwidgets.records.graphs import GraphNode, Snapshot
@@ -14,6 +15,7 @@ from fxwidgets.widgets.data.source import line_data
 
 _NUMBER = re.compile(r"\d+")
 _OPERATORS_IN_A_TITLE = 4
+_NOT_OPERATORS = {"placeholder": "input", "get_attr": "constant", "output": "output"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +98,7 @@ def hunk_title(rows: Iterable[DiffRow]) -> str:
             kinds.setdefault("added", []).append(row.after)
         else:
             kind = "rewired" if _is_rewired(row) else row.kind
-            kinds.setdefault(kind, []).append(_node(row))
+            kinds.setdefault(kind, []).append(row.node)
     if "removed" in kinds and "added" in kinds:
         return f"{_listed(kinds['removed'])} → {_listed(kinds['added'])}"
     kind = min(kinds, key=lambda kind: kind == "rewired")
@@ -112,13 +114,14 @@ def operator_counts(diff: GraphDiff) -> list[tuple[str, int, int]]:
 
 def short_operator(node: GraphNode) -> str:
     """``aten.linear.default`` as ``linear``."""
-    if node.opcode in ("placeholder", "get_attr", "output"):
-        return {"placeholder": "input", "get_attr": "constant"}.get(
-            node.opcode, "output"
-        )
-    if node.target.startswith(("aten.", "prims.")):
-        return node.target.split(".")[1]
-    return node.target.removesuffix(".default")
+    return _NOT_OPERATORS.get(node.opcode) or _short_target(node.target)
+
+
+@lru_cache(maxsize=4096)
+def _short_target(target: str) -> str:
+    if target.startswith(("aten.", "prims.")):
+        return target.split(".")[1]
+    return target.removesuffix(".default")
 
 
 def _row(row: DiffRow, write: NodeWriter) -> list[object]:
@@ -136,7 +139,7 @@ def _runs(rows: tuple[DiffRow, ...]) -> Iterator[tuple[int, int, str | None]]:
     """Runs of changed rows. A rewired node stays with the change that rewired it."""
     start, module = None, None
     for place, row in enumerate(rows):
-        here = _node(row).module
+        here = row.node.module
         elsewhere = here != module and here is not None and not _is_rewired(row)
         if start is not None and (row.kind == "same" or elsewhere):
             yield start, place, module
@@ -148,18 +151,15 @@ def _runs(rows: tuple[DiffRow, ...]) -> Iterator[tuple[int, int, str | None]]:
 
 
 def _look(row: DiffRow) -> Hashable:
-    sides = [node for node in (row.before, row.after) if node]
-    return row.kind, *((short_operator(n), n.arguments, n.shape) for n in sides)
+    return row.kind, _node_look(row.before), _node_look(row.after)
+
+
+def _node_look(node: GraphNode | None) -> Hashable:
+    return node and (short_operator(node), node.arguments, node.shape)
 
 
 def _is_rewired(row: DiffRow) -> bool:
     return row.aspects == ("inputs",)
-
-
-def _node(row: DiffRow) -> GraphNode:
-    node = row.after or row.before
-    assert node is not None
-    return node
 
 
 def _operators(snapshot: Snapshot) -> Counter[str]:

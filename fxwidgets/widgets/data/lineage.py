@@ -7,7 +7,6 @@ from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.passes import PassLog
 from fxwidgets.widgets.data.diffs import NodeWriter
 from fxwidgets.widgets.data.encoding import Json
-from fxwidgets.widgets.data.passes import leaf_passes
 
 _Link = tuple[str, Sequence[GraphNode], Sequence[GraphNode]]
 
@@ -26,7 +25,7 @@ def lineage_data(log: PassLog) -> Json:
         steps.append({"pass": index, "begins": begins, "links": written})
 
     latest: Snapshot | None = None
-    for index in leaf_passes(log):
+    for index in log.leaves():
         record = log[index]
         if record.before is not latest and record.before != latest:
             given: list[_Link] = [("given", (), (n,)) for n in record.before.nodes]

@@ -25,21 +25,12 @@ def is_shown(record: PassRecord) -> bool:
 
 def opening_pass(log: PassLog) -> int | None:
     """The pass to show when none is selected: one at fault, else the busiest."""
-    leaves = [i for i in leaf_passes(log) if is_shown(log[i])]
+    leaves = [i for i in log.leaves() if is_shown(log[i])]
     for index in leaves:
         difference = log[index].difference
         if log[index].error or (difference and not difference.close):
             return index
     return max(leaves, key=lambda i: len(log[i].diff.replacements), default=None)
-
-
-def leaf_passes(log: PassLog) -> list[int]:
-    """The passes with no others inside, whose diffs add up to the whole change."""
-    return [
-        index
-        for index, record in enumerate(log)
-        if index + 1 == len(log) or log[index + 1].depth <= record.depth
-    ]
 
 
 def tally(diff: GraphDiff) -> Json:
@@ -57,7 +48,7 @@ def _row(record: PassRecord, modules: Table[str], several_groups: bool) -> Json:
     }
     group = f" · group {record.group}" if several_groups else ""
     return {
-        "name": record.name,
+        "name": record.title,
         "stage": record.stage + group,
         "depth": record.depth,
         "kind": record.kind,

@@ -68,7 +68,7 @@ def alike(culprits: Sequence[Culprit]) -> list[list[Culprit]]:
 
 
 def _culprit(culprit: Culprit, report: Report) -> Json:
-    file, line = culprit.file, culprit.line
+    file, line, script = culprit.file, culprit.line, culprit.script
     return {
         "title": culprit.title,
         "reason": culprit.reason,
@@ -83,7 +83,7 @@ def _culprit(culprit: Culprit, report: Report) -> Json:
         "traceback": culprit.traceback,
         "reproducer": culprit.reproducer(),
         "index": next(i for i, c in enumerate(report.culprits) if c is culprit),
-        "hasValues": bool(culprit.script and culprit.script.values),
+        "valuesFile": script.values_name if script and script.values else None,
         "selection": culprit_selection(culprit, report),
     }
 
@@ -104,7 +104,6 @@ def _group(group: Group) -> Json:
         "example": group.example,
         "ok": group.outcome == Outcome.OK,
         "outcome": group.outcome.value.replace("_", " "),
-        "failure": group.failure,
         "shapes": dynamic and dynamic.code(),
         "differences": [difference_data(d) for d in worst_first[:MAX_DIFFERENCES]],
         "compared": len(group.differences),

@@ -8,7 +8,7 @@ from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.notation import counted
 from fxwidgets.records.passes import PassLog, PassRecord
 from fxwidgets.widgets.data.diffs import hunk_title, hunks
-from fxwidgets.widgets.data.passes import is_shown, leaf_passes, tally
+from fxwidgets.widgets.data.passes import is_shown
 from fxwidgets.widgets.snapshot.markup import (
     Markup,
     block,
@@ -26,7 +26,7 @@ MAX_WIDTH = 160
 
 
 def passes_html(log: PassLog) -> Markup:
-    leaves = [log[index] for index in leaf_passes(log)]
+    leaves = [log[index] for index in log.leaves()]
     active = [record for record in leaves if is_shown(record)]
     shown = active[:MAX_PASSES]
     room = min(MAX_LINES_OF_ONE, MAX_LINES // max(1, len(shown)))
@@ -54,13 +54,12 @@ def diff_html(diff: GraphDiff, room: int = MAX_LINES_OF_ONE) -> Markup:
 
 
 def tally_text(diff: GraphDiff) -> str:
-    counts = [f"{number:,} {kind}" for kind, number in tally(diff).items() if number]
     nodes = f"{len(diff.before):,} → {counted(len(diff.after), 'node')}"
-    return ", ".join([nodes, *counts])
+    return f"{nodes}: {diff.summary()}"
 
 
 def _pass(record: PassRecord, room: int, *, alone: bool) -> Markup:
-    name = tag("b", "", record.name)
+    name = tag("b", "", record.title)
     stage = f"{record.stage}: " if record.stage else ""
     if record.error:
         return folded(joined(["✕ ", stage, name, " raised"]), block(record.error))

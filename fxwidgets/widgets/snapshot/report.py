@@ -28,7 +28,7 @@ MAX_DIAGNOSTICS = 20
 MAX_SECTIONS = 4
 STRIP_WIDTH = 32
 
-_RESULTS = {"pass": "✓ pass", "mismatch": "≠ mismatch", "crash": "✕ crash"}
+_RESULTS = {"pass": "✓ pass", "mismatch": "✕ mismatch", "crash": "! crash"}
 
 
 def report_html(report: Report, areas: Collection[str], name: str) -> Markup:

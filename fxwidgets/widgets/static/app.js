@@ -37,7 +37,7 @@ export function mount(element, host, style) {
     session.areas.includes("verdict") && guarded(session, "verdict", verdictCard),
     tabBar(session),
     panel(session),
-    guarded(session, "passes", historyView),
+    guarded(session, null, historyView),
   ].filter((view) => view !== false);
 
   function redraw() {
@@ -73,7 +73,7 @@ function panel(session) {
 
 /**
  * A view that, if it or its data has a bug, says so and leaves the others working.
- * @param {Session} session @param {Fx.Area} area
+ * @param {Session} session @param {Fx.Area | null} area The part that it shows.
  * @param {(session: Session) => Fx.View} build
  * @returns {Fx.View}
  */
@@ -85,7 +85,7 @@ function guarded(session, area, build) {
   );
 
   function update() {
-    const part = session.part(area);
+    const part = area ? session.part(area) : {};
     try {
       show(part.error ? part : null);
       if (!part.error) view.update();

@@ -13,8 +13,8 @@ import { bands, errorPlot, tried } from "./strip.js";
 /** @type {Record<Fx.Result, [Fx.Tone, string]>} */
 const RESULTS = {
   pass: ["good", "✓ pass"],
-  mismatch: ["bad", "≠ mismatch"],
-  crash: ["caution", "✕ crash"],
+  mismatch: ["bad", "✕ mismatch"],
+  crash: ["caution", "! crash"],
 };
 const CULPRITS_LISTED = 6;
 

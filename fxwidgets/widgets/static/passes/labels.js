@@ -49,7 +49,8 @@ export function endOf(passes, index) {
   return end;
 }
 
-/** @param {Fx.Pass} pass */
-export function fullName({ stage, name }) {
+/** @param {Fx.Pass | undefined} pass */
+export function fullName(pass) {
+  const { stage, name } = pass ?? {};
   return [stage, name].filter(Boolean).join(": ") || "Changes";
 }
