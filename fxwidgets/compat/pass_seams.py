@@ -1,0 +1,160 @@
+"""Where the passes of torch's pipelines can be seen. No one seam covers them all."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from enum import Enum, auto
+from importlib import import_module
+from typing import Any
+
+USER_STAGE = "your passes"
+
+
+class Shape(Enum):
+    """What kind of thing is wrapped, which decides how."""
+
+    FUNCTION = auto()
+    """A function from a graph to a graph, or one that edits its graph."""
+    TRACER = auto()
+    """A function that makes a graph by running a module."""
+    ONNX_PASS = auto()
+    MANAGER = auto()
+    OBSERVER = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Seam:
+    """One name to wrap.
+
+    Attributes:
+        path: The function, or ``Class.method``, in ``module``.
+        stage: What to list it under. A pass inside another takes that one's stage.
+        follows: The stages whose result it goes on from, though as another object.
+    """
+
+    module: str
+    path: str
+    stage: str
+    shape: Shape = Shape.FUNCTION
+    follows: tuple[str, ...] = ()
+
+    def find(self) -> tuple[Any, str]:
+        """The owner and the name to patch.
+
+        Raises:
+            ImportError, AttributeError: If this release has no such seam.
+        """
+        *classes, name = self.path.split(".")
+        owner = import_module(self.module)
+        for cls in classes:
+            owner = getattr(owner, cls)
+        getattr(owner, name)
+        return owner, name
+
+
+def _functions(module: str, stage: str, *names: str) -> list[Seam]:
+    return [Seam(module, name, stage) for name in names]
+
+
+_TRACE = "torch.export._trace"
+_ONNX = "torch.onnx._internal.exporter"
+_JIT = "torch.onnx._internal.torchscript_exporter.utils"
+_INDUCTOR = "torch._inductor.compile_fx"
+_EXPORT, _PRE, _JOINT = "torch.export", "Inductor pre-grad", "Inductor joint"
+
+SEAMS: Mapping[str, list[Seam]] = {
+    "export": [
+        Seam(_TRACE, "_export", _EXPORT, follows=(USER_STAGE,)),
+        Seam(_TRACE, "_export_to_torch_ir", _EXPORT, Shape.TRACER),
+        Seam(_TRACE, "_export_to_aten_ir_make_fx", _EXPORT, Shape.TRACER),
+        Seam(_TRACE, "_export_to_aten_ir", _EXPORT, Shape.TRACER),
+        *_functions(
+            _TRACE,
+            _EXPORT,
+            "_rename_constants_nodes",
+            "apply_runtime_assertion_pass",
+            "_replace_unbacked_bindings",
+            "set_missing_meta_vals",
+            "_materialize_and_lift_constants",
+            "placeholder_naming_pass",
+            "_preserve_requires_grad_pass",
+        ),
+        # These two are imported when they are needed, so they are wrapped at home.
+        *(
+            Seam(f"torch._export.passes.{name}", name, _EXPORT)
+            for name in (
+                "replace_set_grad_with_hop_pass",
+                "replace_autocast_with_hop_pass",
+            )
+        ),
+        *_functions(
+            "torch.export.exported_program",
+            "decomposition",
+            "_decompose_exported_program",
+            "_remove_unnecessary_copy_op_pass",
+        ),
+    ],
+    "onnx": [
+        *_functions(
+            f"{_ONNX}._fx_passes",
+            "ONNX FX passes",
+            "decompose_with_registry",
+            "insert_type_promotion_nodes",
+            "remove_assertion_nodes",
+        ),
+        Seam(f"{_ONNX}._core", "_exported_program_to_onnx_program", "ONNX translation"),
+        Seam("onnx_ir.passes", "PassBase.__call__", "ONNX optimiser", Shape.ONNX_PASS),
+    ],
+    "torchscript": [
+        Seam(_JIT, "_model_to_graph", "TorchScript", Shape.TRACER),
+        Seam(_JIT, "_optimize_graph", "TorchScript"),
+    ],
+    "inductor": [
+        Seam(_INDUCTOR, "_recursive_pre_grad_passes", _PRE),
+        Seam(_INDUCTOR, "_recursive_joint_graph_passes", _JOINT, follows=(_PRE,)),
+        Seam(
+            _INDUCTOR,
+            "_recursive_post_grad_passes",
+            "Inductor post-grad",
+            follows=(_PRE, _JOINT),
+        ),
+        Seam(
+            "torch.fx.passes.graph_transform_observer",
+            "GraphTransformObserver.__enter__",
+            "Inductor",
+            Shape.OBSERVER,
+        ),
+    ],
+    "pass_manager": [
+        Seam(
+            f"torch.fx.passes.{name}",
+            "PassManager.__call__",
+            "PassManager",
+            Shape.MANAGER,
+        )
+        for name in ("infra.pass_manager", "pass_manager")
+    ],
+}
+
+NEEDS: Mapping[str, str] = {"onnx": "onnxscript"}
+"""The package without which a pipeline cannot run, and so has nothing to record."""
+
+
+def inductor_caches_off() -> AbstractContextManager[Any]:
+    """A hit in these caches skips every pass."""
+    with ExitStack() as stack:
+        for module, option in (
+            ("torch._inductor.config", "fx_graph_cache"),
+            ("torch._functorch.config", "enable_autograd_cache"),
+        ):
+            stack.enter_context(import_module(module).patch(**{option: False}))
+        return stack.pop_all()
+
+
+def ordered_passes(manager: Any) -> list[Callable[..., Any]]:
+    """A manager's passes, once its constraints, which know them by identity, are met."""
+    if not hasattr(manager, "solve_constraints"):
+        manager.validate()
+    elif not manager._validated:
+        manager.solve_constraints()
+    return list(manager.passes)
