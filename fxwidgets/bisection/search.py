@@ -12,6 +12,7 @@ from fxwidgets.records.events import Listener, Searched, Stepped, ignore
 from fxwidgets.values.comparing import worst
 
 Range = tuple[int, int]
+Outcome = Sequence[Difference] | BaseException | str
 
 MAX_REPORTED_DIFFERENCES = 20
 
@@ -34,7 +35,7 @@ class Search:
         self,
         ranges: Sequence[Range],
         what: str,
-        outcome: Sequence[Difference] | BaseException,
+        outcome: Outcome,
         *,
         code: str = "",
         remaining: int | None = None,
@@ -43,7 +44,8 @@ class Search:
 
         Args:
             what: What was tried, as in "nodes 0 to 40".
-            outcome: How its results differed from the reference's, or what it raised.
+            outcome: How its results differed from the reference's, or what it raised,
+                which may be only the exception's text.
         """
         now = time.perf_counter()
         step = Step(tuple(ranges), "pass", now - self._since, None, what, "", code)
@@ -77,12 +79,15 @@ def halve(span: Range, fails: Callable[[Range], bool]) -> Iterator[Range]:
         yield span
 
 
-def _judged(step: Step, outcome: Sequence[Difference] | BaseException) -> Step:
+def _judged(step: Step, outcome: Outcome) -> Step:
     if isinstance(outcome, BaseException):
         text = f"{step.summary}: {summary(outcome)}"
         return replace(
             step, result="crash", summary=text, report=traceback_text(outcome)
         )
+    if isinstance(outcome, str):
+        text = f"{step.summary}: {_exception_line(outcome)}"
+        return replace(step, result="crash", summary=text, report=outcome)
     largest = worst(outcome)
     if largest is None:
         return step
@@ -96,3 +101,9 @@ def _judged(step: Step, outcome: Sequence[Difference] | BaseException) -> Step:
         report="\n".join(map(str, kept)),
         differences=kept,
     )
+
+
+def _exception_line(text: str) -> str:
+    """The line of a traceback that names the exception; the first of any other text."""
+    lines = [line for line in text.splitlines() if line and not line.startswith(" ")]
+    return next((line for line in lines if not line.startswith("Traceback")), "")

@@ -1,5 +1,6 @@
 """Running an ONNX model in onnxruntime, on torch tensors."""
 
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,9 +13,14 @@ import onnxruntime as ort
 import torch
 
 from fxwidgets.compat.onnx_values import from_ort_value, to_ort_value
+from fxwidgets.diagnostics import clipped
 
 # Protobuf cannot hold 2 GB. Well before that, a file is also the faster way.
 EXTERNAL_DATA_BYTES = 1 << 26
+
+_ERROR_NOISE = re.compile(
+    r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)?( \[with .*?\])? "
+)
 
 Run = Callable[[Mapping[str, Any]], list[Any]]
 
@@ -51,6 +57,19 @@ def onnx_session(model: ir.Model, *, optimise: bool = True) -> Iterator[Run]:
             yield run
         finally:
             session = None  # Windows cannot remove a file that is still mapped.
+
+
+def is_runtime_error(error: BaseException) -> bool:
+    """Whether onnxruntime raised it. Its exceptions have no base class of their own."""
+    return type(error).__module__.startswith("onnxruntime") or "onnxruntime" in str(
+        error
+    )
+
+
+def runtime_message(error: BaseException) -> str:
+    """What an error of onnxruntime says, less its code and its place in the C++ source."""
+    text = _ERROR_NOISE.sub("", str(error).strip().partition("\n")[0])
+    return clipped(text.strip(), 300)
 
 
 @contextmanager

@@ -1,13 +1,22 @@
 """A search over modules, nodes or passes, step by step."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from textwrap import indent
+from typing import TYPE_CHECKING, Any, Literal
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.display import Displayable
+from fxwidgets.records.live import live
+from fxwidgets.records.notation import counted
+from fxwidgets.records.tables import frame, text_table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Result = Literal["pass", "mismatch", "crash"]
+
+_COLUMNS = ("start", "end", "size", "result", "error", "seconds", "summary")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +71,8 @@ class Bisection(Displayable):
         tolerance: The absolute tolerance, to draw beside the errors.
         notes: What the result does not rule out, and why it may have stopped early.
         finished: False while it runs, and if it was interrupted.
+        intermediates: With ``return_intermediate``, for each input set, the reference's
+            and the candidate's value of each node by name. They are not saved.
     """
 
     over: Literal["modules", "nodes", "passes"]
@@ -73,3 +84,38 @@ class Bisection(Displayable):
     tolerance: float | None = None
     notes: tuple[str, ...] = ()
     finished: bool = False
+    intermediates: list[dict[str, tuple[Any, Any]]] | None = live()
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each step. ``start`` and ``end`` name its first and last item."""
+        return frame(_COLUMNS, map(self._row, self.steps)).rename_axis("step")
+
+    def __str__(self) -> str:
+        found = (
+            counted(len(self.culprits), "culprit") if self.culprits else "no culprit"
+        )
+        steps = counted(len(self.steps), "step") + ("" if self.finished else " so far")
+        rows = [
+            (
+                number,
+                step.result,
+                None if step.error is None else f"{step.error:.2g}",
+                step.summary,
+            )
+            for number, step in enumerate(self.steps)
+        ]
+        table = [text_table(("step", "result", "error", "tried"), rows)] if rows else []
+        body = "\n".join([*map(str, self.culprits), *self.notes, *table])
+        return f"{self.title}: {found} in {steps}\n{indent(body, '  ')}".rstrip()
+
+    def _row(self, step: Step) -> tuple[object, ...]:
+        ranges = [(start, stop) for start, stop in step.ranges if stop > start]
+        return (
+            self.items[ranges[0][0]].name if ranges else None,
+            self.items[ranges[-1][1] - 1].name if ranges else None,
+            sum(stop - start for start, stop in ranges),
+            step.result,
+            step.error,
+            step.seconds,
+            step.summary,
+        )

@@ -1,8 +1,11 @@
 """Who is at fault, why, and what to change."""
 
+import os
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
+from fxwidgets.records.atomic import write_atomically
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.live import live
@@ -39,10 +42,16 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Reproducer:
-    """A script that shows a fault, and the values too large to write into it."""
+    """A script that shows a fault, and the values too large to write into it.
+
+    Attributes:
+        values: The content of the file that the script looks for beside itself.
+        values_name: That file's name.
+    """
 
     script: str
     values: bytes | None = live()
+    values_name: str | None = None
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -100,6 +109,21 @@ class Culprit(Displayable):
     def reproducer(self) -> str:
         """The text of a script that shows this fault."""
         return self.script.script if self.script else ""
+
+    def save_reproducer(self, path: str | os.PathLike[str]) -> list[Path]:
+        """Write the script to ``path`` and any large values beside it.
+
+        Returns:
+            The files that were written, the script first.
+        """
+        if self.script is None:
+            raise ValueError(f"There is no reproducer to save for: {self.title}.")
+        written = [Path(path).expanduser()]
+        write_atomically(written[0], self.script.script)
+        if self.script.values and self.script.values_name:
+            written.append(written[0].with_name(self.script.values_name))
+            write_atomically(written[1], self.script.values)
+        return written
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.file else "No line was established."

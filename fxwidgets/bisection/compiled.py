@@ -1,0 +1,87 @@
+"""The operators of a captured program that a back end crashes on or gets wrong."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch.fx import map_arg
+
+from fxwidgets.bisection.backends import Backend
+from fxwidgets.bisection.findings import trial_culprit
+from fxwidgets.bisection.inquiry import Inquiry
+from fxwidgets.bisection.node_search import NodeSearch
+from fxwidgets.bisection.reference import NodeError, reference_values
+from fxwidgets.bisection.rounding import exact_results, is_rounding, note_rounding
+from fxwidgets.bisection.subject import Subject, graph_subject
+from fxwidgets.bisection.trials import Trial, Trials
+from fxwidgets.bisection.units import select
+from fxwidgets.compat.fx_graphs import entered_subgraph
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.events import ignore
+from fxwidgets.values.inputs import InputSet
+
+# Each finding costs several compilations.
+MAX_FINDINGS = 32
+
+
+def faulty_nodes(subject: Subject, backend: Backend, inquiry: Inquiry) -> list[Culprit]:
+    """Every node, or smallest group, that fails by more than rounding."""
+    try:
+        values = reference_values(subject, inquiry.input_sets, inquiry.memory_budget)
+    except NodeError:
+        return []
+    trials = Trials(
+        subject, values, backend.compile, inquiry.tolerance, excuse=only_rounding
+    )
+    title = f"Nodes under {backend.name}"
+    search = NodeSearch(
+        trials, select(subject), method="binary", title=title, listen=inquiry.listen
+    )
+
+    def judge(trial: Trial) -> Culprit:
+        culprit = trial_culprit(trial, search.operators(trial.piece.nodes), backend)
+        return narrowed(culprit, trial, backend, inquiry)
+
+    culprits = search.run(judge, most=MAX_FINDINGS).culprits
+    if trials.excused and not culprits:
+        note_rounding(inquiry.diagnostics, backend.name)
+    return culprits
+
+
+def only_rounding(trial: Trial) -> bool:
+    return is_rounding(trial.expected, trial.actual, exact_results(trial.piece))
+
+
+def narrowed(
+    culprit: Culprit, trial: Trial, backend: Backend, inquiry: Inquiry
+) -> Culprit:
+    """The culprit inside a guilty ``cond`` or ``no_grad`` block, if one fails alone."""
+    node = trial.piece.nodes[0]
+    if culprit.nodes != (node.name,):
+        return culprit
+    args: Sequence[object] = map_arg(node.args, trial.piece.given.__getitem__)
+    if (entered := entered_subgraph(node.target, args)) is None:
+        return culprit
+    graph, operands = entered
+    inner = replace(
+        inquiry, input_sets={trial.input_set: InputSet(operands, {})}, listen=ignore
+    )
+    for found in faulty_nodes(graph_subject(graph), backend, inner)[:1]:
+        module = culprit.module if found.module is None else found.module
+        return replace(found, module=module, nodes=(node.name, *found.nodes))
+    return culprit
+
+
+def compiles_anything(backend: Backend) -> bool:
+    """False for a back end that is broken as a whole, as Inductor is with no compiler."""
+    # Either operator may be the faulty one, so it is enough that one of them compiles.
+    for operator in (torch.ops.aten.neg.default, torch.ops.aten.exp.default):
+        graph = torch.fx.Graph()
+        graph.output((graph.call_function(operator, (graph.placeholder("x"),)),))
+        try:
+            module = torch.fx.GraphModule({}, graph)
+            backend.compile(module, [torch.ones(2)])(torch.ones(2))
+        except Exception:
+            continue
+        return True
+    return False

@@ -1,0 +1,184 @@
+"""A search over the nodes of a graph: a method, its trials and their record."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from torch.fx import Node
+
+from fxwidgets.bisection import methods
+from fxwidgets.bisection.reference import absolute_tolerance
+from fxwidgets.bisection.search import Range, Search
+from fxwidgets.bisection.trials import Trial, Trials
+from fxwidgets.bisection.units import Selection, Unit, is_pick, nodes_of, units_of
+from fxwidgets.diagnostics import clipped
+from fxwidgets.records.bisections import Bisection
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.events import Listener, ignore
+from fxwidgets.records.notation import counted
+
+METHODS = ("binary", "sequential", "accumulate", "range")
+
+MASKING_NOTE = (
+    "Only what leaves a slice is compared, so faults that a later node masks, as relu "
+    'or argmax can, may remain. method="sequential" tries each node alone.'
+)
+FIRST_ONLY_NOTE = "The search stopped at the first fault; find_all=True goes on."
+
+
+class NodeSearch:
+    """Runs one method over a graph, recording each trial as a step."""
+
+    def __init__(
+        self,
+        trials: Trials,
+        selection: Selection,
+        *,
+        method: str,
+        title: str,
+        accumulate_error: bool = False,
+        listen: Listener = ignore,
+    ) -> None:
+        self._trials, self._subject = trials, trials.subject
+        self._method, self._accumulate_error = method, accumulate_error
+        values = trials.values.values()
+        self._plural = {node for found in values for node in found.plural}
+        unrepeatable = {node for found in values for node in found.unrepeatable}
+        left_out = selection.skipped | unrepeatable
+        every = units_of(self._subject, self._plural, selection.groups)
+        self._runnable = [unit for unit in every if left_out.isdisjoint(unit)]
+        self.units = [u for u in self._runnable if selection.holds(u, self._subject)]
+        self.notes = unrepeatable_notes(unrepeatable - selection.skipped)
+        self._items = list(self._subject.items())
+        self._verdicts: dict[tuple[Unit, ...], bool] = {}
+        self._failure: tuple[tuple[Unit, ...], Trial] | None = None
+        atol = absolute_tolerance(trials.tolerance, values)
+        start = Bisection("nodes", method, title, tuple(self._items), tolerance=atol)
+        self.search = Search(start, listen)
+
+    def run(
+        self, judge: Callable[[Trial], Culprit | None], *, most: int | None = None
+    ) -> Bisection:
+        """Search to the end, or until ``most`` groups have failed.
+
+        Args:
+            judge: The culprit that a failing slice shows, or ``None`` to let it off.
+        """
+        culprits: list[Culprit] = []
+        finished = False
+        try:
+            for number, group in enumerate(self._groups(), 1):
+                if culprit := judge(self._failing(group)):
+                    culprits.append(culprit)
+                    self.search.update(culprits=list(culprits))
+                if number == most:
+                    self.notes += self._stopped_notes(most)
+                    break
+            finished = True
+        finally:
+            masked = [MASKING_NOTE] if self._method in ("binary", "range") else []
+            self.search.update(
+                items=tuple(self._items),
+                notes=tuple(dict.fromkeys([*self.notes, *masked])),
+                finished=finished,
+            )
+        return self.search.state
+
+    def operators(self, nodes: Iterable[Node]) -> list[Node]:
+        """These nodes, less those that only pick one result of another."""
+        return [node for node in nodes if not is_pick(node, self._plural)]
+
+    def upstream_of(self, group: Sequence[Unit]) -> list[Node]:
+        """The nodes before a group that the candidate may run."""
+        return nodes_of(self._subject, self._runnable[: self._runnable.index(group[0])])
+
+    def _groups(self) -> Iterator[Sequence[Unit]]:
+        if self._method != "range":
+            yield from getattr(methods, self._method)(self.units, self._fails)
+        elif self.units and self._fails(self.units):
+            yield self.units
+
+    def _stopped_notes(self, most: int) -> list[str]:
+        if self._method == "range":
+            return []
+        if most == 1:
+            return [FIRST_ONLY_NOTE]
+        return [f"The search stopped after {most} findings, and more may remain."]
+
+    def _fails(self, group: Sequence[Unit]) -> bool:
+        key = tuple(group)
+        if key not in self._verdicts:
+            trial = self._try(group)
+            self._record(group, trial)
+            self._verdicts[key] = trial.failed
+            if trial.failed:
+                self._failure = key, trial  # Only one is kept: it holds tensors.
+        return self._verdicts[key]
+
+    def _failing(self, group: Sequence[Unit]) -> Trial:
+        if self._failure and self._failure[0] == tuple(group):
+            return self._failure[1]
+        return self._try(group)
+
+    def _try(self, group: Sequence[Unit]) -> Trial:
+        nodes = nodes_of(self._subject, group)
+        upstream = self.upstream_of(group) if self._accumulate_error else None
+        return self._trials.run(nodes, upstream=upstream)
+
+    def _record(self, group: Sequence[Unit], trial: Trial) -> None:
+        nodes = trial.piece.nodes
+        what = describe_nodes(self.operators(nodes))
+        if trial.doubt:
+            what += f": not compared, since {trial.doubt}"
+            self.notes.append(f"{what[0].upper()}{what[1:]}.")
+        elif trial.remark and not trial.failed:
+            what += f": {trial.remark}"
+        places = [self._subject.position[node] for node in nodes]
+        if len(group) == 1 and (difference := trial.difference):
+            which = "inherited_error" if self._accumulate_error else "own_error"
+            for place in places:
+                error = {which: difference.absolute}
+                self._items[place] = replace(self._items[place], **error)  # type: ignore[arg-type]
+        self.search.record(
+            ranges_of(places),
+            what,
+            trial.error or trial.differences,
+            code=clipped(trial.piece.code()),
+            remaining=self._remaining(group, trial.failed),
+        )
+
+    def _remaining(self, group: Sequence[Unit], failed: bool) -> int:
+        if self._method == "range":
+            return 0
+        if self._method == "binary" or len(self._verdicts) >= len(self.units):
+            return math.ceil(1.5 * math.log2(len(group))) + (not failed)
+        return len(self.units) - len(self._verdicts) - 1
+
+
+def ranges_of(places: Iterable[int]) -> list[Range]:
+    """Ascending positions as half-open ranges.
+
+    >>> ranges_of([0, 1, 2, 5])
+    [(0, 3), (5, 6)]
+    """
+    runs = groupby(enumerate(places), key=lambda pair: pair[1] - pair[0])
+    return [(run[0][1], run[-1][1] + 1) for run in (list(found) for _, found in runs)]
+
+
+def describe_nodes(nodes: Sequence[Node]) -> str:
+    if len(nodes) == 1:
+        return f"node {nodes[0].name}"
+    return f"{counted(len(nodes), 'node')}, {nodes[0].name} to {nodes[-1].name}"
+
+
+def unrepeatable_notes(nodes: Iterable[Node]) -> list[str]:
+    names = sorted(node.name for node in nodes)
+    if not names:
+        return []
+    listed = ", ".join(names[:6]) + (" and more" if len(names) > 6 else "")
+    return [
+        f"The reference disagrees with itself at {listed}, because of randomness or "
+        "uninitialised memory. That was not compared: both sides were fed the same "
+        "values from there."
+    ]

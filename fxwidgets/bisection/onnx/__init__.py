@@ -1,0 +1,1 @@
+"""Searches in an ONNX export. Importing any of them needs the ``onnx`` extra."""

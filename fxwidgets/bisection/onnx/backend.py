@@ -1,0 +1,99 @@
+"""ONNX export and onnxruntime, as a candidate for a node search."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.export import Dim
+from torch.fx import GraphModule
+
+from fxwidgets.bisection.backends import Backend
+from fxwidgets.bisection.reproducers.definitions import Definitions
+from fxwidgets.bisection.reproducers.graph_text import literal
+from fxwidgets.compat.onnx_translation import export
+from fxwidgets.exporters.onnx_session import onnx_session
+from fxwidgets.values.comparing import is_numeric
+from fxwidgets.values.nested import rebuild, take_apart, tensors_in
+
+TABLE = "custom_translation_table"
+
+_DYNAMIC_SHAPES = (
+    "[dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for x in inputs()]"
+)
+
+
+def translation_options(exporter_kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of an export that also make sense for a part of the model."""
+    kept = ("opset_version", TABLE, "optimize")
+    return {k: exporter_kwargs[k] for k in kept if exporter_kwargs.get(k) is not None}
+
+
+def onnx_backend(
+    exporter_kwargs: Mapping[str, Any], *, dynamic: bool = False
+) -> Backend:
+    """The back end that exports with these options and runs in onnxruntime.
+
+    Args:
+        dynamic: Leave every size symbolic that can be. Some translations differ then.
+    """
+    options = translation_options(exporter_kwargs)
+
+    def compile_slice(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        if not graph.graph.output_node().all_input_nodes:
+            return graph  # Only assertions, which ONNX drops.
+        shapes = [[dict.fromkeys(range(x.dim()), Dim.AUTO) for x in tensors_in(inputs)]]
+        sizes = {"dynamic_shapes": shapes} if dynamic else {}
+        wrapper = _TensorsOnly(graph, inputs)
+        model = export(wrapper, (tensors_in(inputs),), options | sizes).model
+
+        def run(*args: Any) -> list[Any]:
+            names = [str(value.name) for value in model.graph.inputs]
+            with onnx_session(model) as session:
+                return session(dict(zip(names, tensors_in(args), strict=True)))
+
+        return run
+
+    def recipe(definitions: Definitions) -> str:
+        keywords = {k: literal(v) for k, v in options.items() if k != TABLE}
+        if table := _table_source(options.get(TABLE, {}), definitions):
+            keywords[TABLE] = table
+        if dynamic:
+            keywords["dynamic_shapes"] = _DYNAMIC_SHAPES
+        more = "".join(f", {name}={text}" for name, text in keywords.items())
+        return (
+            f"program = torch.onnx.export(model, inputs(), dynamo=True{more})\n"
+            "actual = program(*inputs())  # Runs in onnxruntime."
+        )
+
+    return Backend("ONNX", compile_slice, recipe)
+
+
+class _TensorsOnly(torch.nn.Module):
+    """A slice that takes and returns flat tensors: ONNX drops plain numbers."""
+
+    def __init__(self, graph: GraphModule, inputs: list[Any]) -> None:
+        super().__init__()
+        self.graph = graph
+        self.layout, leaves = take_apart(inputs)
+        self.others = [None if isinstance(v, torch.Tensor) else [v] for v in leaves]
+        self.training = False
+
+    def forward(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        given = iter(tensors)
+        leaves = [other[0] if other else next(given) for other in self.others]
+        results = take_apart(self.graph(*rebuild(self.layout, leaves))).leaves
+        return [
+            v if isinstance(v, torch.Tensor) else torch.full((), v)
+            for v in results
+            if is_numeric(v)
+            or isinstance(v, torch.SymInt | torch.SymFloat | torch.SymBool)
+        ]
+
+
+def _table_source(table: Mapping[Any, Any], definitions: Definitions) -> str | None:
+    entries = [
+        f"{literal(operator)}: {definitions.name_of(function, 'translation')}"
+        for operator, function in table.items()
+        if definitions.can_spell(operator)
+    ]
+    return f"{{{', '.join(entries)}}}" if entries else None

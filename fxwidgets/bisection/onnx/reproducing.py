@@ -1,0 +1,112 @@
+"""Exporting guilty nodes alone: the last confirmation, and the reproducer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from fxwidgets.bisection.backends import Backend
+from fxwidgets.bisection.inquiry import Inquiry
+from fxwidgets.bisection.onnx.backend import onnx_backend
+from fxwidgets.bisection.onnx.baseline import Baseline
+from fxwidgets.bisection.reference import NodeError, ReferenceValues
+from fxwidgets.bisection.reproducers.script import slice_reproducer
+from fxwidgets.bisection.slices import Slice, cut
+from fxwidgets.bisection.subject import Subject
+from fxwidgets.bisection.trials import Trial, Trials
+from fxwidgets.bisection.units import is_pick
+from fxwidgets.compat.fx_graphs import example_size
+from fxwidgets.compat.fx_nodes import node_value
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.values.comparing import Tolerance
+from fxwidgets.values.nested import mapped
+
+
+def exported_alone(
+    baseline: Baseline,
+    nodes: Sequence[Node],
+    input_set: int,
+    tolerance: Tolerance | None = None,
+) -> tuple[Trial, Backend]:
+    """Export and run some nodes: with fixed sizes, and if that passes, symbolic ones."""
+    inquiry = baseline.inquiry
+    for dynamic in (False, True):
+        backend = onnx_backend(inquiry.exporter_kwargs, dynamic=dynamic)
+        trials = Trials(
+            baseline.subject,
+            baseline.values,
+            backend.compile,
+            tolerance or inquiry.tolerance,
+        )
+        trial = trials.run_on(input_set, nodes)
+        if trial.failed or not any(map(_has_symbolic_input, nodes)):
+            break
+    return trial, backend
+
+
+def with_picks(nodes: Sequence[Node]) -> list[Node]:
+    """These nodes and the ``getitem``s that take their results, in the graph's order."""
+    plural = [node for node in nodes if isinstance(node_value(node), tuple | list)]
+    picks = [user for node in plural for user in node.users if is_pick(user, plural)]
+    return sorted({*nodes, *picks})
+
+
+@dataclass
+class Refusals:
+    """Writes the scripts for operators that cannot be exported or loaded."""
+
+    subject: Subject
+    inquiry: Inquiry
+
+    def with_script(self, culprit: Culprit, node: Node) -> Culprit:
+        piece = self._slice(with_picks([node]))
+        backend = onnx_backend(
+            self.inquiry.exporter_kwargs, dynamic=_has_symbolic_input(node)
+        )
+        script = slice_reproducer(
+            piece, backend.recipe, f"This {culprit.reason}.", needs_values=False
+        )
+        return replace(culprit, script=script)
+
+    @cached_property
+    def _values(self) -> ReferenceValues | None:
+        if not self.inquiry.has_data:
+            return None
+        first = next(iter(self.inquiry.input_sets.values()))
+        try:
+            return ReferenceValues(self.subject, first, self.inquiry.memory_budget)
+        except NodeError:
+            return None
+
+    def _slice(self, nodes: list[Node]) -> Slice:
+        if nodes[0] in self.subject.position and self._values is not None:
+            return cut(self.subject, nodes, self._values)
+        # With no data, or inside a subgraph, the tracer's examples give the types.
+        constants = self.subject.constants
+        given = {
+            read: constants[read]
+            if read.op == "get_attr" and read in constants
+            else _example(read)
+            for read in nodes[0].all_input_nodes
+        }
+        results = {node: _example(node) for node in nodes[1:] or nodes}
+        return Slice(self.subject, tuple(nodes), given, results)
+
+
+def _example(node: Node) -> Any:
+    def concrete(leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor):
+            return example_size(leaf)
+        shape = [example_size(size) for size in leaf.shape]
+        return torch.empty(shape, dtype=leaf.dtype, device="meta")
+
+    return mapped(concrete, node_value(node))
+
+
+def _has_symbolic_input(node: Node) -> bool:
+    examples = [node_value(read) for read in node.all_input_nodes]
+    tensors = [example for example in examples if isinstance(example, torch.Tensor)]
+    return any(isinstance(size, torch.SymInt) for t in tensors for size in t.shape)

@@ -1,0 +1,95 @@
+"""Wrong numbers in ONNX: which stage of the way there changes them.
+
+A captured program is lowered, translated, optimised, and optimised again by
+onnxruntime. Each form is compared with the one before it, so faults at several stages
+are all found, and the costlier searches run only for a stage that differs.
+"""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+import torch
+from torch.export import ExportedProgram
+
+from fxwidgets.bisection.compiled import faulty_nodes
+from fxwidgets.bisection.inquiry import Inquiry
+from fxwidgets.bisection.onnx.alignment import Alignment
+from fxwidgets.bisection.onnx.backend import onnx_backend, translation_options
+from fxwidgets.bisection.onnx.baseline import Baseline, Outputs
+from fxwidgets.bisection.onnx.passes import (
+    History,
+    lowering_culprits,
+    optimiser_culprits,
+)
+from fxwidgets.bisection.onnx.runtime import runtime_optimiser_culprits
+from fxwidgets.bisection.onnx.translations import TranslationSearch
+from fxwidgets.bisection.reference import NodeError, outputs_with
+from fxwidgets.bisection.rounding import note_rounding
+from fxwidgets.bisection.subject import program_subject
+from fxwidgets.compat.onnx_translation import translated
+from fxwidgets.passes.recorder import Recorder
+from fxwidgets.records.culprits import Culprit
+
+
+def wrong_numbers(
+    onnx_program: torch.onnx.ONNXProgram,
+    program: ExportedProgram,
+    inquiry: Inquiry,
+    export_again: Callable[[], Recorder],
+) -> list[Culprit]:
+    captured = program_subject(program)
+    lowered = onnx_program.exported_program
+    try:
+        baseline = Baseline(program_subject(lowered or program), inquiry)
+    except NodeError:
+        lowered = None
+    if lowered is None:  # Nothing to align with, so export slices instead.
+        return faulty_nodes(captured, onnx_backend(inquiry.exporter_kwargs), inquiry)
+
+    history = History(export_again)
+    eager = [outputs_with(captured, s, {}) for s in inquiry.input_sets.values()]
+    culprits: list[Culprit] = []
+    if baseline.differ(eager, baseline.outputs):
+        culprits += lowering_culprits(captured, eager, baseline, history)
+
+    final = onnx_program.model
+    built, as_run = baseline.run(final), baseline.run(final, optimise=True)
+    plain, is_changed = _translation(lowered, final, built, baseline, history)
+    search = TranslationSearch(Alignment(baseline.subject, plain), baseline)
+    suspects = search.suspects()
+    translations = [search.culprit(suspect) for suspect in suspects]
+    search.finish(translations)
+    culprits += translations
+    if is_changed:
+        known = {suspect.node for suspect in suspects}
+        culprits += optimiser_culprits(final, known, baseline, history)
+    if baseline.differ(built, as_run):
+        culprits += runtime_optimiser_culprits(final, baseline)
+
+    if not culprits and baseline.mismatch(eager, as_run):
+        if search.only_rounding or not baseline.differ(eager, as_run):
+            note_rounding(inquiry.diagnostics, "ONNX")
+    return culprits
+
+
+def _translation(
+    lowered: ExportedProgram,
+    final: ir.Model,
+    built: Outputs | None,
+    baseline: Baseline,
+    history: History,
+) -> tuple[ir.Model, bool]:
+    """The least optimised model that runs, and whether later passes change its results."""
+    options = translation_options(baseline.inquiry.exporter_kwargs)
+    try:
+        again = translated(lowered, options)
+    except torch.onnx.OnnxExporterError:
+        pass  # A custom exporter has translations of its own.
+    else:
+        outputs = baseline.run(again)
+        if outputs is not None and not baseline.differ(outputs, built):
+            return again, False
+    for model in history.models():
+        if (outputs := baseline.run(model)) is not None:
+            return model, baseline.differ(outputs, built)
+    return final, False

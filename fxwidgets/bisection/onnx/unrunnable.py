@@ -1,0 +1,155 @@
+"""Operators that keep onnxruntime from loading or running a model."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from fxwidgets.bisection.findings import located, node_culprit, raising, uses
+from fxwidgets.bisection.inquiry import Inquiry
+from fxwidgets.bisection.onnx import advice
+from fxwidgets.bisection.onnx.alignment import Alignment, describe_onnx, onnx_item
+from fxwidgets.bisection.onnx.backend import translation_options
+from fxwidgets.bisection.onnx.baseline import Baseline
+from fxwidgets.bisection.onnx.loading import Refusal, load_error, refused_nodes, remedy
+from fxwidgets.bisection.onnx.reproducing import Refusals
+from fxwidgets.bisection.onnx.translations import TranslationSearch
+from fxwidgets.bisection.reference import NodeError
+from fxwidgets.bisection.subject import program_subject
+from fxwidgets.compat.fx_graphs import check_inputs
+from fxwidgets.compat.onnx_translation import traced_location, traced_module, translated
+from fxwidgets.exporters.onnx_session import runtime_message
+from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.values.inputs import InputSet
+
+_NO_KERNEL = (
+    "NOT_IMPLEMENTED",
+    "is not a registered",
+    "No Op registered",
+    ") is invalid",
+)
+
+
+def unrunnable(
+    exported: torch.onnx.ONNXProgram | ir.Model,
+    program: ExportedProgram | None,
+    error: BaseException,
+    inquiry: Inquiry,
+) -> list[Culprit]:
+    model = exported if isinstance(exported, ir.Model) else exported.model
+    lowered = None if isinstance(exported, ir.Model) else exported.exported_program
+    aligned = lowered and Alignment(program_subject(lowered), model)
+    if not inquiry.has_data:
+        return []
+    if load_error(model) is not None:
+        return _unloadable(model, aligned, error, inquiry)
+    return _crashing(aligned, program, error, inquiry) if aligned else []
+
+
+def _unloadable(
+    model: ir.Model, aligned: Alignment | None, error: BaseException, inquiry: Inquiry
+) -> list[Culprit]:
+    def origin(node: ir.Node) -> Node | None:
+        return aligned.origin(node) if aligned else None
+
+    search, refusals = refused_nodes(
+        model, lambda n: onnx_item(n, origin(n)), inquiry.listen
+    )
+    by_source: dict[object, list[Refusal]] = {}
+    for refusal in refusals:
+        node = refusal.nodes[-1]
+        by_source.setdefault(origin(node) or node, []).append(refusal)
+    scripts = aligned and Refusals(aligned.subject, inquiry)
+    culprits = []
+    for source, together in by_source.items():
+        culprit = _refused(together, source if isinstance(source, Node) else None)
+        if scripts and isinstance(source, Node):
+            culprit = scripts.with_script(culprit, source)
+        culprits.append(
+            raising(culprit, error if len(by_source) == 1 else together[0].error)
+        )
+    search.update(culprits=culprits, finished=True)
+    return culprits
+
+
+def _refused(refusals: Sequence[Refusal], source: Node | None) -> Culprit:
+    first = refusals[0]
+    node = first.nodes[-1]
+    lacking, working = remedy(first)
+    kind, fix = (
+        Kind.NO_RUNTIME_KERNEL,
+        advice.for_missing_kernel(source, lacking, working),
+    )
+    fault = f"for which onnxruntime has no `{node.op_type}` kernel"
+    fault += f" in `{lacking}`" if lacking else ""
+    if first.only_optimised:
+        kind, fix = Kind.RUNTIME_OPTIMISER, advice.WITHOUT_RUNTIME_OPTIMISER
+        fault = (
+            f"on which onnxruntime's optimiser fails: `{runtime_message(first.error)}`"
+        )
+    elif not any(sign in str(first.error) for sign in _NO_KERNEL):
+        kind = Kind.OPERATOR_CRASH
+        fault = (
+            f"whose translation onnxruntime refuses: `{runtime_message(first.error)}`"
+        )
+    fields: dict[str, Any] = {
+        "onnx_nodes": describe_onnx(n for refusal in refusals for n in refusal.nodes),
+        "advice": fix,
+        "evidence": "onnxruntime refuses a model of nothing but these ONNX nodes.",
+    }
+    if source is not None:
+        return node_culprit([source], kind, f"{uses([source])}, {fault}", **fields)
+    culprit = Culprit(
+        kind=kind,
+        reason=f"uses an operator {fault}",
+        module=traced_module(node),
+        op=f"onnx.{node.op_type}",
+        node=node.name,
+        **fields,
+    )
+    return located(culprit, traced_location(node))
+
+
+def _crashing(
+    final: Alignment,
+    program: ExportedProgram | None,
+    error: BaseException,
+    inquiry: Inquiry,
+) -> list[Culprit]:
+    """The model loads. The node that raises may only have been handed a wrong value."""
+    assert final.subject.program is not None
+    if not all(
+        _accepts(program, input_set) for input_set in inquiry.input_sets.values()
+    ):
+        return []
+    try:
+        baseline = Baseline(final.subject, inquiry)
+    except NodeError:
+        return []  # The program itself does not take these inputs.
+    aligned = final
+    with suppress(torch.onnx.OnnxExporterError):
+        plain = translated(
+            final.subject.program, translation_options(inquiry.exporter_kwargs)
+        )
+        if load_error(plain) is None and baseline.run(plain) is None:
+            aligned = replace(final, model=plain)
+    search = TranslationSearch(aligned, baseline)
+    culprits = [search.culprit(suspect) for suspect in search.suspects()]
+    culprits = [c if c.exception else raising(c, error) for c in culprits]
+    search.finish(culprits)
+    return culprits
+
+
+def _accepts(program: ExportedProgram | None, input_set: InputSet) -> bool:
+    """False if the sizes break an assumption of the capture, which ONNX does not check."""
+    try:
+        if program is not None:
+            check_inputs(program, *input_set)
+    except (RuntimeError, AssertionError):
+        return False
+    return True

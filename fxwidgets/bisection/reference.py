@@ -1,0 +1,268 @@
+"""The reference values: what each node read and returned when the graph ran eagerly."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node, map_arg
+
+from fxwidgets.bisection.subject import Feed, Subject, label_of
+from fxwidgets.compat.fx_graphs import namespace_of
+from fxwidgets.compat.tensors import storage_key
+from fxwidgets.tracing.state import ModelState
+from fxwidgets.values.comparing import Tolerance, compare_nested, is_numeric
+from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import copied, mapped, size_in_bytes, tensors_in
+from fxwidgets.values.randomness import seeded
+from fxwidgets.values.writes import write_targets
+
+DEFAULT_BUDGET = 1 << 30
+
+_TRANSPARENT_MODULES = ("torch", "_operator", "operator", "builtins", "math")
+_UNINITIALISED = frozenset(
+    {"empty", "empty_like", "empty_strided", "empty_permuted"}
+    | {"new_empty", "new_empty_strided"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """What one node read and returned, as it was then, whatever was written later."""
+
+    arguments: Feed
+    result: Any
+
+
+class NodeError(Exception):
+    """A node raised when the graph ran eagerly. The cause is what it raised."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(f"Node {node.name} raised in eager mode.")
+        self.node = node
+
+
+class Execution:
+    """A graph run node by node, in which no tensor's data is ever overwritten.
+
+    Before a node writes to a storage, the run moves every view that it still needs
+    onto a copy. So values that were handed out stay as they were, and so do the
+    caller's weights and inputs.
+    """
+
+    def __init__(self, subject: Subject, input_set: InputSet) -> None:
+        self._subject = subject
+        self._live: Feed = {}
+        self._holders: dict[int | None, set[Node]] = defaultdict(set)
+        self.done = 0
+        for node, value in (subject.constants | subject.bind(input_set)).items():
+            self.assign(node, mapped(_alias, value))
+
+    def assign(self, node: Node, value: Any) -> None:
+        """Make ``value`` what the later nodes read for ``node``."""
+        self._live[node] = value
+        for tensor in tensors_in(value):
+            self._holders[storage_key(tensor)].add(node)
+
+    def outputs(self) -> list[Any]:
+        return [self._live[node] for node in self._subject.results]
+
+    def step(self) -> tuple[Call, bool, bool]:
+        """Run the next node: its call, whether it may write, and whether it drew."""
+        node = self._subject.nodes[self.done]
+        read = {n: mapped(_alias, self._live[n]) for n in node.all_input_nodes}
+        targets = _at_risk(node, *_bound(node, read))
+        for tensor in {storage_key(t): t for t in targets}.values():
+            self._move_off(tensor)
+        result, drew = evaluate(self._subject, node, self._live)
+        if label_of(node).rpartition(".")[2] in _UNINITIALISED:
+            result.zero_()
+        self.assign(node, result)
+        for held in (*node.all_input_nodes, node):
+            if self._subject.last_use.get(held, 0) <= self.done:
+                del self._live[held]
+        self.done += 1
+        return Call(read, mapped(_alias, result)), bool(targets), drew
+
+    def _move_off(self, written: torch.Tensor) -> None:
+        key = storage_key(written)
+        if key is None:
+            return
+        storage = written.untyped_storage().clone()
+
+        def moved(leaf: Any) -> Any:
+            if not isinstance(leaf, torch.Tensor) or storage_key(leaf) != key:
+                return leaf
+            where = (leaf.storage_offset(), leaf.shape, leaf.stride())
+            return leaf.detach().set_(storage, *where)  # type: ignore[call-overload]
+
+        for node in self._holders.pop(key, set()) & self._live.keys():
+            self.assign(node, mapped(moved, self._live[node]))
+
+
+class ReferenceValues:
+    """Every node's call on one input set, computed once and kept within a budget.
+
+    What does not fit is dropped, oldest first, and computed again if it is asked for.
+
+    Attributes:
+        unrepeatable: Nodes that no back end could match: random or uninitialised.
+        is_random: Whether any node draws from torch's generators.
+        impure: Nodes that may write to a tensor, or keep state of their own.
+        dtypes: The dtypes that each node reads and returns.
+        sizes: The bytes that each node returns.
+        plural: Nodes that return several tensors.
+        numeric: Nodes that return one tensor or number.
+        outputs: The value of each of the subject's ``results``.
+
+    Raises:
+        NodeError: If the graph does not run on this input set.
+    """
+
+    def __init__(
+        self, subject: Subject, input_set: InputSet, budget: int = DEFAULT_BUDGET
+    ) -> None:
+        self.unrepeatable: set[Node] = set()
+        self.is_random = False
+        self.impure: set[Node] = set()
+        self.plural: set[Node] = set()
+        self.numeric: set[Node] = set()
+        self.dtypes: dict[Node, set[torch.dtype]] = {}
+        self.sizes: dict[Node, int] = {}
+        self._subject, self._input_set, self._budget = subject, input_set, budget
+        self._kept: OrderedDict[Node, Call] = OrderedDict()
+        self._bytes = 0
+        self._run = Execution(subject, input_set)
+        for node in subject.nodes:
+            try:
+                self._survey(node)
+            except Exception as error:
+                raise NodeError(node) from error
+        self.outputs = self._run.outputs()
+
+    def calls(self, nodes: Iterable[Node]) -> Iterator[tuple[Node, Call]]:
+        """The calls of ``nodes``, which come in the graph's order."""
+        for node in nodes:
+            if node not in self._kept:
+                position = self._subject.position[node]
+                if position < self._run.done:
+                    self._run = Execution(self._subject, self._input_set)
+                while self._run.done <= position:
+                    passing = self._subject.nodes[self._run.done]
+                    self._keep(passing, self._run.step()[0])
+            yield node, self._kept[node]
+
+    def _survey(self, node: Node) -> None:
+        call, writes, drew = self._run.step()
+        touched = tensors_in((call.result, *call.arguments.values()))
+        self.dtypes[node] = {tensor.dtype for tensor in touched}
+        self.sizes[node] = size_in_bytes(call.result)
+        self._keep(node, call)
+        self.is_random |= drew
+        if writes or node.op == "call_module":
+            self.impure.add(node)
+        if is_numeric(call.result):
+            self.numeric.add(node)
+        elif isinstance(call.result, tuple | list) and tensors_in(call.result):
+            self.plural.add(node)
+        uninitialised = label_of(node).rpartition(".")[2] in _UNINITIALISED
+        if drew or uninitialised or (_is_opaque(node) and self._varies(node, call)):
+            self.unrepeatable.add(node)
+
+    def _varies(self, node: Node, call: Call) -> bool:
+        fresh = {read: copied(value) for read, value in call.arguments.items()}
+        again, _ = evaluate(self._subject, node, fresh)
+        differences = compare_nested(node.name, call.result, again, Tolerance())
+        return not all(difference.close for difference in differences)
+
+    def _keep(self, node: Node, call: Call) -> None:
+        if node not in self._kept:
+            self._bytes += self.sizes[node]
+        self._kept[node] = call
+        self._kept.move_to_end(node)
+        while self._bytes > self._budget and len(self._kept) > 1:
+            self._bytes -= self.sizes[self._kept.popitem(last=False)[0]]
+
+
+def reference_values(
+    subject: Subject, input_sets: Mapping[int, InputSet], budget: int
+) -> dict[int, ReferenceValues]:
+    """The values on each input set, which share the budget."""
+    share = budget // len(input_sets)
+    return {i: ReferenceValues(subject, s, share) for i, s in input_sets.items()}
+
+
+def graph_tolerance(
+    tolerance: Tolerance, values: Iterable[ReferenceValues]
+) -> Tolerance:
+    """The tolerance for a result that the whole graph has had a hand in."""
+    seen = (dtypes for found in values for dtypes in found.dtypes.values())
+    return tolerance.through({dtype for dtypes in seen for dtype in dtypes})
+
+
+def absolute_tolerance(
+    tolerance: Tolerance, values: Iterable[ReferenceValues]
+) -> float:
+    """The line to draw beside the errors of a graph's nodes."""
+    return graph_tolerance(tolerance, values).for_dtype(torch.float64)[0]
+
+
+def evaluate(subject: Subject, node: Node, values: Feed) -> tuple[Any, bool]:
+    """What a node returns for these values, and whether it drew random numbers."""
+    function = subject.function(node)
+    args, kwargs = _bound(node, values)
+    stateful = isinstance(function, torch.nn.Module)
+    guard = ModelState(function).watching() if stateful else nullcontext()  # type: ignore[arg-type]
+    with seeded() as generators, torch.no_grad(), guard:
+        return function(*args, **kwargs), generators.has_moved()
+
+
+def outputs_with(subject: Subject, input_set: InputSet, replaced: Feed) -> list[Any]:
+    """The graph's outputs if some of its nodes had returned other values."""
+    run = Execution(subject, input_set)
+    for node in subject.nodes:
+        run.step()
+        if node in replaced:
+            run.assign(node, replaced[node])
+    return run.outputs()
+
+
+def _bound(node: Node, values: Feed) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+    return args, kwargs  # type: ignore[return-value]
+
+
+def _is_opaque(node: Node) -> bool:
+    """Whether it runs code of which neither a schema nor a convention says much."""
+    if node.op != "call_function":
+        return node.op == "call_module"
+    if namespace := namespace_of(node.target):
+        return namespace not in ("aten", "prims")
+    module = getattr(node.target, "__module__", None) or "torch"
+    return module.partition(".")[0] not in _TRANSPARENT_MODULES
+
+
+def _at_risk(
+    node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[torch.Tensor]:
+    if _is_opaque(node):
+        return tensors_in((args, kwargs))
+    function: Callable[..., Any] = (
+        node.target
+        if callable(node.target)
+        else getattr(torch.Tensor, node.target, len)
+    )
+    name = getattr(function, "__name__", "")
+    # ``operator.iadd`` is ``Tensor.__iadd__``, and ``F.relu(x, True)`` names no keyword.
+    if getattr(function, "__module__", None) == "_operator":
+        function = getattr(torch.Tensor, f"__{name}__", function)
+    elif not namespace_of(function) and any(argument is True for argument in args):
+        return tensors_in(args)
+    return list(write_targets(function, args, kwargs))
+
+
+def _alias(leaf: Any) -> Any:
+    """Another tensor over the same data, out of reach of ``unsqueeze_`` and its like."""
+    return leaf.detach() if isinstance(leaf, torch.Tensor) else leaf

@@ -1,0 +1,124 @@
+"""Telling rounding from a fault, by how far eager mode itself is from float64."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+from torch.fx.node import map_aggregate
+
+from fxwidgets.bisection.slices import Slice
+from fxwidgets.diagnostics import DiagnosticLog
+from fxwidgets.values.comparing import numbers_in
+from fxwidgets.values.nested import mapped
+from fxwidgets.values.randomness import seeded
+
+# How many times eager mode's own error another order of summation or another
+# approximation of exp may have. Half precision is summed in float32, so varies less.
+_SLACK = {torch.float64: 1024, torch.float32: 32}
+_SLACK_IN_LOW_PRECISION = 4
+
+_WIDER = dict.fromkeys(
+    (torch.float16, torch.bfloat16, torch.float32), torch.float64
+) | {torch.complex64: torch.complex128}
+
+
+def exact_results(piece: Slice) -> list[Any] | None:
+    """A slice's outputs computed in float64, if its operators can do that."""
+    module = piece.module()
+    for graph in module.modules():
+        if isinstance(graph, GraphModule):
+            for node in graph.graph.nodes:
+                node.args, node.kwargs = map_aggregate((node.args, node.kwargs), _wide)
+            graph.recompile()
+    try:
+        with seeded(), torch.no_grad(), _in_float64():
+            return list(module.double()(*mapped(_wide, piece.arguments())))
+    except Exception:
+        return None
+
+
+def is_rounding(
+    expected: Any, actual: Any, exact: Any = None, *, eager: Any = None
+) -> bool:
+    """Whether two nested results differ by no more than rounding explains.
+
+    Args:
+        exact: The same in float64. Without it, only the last digits may differ.
+        eager: Eager mode's result, if ``expected`` is some other back end's.
+
+    >>> one = torch.ones(2)
+    >>> is_rounding(one, one + 2e-7), is_rounding(one, one + 1e-3)
+    (True, False)
+    """
+    wanted, got = _tensors(expected), _tensors(actual)
+    rounded, precise = wanted if eager is None else _tensors(eager), _tensors(exact)
+    noises = [0.0] * len(wanted)
+    if len(rounded) == len(precise) == len(wanted):
+        noises = list(map(_noise, rounded, precise))
+    return len(wanted) == len(got) and all(map(_within, wanted, got, noises))
+
+
+def note_rounding(diagnostics: DiagnosticLog, backend: str) -> None:
+    diagnostics.add(
+        "accumulated-rounding",
+        logging.WARNING,
+        f"No operator is wrong under {backend}: the mismatch is rounding error that "
+        "adds up, or that the model amplifies. If errors of this size do no harm, "
+        "raise `atol` and `rtol`; otherwise compute in a wider dtype.",
+    )
+
+
+def _tensors(value: Any) -> Sequence[torch.Tensor]:
+    tensors = [torch.as_tensor(number).cpu() for _, number in numbers_in(value)]
+    return [
+        torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in tensors
+    ]
+
+
+def _noise(rounded: torch.Tensor, exact: torch.Tensor) -> float:
+    """The largest error that cancellation gave eager mode.
+
+    The last digit of a huge element, such as a mask's, says nothing about the others.
+    """
+    if rounded.shape != exact.shape or not (
+        rounded.is_floating_point() and exact.numel()
+    ):
+        return 0.0
+    error = (rounded.double() - exact).abs().nan_to_num(0, 0)
+    return error.masked_fill(error <= _last_digit(rounded), 0).max().item()
+
+
+def _within(expected: torch.Tensor, actual: torch.Tensor, noise: float) -> bool:
+    if expected.shape != actual.shape or expected.dtype != actual.dtype:
+        return False
+    if not expected.is_floating_point():
+        return torch.equal(expected, actual)
+    slack = _SLACK.get(expected.dtype, _SLACK_IN_LOW_PRECISION)
+    a, b = expected.double(), actual.double()
+    same = (a == b) | (a.isnan() & b.isnan())
+    return bool(
+        (same | ((a - b).abs() <= slack * (noise + _last_digit(expected)))).all()
+    )
+
+
+def _last_digit(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.finfo(tensor.dtype).eps * tensor.double().abs().nan_to_num(0, 0)
+
+
+def _wide(leaf: Any) -> Any:
+    if isinstance(leaf, torch.dtype):
+        return _WIDER.get(leaf, leaf)
+    return leaf.to(_wide(leaf.dtype)) if isinstance(leaf, torch.Tensor) else leaf
+
+
+@contextmanager
+def _in_float64() -> Iterator[None]:
+    default = torch.get_default_dtype()
+    try:
+        torch.set_default_dtype(torch.float64)
+        yield
+    finally:
+        torch.set_default_dtype(default)

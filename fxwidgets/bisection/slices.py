@@ -1,0 +1,186 @@
+"""Cutting some nodes out of a graph, as a graph module of their own."""
+
+import copy
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import nn
+from torch.fx import Graph, GraphModule, Node
+
+from fxwidgets.bisection.reference import ReferenceValues
+from fxwidgets.bisection.reproducers.graph_text import function_lines
+from fxwidgets.bisection.subject import Feed, Subject
+from fxwidgets.values.comparing import numbers_in
+from fxwidgets.values.nested import copied, copy_leaf, take_apart, tensors_in
+from fxwidgets.values.randomness import seeded
+
+_LITERALS = (
+    *(bool, int, float, complex, str, slice, type(None), type(...)),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format),
+)
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Some nodes of a graph, and what they read from the rest on one input set.
+
+    Sizes and other Python values are written into the slice, and weights stay its
+    attributes, so a back end sees what it would see in the whole graph.
+
+    Attributes:
+        given: The values that enter, each as it was when the slice first read it.
+        results: The nodes whose values leave, with the reference's values.
+        written: The given values that the slice overwrites. It returns them too, since
+            a back end need not be able to write to its inputs.
+    """
+
+    subject: Subject
+    nodes: tuple[Node, ...]
+    given: Feed
+    results: Feed
+    written: tuple[Node, ...] = ()
+
+    @cached_property
+    def inputs(self) -> list[Node]:
+        """The given values that are arguments of the slice."""
+        return [
+            node
+            for node, value in self.given.items()
+            if node in self.written
+            or not (node in self.subject.constants or _is_literal(value))
+        ]
+
+    @property
+    def constants(self) -> list[Node]:
+        """The given values that are attributes of the slice."""
+        weights = self.subject.constants
+        return [n for n in self.given if n in weights and n not in self.written]
+
+    @property
+    def output_names(self) -> list[str]:
+        after = [f"{node.name} (after the call)" for node in self.written]
+        return [*(node.name for node in self.results), *after]
+
+    def arguments(self) -> list[Any]:
+        """A copy of the arguments that a call may mutate."""
+        return [_private_copy(self.given[node]) for node in self.inputs]
+
+    def graph(self) -> Graph:
+        """A new graph of the slice. Its nodes keep their names and metadata."""
+        graph = Graph()
+        made: dict[Node, Any] = dict(self.given)
+        for node in self.inputs:
+            made[node] = _like(node, graph, "placeholder", node.name)
+        for node in self.constants:
+            made[node] = _like(node, graph, "get_attr", _attribute_name(node))
+        for node in self.nodes:
+            made[node] = graph.node_copy(node, made.__getitem__)
+        graph.output(tuple(made[node] for node in (*self.results, *self.written)))
+        return graph
+
+    def attributes(self) -> dict[str, Any]:
+        """The weights and submodules that its graph refers to. They are not copies."""
+        called = [node for node in self.nodes if node.op == "call_module"]
+        return {_attribute_name(n): self.given[n] for n in self.constants} | {
+            str(node.target): self.subject.function(node) for node in called
+        }
+
+    def module(self) -> GraphModule:
+        """A new graph module with its own weights, which a back end may mutate."""
+        owned = {name: _private_copy(v) for name, v in self.attributes().items()}
+        module = GraphModule(owned, self.graph(), "Slice")
+        module.training = False
+        return module
+
+    def code(self) -> str:
+        return "\n".join(function_lines(self.graph(), "forward", method=True))
+
+    def run(self) -> Any:
+        """Its outputs in eager mode."""
+        with seeded(), torch.no_grad():
+            return self.module()(*self.arguments())
+
+
+def cut(
+    subject: Subject,
+    nodes: Sequence[Node],
+    values: ReferenceValues,
+    exposed: Collection[Node] = (),
+) -> Slice:
+    """The slice of ``nodes``. All that leaves it is an output, and so is ``exposed``."""
+    inside = set(nodes)
+    given: Feed = {}
+    results: Feed = {}
+    for node, call in values.calls(nodes):
+        for read, value in call.arguments.items():
+            if read not in inside:
+                given.setdefault(read, value)
+        leaves = node in exposed or not node.users or not inside.issuperset(node.users)
+        if leaves and numbers_in(call.result):
+            results[node] = call.result
+    piece = Slice(subject, tuple(nodes), given, results)
+    if inside.isdisjoint(values.impure):
+        return piece
+    return replace(piece, written=_overwritten(piece))
+
+
+def same_data(first: Any, second: Any) -> bool:
+    """Whether two values hold the very same tensors' worth of numbers."""
+    return all(
+        a.layout != torch.strided
+        or (a.shape == b.shape and (a.equal(b) or _equal_but_for_nan(a, b)))
+        for a, b in zip(tensors_in(first), tensors_in(second), strict=True)
+    )
+
+
+def _equal_but_for_nan(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return bool(((a == b) | (a.isnan() & b.isnan())).all())
+
+
+def _overwritten(piece: Slice) -> tuple[Node, ...]:
+    tensors = tuple(node for node, value in piece.given.items() if tensors_in(value))
+    after = replace(piece, results={}, written=tensors).run()
+    return tuple(
+        node
+        for node, value in zip(tensors, after, strict=True)
+        if not same_data(piece.given[node], value)
+    )
+
+
+def _attribute_name(node: Node) -> str:
+    return str(node.target) if node.op == "get_attr" else node.name
+
+
+def _like(node: Node, graph: Graph, opcode: str, target: str) -> Node:
+    made = graph.create_node(opcode, target, name=node.name)
+    made.meta = dict(node.meta)
+    return made
+
+
+def _is_literal(value: Any) -> bool:
+    plain = not isinstance(value, torch.Size)  # FX would turn it into a tuple.
+    return plain and all(isinstance(v, _LITERALS) for v in take_apart(value).leaves)
+
+
+def _private_copy(value: Any) -> Any:
+    if isinstance(value, nn.Module):
+        # deepcopy refuses a computed tensor, such as the old weight_norm leaves behind.
+        attributes = [v for module in value.modules() for v in vars(module).values()]
+        memo = {id(v): copy_leaf(v) for v in attributes if isinstance(v, torch.Tensor)}
+        return copy.deepcopy(value, memo)
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        return _with_same_strides(value)
+    return copied(value)
+
+
+def _with_same_strides(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy with the gaps of the original, on which a kernel's fault can depend."""
+    clone = tensor.detach().clone()
+    if clone.stride() == tensor.stride() or not tensor.numel():
+        return clone
+    shape, strides = tensor.shape, tensor.stride()
+    span = 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+    return tensor.detach().as_strided((span,), (1,)).clone().as_strided(shape, strides)

@@ -1,0 +1,288 @@
+"""The experiment of a node search: one slice, run by the reference and by a candidate."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from fxwidgets.bisection.reference import ReferenceValues
+from fxwidgets.bisection.slices import Slice, cut, same_data
+from fxwidgets.bisection.subject import Subject
+from fxwidgets.diagnostics import summary
+from fxwidgets.records.differences import Difference
+from fxwidgets.values.comparing import (
+    Tolerance,
+    compare_nested,
+    is_numeric,
+    numbers_in,
+    worst,
+)
+from fxwidgets.values.nested import mapped, tensors_in
+from fxwidgets.values.randomness import seeded
+
+Compile = Callable[[GraphModule, list[Any]], Callable[..., Any]]
+Compare = Callable[[torch.Tensor, torch.Tensor], Any]
+
+
+class NotABackendError(TypeError):
+    """A candidate broke the contract of a back end, which is no fault of any node."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What came of one slice.
+
+    Attributes:
+        piece: The slice on the last input set tried, which is the failing one if any.
+        error: What the candidate raised.
+        doubt: Why the slice could not be judged, if the reference let it down.
+        remark: Why it passes, if it is out of tolerance.
+    """
+
+    piece: Slice
+    input_set: int
+    tolerance: Tolerance
+    differences: Sequence[Difference] = ()
+    error: Exception | None = None
+    doubt: str | None = None
+    remark: str | None = None
+    expected: Any = None
+    actual: Any = None
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None or not all(d.close for d in self.differences)
+
+    @property
+    def difference(self) -> Difference | None:
+        return worst(self.differences)
+
+
+@dataclass
+class Trials:
+    """Runs slices of one graph under one candidate, on every input set.
+
+    Attributes:
+        excuse: Whether a mismatch is only rounding, and so no finding.
+        excused: Whether any has been.
+    """
+
+    subject: Subject
+    values: Mapping[int, ReferenceValues]
+    candidate: Compile
+    tolerance: Tolerance
+    reference: Compile | None = None
+    compare: Compare | None = None
+    excuse: Callable[[Trial], bool] | None = None
+    excused: bool = False
+    # By input set: the reference's and the candidate's value of each node so far.
+    _upstream: dict[int, dict[Node, tuple[Any, Any]]] = field(default_factory=dict)
+    _last_failed: int | None = None
+
+    def run(
+        self, nodes: Sequence[Node], *, upstream: Sequence[Node] | None = None
+    ) -> Trial:
+        """Try a slice until an input set fails it.
+
+        Args:
+            upstream: Nodes whose values the candidate takes from its own earlier
+                results. By default it is fed the reference's.
+        """
+        differences: list[Difference] = []
+        remark = None
+        for index in sorted(self.values, key=lambda i: i != self._last_failed):
+            trial = self.run_on(index, nodes, upstream=upstream)
+            differences += trial.differences
+            remark = remark or trial.remark
+            if trial.failed and upstream is None:
+                self._last_failed = index
+            if trial.failed or trial.doubt:
+                break
+        return replace(trial, differences=differences, remark=remark)
+
+    def run_on(
+        self,
+        index: int,
+        nodes: Sequence[Node],
+        *,
+        upstream: Sequence[Node] | None = None,
+        exposed: Collection[Node] = (),
+    ) -> Trial:
+        """Try a slice on one input set."""
+        values = self.values[index]
+        piece = cut(self.subject, nodes, values, exposed)
+        dtypes = {dtype for node in nodes for dtype in values.dtypes[node]}
+        trial = Trial(piece, index, self.tolerance.through(dtypes))
+        fed = piece if upstream is None else self._fed_own(piece, index, upstream)
+        try:
+            actual, arguments = compiled_run(self.candidate, fed)
+        except NotABackendError:
+            raise
+        except Exception as error:
+            # A back end need not take a graph that only asserts, or only computes sizes.
+            idle = not tensors_in(list(piece.results.values())) and not piece.written
+            return trial if idle else self._verified(replace(trial, error=error))
+        trial = replace(trial, actual=actual)
+        if self.reference is None and values.impure.isdisjoint(nodes):
+            trial = self._compared(trial, tuple(piece.results.values()))
+        if trial.expected is None or trial.failed:
+            trial = self._verified(trial)
+        if trial.failed and not trial.error and self.excuse and self.excuse(trial):
+            self.excused = True
+            passed = [replace(d, close=True) for d in trial.differences]
+            trial = replace(trial, differences=passed, remark="only rounding differs")
+        if upstream is not None:
+            self._remember(trial)
+        clobbered = self._clobbered(trial, fed, arguments)
+        return replace(trial, differences=[*trial.differences, *clobbered])
+
+    def _verified(self, trial: Trial) -> Trial:
+        """Judge against a fresh run of the slice, and blame only if that repeats."""
+        expected = self._expected(trial.piece)
+        if trial.error is None and not isinstance(expected, Exception):
+            trial = self._compared(trial, expected)
+            if not trial.failed:
+                return trial
+        again = self._expected(trial.piece)
+        if errors := [e for e in (expected, again) if isinstance(e, Exception)]:
+            doubt = f"the reference raises {summary(errors[0])}"
+        elif self._compared(replace(trial, error=None, actual=again), expected).failed:
+            doubt = "the reference disagrees with itself, as random code does"
+        else:
+            return trial
+        return replace(trial, differences=(), error=None, doubt=doubt)
+
+    def _expected(self, piece: Slice) -> Any:
+        """The reference's outputs, or what it raised."""
+        try:
+            if self.reference is None:
+                return piece.run()
+            layout = [*piece.results.values(), *map(piece.given.get, piece.written)]
+            return _shaped_like(layout, compiled_run(self.reference, piece)[0])
+        except NotABackendError:
+            raise
+        except Exception as error:
+            return error
+
+    def _compared(self, trial: Trial, expected: Any) -> Trial:
+        names, index = trial.piece.output_names, trial.input_set
+        wanted = [
+            item
+            for name, value in zip(names, expected, strict=True)
+            for item in numbers_in(value, name)
+        ]
+        got = [value for _, value in numbers_in(trial.actual)]
+        if len(wanted) != len(got):  # An exporter may drop plain numbers.
+            wanted = [item for item in wanted if isinstance(item[1], torch.Tensor)]
+        if len(wanted) != len(got):
+            differences = compare_nested(
+                "output", expected, got, trial.tolerance, index
+            )
+        else:
+            differences = [
+                self._difference(trial, name, a, b)
+                for (name, a), b in zip(wanted, got, strict=True)
+            ]
+        return replace(trial, differences=differences, expected=expected)
+
+    def _difference(self, trial: Trial, name: str, a: Any, b: Any) -> Difference:
+        (found,) = compare_nested(name, a, b, trial.tolerance, trial.input_set)
+        if self.compare is None or not isinstance(a, torch.Tensor):
+            return found
+        try:
+            verdict = self.compare(a, torch.as_tensor(b))
+        except AssertionError:
+            verdict = False
+        except RuntimeError:
+            if not found.problem:
+                raise
+            verdict = False  # Most comparisons cannot take tensors of two shapes.
+        if verdict is None or bool(verdict):
+            return replace(found, close=True, wrong=0, problem=None, worst=())
+        problem = found.problem if not found.close else "rejected by compare"
+        return replace(found, close=False, problem=problem)
+
+    def _clobbered(
+        self, trial: Trial, fed: Slice, arguments: list[Any]
+    ) -> list[Difference]:
+        """What the candidate alone overwrote, and the rest of the graph still needs."""
+        end = self.subject.position[fed.nodes[-1]]
+        return [
+            difference
+            for node, value in zip(fed.inputs, arguments, strict=True)
+            if node not in fed.written
+            and (node not in self.subject.position or self.subject.last_use[node] > end)
+            and not same_data(fed.given[node], value)
+            for difference in compare_nested(
+                f"{node.name} (after the call)",
+                fed.given[node],
+                value,
+                trial.tolerance,
+                trial.input_set,
+            )
+        ]
+
+    def _fed_own(self, piece: Slice, index: int, upstream: Sequence[Node]) -> Slice:
+        known = self._upstream.setdefault(index, {})
+        start = self.subject.position[piece.nodes[0]]
+        for node in [n for n in known if self.subject.last_use.get(n, 0) < start]:
+            del known[node]
+        if not (piece.given.keys() - known.keys()).isdisjoint(upstream):
+            self._remember(self.run_on(index, upstream, exposed=piece.given))
+        given = dict(piece.given)
+        for node in given.keys() & known.keys() & set(upstream):
+            expected, actual = known[node]
+            # A value overwritten since, through a view, is no longer the one kept.
+            if same_data(expected, given[node]):
+                given[node] = actual
+        return replace(piece, given=given)
+
+    def _remember(self, trial: Trial) -> None:
+        known = self._upstream.setdefault(trial.input_set, {})
+        for node, value in trial.piece.results.items():
+            known[node] = value, value
+        usable = not any(difference.problem for difference in trial.differences)
+        if usable and trial.doubt is None and (pairs := paired_values(trial)):
+            for node, value in trial.piece.results.items():
+                known[node] = value, pairs[node.name][1]
+
+
+def compiled_run(backend: Compile, piece: Slice) -> tuple[Any, list[Any]]:
+    """What a back end returns for a slice, and the arguments as it left them."""
+    with torch.no_grad():
+        with seeded():
+            function = backend(piece.module(), piece.arguments())
+        arguments = piece.arguments()
+        with seeded():
+            return function(*arguments), arguments
+
+
+def paired_values(trial: Trial) -> dict[str, tuple[Any, Any]]:
+    """The reference's and the candidate's value of each output of a slice."""
+    if trial.expected is None or len(numbers_in(trial.expected)) != len(
+        numbers_in(trial.actual)
+    ):
+        return {}
+    pairs = zip(trial.expected, _shaped_like(trial.expected, trial.actual), strict=True)
+    return dict(zip(trial.piece.output_names, pairs, strict=True))
+
+
+def as_kind_of(expected: Any, actual: Any) -> Any:
+    """A back end's number as the kind of value that the graph has in its place."""
+    if not isinstance(expected, torch.Tensor):
+        return type(expected)(actual)
+    tensor = torch.as_tensor(actual, device=expected.device)
+    if expected.is_complex() and not tensor.is_complex():
+        return torch.view_as_complex(tensor.contiguous())
+    return tensor
+
+
+def _shaped_like(expected: Any, actual: Any) -> Any:
+    """The numbers of ``actual`` in the containers of ``expected``."""
+    numbers = iter(value for _, value in numbers_in(actual))
+    return mapped(
+        lambda leaf: as_kind_of(leaf, next(numbers)) if is_numeric(leaf) else leaf,
+        expected,
+    )

@@ -1,0 +1,40 @@
+"""The comparisons made after each of the user's passes, shown as a search."""
+
+from collections.abc import Sequence
+
+from fxwidgets.bisection.search import Search
+from fxwidgets.records.bisections import Bisection, Item
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.events import Listener, ignore
+from fxwidgets.records.passes import PassLog, PassRecord
+
+
+def user_pass_search(
+    log: PassLog, culprits: Sequence[Culprit], listen: Listener = ignore
+) -> Bisection:
+    """A step for each pass that was compared with the graph before it, or that raised."""
+    judged = [record for record in log if record.difference or record.error]
+    differences = [record.difference for record in judged if record.difference]
+    search = Search(
+        Bisection(
+            "passes",
+            "sequential",
+            "Your passes, each against the graph before it",
+            tuple(map(_item, judged)),
+            tolerance=max((d.atol for d in differences), default=None),
+        ),
+        listen,
+    )
+    for index, record in enumerate(judged):
+        search.record(
+            [(index, index + 1)],
+            f"pass {record.name}",
+            record.error or [*filter(None, [record.difference])],
+            remaining=len(judged) - index - 1,
+        )
+    return search.update(culprits=list(culprits), finished=True)
+
+
+def _item(record: PassRecord) -> Item:
+    error = record.difference.absolute if record.difference else None
+    return Item(record.name, record.stage, own_error=error)

@@ -1,0 +1,122 @@
+"""The steps of ``torch.onnx.export`` one at a time, and what they leave on ONNX nodes."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.onnx._internal.exporter import _core, _errors, _tensors
+
+from fxwidgets.compat.patching import patched
+from fxwidgets.compat.stacks import user_location
+from fxwidgets.records.source import Location
+
+LOWERING_PASSES = ("decompose_with_registry", "insert_type_promotion_nodes")
+
+_LOWER = "_prepare_exported_program_for_export"
+_TRANSLATE_NODE = "_handle_call_function_node_with_lowering"
+_SCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): ", re.MULTILINE)
+
+
+class _Lowered(BaseException):
+    """Ends an export early. It is no ``Exception``, which the exporter would wrap."""
+
+
+def export(model: Any, args: Any, options: Mapping[str, Any]) -> torch.onnx.ONNXProgram:
+    program = torch.onnx.export(model, args, dynamo=True, verbose=False, **options)
+    assert program is not None  # It is None only for dynamo=False.
+    return program
+
+
+def lowered(program: ExportedProgram, options: Mapping[str, Any]) -> ExportedProgram:
+    """The decomposed program that an export with these options translates."""
+    results = []
+
+    def stop_after(lower: Callable[..., ExportedProgram]) -> Callable[..., None]:
+        def lower_and_stop(*args: Any, **kwargs: Any) -> None:
+            results.append(lower(*args, **kwargs))
+            raise _Lowered
+
+        return lower_and_stop
+
+    with patched(_core, _LOWER, stop_after), suppress(_Lowered):
+        export(program, (), options)
+    return results[0]
+
+
+def translated(program: ExportedProgram, options: Mapping[str, Any]) -> ir.Model:
+    """The unoptimised translation of a lowered program: a value for each FX node."""
+    with patched(_core, _LOWER, lambda _: lambda program, **_: program):
+        return export(program, (), {**options, "optimize": False}).model
+
+
+def translation_failures(
+    program: ExportedProgram, options: Mapping[str, Any]
+) -> dict[Node, Exception]:
+    """Every node of a lowered program whose translation raises, subgraphs included."""
+    failures: dict[Node, Exception] = {}
+
+    def carry_on(translate: Callable[..., None]) -> Callable[..., None]:
+        def translate_or_skip(
+            model: ir.Model, node: Node, values: dict[str, Any], **kwargs: Any
+        ) -> None:
+            try:
+                translate(model, node, values, **kwargs)
+            except Exception as error:
+                failures[node] = error
+                example = node.meta.get("val")
+                values[node.name] = _unknown(node.name, example, kwargs["opset"])
+
+        return translate_or_skip
+
+    # What is built around values that nothing produces need not be a valid model.
+    with (
+        patched(_core, _TRANSLATE_NODE, carry_on),
+        suppress(torch.onnx.OnnxExporterError),
+    ):
+        translated(program, options)
+    return failures
+
+
+def is_missing_translation(error: BaseException) -> bool:
+    """Whether no function is registered, as opposed to one that raised."""
+    return isinstance(error, _errors.DispatchError)
+
+
+def fx_text(node: ir.Node) -> str | None:
+    """The ``format_node()`` of the FX node that an ONNX node was translated from."""
+    return node.metadata_props.get("pkg.torch.onnx.fx_node")
+
+
+def traced_module(node: ir.Node) -> str | None:
+    """The module path in the name that TorchScript's exporter gave a node.
+
+    It spells ``blocks.0.mixer.1`` as ``/blocks.0/mixer/mixer.1/Conv``.
+    """
+    if not node.name or not node.name.startswith("/"):
+        return None
+    steps: list[str] = []
+    for scope in node.name.split("/")[1:-1]:
+        if steps and scope.startswith(f"{steps[-1]}."):
+            steps.pop()
+        steps.append(scope)
+    return ".".join(steps)
+
+
+def traced_location(node: ir.Node) -> Location | None:
+    """The user's line in the stack that a verbose TorchScript export leaves on a node."""
+    frames = _SCRIPT_FRAME.findall(node.doc_string or "")
+    return user_location((file, int(line)) for file, line in reversed(frames))
+
+
+def _unknown(name: str, example: Any, opset: Any) -> Any:
+    if isinstance(example, tuple | list):
+        return [_unknown(f"{name}__{i}", part, opset) for i, part in enumerate(example)]
+    value = _tensors.SymbolicTensor(opset, name=name)
+    with suppress(KeyError):  # A dtype that ONNX lacks may be the very fault.
+        _core._set_shape_type(value, example, complex_to_float=True)
+    return value
