@@ -37,7 +37,7 @@ def open_file(page: Page, file: Path) -> None:
 
 
 def display_report(notebook: Notebook, name: str) -> tuple[float, float]:
-    """Seconds from running the cell to the module table, and from a click to the diff."""
+    """Seconds from running the cell to the table, and from a click to the diff."""
     notebook.clear()
     start = time.perf_counter()
     cell = notebook.start(f"display({name})")

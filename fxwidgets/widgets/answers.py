@@ -18,7 +18,8 @@ from fxwidgets.widgets.data.passes import is_shown, opening_pass
 from fxwidgets.widgets.data.searches import STEPS_IN_A_PAGE, step_details
 from fxwidgets.widgets.graph.layout import LayoutError
 from fxwidgets.widgets.graph.outline import Focus, every_module
-from fxwidgets.widgets.graph.picture import Picture, graph_at, opening_point, points
+from fxwidgets.widgets.graph.picture import Picture
+from fxwidgets.widgets.graph.points import graph_at, opening_point, points
 from fxwidgets.widgets.parts import internal_error, opening_selection
 
 Question = list[Any]
@@ -85,7 +86,11 @@ def page_questions(report: Report) -> Iterator[Question]:
 
 def page_points(report: Report) -> list[int]:
     """The graphs that a page draws: the opening ones, and the end of each stage."""
-    ends = {report.passes[p].stage: p for p in points(report) if p >= 0}
+    log = report.passes
+    inner_first = sorted(
+        (p for p in points(report) if p >= 0), key=lambda p: -log[p].depth
+    )
+    ends = {log[p].stage: p for p in inner_first}
     wanted = [opening_point(report), opening_selection(report).get("pass")]
     chosen = dict.fromkeys(p for p in (*wanted, *ends.values()) if p is not None)
     return sorted(list(chosen)[:PICTURES_IN_A_PAGE])

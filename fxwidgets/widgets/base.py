@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from typing import Any, ClassVar
+from typing import Any
 
 import anywidget
 import traitlets
@@ -11,15 +11,15 @@ from IPython.display import display, update_display
 from fxwidgets.records.report import Report
 from fxwidgets.widgets import assets, notebook
 from fxwidgets.widgets.answers import answer, opening_questions, picture
-from fxwidgets.widgets.graph.picture import opening_point, points
-from fxwidgets.widgets.parts import PARTS, Parts, opening_selection
+from fxwidgets.widgets.graph.points import opening_point, points
+from fxwidgets.widgets.parts import PARTS, TABS, Parts, opening_selection
 from fxwidgets.widgets.snapshot.report import report_html
 
 _logger = logging.getLogger("fxwidgets")
 
 
 def _sent() -> Any:
-    """A trait that only Python writes. Its name must match a key of ``Sent``."""
+    """A trait that only Python writes. ``session.js`` reads it by its name."""
     return traitlets.Any(None).tag(sync=True)
 
 
@@ -27,6 +27,7 @@ class ReportWidget(anywidget.AnyWidget):
     """Shows parts of a report.
 
     Attributes:
+        tab: ``modules``, ``passes``, ``graph``, ``bisection`` or ``diagnostics``.
         selected_module: A ``named_modules()`` path.
         selected_pass: An index into the report's passes.
         selected_node: The name of a node in that pass's graphs.
@@ -35,8 +36,9 @@ class ReportWidget(anywidget.AnyWidget):
     """
 
     _esm = assets.script("widget.js")
-    _areas: ClassVar[tuple[str, ...]] = PARTS
+    _areas: tuple[str, ...] = PARTS
 
+    tab = traitlets.Enum(TABS, default_value=TABS[0]).tag(sync=True)
     selected_module = traitlets.Unicode(None, allow_none=True).tag(sync=True)
     selected_pass = traitlets.Int(None, allow_none=True, min=0).tag(sync=True)
     selected_node = traitlets.Unicode(None, allow_none=True).tag(sync=True)

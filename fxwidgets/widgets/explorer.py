@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import traitlets
-
 from fxwidgets.records.events import Event, Listener, Progress, advance
 from fxwidgets.records.modules import ModuleRecord
 from fxwidgets.records.report import Report
@@ -16,7 +14,6 @@ from fxwidgets.widgets.answers import Question
 from fxwidgets.widgets.base import ReportWidget
 from fxwidgets.widgets.data.encoding import packed
 from fxwidgets.widgets.pacing import Pacer
-from fxwidgets.widgets.parts import TABS
 
 if TYPE_CHECKING:
     import graphviz
@@ -34,12 +31,7 @@ class ExportExplorer(ReportWidget):
     >>> explorer = ExportExplorer(torch.nn.Linear(4, 2), torch.ones(3, 4))
     >>> explorer.report.outcome
     'ok'
-
-    Attributes:
-        tab: ``modules``, ``passes``, ``graph``, ``bisection`` or ``diagnostics``.
     """
-
-    tab = traitlets.Enum(TABS, default_value=TABS[0]).tag(sync=True)
 
     def __init__(self, model: object, inputs: object, **options: Any) -> None:
         names = ["layout", "tab", *(n for n in options if n.startswith("selected_"))]

@@ -12,7 +12,7 @@ from fxwidgets.widgets.data.passes import passes_data
 from fxwidgets.widgets.data.places import culprit_selection
 from fxwidgets.widgets.data.searches import searches_data
 from fxwidgets.widgets.data.verdict import verdict_data
-from fxwidgets.widgets.graph.picture import opening_point, points
+from fxwidgets.widgets.graph.points import opening_point, points
 
 TABS = ("modules", "passes", "graph", "bisection", "diagnostics")
 PARTS = ("verdict", *TABS)

@@ -48,13 +48,15 @@ class PassView(ReportWidget):
     >>> view = PassView(log, selected_pass=0)
     """
 
-    _areas = ("passes",)
+    _areas: tuple[str, ...] = ("passes",)
 
     def __init__(
         self, source: Report | PassLog | PassRecord | GraphDiff, **traits: Any
     ) -> None:
         self._source = source
         report = _report(_with_passes(source), self, "a PassLog or a GraphDiff")
+        if isinstance(source, PassLog) and source.diagnostics:
+            self._areas = ("passes", "diagnostics")
         super().__init__(report, **traits)
 
     def _as_text(self) -> str:
@@ -121,7 +123,9 @@ def _with_passes(source: object) -> object:
         source = PassLog((source,))
     if isinstance(source, PassLog):
         # A log is filled in later if its block is still running, so take it as it is.
-        return Report(passes=replace(source), exporter="")
+        return Report(
+            passes=replace(source), diagnostics=source.diagnostics, exporter=""
+        )
     return source
 
 

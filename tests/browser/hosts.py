@@ -130,7 +130,7 @@ class Notebook:
 
     def command(self, name: str, **arguments: object) -> None:
         self.page.evaluate(
-            "async ([name, args]) => void await jupyterapp.commands.execute(name, args)",
+            "async ([id, args]) => void await jupyterapp.commands.execute(id, args)",
             [name, arguments],
         )
 
@@ -157,7 +157,8 @@ class Notebook:
         self.page.evaluate(
             f"""async name => {{
                 const notebook = {_CURRENT}.content;
-                const index = notebook.widgets.findIndex(c => c.node.dataset.name === name);
+                const index = notebook.widgets
+                    .findIndex(cell => cell.node.dataset.name === name);
                 notebook.deselectAll();
                 notebook.activeCellIndex = index;
                 await notebook.scrollToItem(index, "start").catch(() => {{}});

@@ -49,7 +49,6 @@ def _search(search: Bisection, log: PassLog) -> Json:
     return {
         "title": search.title,
         "over": search.over,
-        "method": search.method,
         "finished": search.finished,
         "tolerance": finite(search.tolerance),
         "notes": search.notes,

@@ -10,9 +10,6 @@ from fxwidgets.records.modules import ancestors, is_within
 MAX_BOXES = 300
 BOXES_AT_FIRST_SIGHT = 7
 
-# How torch.export names the parameters, buffers and constants that it makes inputs.
-_LIFTED = ("p_", "b_", "c_")
-
 
 @dataclass(slots=True)
 class Box:
@@ -67,8 +64,6 @@ def outline(graph: Snapshot, opened: Collection[str], focus: Focus) -> Outline:
     collapsed: dict[str, int] = {}
     box_of: dict[str, int] = {}
     for node in graph.nodes:
-        if is_weight(node) and node.name != focus.node:
-            continue
         chain = _chain(node)
         module = next((path for path in chain if path not in opened), None)
         if module is None:
@@ -102,12 +97,6 @@ def opened_for(graph: Snapshot, opened: Iterable[str] | None, focus: Focus) -> s
 
 def every_module(graph: Snapshot) -> set[str]:
     return {path for node in graph.nodes for path in _chain(node)}
-
-
-def is_weight(node: GraphNode) -> bool:
-    """Weights would double the boxes and say nothing about the flow of data."""
-    lifted = node.opcode == "placeholder" and node.name.startswith(_LIFTED)
-    return lifted or node.opcode == "get_attr"
 
 
 def _chain(node: GraphNode) -> list[str]:

@@ -22,44 +22,10 @@ from fxwidgets.widgets.graph.outline import (
     Box,
     Focus,
     Outline,
-    is_weight,
     opened_for,
     outline,
 )
-
-EAGER = -1
-"""The point that stands for the eager run. Any other is the index of a pass."""
-
-
-def points(report: Report) -> list[int]:
-    """Where there is a graph to draw."""
-    eager = [EAGER] if report.traced_graph else []
-    return eager + [
-        index
-        for index, record in enumerate(report.passes)
-        if record.after and (record.changed or record.error or index == 0)
-    ]
-
-
-def opening_point(report: Report) -> int | None:
-    """The eager run if the export failed, else what the first group's export gave."""
-    found = points(report)
-    if EAGER in found or not found:
-        return next(iter(found), None)
-    first = report.passes[found[0]]
-    # For torch.export, the stages after the first only show what lowering would do.
-    return max(
-        index
-        for index in found
-        if report.passes[index].group == first.group
-        and (report.exporter != "fx" or report.passes[index].stage == first.stage)
-    )
-
-
-def graph_at(report: Report, point: int) -> Snapshot:
-    if point == EAGER:
-        return report.traced_graph or Snapshot("eager")
-    return report.passes[point].after
+from fxwidgets.widgets.graph.points import EAGER, graph_at
 
 
 @dataclass(frozen=True)
@@ -104,15 +70,13 @@ class Picture:
                 if "pos" in e
             ],
             "index": [
-                [node.name, node.target, node.module]
-                for node in self._graph.nodes
-                if not is_weight(node)
+                [node.name, node.target, node.module] for node in self._graph.nodes
             ],
         }
 
     @cached_property
     def _graph(self) -> Snapshot:
-        return graph_at(self.report, self.point)
+        return graph_at(self.report, self.point, keep=self.focus.node)
 
     @cached_property
     def _opened(self) -> set[str]:

@@ -33,10 +33,11 @@ export function mount(element, host, style) {
     if (!due) queueMicrotask(redraw);
     due = true;
   });
+  const [bar, content] = [tabBar(session), panel(session)];
   const views = [
     session.areas.includes("verdict") && guarded(session, "verdict", verdictCard),
-    tabBar(session),
-    panel(session),
+    // With no tabs the bar comes and goes with the selection, and must push nothing down.
+    ...(session.areas.length > 1 ? [bar, content] : [content, bar]),
     guarded(session, null, historyView),
   ].filter((view) => view !== false);
 

@@ -316,7 +316,6 @@ declare namespace Fx {
   interface Search {
     title: string;
     over: "modules" | "nodes" | "passes";
-    method: string;
     finished: boolean;
     tolerance: number | null;
     notes: string[];

@@ -27,7 +27,7 @@ export function bands(search) {
       h(
         "span",
         { style: span(start, end, search), title: label },
-        label.split(".").slice(-2).join("."),
+        label.match(/[^.]*(\.\d+)*$/)?.[0],
       ),
     ),
   );

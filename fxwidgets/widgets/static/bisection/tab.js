@@ -16,7 +16,8 @@ const RESULTS = {
   mismatch: ["bad", "✕ mismatch"],
   crash: ["caution", "! crash"],
 };
-const CULPRITS_LISTED = 6;
+const SINGULAR = { modules: "module", nodes: "node", passes: "pass" };
+const CULPRITS_LISTED = 3;
 
 /** @param {Fx.Session} session @returns {Fx.View} */
 export function bisectionTab(session) {
@@ -35,6 +36,7 @@ export function bisectionTab(session) {
   /** @type {List<number>} */
   const list = new List({ label: "Steps", eager: true, draw, pick: go });
   const status = h("span", { class: "title" });
+  const found = h("div", { class: "found" });
   const [plot, detail] = [h("div"), h("div", { class: "outcome" })];
   const tools = h(
     "div",
@@ -43,7 +45,15 @@ export function bisectionTab(session) {
     status,
     controls.element,
   );
-  const view = h("div", { class: "bisection" }, tools, plot, list.element, detail);
+  const view = h(
+    "div",
+    { class: "bisection" },
+    tools,
+    found,
+    plot,
+    list.element,
+    detail,
+  );
   const nothing = empty(
     "No search was needed",
     "When the evidence does not name a culprit, or the numbers differ, the search for it shows here step by step.",
@@ -94,6 +104,7 @@ export function bisectionTab(session) {
           session.select(itemsSelection(search, [[item, item + 1]])),
         ),
       );
+      fill(found, findings(search));
       list.columns = [
         { title: "step", width: "var(--step)", look: "number" },
         {
@@ -124,7 +135,8 @@ export function bisectionTab(session) {
       const report = step
         ? stepReport(current, search.steps[current], step)
         : unanswered(reply);
-      fill(detail, current >= 0 && report, findings(search));
+      const notes = search.notes.map((note) => h("p", { class: "quiet" }, prose(note)));
+      fill(detail, current >= 0 ? report : comparisons(search), notes);
     },
   );
 
@@ -158,17 +170,15 @@ export function bisectionTab(session) {
 }
 
 /** @param {Fx.Search} search @param {boolean} running */
-function progressText({ steps, method, finished, remaining, items, over }, running) {
+function progressText({ steps, finished, remaining, items, over }, running) {
   const seconds = steps.reduce((sum, step) => sum + step[3], 0);
   const left =
     running &&
     remaining &&
     `about ${duration((seconds / steps.length) * remaining)} left`;
   const state = running ? "running" : !finished && "stopped early";
-  const size = counted(items.length, over.replace(/(?<=ss)es$|s$/, ""), over);
-  return [method, size, counted(steps.length, "step"), state, left]
-    .filter(Boolean)
-    .join(" · ");
+  const size = counted(items.length, SINGULAR[over], over);
+  return [size, counted(steps.length, "step"), state, left].filter(Boolean).join(" · ");
 }
 
 /**
@@ -206,23 +216,21 @@ function stepReport(index, [, , , , summary], { report, code, differences }) {
 }
 
 /** @param {Fx.Search} search */
-function findings({ culprits, notes }) {
+function findings({ culprits }) {
   const listed = culprits
     .slice(0, CULPRITS_LISTED)
-    .map(({ title, reason, difference }, place) => {
-      const charge = [toned("bad", "✕ "), h("b", {}, title), " ", prose(reason)];
-      if (!difference) return h("p", {}, charge);
-      return h(
-        "details",
-        { open: place === 0 },
-        h("summary", {}, charge),
-        worstElements(difference),
-      );
-    });
+    .map(({ title, reason }) =>
+      h("p", {}, toned("bad", "✕ "), h("b", {}, title), " ", prose(reason)),
+    );
   const rest = culprits.length - listed.length;
-  return [
-    listed,
-    rest > 0 && h("p", {}, `And ${counted(rest, "more culprit")}.`),
-    notes.map((note) => h("p", { class: "quiet" }, prose(note))),
-  ];
+  return [listed, rest > 0 && h("p", {}, `And ${counted(rest, "more culprit")}.`)];
+}
+
+/** Expected against actual, for each culprit. @param {Fx.Search} search */
+function comparisons({ culprits }) {
+  const compared = culprits.flatMap(({ difference }) => difference ?? []);
+  const shown = compared
+    .slice(0, CULPRITS_LISTED)
+    .map((each) => h("div", {}, worstElements(each)));
+  return shown.length > 0 && h("div", { class: "panes" }, shown);
 }

@@ -62,7 +62,7 @@ function tensors(module, { cells, inputSet }, side) {
   const cell = h(
     "span",
     {},
-    types.map((type, place) => [place > 0 && " ", tensorType(type)]),
+    types.map((type, place) => [place > 0 && ", ", tensorType(type)]),
     rest > 0 && h("span", { class: "quiet" }, ` +${rest}`),
   );
   cell.title = cell.textContent;

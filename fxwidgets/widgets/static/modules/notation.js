@@ -65,7 +65,7 @@ export function tensorType([dtype, dims, proved]) {
       };
   const written = dims.map((dim, axis) => [
     axis > 0 && ", ",
-    /^\d+$/.test(dim) ? dim : h("span", dynamic, dim),
+    isSize(dim) ? dim : h("span", dynamic, dim),
   ]);
   return h(
     "span",
@@ -75,4 +75,23 @@ export function tensorType([dtype, dims, proved]) {
     written,
     "]",
   );
+}
+
+/** Says what italics mean, if any type has them. @param {Fx.Modules["cells"]} cells */
+export function guessesLegend(cells) {
+  const guessed = cells.some(([types]) =>
+    types.some(([, dims, proved]) => !proved && !dims.every(isSize)),
+  );
+  if (!guessed) return null;
+  return h(
+    "p",
+    { class: "caption" },
+    h("span", { class: "dim guessed" }, "Italic"),
+    " dimensions are guessed from the input sets, and not proved by an export.",
+  );
+}
+
+/** @param {string} dim */
+function isSize(dim) {
+  return /^\d+$/.test(dim);
 }

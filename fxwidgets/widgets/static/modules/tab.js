@@ -1,19 +1,14 @@
 /** The Modules tab: a tree table of shapes and statuses, and the selected row's detail. */
 
-import {
-  button,
-  checkbox,
-  menu,
-  searchBox,
-  toggle,
-  twisty,
-} from "../parts/controls.js";
+import { toggle, twisty } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
 import { moduleName } from "../parts/format.js";
 import { List } from "../parts/list.js";
 import { empty } from "../parts/notices.js";
-import { ALL_SETS, ALWAYS, OPTIONAL, STATUS } from "./columns.js";
+import { ALL_SETS, ALWAYS } from "./columns.js";
 import { moduleDetail } from "./detail.js";
+import { guessesLegend } from "./notation.js";
+import { moduleToolbar } from "./toolbar.js";
 import { buildTree, Folding, filteredRows } from "./tree.js";
 
 /**
@@ -28,7 +23,7 @@ const TESTED_OPENED = 8;
 /** @param {Fx.Session} session @returns {Fx.View} */
 export function modulesTab(session) {
   const folding = new Folding();
-  const tools = toolbar(session, changed);
+  const tools = moduleToolbar(session, { changed, expand, collapse });
   const detail = moduleDetail(session);
   const notice = h("div");
   /** @type {List<Row>} */
@@ -56,6 +51,18 @@ export function modulesTab(session) {
   function changed() {
     edits++;
     session.redraw();
+  }
+
+  function expand() {
+    const rows = session.part("modules").value?.rows ?? [];
+    folding.opened = new Set(rows.map(([path]) => path));
+    changed();
+  }
+
+  function collapse() {
+    folding.opened = new Set([""]);
+    folding.unfolded.clear();
+    changed();
   }
 
   /** @param {Set<string>} set @param {Row} row */
@@ -99,7 +106,7 @@ export function modulesTab(session) {
     };
   }
 
-  /** @param {Row} row */
+  /** @param {{module: Module}} row */
   function pick({ module }) {
     session.select(
       { module: module.path, line: null, node: null },
@@ -112,7 +119,7 @@ export function modulesTab(session) {
     if (key === (row.open ? "ArrowLeft" : "ArrowRight") && row.open !== null) {
       flip(folding.opened, row);
     } else if (key === "ArrowLeft" && row.module.parent) {
-      session.select({ module: row.module.parent.path });
+      pick({ module: row.module.parent });
     } else if (key === " " && row.run.length > 0) {
       flip(folding.unfolded, row);
     } else {
@@ -127,7 +134,7 @@ export function modulesTab(session) {
     const culprits = modules.filter((module) => module.status === "culprit");
     if (modules.length > 0 && folding.opened.size === 0) folding.start(tree);
     for (const culprit of culprits.slice(0, CULPRITS_OPENED)) folding.openTo(culprit);
-    tools.offer(data, modules);
+    tools.offer(data.inputSets, modules);
     return tree;
   });
 
@@ -152,14 +159,14 @@ export function modulesTab(session) {
       const { filter, inputSet } = tools;
       const rows = filter ? filteredRows(tree, filter) : folding.rows(tree, singled);
       context = { cells: data.cells, inputSet, testing: new Set(testing) };
-      columns = [...ALWAYS, ...tools.columns(), STATUS];
+      columns = tools.columns();
       list.columns = [{ title: "module", width: "minmax(150px, 3fr)" }, ...columns];
       list.element.hidden = rows.length === 0;
       list.show(
         rows,
         rows.findIndex((row) => row.module.path === session.selection.module),
       );
-      fill(notice, rows.length === 0 && nothing(tree));
+      fill(notice, rows.length === 0 ? nothing(tree) : guessesLegend(data.cells));
       return rows;
     },
   );
@@ -192,88 +199,5 @@ export function modulesTab(session) {
     detail.show(path === null ? undefined : tree.byPath.get(path), data.pageSize);
   }
 
-  /** The buttons that open and close everything need the tree. */
-  tools.extras.append(
-    button("Expand all", () => {
-      const data = session.part("modules").value;
-      for (const [path] of data?.rows ?? []) folding.opened.add(path);
-      changed();
-    }),
-    button("Collapse", () => {
-      folding.opened = new Set([""]);
-      folding.unfolded.clear();
-      changed();
-    }),
-  );
-
   return { element, update };
-}
-
-/** @param {Fx.Session} session @param {() => void} changed */
-function toolbar(session, changed) {
-  const sets = menu("Input set", (value) => {
-    tools.inputSet = Number(value);
-    changed();
-  });
-  const search = searchBox("Filter modules", (filter) => {
-    tools.filter = filter;
-    changed();
-  });
-  const optional = OPTIONAL.map((column) => ({
-    column,
-    ...checkbox(column.title, changed),
-  }));
-  const exportAll = button("Export each alone", () => session.order(["export", null]), {
-    title: "Try to export every submodule by itself",
-  });
-  const extras = h("span", { class: "group" });
-  const choices = h(
-    "span",
-    { class: "group" },
-    optional.map(({ element }) => element),
-  );
-  const element = h(
-    "div",
-    { class: "toolbar" },
-    search,
-    sets.element,
-    extras,
-    choices,
-    exportAll,
-  );
-
-  const tools = {
-    element,
-    extras,
-    filter: "",
-    inputSet: ALL_SETS,
-
-    columns: () =>
-      optional.filter((o) => o.box.checked && !o.element.hidden).map((o) => o.column),
-
-    /** Offers only the choices that there is data for. @param {Fx.Modules} data @param {Module[]} modules */
-    offer(data, modules) {
-      if (!data.inputSets.includes(tools.inputSet)) tools.inputSet = ALL_SETS;
-      /** @type {[number, string][]} */
-      const each = data.inputSets.map((set) => [set, `Input set ${set}`]);
-      sets.show([[ALL_SETS, "All input sets"], ...each], tools.inputSet);
-      sets.element.hidden = each.length < 2;
-      /** @type {Record<string, boolean | undefined>} */
-      const measured = {
-        FLOPs: modules.some((module) => module.flops !== null),
-        error: modules.some((module) => module.error !== null),
-      };
-      for (const { column, element, box } of optional) {
-        const has = measured[column.title];
-        if (has !== undefined) box.defaultChecked = has;
-        element.hidden = has === false;
-      }
-    },
-
-    update() {
-      exportAll.hidden = !session.progress;
-      exportAll.disabled = session.busy;
-    },
-  };
-  return tools;
 }

@@ -79,7 +79,11 @@ export function pipelinePane(session, compare) {
       !row.heading && isFaulty(pass) && toned("bad", "✕ "),
       row.heading
         ? h("b", {}, prose(pass.stage))
-        : h(pass.kind === "pass" ? "span" : "i", {}, pass.name),
+        : h(
+            pass.kind === "pass" ? "span" : "i",
+            {},
+            pass.kind === "own" ? "its own work" : pass.name,
+          ),
     );
     if (row.heading)
       return { cells: [name], attributes: { ...aria, "data-heading": true } };

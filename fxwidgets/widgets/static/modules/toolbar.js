@@ -1,0 +1,95 @@
+/** The controls above the module table. */
+
+import { button, checkbox, menu, searchBox } from "../parts/controls.js";
+import { h } from "../parts/dom.js";
+import { ALL_SETS, ALWAYS, OPTIONAL, STATUS } from "./columns.js";
+
+/**
+ * @param {Fx.Session} session
+ * @param {{changed: () => void, expand: () => void, collapse: () => void}} actions
+ */
+export function moduleToolbar(session, { changed, expand, collapse }) {
+  const sets = menu("Input set", (value) => {
+    tools.inputSet = Number(value);
+    changed();
+  });
+  const search = searchBox("Filter modules", (filter) => {
+    tools.filter = filter;
+    changed();
+  });
+  const optional = OPTIONAL.map((column) => ({
+    column,
+    ...checkbox(column.title, changed),
+  }));
+  const exportAll = button("Export each alone", () => session.order(["export", null]), {
+    class: "trailing",
+    title: "Try to export every submodule by itself",
+  });
+  const element = h(
+    "div",
+    { class: "toolbar" },
+    search,
+    sets.element,
+    h(
+      "span",
+      { class: "group" },
+      button("Expand all", expand),
+      button("Collapse", collapse),
+    ),
+    h(
+      "span",
+      { class: "group" },
+      optional.map(({ element }) => element),
+    ),
+    exportAll,
+  );
+  let hasStatuses = false;
+
+  const tools = {
+    element,
+    filter: "",
+    inputSet: ALL_SETS,
+
+    columns() {
+      const chosen = optional.filter(
+        ({ box, element }) => box.checked && !element.hidden,
+      );
+      return [
+        ...ALWAYS,
+        ...chosen.map(({ column }) => column),
+        ...(hasStatuses ? [STATUS] : []),
+      ];
+    },
+
+    /**
+     * Offers only the choices that there is data for.
+     * @param {number[]} inputSets @param {import("./tree.js").Module[]} modules
+     */
+    offer(inputSets, modules) {
+      if (!inputSets.includes(tools.inputSet)) tools.inputSet = ALL_SETS;
+      /** @type {[number, string][]} */
+      const each = inputSets.map((set) => [set, `Input set ${set}`]);
+      sets.show([[ALL_SETS, "All input sets"], ...each], tools.inputSet);
+      sets.element.hidden = each.length < 2;
+      hasStatuses =
+        session.areas.includes("verdict") ||
+        modules.some(({ status }) => status !== "not tried");
+      /** @type {Record<string, boolean | undefined>} */
+      const measured = {
+        FLOPs: modules.some((module) => module.flops !== null),
+        error: modules.some((module) => module.error !== null),
+      };
+      for (const { column, element, box } of optional) {
+        const has = measured[column.title];
+        if (has !== undefined) box.defaultChecked = has;
+        element.hidden = has === false;
+      }
+    },
+
+    update() {
+      exportAll.hidden = !session.progress;
+      exportAll.disabled = session.busy;
+    },
+  };
+  return tools;
+}
