@@ -1,5 +1,6 @@
 """Private parts of torch's two ways to capture a graph: running it, and Dynamo."""
 
+import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from fxwidgets.compat.patching import patched
 from fxwidgets.compat.stacks import is_user_file
 
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+_SCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): ", re.MULTILINE)
 
 
 def dynamo_frames(error: BaseException | None = None) -> list[tuple[str, int]]:
@@ -91,3 +93,15 @@ def new_fake_mode() -> Any:
     from torch._subclasses.fake_tensor import FakeTensorMode
 
     return FakeTensorMode(allow_non_fake_inputs=True)
+
+
+def failing_script_node(
+    error: BaseException,
+) -> tuple[str, list[tuple[str, int]]] | None:
+    """The operator that TorchScript's exporter was translating, and its stack."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        node = frame.f_locals.get("node")
+        if frame.f_code.co_name == "_run_symbolic_function" and node is not None:
+            lines = _SCRIPT_FRAME.findall(node.sourceRange())
+            return node.kind(), [(file, int(line)) for file, line in reversed(lines)]
+    return None

@@ -34,7 +34,9 @@ def silence_hooks(module: nn.Module) -> None:
 
 def uncompiled(model: Any) -> Any:
     """What ``torch.compile`` was given, if ``model`` is its result."""
-    inner = "_orig_mod" if isinstance(model, nn.Module) else "_torchdynamo_orig_callable"
+    inner = (
+        "_orig_mod" if isinstance(model, nn.Module) else "_torchdynamo_orig_callable"
+    )
     while hasattr(model, inner) and not hasattr(model, "__self__"):
         model = getattr(model, inner)
     return model

@@ -38,7 +38,8 @@ def unregistered(value: Any) -> list[Any]:
     return [
         leaf
         for leaf in leaves(value)
-        if not isinstance(leaf, _EXPORTABLE) and not pytree.is_constant_class(type(leaf))
+        if not isinstance(leaf, _EXPORTABLE)
+        and not pytree.is_constant_class(type(leaf))
     ]
 
 

@@ -92,7 +92,9 @@ def guards_reported(
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     def wrap(log_guard: Callable[..., None]) -> Callable[..., None]:
-        def logged(env: Any, prefix: str, guard: Any, *args: Any, **kwargs: Any) -> None:
+        def logged(
+            env: Any, prefix: str, guard: Any, *args: Any, **kwargs: Any
+        ) -> None:
             known = env.backed_var_to_val
             symbols = guard.free_symbols
             if "suppressed" not in prefix and symbols and symbols <= known.keys():

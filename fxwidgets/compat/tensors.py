@@ -42,3 +42,7 @@ def functions_unobserved() -> Any:
 
 def mps_generator() -> torch.Generator:
     return torch.mps._get_default_mps_generator()
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._base is not None

@@ -30,17 +30,23 @@ class Found:
 
 @dataclass(frozen=True, slots=True)
 class Searched:
-    """A search has begun, or the latest one, if it was unfinished, has a new state."""
+    """A search has begun, or one that was unfinished has a new state.
+
+    Attributes:
+        newer: How many searches have begun since this one.
+    """
 
     bisection: Bisection
     begun: bool
+    newer: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Stepped:
-    """The latest search has taken a step."""
+    """A search has taken a step."""
 
     step: Step
+    newer: int = 0
 
 
 Event = Progress | Found | Searched | Stepped
@@ -53,14 +59,17 @@ def ignore(event: Event) -> None:
 
 def advance(report: Report, event: Event) -> Report:
     """The report once ``event`` has happened. A run's events add up to its report."""
-    searches = report.bisections
+    searches = [*report.bisections]
     match event:
         case Found(fields):
             return replace(report, **fields)
-        case Searched(bisection, begun):
-            earlier = searches if begun else searches[:-1]
-            return replace(report, bisections=[*earlier, bisection])
-        case Stepped(step):
-            latest = replace(searches[-1], steps=(*searches[-1].steps, step))
-            return replace(report, bisections=[*searches[:-1], latest])
-    return report
+        case Searched(bisection, begun=True):
+            searches.append(bisection)
+        case Searched(bisection, newer=newer):
+            searches[-1 - newer] = bisection
+        case Stepped(step, newer):
+            search = searches[-1 - newer]
+            searches[-1 - newer] = replace(search, steps=(*search.steps, step))
+        case _:
+            return report
+    return replace(report, bisections=searches)

@@ -41,12 +41,12 @@ class ShapeSpec:
         )
 
     def _entries(self) -> list[str]:
-        values = [child._expression() for child in self.children]
+        values = [child.expression() for child in self.children]
         if self.form != "dict":
             return values
         return [f"{k!r}: {v}" for k, v in zip(self.keys, values, strict=True)]
 
-    def _expression(self) -> str:
+    def expression(self) -> str:
         if self.form in ("tensor", "constant"):
             axes = ", ".join(
                 f"{axis}: Dim.{'AUTO' if axis in self.auto else 'DYNAMIC'}"

@@ -48,7 +48,9 @@ class Dimensions:
     def _name(self, sizes: Sizes, wanted: str) -> str:
         if self._named.get(wanted) == sizes:
             return wanted
-        lengths = {k: v for k, v in self._named.items() if k.startswith(("seq", "past"))}
+        lengths = {
+            k: v for k, v in self._named.items() if k.startswith(("seq", "past"))
+        }
         if wanted == "seq" and (formula := next(_sums(sizes, lengths), None)):
             return formula
         taken = sum(name.rstrip("0123456789") == wanted for name in self._named)
@@ -98,7 +100,9 @@ def _formulas(sizes: Sizes, named: dict[str, Sizes]) -> Iterator[str]:
     yield from _sums(sizes, related)
 
 
-def _sums(sizes: Sizes, named: dict[str, Sizes], most: int | None = None) -> Iterator[str]:
+def _sums(
+    sizes: Sizes, named: dict[str, Sizes], most: int | None = None
+) -> Iterator[str]:
     """A name, a sum of two, or a name plus a constant of at most ``most``."""
     yield from (name for name, known in named.items() if known == sizes)
     for a, b in combinations(sorted(named), 2):

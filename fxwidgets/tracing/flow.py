@@ -67,7 +67,9 @@ class _Flow(TorchFunctionMode):
             shape = ", ".join(map(describe, made[:3]))
         is_call = opcode == "call_function"
         where = (self._module, _calling_line()) if is_call else (None, None)
-        self.nodes.append(GraphNode(name, opcode, target, gaps, inputs, shape, "", *where))
+        self.nodes.append(
+            GraphNode(name, opcode, target, gaps, inputs, shape, "", *where)
+        )
         for tensor in made:
             self._makers[tensor] = name
 
@@ -94,5 +96,3 @@ def _calling_line() -> Location | None:
             return location(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None
-
-

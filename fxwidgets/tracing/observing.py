@@ -31,7 +31,9 @@ class ModulePaths:
         self._paths = {id(vars(m)): path for path, m in self.modules.items()}
 
     def path_of(self, value: object) -> str | None:
-        return self._paths.get(id(vars(value))) if isinstance(value, nn.Module) else None
+        return (
+            self._paths.get(id(vars(value))) if isinstance(value, nn.Module) else None
+        )
 
 
 class Whereabouts:
@@ -80,7 +82,9 @@ def _own_or_class_forward(module: nn.Module) -> object:
     """The class's ``forward`` as it was defined; ``None`` if the instance has one."""
     if "forward" in vars(module):
         return None
-    return next(vars(c)["forward"] for c in type(module).__mro__ if "forward" in vars(c))
+    return next(
+        vars(c)["forward"] for c in type(module).__mro__ if "forward" in vars(c)
+    )
 
 
 def _method(call: Forward, instances: dict[int, str], forward: Forward) -> Forward:

@@ -52,7 +52,9 @@ def causes(error: BaseException) -> list[BaseException]:
     return chain
 
 
-def place_of_lines(lines: Sequence[tuple[str, int]], paths: ModulePaths) -> Place | None:
+def place_of_lines(
+    lines: Sequence[tuple[str, int]], paths: ModulePaths
+) -> Place | None:
     """The place of a stack that is known only by (file, line), outermost first."""
     sources = {
         path: function_source(module.forward)
@@ -93,7 +95,9 @@ def _owned(
     for index, (frame, _) in enumerate(frames):
         code = frame.f_code
         is_method = code.co_argcount and code.co_varnames[0] == "self"
-        if is_method and (is_call_frame(code.co_name) or is_user_file(code.co_filename)):
+        if is_method and (
+            is_call_frame(code.co_name) or is_user_file(code.co_filename)
+        ):
             path = paths.path_of(frame.f_locals.get("self"))
             if path is not None:
                 yield index, path

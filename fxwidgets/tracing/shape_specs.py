@@ -64,7 +64,9 @@ def resolved(module: nn.Module, example: InputSet, spec: Any) -> Any:
     return spec if build is None else build(module, example.args, example.kwargs)
 
 
-def shape_spec(module: nn.Module, example: InputSet, axes: Axes, auto: Axes) -> ShapeSpec:
+def shape_spec(
+    module: nn.Module, example: InputSet, axes: Axes, auto: Axes
+) -> ShapeSpec:
     """A specification that frees ``axes``, and lets torch decide about ``auto``."""
     example = example.copy()
     by_tensor = {
@@ -75,12 +77,16 @@ def shape_spec(module: nn.Module, example: InputSet, axes: Axes, auto: Axes) -> 
     def spec_of(value: Any) -> ShapeSpec:
         if isinstance(value, torch.Tensor):
             return by_tensor.get(id(value), ShapeSpec("tensor"))
-        if type(value).__module__ in ("builtins", "collections") and isinstance(value, dict):
+        if type(value).__module__ in ("builtins", "collections") and isinstance(
+            value, dict
+        ):
             return ShapeSpec("dict", (), (*map(spec_of, value.values()),), (*value,))
         if type(value) is tuple or hasattr(value, "_fields"):
             maker = None if type(value) is tuple else type(value)
             name = maker.__name__ if maker else ""
-            return ShapeSpec("tuple", (), (*map(spec_of, value),), name=name, maker=maker)
+            return ShapeSpec(
+                "tuple", (), (*map(spec_of, value),), name=name, maker=maker
+            )
         parts = registered_children(value)
         if parts is None:
             return ShapeSpec("constant")
@@ -100,7 +106,9 @@ def to_torch(spec: ShapeSpec) -> Any:
         case "list":
             return parts
     dim: Any = torch.export.Dim
-    return {a: dim.AUTO if a in spec.auto else dim.DYNAMIC for a in spec.dynamic} or None
+    return {
+        a: dim.AUTO if a in spec.auto else dim.DYNAMIC for a in spec.dynamic
+    } or None
 
 
 def extra_keywords(module: nn.Module, example: InputSet) -> list[str]:

@@ -12,6 +12,7 @@ from torch import nn
 
 from fxwidgets.compat.tensors import storage_key
 from fxwidgets.values.nested import form_of, has_data
+from fxwidgets.values.randomness import generator_state, set_generator_state
 from fxwidgets.values.writes import WriteLog
 
 # A module may point at a tokenizer or a whole trainer. State further away than this,
@@ -96,8 +97,8 @@ class ModelState:
         elif isinstance(value, np.ndarray):
             if value.nbytes <= MAX_ARRAY_BYTES and value.flags.writeable:
                 self._containers.append((value, value.copy()))
-        elif isinstance(value, torch.Generator):
-            self._containers.append((value, value.get_state()))
+        elif (state := generator_state(value)) is not None:
+            self._containers.append((value, state))
         elif form_of(type(value)) == "object" and hasattr(value, "__dict__"):
             self._keep(vars(value), depth + 1)
 
@@ -126,16 +127,16 @@ def _same(container: Any, old: Any) -> bool:
         return same_values and container.keys() == old.keys()
     if isinstance(container, np.ndarray):
         return bool(container.tobytes() == old.tobytes())
-    if isinstance(container, torch.Generator):
-        return torch.equal(container.get_state(), old)
+    if not isinstance(container, list | set | deque):
+        return repr(generator_state(container)) == repr(old)
     return len(container) == len(old) and all(map(is_, container, old))
 
 
 def _refill(container: Any, old: Any) -> None:
     if isinstance(container, np.ndarray):
         container[...] = old
-    elif isinstance(container, torch.Generator):
-        container.set_state(old)
+    elif not isinstance(container, dict | list | set | deque):
+        set_generator_state(container, old)
     elif isinstance(container, dict):
         # Key by key, so that the model is never without its attributes, and because
         # some subclasses refuse update().

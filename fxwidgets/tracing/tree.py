@@ -36,7 +36,9 @@ class Trace:
     ) -> None:
         self.paths = paths
         self.visits = visits
-        self.inputs = {v.input_set: v.inputs for v in visits if not v.path and not v.nth}
+        self.inputs = {
+            v.input_set: v.inputs for v in visits if not v.path and not v.nth
+        }
         self._groups = [[i for i in group if i in self.inputs] for group in groups]
         self._group_of = {i: g for g, group in enumerate(groups) for i in group}
         self.dimensions = {

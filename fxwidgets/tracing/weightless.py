@@ -40,7 +40,9 @@ class Weightless(TorchFunctionMode):
     @staticmethod
     def of(model: nn.Module, input_sets: list[InputSet]) -> "Weightless | None":
         """``None`` if the model and its inputs all have data."""
-        tensors = chain(model.parameters(), model.buffers(), tensors_in(input_sets[0][:]))
+        tensors = chain(
+            model.parameters(), model.buffers(), tensors_in(input_sets[0][:])
+        )
         return next((Weightless(t) for t in tensors if not has_data(t)), None)
 
     def convert(self, input_set: InputSet) -> InputSet:
@@ -49,7 +51,9 @@ class Weightless(TorchFunctionMode):
         def without_data(leaf: Any) -> Any:
             if not isinstance(leaf, torch.Tensor) or not has_data(leaf):
                 return leaf
-            return leaf.to("meta") if self._is_meta else self._fake_mode.from_tensor(leaf)
+            return (
+                leaf.to("meta") if self._is_meta else self._fake_mode.from_tensor(leaf)
+            )
 
         return InputSet(*mapped(without_data, input_set[:]))
 
@@ -92,11 +96,15 @@ class Weightless(TorchFunctionMode):
 
     def _value(self, name: str, tensor: torch.Tensor) -> Any:
         if name in _ARRAYS:
-            ones = np.ones(tensor.shape, "float32" if tensor.is_floating_point() else int)
+            ones = np.ones(
+                tensor.shape, "float32" if tensor.is_floating_point() else int
+            )
             return ones.tolist() if name == "tolist" else ones
         if name in _CHECKS:
             return True
         if name == "__bool__" or (name == "item" and tensor.dtype == torch.bool):
             return tensor is self._holding
-        is_float = name == "__float__" or (name == "item" and tensor.is_floating_point())
+        is_float = name == "__float__" or (
+            name == "item" and tensor.is_floating_point()
+        )
         return 1.0 if is_float else 1

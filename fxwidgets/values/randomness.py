@@ -73,3 +73,30 @@ def _generators() -> list[torch.Generator]:
     if torch.backends.mps.is_available():
         generators.append(mps_generator())
     return generators
+
+
+def generator_state(value: object) -> Any:
+    """The state of a generator of torch, NumPy or ``random``; else ``None``."""
+    match value:
+        case torch.Generator():
+            return value.get_state().tolist()
+        case np.random.Generator():
+            return value.bit_generator.state
+        case np.random.RandomState():
+            name, key, *rest = value.get_state()
+            return name, key.tolist(), *rest  # type: ignore[attr-defined]
+        case random.Random() if not isinstance(value, random.SystemRandom):
+            return value.getstate()
+    return None
+
+
+def set_generator_state(generator: Any, state: Any) -> None:
+    match generator:
+        case torch.Generator():
+            generator.set_state(torch.tensor(state, dtype=torch.uint8, device="cpu"))
+        case np.random.Generator():
+            generator.bit_generator.state = state
+        case np.random.RandomState():
+            generator.set_state(state)
+        case _:
+            generator.setstate(state)

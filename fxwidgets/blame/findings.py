@@ -1,0 +1,164 @@
+"""The culprits behind one failed export: by its evidence, or else by a search."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from fxwidgets.blame.case import Case, Experiment, Finding
+from fxwidgets.blame.leads import boundary, divergence, exceptions, guards, operators
+from fxwidgets.blame.scenes import Scene
+from fxwidgets.blame.wording import culprit
+from fxwidgets.diagnostics import summary
+from fxwidgets.exporters.attempt import root_cause
+from fxwidgets.records.culprits import Kind
+from fxwidgets.records.report import Outcome
+
+Lead = Callable[[Case, Experiment], list[Finding]]
+
+# In the order in which they are followed. The first that finds anything counts.
+_LEADS: dict[Outcome, Sequence[Lead]] = {
+    Outcome.EXPORT_FAILED: (
+        boundary.unregistered_inputs,
+        boundary.cyclic_modules,
+        operators.wrong_when_compiled,
+        exceptions.raised_in_model,
+        guards.broken_guard,
+        exceptions.raised_at_script_node,
+        boundary.unregistered_outputs,
+        operators.untranslated,
+        exceptions.raised_at_node,
+    ),
+    Outcome.RUN_FAILED: (
+        boundary.static_by_option,
+        guards.broken_guard,
+        operators.unrunnable,
+        exceptions.raised_in_model,
+        exceptions.raised_at_node,
+    ),
+    Outcome.MISMATCH: (
+        boundary.dropped_update,
+        operators.wrong_in_onnx,
+        operators.wrong_when_compiled,
+        divergence.first_divergence,
+    ),
+}
+
+
+def by_evidence(case: Case, experiment: Experiment) -> list[Finding]:
+    """What the failure itself points to."""
+    is_whole = experiment.recording is None
+    for lead in _LEADS[experiment.attempt.outcome]:
+        # A harness has an edge of its own, which is never at fault.
+        if is_whole or lead.__module__ != boundary.__name__:
+            with case.rig.diagnostics.surviving(f"following the lead {lead.__name__}"):
+                if findings := lead(case, experiment):
+                    return findings
+    return []
+
+
+def by_search(case: Case, experiment: Experiment) -> list[Finding]:
+    """Go down the calls, to the deepest module that fails alone as the model does."""
+    if experiment.recording is None:
+        if broken := _broken_exporter(case):
+            return broken
+        flat = case.experiment(experiment.scene)
+        if flat is None or flat.attempt.outcome != experiment.attempt.outcome:
+            return [_unexplained(case, experiment, is_edge=flat is not None)]
+        experiment = flat
+    scene, outcome = experiment.scene, experiment.attempt.outcome
+    deepest, visited = experiment, {*scene.tops}
+    while len(deepest.scene.tops) == 1:
+        callees = [c for c in case.callees[deepest.scene.tops[0]] if c not in visited]
+        visited.update(callees)
+        deeper = case.first_failing(callees, scene, outcome)
+        if deeper is None or len(deeper.scene.tops) > 1:
+            break
+        deepest = deeper
+    path = deepest.scene.tops[0]
+    if path in scene.cuts:
+        return []
+    return (deepest is not experiment and by_evidence(case, deepest)) or _searched(
+        case, deepest, path
+    )
+
+
+def _searched(case: Case, alone: Experiment, path: str) -> list[Finding]:
+    done = alone.attempt
+    if done.failed_set is not None:
+        return divergence.explain(case, alone, path, done.failed_set)
+    if found := operators.operator_in_module(case, alone, path):
+        return found
+    evidence = "It fails when it is exported alone, and nothing that it calls does."
+    reason = f"makes the export fail: {done.failure}"
+    return [
+        Finding(
+            culprit(Kind.OTHER, path, None, evidence, done.error, reason=reason), path
+        )
+    ]
+
+
+def _broken_exporter(case: Case) -> list[Finding]:
+    control = case.exports_anything()
+    if control.error is None:
+        return []
+    found = culprit(
+        Kind.OTHER,
+        None,
+        None,
+        "It fails on `nn.Identity()` too.",
+        control.error,
+        reason=f"fails whatever the model: {summary(root_cause(control.error))}",
+        advice="Check the exporter, `exporter_kwargs`, `patches` and `passes`.",
+    )
+    return [Finding(found, None)]
+
+
+def _unexplained(case: Case, experiment: Experiment, *, is_edge: bool) -> Finding:
+    done = experiment.attempt
+    found = culprit(
+        Kind.OTHER,
+        None,
+        None,
+        "No module could be tested alone.",
+        done.error,
+        reason=f"fails for a reason that was not traced to a module. {done.failure}",
+        advice="Start from the original exception, and see the diagnostics.",
+    )
+    if is_edge:
+        found = replace(
+            found,
+            evidence="The same code exports when its inputs and outputs are flat tensors.",
+            reason=f"fails at the model's inputs or outputs, not inside. {done.failure}",
+            advice="Check `dynamic_shapes`, `exporter_kwargs` and `patches` against the "
+            "inputs, and what the model takes and returns.",
+        )
+    return Finding(found, None)
+
+
+def alike(case: Case, scene: Scene, finding: Finding) -> list[Finding]:
+    """The same fault in later instances of the class, up to the first healthy one.
+
+    Exporting each alone costs far less than a round for each.
+    """
+    path, order = finding.culprit.module, case.call_order
+    if path not in order or path != finding.cut or finding.culprit.node:
+        return []
+    cls = type(case.modules[path])
+    later = [
+        other
+        for other in order[order.index(path) + 1 :]
+        if type(case.modules[other]) is cls and other not in scene.cuts
+    ]
+    recording = case.record(Scene(tuple(later), scene.cuts)) if len(later) > 1 else None
+    findings: list[Finding] = []
+    for other in later if recording else ():
+        alone = case.experiment(Scene((other,), scene.cuts), recording)
+        found = by_evidence(case, alone) if alone and alone.failed else []
+        same = [
+            f
+            for f in found
+            if f.cut == other and f.culprit.line == finding.culprit.line
+        ]
+        if not same:
+            break
+        findings += same
+    return findings

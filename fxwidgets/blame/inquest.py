@@ -1,0 +1,127 @@
+"""All the culprits of a failed export.
+
+Find one, replace it with a stand-in, and export again, until the rest passes. That
+takes about one export for each fault, and shows that there is no other.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from fxwidgets.blame.case import Case, Experiment, Finding, describe
+from fxwidgets.blame.findings import alike, by_evidence, by_search
+from fxwidgets.blame.scenes import Scene
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.tracing.subjects import name_of
+
+
+@dataclass
+class Verdict:
+    """What is known so far.
+
+    Attributes:
+        cleared: The modules that exported once the culprits had stand-ins.
+        is_complete: Whether those and the culprits are all that the model calls.
+    """
+
+    culprits: list[Culprit] = field(default_factory=list)
+    cleared: set[str] = field(default_factory=set)
+    is_complete: bool = False
+
+
+def inquest(
+    case: Case, first: Experiment, update: Callable[[Verdict], None]
+) -> Verdict:
+    """Find the culprits of ``first``, calling ``update`` whenever more is known."""
+    verdict = Verdict()
+    current: Experiment | None = first
+    if first.attempt.failed_set is not None:
+        case.key_sets.add(first.attempt.failed_set)
+    while current and current.failed:
+        findings = by_evidence(case, current) or _by_search(case, current, first)
+        scene = current.scene.cutting(f.cut for f in findings if f.cut is not None)
+        is_new = _add(case, verdict, findings)
+        if is_new:
+            update(verdict)
+            findings = alike(case, scene, findings[0])
+            scene = scene.cutting(f.cut for f in findings if f.cut is not None)
+            if _add(case, verdict, findings):
+                update(verdict)
+        if not is_new or not _can_go_on(current, scene, verdict):
+            if current is not first:
+                case.note_limit(f"{_sentence(scene)} fails too", current.attempt.error)
+            return verdict
+        current = _without(case, scene)
+    if current and current.recording:
+        verdict.cleared = set().union(*current.recording.executed.values())
+        blamed = {culprit.module for culprit in verdict.culprits}
+        verdict.is_complete = current.scene.cuts <= blamed
+    return verdict
+
+
+def _by_search(case: Case, current: Experiment, first: Experiment) -> list[Finding]:
+    """A search's findings, unless the failure may be one of the harness itself."""
+    findings = by_search(case, current)
+    is_familiar = type(current.attempt.error) is type(first.attempt.error)
+    return [f for f in findings if is_familiar or f.culprit.line is not None]
+
+
+def distinct(culprits: Sequence[Culprit]) -> list[Culprit]:
+    """One culprit for each place and operator, with the nodes of all that share it."""
+    known: dict[object, Culprit] = {}
+    for culprit in culprits:
+        earlier = known.setdefault(_identity(culprit), culprit)
+        if earlier is not culprit and culprit.node not in (None, earlier.node):
+            nodes = (
+                *(earlier.nodes or [earlier.node]),
+                *(culprit.nodes or [culprit.node]),
+            )
+            known[_identity(culprit)] = replace(
+                earlier,
+                nodes=tuple(filter(None, dict.fromkeys(nodes))),
+                onnx_nodes=tuple(
+                    dict.fromkeys((*earlier.onnx_nodes, *culprit.onnx_nodes))
+                ),
+            )
+    return [*known.values()]
+
+
+def _add(case: Case, verdict: Verdict, findings: Sequence[Finding]) -> bool:
+    """Add the findings' culprits, and say whether any was new."""
+    culprits = [
+        replace(c, module_type=name_of(case.modules[c.module]))
+        if c.module in case.modules and c.module is not None
+        else c
+        for c in (finding.culprit for finding in findings)
+    ]
+    count = len(verdict.culprits)
+    verdict.culprits = distinct([*verdict.culprits, *culprits])
+    return len(verdict.culprits) > count
+
+
+def _identity(culprit: Culprit) -> object:
+    return culprit.module, culprit.file, culprit.line, culprit.op, culprit.pass_name
+
+
+def _can_go_on(current: Experiment, scene: Scene, verdict: Verdict) -> bool:
+    """Whether another export could get further than this one."""
+    if any(culprit.module is None or culprit.pass_name for culprit in verdict.culprits):
+        return False  # No stand-in gets past a fault of the pipeline.
+    return current.recording is None or scene != current.scene
+
+
+def _without(case: Case, scene: Scene) -> Experiment | None:
+    """Export the scene. If a stand-in will not do for its caller, cut that too."""
+    for _ in range(2):
+        if experiment := case.experiment(scene):
+            return experiment
+        callers = {case.caller(path) for path in scene.cuts} - {None}
+        wider = scene.cutting(path for path in callers if path is not None)
+        if wider == scene:
+            break
+        scene = wider
+    return None
+
+
+def _sentence(scene: Scene) -> str:
+    text = describe(scene)
+    return text[0].upper() + text[1:]

@@ -1,0 +1,172 @@
+"""An exception that says where it was raised: in the model's code, or at a node."""
+
+import re
+from typing import Any
+
+import torch
+
+from fxwidgets.blame.case import Case, Experiment, Finding
+from fxwidgets.blame.wording import culprit
+from fxwidgets.compat.capture import failing_script_node
+from fxwidgets.compat.fx_nodes import node_location, node_module, operator_name
+from fxwidgets.diagnostics import summary
+from fxwidgets.exporters.attempt import root_cause
+from fxwidgets.records.culprits import Kind
+from fxwidgets.records.source import Location
+from fxwidgets.tracing.places import Place, causes, place_of_error, place_of_lines
+
+_BRANCHING = re.compile(
+    r"\b(if|elif|while|assert|and|or|not|bool|any|all|in)\b|\b(max|min)\("
+)
+_DECISION = re.compile(
+    r"Could not guard on data-dependent|Data-dependent (branching|assertion|jump)"
+    r"|aten\.(equal|allclose|is_nonzero)"
+)
+_NUMBER = re.compile(
+    r"Could not extract specialized integer|data-dependent|unbacked|SymInt|_local_scalar",
+    re.IGNORECASE,
+)
+_ESCAPE = re.compile(
+    r"numpy|data pointer|data_ptr|guard_float|__format__|SymFloat", re.I
+)
+_NO_FAKE = re.compile(
+    r"no (fake|abstract) impl|fake impl or Meta kernel", re.IGNORECASE
+)
+_CUSTOM_OPERATOR = re.compile(r"(?:CustomOpDef\(|\b)(\w+)::(\w+)|(\w+)\.(\w+)\.default")
+_EXECUTING = re.compile(r"While executing %(\w+) ")
+
+
+def raised_in_model(case: Case, experiment: Experiment) -> list[Finding]:
+    """The traceback runs through the model's own code."""
+    error = experiment.attempt.error
+    place = error and place_of_error(error, case.rig.specimen.paths)
+    if error is None or not place:
+        return []
+    kind, fields = _classify(error, place.location)
+    evidence = "The export's traceback ends here."
+    return located(case, experiment, place, kind, evidence, **fields)
+
+
+def raised_at_node(case: Case, experiment: Experiment) -> list[Finding]:
+    """Torch names the node that it was running or decomposing."""
+    error, captured = experiment.attempt.error, experiment.attempt.witness.captured
+    if error is None or captured is None:
+        return []
+    node = failing_node(captured, error)
+    path = node and node_module(node)
+    if node is None or path not in case.modules:
+        return []
+    operator = operator_name(node)
+    fields: dict[str, Any] = {"op": operator, "node": node.name}
+    if is_view_error(error):
+        kind = Kind.VIEW_LAYOUT
+    else:
+        kind = Kind.OTHER
+        fields["reason"] = (
+            f"calls `{operator}`, which fails: {summary(root_cause(error))}"
+        )
+    evidence = f"Torch failed at the node {node.name}, which this line made."
+    return [
+        Finding(
+            culprit(kind, path, node_location(node), evidence, error, **fields), path
+        )
+    ]
+
+
+def raised_at_script_node(case: Case, experiment: Experiment) -> list[Finding]:
+    """TorchScript's exporter was translating a node, which knows its lines."""
+    error = experiment.attempt.error
+    node = error and failing_script_node(error)
+    place = node and place_of_lines(node[1], case.rig.specimen.paths)
+    if error is None or not node or not place:
+        return []
+    operator = node[0].replace("::", ".")
+    reason = f"calls `{operator}`, which this exporter cannot translate to ONNX"
+    evidence = "The exporter failed at a node that this line made."
+    return located(
+        case,
+        experiment,
+        place,
+        Kind.NO_TRANSLATION,
+        evidence,
+        op=operator,
+        reason=reason,
+    )
+
+
+def failing_node(
+    program: torch.export.ExportedProgram, error: BaseException
+) -> torch.fx.Node | None:
+    """The node that an error says was being executed."""
+    names = [name for link in causes(error) for name in _EXECUTING.findall(str(link))]
+    nodes = {node.name: node for node in program.graph.nodes}
+    return next((nodes[name] for name in reversed(names) if name in nodes), None)
+
+
+def is_view_error(error: BaseException) -> bool:
+    return any("Cannot view a tensor with shape" in str(link) for link in causes(error))
+
+
+def located(
+    case: Case,
+    experiment: Experiment,
+    place: Place,
+    kind: Kind,
+    evidence: str,
+    **fields: Any,
+) -> list[Finding]:
+    """The finding at a place. If several modules fit it, try which one fails alone."""
+    scene, attempt = experiment.scene, experiment.attempt
+    ran = experiment.recording and set().union(*experiment.recording.executed.values())
+    suspects = [
+        p for p in case.call_order if p in place.modules and (not ran or p in ran)
+    ]
+    if len(suspects) > 1:
+        alone = case.first_failing(suspects, scene, attempt.outcome)
+        suspects = [alone.scene.tops[0]] if alone else []
+    elif place.call is not None:
+        suspects = [*place.modules]
+    return [
+        Finding(
+            culprit(kind, path, place.location, evidence, attempt.error, **fields),
+            path if place.call is None else place.call,
+        )
+        for path in suspects
+    ]
+
+
+def _classify(error: BaseException, at: Location | None) -> tuple[Kind, dict[str, Any]]:
+    cause = root_cause(error)
+    text = "\n".join(f"{type(e).__name__}: {e}" for e in causes(cause)[:3])
+    # The rest of a message quotes source and offers general hints.
+    gist = "\n".join(text.splitlines()[:2]) + "\n" + summary(causes(cause)[-1])
+    if _NO_FAKE.search(text) or "UnsupportedOperatorException" in gist:
+        return Kind.NO_FAKE_KERNEL, _custom_operator(text)
+    if _DECISION.search(gist):
+        line = at.text if at else ""
+        if "aten." in gist or _BRANCHING.search(
+            line.partition("#")[0].replace(" in range", "")
+        ):
+            return Kind.VALUE_BRANCH, {}
+        is_float = re.search(r"\bzuf\d", gist) is not None
+        return Kind.ESCAPE if is_float else Kind.VALUE_AS_SIZE, {}
+    if _ESCAPE.search(gist):
+        return Kind.ESCAPE, {}
+    if _NUMBER.search(gist):
+        return Kind.VALUE_AS_SIZE, {}
+    if type(cause).__module__.startswith("torch._dynamo"):
+        return Kind.UNTRACEABLE, {
+            "reason": f"uses what Dynamo cannot trace: {summary(cause)}"
+        }
+    return Kind.OTHER, {"reason": f"raises while it is exported: {summary(cause)}"}
+
+
+def _custom_operator(text: str) -> dict[str, Any]:
+    match = _CUSTOM_OPERATOR.search(text)
+    if match is None:
+        return {}
+    name = ".".join(filter(None, match.groups()))
+    return {
+        "op": name,
+        "reason": f"calls the operator `{name}`, which has no fake kernel",
+    }

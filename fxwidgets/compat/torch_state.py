@@ -1,0 +1,124 @@
+"""The global state that torch changes while it exports, and may not get to change back."""
+
+import builtins
+import importlib
+import logging
+import math
+import sys
+import warnings
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils import _python_dispatch
+
+_MODULES = (
+    "torch.compiler",
+    "torch.fx._symbolic_trace",
+    "torch.fx.traceback",
+    "torch.fx.experimental.proxy_tensor",
+    "torch.utils._python_dispatch",
+    "torch.utils._device",
+    "torch.nn.functional",
+    "torch.jit",
+)
+_CONFIGS = (
+    "torch._dynamo.config",
+    "torch._export.config",
+    "torch._functorch.config",
+    "torch._inductor.config",
+    "torch.fx.experimental._config",
+)
+# Functions that torch calls once for each node or instruction, in every pipeline.
+_STEPS = frozenset({"run_node", "create_node", "step", "node_copy", "_call_impl"})
+_FLAGS = ("mkldnn", "cudnn", "nnpack")
+
+
+def is_safe_to_raise_in(frame: FrameType) -> bool:
+    """Whether torch expects an exception from a call of this function."""
+    return frame.f_code.co_name in _STEPS
+
+
+class TorchState:
+    """Patched functions, flags, modes and settings at one moment."""
+
+    def __init__(self) -> None:
+        import torch._dynamo  # It patches torch for good when it is first imported.
+
+        owners = [builtins, math, torch, torch.Tensor, torch.nn.Module, torch.Generator]
+        owners += map(importlib.import_module, _MODULES)
+        self._namespaces = [(owner, dict(vars(owner))) for owner in owners]
+        self._configs = [
+            (config, config.get_config_copy())
+            for config in map(importlib.import_module, _CONFIGS)
+        ]
+        self._local = dict(vars(torch._guards._TLS))
+        self._flags = {
+            name: getattr(torch._C, f"_get_{name}_enabled")() for name in _FLAGS
+        }
+        self._keys = (
+            torch._C._dispatch_tls_local_include_set(),
+            torch._C._dispatch_tls_local_exclude_set(),
+        )
+        self._function_modes = torch.overrides._get_current_function_mode_stack()
+        self._functions_disabled = not torch._C._is_torch_function_enabled()
+        self._dispatch_modes = _python_dispatch._get_current_dispatch_mode_stack()
+        self._grad = torch.is_grad_enabled()
+        self._stance = torch._dynamo.eval_frame._stance
+        self._warnings = warnings.filters, warnings.filters[:], warnings.showwarning
+        self._streams = sys.stdout, sys.stderr
+        self._tracer = sys.gettrace()
+        self._logging = logging.root.manager.disable
+
+    def restore(self) -> None:
+        self._restore_modes()
+        for owner, before in self._namespaces:
+            _restore_namespace(owner, before)
+        for config, settings in self._configs:
+            now = config.get_config_copy()
+            config.load_config({k: v for k, v in settings.items() if now[k] != v})
+        vars(torch._guards._TLS).clear()
+        vars(torch._guards._TLS).update(self._local)
+        for name, enabled in self._flags.items():
+            getattr(torch._C, f"_set_{name}_enabled")(enabled)
+        torch._C._set_grad_enabled(self._grad)
+        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+        torch._dynamo.eval_frame._stance = self._stance
+        warnings.filters, filters, warnings.showwarning = self._warnings
+        warnings.filters[:] = filters  # type: ignore[index]
+        sys.stdout, sys.stderr = self._streams
+        sys.settrace(self._tracer)
+        logging.disable(self._logging)
+
+    def _restore_modes(self) -> None:
+        while torch._C._len_torch_function_stack():
+            torch._C._pop_torch_function_stack()
+        for mode in self._function_modes:
+            torch._C._push_on_torch_function_stack(mode)
+        while torch._C._len_torch_dispatch_stack():
+            torch._C._pop_torch_dispatch_stack(None)  # type: ignore[call-arg]
+        for mode in self._dispatch_modes:
+            torch._C._push_on_torch_dispatch_stack(mode)
+        while torch._ops._len_torch_dispatch_stack_pre_dispatch():
+            torch._ops._pop_mode_from_pre_dispatch()
+        included, excluded = self._keys
+        for key in torch._C.DispatchKey.__members__.values():  # type: ignore[attr-defined]
+            if key.name in _SWITCHED_KEYS:
+                torch._C._dispatch_tls_set_dispatch_key_included(key, included.has(key))
+                torch._C._dispatch_tls_set_dispatch_key_excluded(key, excluded.has(key))
+
+
+_SWITCHED_KEYS = frozenset(
+    {"Python", "PythonTLSSnapshot", "PythonDispatcher", "PreDispatch", "Functionalize"}
+    | {"Meta", "Dense", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView"}
+)
+
+
+def _restore_namespace(owner: Any, before: dict[str, Any]) -> None:
+    now = vars(owner)
+    for name, value in before.items():
+        if now.get(name) is not value:
+            setattr(owner, name, value)
+    if isinstance(owner, type):  # A module gains names as its submodules are imported.
+        for name in now.keys() - before.keys():
+            delattr(owner, name)

@@ -1,0 +1,271 @@
+"""One export: make the program, run it on every input set, compare it with eager."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import nn
+
+from fxwidgets.compat.capture import is_compile_error
+from fxwidgets.compat.symbols import size_one_is_ordinary
+from fxwidgets.diagnostics import DiagnosticLog, summary
+from fxwidgets.exporters import patches, programs, results
+from fxwidgets.exporters.protocol import Exporter
+from fxwidgets.exporters.results import Result
+from fxwidgets.exporters.witness import Witness
+from fxwidgets.passes.recorder import Recorder
+from fxwidgets.passes.runner import apply_passes
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.differences import Difference
+from fxwidgets.records.report import Outcome
+from fxwidgets.tracing.places import causes
+from fxwidgets.tracing.shape_specs import Axes, small_axes
+from fxwidgets.tracing.specimen import Specimen
+from fxwidgets.values.comparing import Tolerance, worst
+from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import copied
+
+
+@dataclass(frozen=True)
+class Rig:
+    """The model, and how every export in a run is made and checked.
+
+    Attributes:
+        is_stateful: Whether a call of the model changes what the next one gives.
+    """
+
+    specimen: Specimen
+    exporter: Exporter
+    exporter_kwargs: Mapping[str, Any]
+    patches: Sequence[patches.Patch]
+    passes: Sequence[Any]
+    check: bool
+    tolerance: Tolerance
+    memory_budget: int
+    diagnostics: DiagnosticLog
+    is_stateful: bool
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What to export: the model with one group of input sets, or a part of it.
+
+    Attributes:
+        input_sets: As the program gets them, by their index in the report.
+        example: The index of the one to export from.
+        axes: Those that must stay dynamic.
+        originals: The input sets for eager code, where patches rewrote them.
+        setting: The context in which ``module`` can be called.
+    """
+
+    module: nn.Module
+    input_sets: Mapping[int, InputSet]
+    example: int
+    axes: Axes
+    dynamic_shapes: Any
+    originals: Mapping[int, InputSet] | None = None
+    setting: Callable[[], AbstractContextManager[Any]] = nullcontext
+
+
+@dataclass
+class Attempt:
+    """How a trial went.
+
+    Attributes:
+        runnable: The program as a module, if it is an ``ExportedProgram`` and has run.
+        failed_set: The input set that the program failed or differed most on.
+        notes: What was not compared, and why.
+        pass_culprits: Those among the user's own passes.
+    """
+
+    trial: Trial
+    witness: Witness
+    outcome: Outcome = Outcome.OK
+    program: Any = None
+    runnable: Any = None
+    error: Exception | None = None
+    failed_set: int | None = None
+    differences: list[Difference] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    pass_culprits: list[Culprit] = field(default_factory=list)
+
+    @property
+    def failure(self) -> str | None:
+        """What went wrong, in one line."""
+        where = "" if self.failed_set is None else f"On input set {self.failed_set}, "
+        if self.error is not None:
+            return where + summary(root_cause(self.error))
+        largest = worst(self.differences)
+        return f"{where}{largest}." if largest and not largest.close else None
+
+
+def attempt(
+    rig: Rig, trial: Trial, recorder: Recorder | None = None, group: int = 0
+) -> Attempt:
+    """Export, run and compare. The ``recorder`` gets the passes of the export."""
+    done = Attempt(trial, Witness(rig.specimen.paths))
+    with patches.active(rig.patches), trial.setting(), rig.specimen.fresh():
+        try:
+            done.program = _export(rig, done, recorder, group)
+        except Exception as error:
+            done.outcome, done.error = Outcome.EXPORT_FAILED, error
+            return done
+    programs.check_program(done.program, rig.exporter.name)
+    check(rig, done)
+    if done.pass_culprits and (done.outcome == Outcome.OK or _pass_raised(done)):
+        done.outcome = Outcome.EXPORT_FAILED if _pass_raised(done) else Outcome.MISMATCH
+    return done
+
+
+def check(rig: Rig, done: Attempt) -> None:
+    """Run ``done.program`` on every input set, and note in ``done`` how that goes."""
+    if not rig.check:
+        done.notes.append("The program was not run, because of `check=False`.")
+    elif rig.specimen.weightless:
+        done.notes.append("The model has no weights, so the program was not run.")
+    else:
+        _run_and_compare(rig, done)
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The error behind those in which the ONNX exporter wraps every failure."""
+    wrappers = ("TorchExportError", "ConversionError", "GraphConstructionError")
+    return next((e for e in causes(error) if type(e).__name__ not in wrappers), error)
+
+
+def _export(rig: Rig, done: Attempt, recorder: Recorder | None, group: int) -> Any:
+    trial, specimen, capture = done.trial, rig.specimen, rig.exporter.capture
+    example = trial.input_sets[trial.example]
+
+    def export(function: Any, module: nn.Module, **options: Any) -> Any:
+        args, kwargs = example.copy()
+        shapes = trial.dynamic_shapes
+        with recorder.recording(group) if recorder else nullcontext():
+            return function(
+                module, args, kwargs=kwargs, dynamic_shapes=shapes, **options
+            )
+
+    with ExitStack() as stack:
+        if any(small_axes(example, trial.axes)):
+            stack.enter_context(size_one_is_ordinary())
+        if specimen.weightless:
+            stack.enter_context(specimen.weightless.placing())
+        if capture in ("compile", "trace"):  # These run the model for real.
+            stack.enter_context(torch.set_grad_enabled(specimen.needs_grad))
+        by_running = capture == "export" and not rig.exporter_kwargs.get("strict")
+        watching = done.witness.watching(calls=by_running)
+        finish = partial(export, rig.exporter.export, **rig.exporter_kwargs)
+        if not rig.passes:
+            with watching:
+                return finish(trial.module)
+        with watching:
+            is_fx = rig.exporter.name == "fx"
+            captured = (finish if is_fx else partial(export, torch.export.export))(
+                trial.module
+            )
+        rewritten = _apply_passes(rig, done, captured, recorder, group)
+        with done.witness.watching(calls=False):
+            return finish(rewritten)
+
+
+def _apply_passes(
+    rig: Rig, done: Attempt, captured: Any, recorder: Recorder | None, group: int
+) -> nn.Module:
+    can_run = rig.check and not rig.specimen.weightless
+    applied = apply_passes(
+        captured.module(),
+        rig.passes,
+        done.trial.input_sets if can_run else {},
+        recorder or Recorder(rig.diagnostics),
+        rig.tolerance,
+        rig.diagnostics,
+        group,
+    )
+    done.pass_culprits = [*applied.culprits]
+    return applied.graph_module
+
+
+def _pass_raised(done: Attempt) -> bool:
+    return any(culprit.difference is None for culprit in done.pass_culprits)
+
+
+def _run_and_compare(rig: Rig, done: Attempt) -> None:
+    specimen, trial = rig.specimen, done.trial
+    is_graph = isinstance(done.program, torch.export.ExportedProgram)
+    can_compare = is_graph or not specimen.draws_randomly
+    if not can_compare:
+        done.notes.append(
+            "The model draws random numbers, which this program draws in another way. "
+            "If it is in training mode, call `model.eval()`."
+        )
+    expected: Iterable[Result] = _eager_results(rig, trial)
+    if rig.is_stateful or rig.patches:  # Then the two cannot take turns.
+        expected = [Result(copied(r.output), r.arguments) for r in expected]
+    example = trial.input_sets[trial.example]
+    names = results.input_names(
+        trial.module, example, rig.exporter_kwargs.get("input_names")
+    )
+    with ExitStack() as stack:
+        for context in (patches.active(rig.patches), trial.setting(), specimen.fresh()):
+            stack.enter_context(context)
+        try:
+            program = stack.enter_context(programs.loaded(done.program, example, names))
+        except Exception as error:
+            done.outcome, done.error = Outcome.RUN_FAILED, error
+            return
+        done.runnable = program if is_graph else None
+        for index, eager in zip(_order(rig, trial), expected, strict=True):
+            arguments = trial.input_sets[index].copy()
+            try:
+                output = specimen.call(program, arguments, eager=is_graph)
+            except Exception as error:
+                failed = Outcome.EXPORT_FAILED if is_compile_error(error) else None
+                done.outcome = failed or Outcome.RUN_FAILED
+                done.error, done.failed_set = error, index
+                return
+            if can_compare:
+                _compare(rig, done, index, eager, Result(output, arguments))
+    largest = worst(done.differences)
+    if largest and not largest.close:
+        done.outcome, done.failed_set = Outcome.MISMATCH, largest.input_set
+
+
+def _order(rig: Rig, trial: Trial) -> list[int]:
+    """The input sets to run. It takes a second call to show that state is frozen."""
+    indices = [*trial.input_sets]
+    return indices * 2 if rig.is_stateful and len(indices) == 1 else indices
+
+
+def _eager_results(rig: Rig, trial: Trial) -> Iterator[Result]:
+    def result(input_set: InputSet) -> Result:
+        arguments = input_set.copy()
+        with trial.setting():
+            return Result(rig.specimen.call(trial.module, arguments), arguments)
+
+    input_sets = [(trial.originals or trial.input_sets)[i] for i in _order(rig, trial)]
+    with rig.specimen.fresh() if rig.is_stateful or rig.patches else nullcontext():
+        yield from map(result, input_sets)
+
+
+def _compare(
+    rig: Rig, done: Attempt, index: int, eager: Result, actual: Result
+) -> None:
+    trial, tolerance = done.trial, rig.tolerance
+    done.differences += results.output_differences(
+        eager.output, actual.output, tolerance, index
+    )
+    named = partial(results.named_inputs, trial.module)
+    given = (trial.originals or trial.input_sets)[index]
+    written = results.written_inputs(named, given, eager)
+    if programs.is_onnx(done.program):
+        done.notes += [
+            f"The model writes to its input `{name}`, which an ONNX model cannot do."
+            for name in islice(written, 1)
+        ]
+    else:
+        after = named(actual.arguments)
+        done.differences += results.write_differences(written, after, tolerance, index)

@@ -1,0 +1,48 @@
+"""The user's ``patches``: contexts that are active around each export."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from fxwidgets.values.inputs import InputSet, read_input_set, signature_of
+
+Patch = Callable[[], AbstractContextManager[Any]]
+
+
+@contextmanager
+def active(patches: Sequence[Patch]) -> Iterator[Callable[[InputSet], InputSet]]:
+    """Enter the patches in order, and give what they do to an input set."""
+    rewrites: list[Callable[..., Any]] = []
+
+    def rewrite(input_set: InputSet) -> InputSet:
+        for function in rewrites:
+            given = input_set.copy()
+            takes_two = _takes_two(function)
+            input_set = read_input_set(
+                function(*given) if takes_two else function(given)
+            )
+        return input_set
+
+    with ExitStack() as stack:
+        for patch in patches:
+            context = patch()
+            if not hasattr(context, "__enter__"):
+                raise TypeError(
+                    f"The patch {patch!r} returned {type(context).__name__}, not a "
+                    "context manager. Decorate it with contextlib.contextmanager."
+                )
+            value = stack.enter_context(context)
+            # mock.patch yields the replacement, and many contexts yield themselves.
+            is_mock = type(context).__module__ == "unittest.mock"
+            if callable(value) and value is not context and not is_mock:
+                rewrites.append(value)
+        yield rewrite
+
+
+def _takes_two(function: Callable[..., Any]) -> bool:
+    """Whether it wants ``(args, kwargs)`` as two arguments, not as a pair."""
+    try:
+        signature_of(function).bind(None)
+    except TypeError:
+        return True
+    return False

@@ -1,0 +1,107 @@
+"""ONNX through TorchScript's tracer: ``torch.onnx.export(dynamo=False)``."""
+
+import io
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from fxwidgets.compat.pytrees import leaves, untraceable, with_leaves
+from fxwidgets.exporters.protocol import Exporter
+from fxwidgets.exporters.results import input_names
+from fxwidgets.tracing.shape_specs import given_axes, tensors_of
+from fxwidgets.tracing.subjects import Facade
+from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import size_in_bytes
+
+_IN_MEMORY_BYTES = 1 << 30  # Past 2 GB the exporter needs a folder for the weights.
+
+
+def export(
+    module: nn.Module,
+    args: tuple[Any, ...],
+    *,
+    kwargs: dict[str, Any],
+    dynamic_shapes: Any,
+    **options: Any,
+) -> Any:
+    import onnx
+
+    example = InputSet(args, kwargs)
+    if refused := untraceable(example[:]):
+        raise TypeError(f"The tracer cannot take a {type(refused[0]).__name__}.")
+    parts = leaves(example[:])
+    tensors = tuple(part for part in parts if isinstance(part, torch.Tensor))
+
+    # The tracer would turn flags and numbers into tensors, and lose keywords' names.
+    def forward(*traced: torch.Tensor) -> Any:
+        rest = iter(traced)
+        filled = (next(rest) if isinstance(p, torch.Tensor) else p for p in parts)
+        positional, keywords = with_leaves(example[:], filled)
+        return module(*positional, **keywords)
+
+    names = input_names(module, example, options.pop("input_names", None))
+    axes = given_axes(module, example, dynamic_shapes)
+    by_tensor = dict(zip(map(id, tensors_of(example)), axes, strict=True))
+    is_training = any(part.training for part in module.modules())
+    defaults = {
+        "dynamic_axes": {
+            name: list(by_tensor[id(tensor)])
+            for name, tensor in zip(names, tensors, strict=True)
+        },
+        # Any other mode sets every submodule's flag to the root's.
+        "training": torch.onnx.TrainingMode.PRESERVE,
+        "do_constant_folding": not is_training,
+    }
+    options = defaults | options | {"dynamo": False, "input_names": names}
+    flat = Facade(forward, module)
+    with tempfile.TemporaryDirectory(prefix="fxwidgets-") as folder:
+        is_small = size_in_bytes([*module.parameters()]) < _IN_MEMORY_BYTES
+        file = options.pop(
+            "f", io.BytesIO() if is_small else Path(folder, "model.onnx")
+        )
+        torch.onnx.export(flat, tensors, file, **options)
+        if isinstance(file, io.BytesIO):
+            return onnx.load_model_from_string(file.getvalue())
+        return onnx.load(file)
+
+
+TORCH_SCRIPT = Exporter(
+    "torch_script",
+    "TorchScript's ONNX exporter",
+    export,
+    "trace",
+    packages=("onnx", "onnxscript", "onnxruntime"),
+    accepts=lambda: torch.onnx.export,
+    script="""\
+import io
+
+import onnxruntime
+
+
+def tensors(args, kwargs):
+    leaves = torch.utils._pytree.tree_leaves((args, kwargs))
+    return {f"in{i}": t for i, t in enumerate(leaves) if isinstance(t, torch.Tensor)}
+
+
+def exported(*args, **kwargs):
+    given = tensors(args, kwargs)
+    feeds = {each.name: given[each.name].numpy() for each in session.get_inputs()}
+    return [torch.from_numpy(array) for array in session.run(None, feeds)]
+
+
+example, file = tensors(args, kwargs), io.BytesIO()
+torch.onnx.export(
+    module,
+    args,
+    file,
+    kwargs=kwargs,
+    dynamo=False,
+    input_names=list(example),
+    dynamic_axes={name: list(range(t.dim())) for name, t in example.items()},
+    **options,
+)
+session = onnxruntime.InferenceSession(file.getvalue())""",
+)

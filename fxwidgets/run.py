@@ -1,0 +1,99 @@
+"""A run, from top to bottom."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from fxwidgets.records.events import Listener
+from fxwidgets.records.report import Report
+from fxwidgets.running.alone import export_each
+from fxwidgets.running.crashes import note_death, report_death
+from fxwidgets.running.isolation import run_in_child
+from fxwidgets.running.job import Job, prepare
+from fxwidgets.running.journal import Journal
+from fxwidgets.running.progress import progress_bar
+from fxwidgets.running.stages import Stages
+from fxwidgets.running.study import studied
+
+
+def explore(model: object, inputs: object, **options: Any) -> Report:
+    """Find out whether a model exports and still computes the same, and if not, why.
+
+    A model that fails is a result. Only misuse raises, before anything runs.
+
+    >>> import torch
+    >>> class Gate(torch.nn.Module):
+    ...     def forward(self, x):
+    ...         return x if x.sum() > 0 else -x
+    >>> model = torch.nn.Sequential(torch.nn.Linear(4, 4), Gate()).eval()
+    >>> report = explore(model, torch.ones(3, 4), progress=False)
+    >>> report.outcome, report.culprits[0].module
+    ('export_failed', '1')
+
+    Args:
+        model: A module, function, bound method or ``ExportedProgram``.
+        inputs: A tensor, a tuple of arguments, a mapping of keyword arguments, an
+            ``(args, kwargs)`` pair, or a list of those for several input sets.
+
+    Keyword Args:
+        exporter: ``"fx"`` (the default), ``"onnx_dynamo"`` or ``"onnx"``,
+            ``"torch_script"``, ``"inductor"``, or a function
+            ``(module, args, kwargs=..., dynamic_shapes=..., **exporter_kwargs)``.
+        exporter_kwargs: Passed on to the exporter, such as ``{"strict": True}``.
+        dynamic_shapes: ``"infer"`` (the default) keeps dynamic what differs between
+            input sets. Or ``None``, or a ``torch.export`` specification.
+        passes: Your own FX passes, to run after capture.
+        decompose: For ``"fx"``, whether to show the passes to Core ATen as well.
+        atol, rtol: The tolerances; by default those of each result's dtype.
+        check: Whether to run the export and compare it with the model.
+        patches: Functions that each make a context to be active around every export.
+        flops: Whether to count each module's floating-point operations.
+        verbosity: The lowest ``logging`` level of diagnostic to keep.
+        memory_budget: The bytes of captured values to hold at once; 1 GiB by default.
+        progress: Whether to show a progress bar.
+        isolate: Whether to run in a child process, which may crash without harm.
+        timeout: The seconds after which to give up. It implies ``isolate``.
+    """
+    job = prepare(model, inputs, options)
+    with progress_bar(shown=job.options.progress) as listen:
+        return run(job, listen)
+
+
+def run(job: Job, listen: Listener) -> Report:
+    """Do the job. If it is interrupted, ``listen`` has heard all that was found."""
+    journal = Journal(job.first_report(), listen)
+    with journal.timed():
+        if not job.options.is_isolated:
+            _run(job, journal)
+        elif death := run_in_child(partial(_run, job), journal, job.options.timeout):
+            report_death(job, journal, death)
+    return journal.report
+
+
+def _run(job: Job, journal: Journal) -> None:
+    with studied(job, journal) as study:
+        stages = Stages(study, journal)
+        stages.show_modules()
+        if stages.eager_has_failed():
+            return
+        stages.export_groups()
+        if job.options.decompose and job.exporter.name == "fx":
+            stages.decompose()
+
+
+def export_alone(
+    job: Job, report: Report, paths: Sequence[str] | None, listen: Listener
+) -> Report:
+    """``report``, once these submodules, or else all, have been exported one by one."""
+    journal = Journal(report, listen)
+    work = partial(_export_alone, job, paths)
+    if not job.options.is_isolated:
+        work(journal)
+    elif death := run_in_child(work, journal, job.options.timeout):
+        note_death(journal, death)
+    return journal.report
+
+
+def _export_alone(job: Job, paths: Sequence[str] | None, journal: Journal) -> None:
+    with studied(job, journal) as study:
+        export_each(study, journal, paths)

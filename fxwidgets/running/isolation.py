@@ -1,0 +1,248 @@
+"""Running in a child process, so that a crash or a hang cannot take the kernel."""
+
+import contextlib
+import ctypes
+import dataclasses
+import faulthandler
+import io
+import linecache
+import mmap
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import cloudpickle
+import torch
+
+from fxwidgets.records.report import Report
+from fxwidgets.running.journal import Journal
+from fxwidgets.running.wire import Receiver, Sender, sendable, without_live
+from fxwidgets.tracing.observing import whereabouts
+
+Work = Callable[[Journal], None]
+
+_PATH_BYTES = 4096
+_STACK_SECONDS = (
+    1.0  # How long a child that is out of time may take to print its stack.
+)
+_SET_PARENT_DEATH_SIGNAL = 1  # For Linux's prctl.
+
+
+@dataclasses.dataclass(frozen=True)
+class Death:
+    """How a child ended before its work did.
+
+    Attributes:
+        cause: Worded to follow "the process".
+        module: The path of the module that was running, if one was.
+        stack: Python's, innermost first; empty if it had no time to print one.
+    """
+
+    cause: str
+    timed_out: bool
+    module: str | None
+    stack: str
+
+
+def run_in_child(work: Work, journal: Journal, timeout: float | None) -> Death | None:
+    """Do ``work`` in a child, and tell ``journal`` its events. No child outlives this."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    with tempfile.TemporaryDirectory(prefix="fxwidgets-") as name:
+        folder = Path(name)
+        (folder / "module").write_bytes(bytes(_PATH_BYTES))
+        (folder / "stack").touch()
+        with _started(work, journal.report, folder) as (child, connection):
+            ending = _follow(child, connection, journal, deadline)
+            if ending == "done":
+                return None
+            if ending == "late":
+                _ask_for_stack(child, folder / "stack")
+            cause = (
+                f"did not end within {timeout:g} s"
+                if ending == "late"
+                else _cause(child)
+            )
+        path, _, _ = (
+            (folder / "module").read_bytes().decode(errors="replace").partition("\0")
+        )
+        stack = (folder / "stack").read_text(errors="replace")
+        return Death(cause, ending == "late", path[1:] if path else None, stack)
+
+
+class _Child:
+    """A process that leads its own group, so that what it starts dies with it."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.status: int | None = None
+
+    def has_ended(self, *, wait: bool = False) -> bool:
+        if self.status is None:
+            pid, status = os.waitpid(self.pid, 0 if wait else os.WNOHANG)
+            self.status = os.waitstatus_to_exitcode(status) if pid else None
+        return self.status is not None
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        if self.status is None:
+            os.kill(self.pid, signal.SIGKILL)
+            self.has_ended(wait=True)
+
+
+def can_fork() -> bool:
+    """A forked child cannot use a GPU that its parent has, nor macOS's libraries."""
+    uses_device = torch.cuda.is_initialized() or torch.xpu.is_initialized()
+    return sys.platform == "linux" and not uses_device
+
+
+@contextlib.contextmanager
+def _started(
+    work: Work, report: Report, folder: Path
+) -> Iterator[tuple[_Child, Connection]]:
+    receiving, sending = multiprocessing.Pipe(duplex=False)
+    with receiving:
+        with sending:
+            start = _forked if can_fork() else _spawned
+            child = _Child(start(work, report, folder, sending))
+        try:
+            yield child, receiving
+        finally:
+            child.kill()
+
+
+def _forked(work: Work, report: Report, folder: Path, connection: Connection) -> int:
+    parent = os.getpid()
+    if pid := os.fork():
+        return pid
+    try:
+        torch.set_num_threads(1)  # The parent's pool of threads is not here.
+        _serve(lambda: (work, report), folder, connection, parent)
+    finally:
+        os._exit(0)
+
+
+def _spawned(work: Work, report: Report, folder: Path, connection: Connection) -> int:
+    # The source of a notebook's cells is in no file.
+    sources = {k: v for k, v in linecache.cache.items() if len(v) > 1 and v[1] is None}
+    try:
+        with (folder / "work").open("wb") as file:
+            cloudpickle.dump((work, without_live(report), sources), file)
+    except Exception as error:
+        raise TypeError(
+            "isolate=True must copy the model, inputs and options to a new process "
+            f"here, and they cannot be pickled: {error}"
+        ) from error
+    arguments = [str(folder), str(connection.fileno()), str(os.getpid())]
+    os.set_inheritable(connection.fileno(), True)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-m", __name__, *arguments]
+    return os.posix_spawn(sys.executable, command, environment)
+
+
+def _serve(
+    load: Callable[[], tuple[Work, Report]],
+    folder: Path,
+    connection: Connection,
+    parent: int,
+) -> None:
+    os.setpgid(0, 0)
+    _die_with(parent)
+    tempfile.tempdir = str(folder)  # The parent removes it, however this ends.
+    sys.stdout = sys.stderr = io.StringIO()  # A kernel's streams need its threads.
+    sender = Sender(connection)
+    with (folder / "stack").open("w") as stack, (folder / "module").open("r+b") as file:
+        faulthandler.enable(stack, all_threads=False)
+        faulthandler.register(signal.SIGUSR1, stack, all_threads=False)
+        shared = mmap.mmap(file.fileno(), _PATH_BYTES)
+
+        def tell(path: str | None) -> None:
+            text = b"\0" if path is None else f"+{path}\0".encode()[:_PATH_BYTES]
+            shared[: len(text)] = text
+
+        whereabouts.tell = tell
+        try:
+            work, report = load()
+            work(Journal(report, sender.send))
+        except (Exception, KeyboardInterrupt) as error:
+            sender.send(sendable(error))
+        except SystemExit as error:
+            os._exit(error.code if isinstance(error.code, int) else 1)
+        else:
+            sender.send(None)
+
+
+def _die_with(parent: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        return
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _follow(
+    child: _Child, connection: Connection, journal: Journal, deadline: float | None
+) -> str:
+    """Pass on events until the child is ``done``, ``dead`` or ``late``."""
+    receiver = Receiver(connection)
+    while deadline is None or time.monotonic() < deadline:
+        # A process that the child started can keep the pipe open after its death.
+        if not connection.poll(0.05):
+            if child.has_ended() and not connection.poll():
+                return "dead"
+            continue
+        try:
+            message = receiver.receive()
+        except (EOFError, OSError):
+            return "dead"
+        if message is None:
+            return "done"
+        if isinstance(message, BaseException):
+            raise message
+        journal.tell(message)
+    return "late"
+
+
+def _ask_for_stack(child: _Child, file: Path) -> None:
+    os.kill(child.pid, signal.SIGUSR1)
+    deadline, size = time.monotonic() + _STACK_SECONDS, -1
+    while time.monotonic() < deadline and (size <= 0 or size != file.stat().st_size):
+        size = file.stat().st_size
+        time.sleep(0.02)
+
+
+def _cause(child: _Child) -> str:
+    child.has_ended(wait=True)
+    status = child.status or 0
+    if status >= 0:
+        return f"exited with status {status}"
+    if -status == signal.SIGKILL:
+        return "was killed (SIGKILL), most likely for lack of memory"
+    return f"died of {signal.Signals(-status).name} ({signal.strsignal(-status)})"
+
+
+def _main(folder: str, descriptor: str, parent: str) -> None:
+    def load() -> tuple[Work, Report]:
+        with Path(folder, "work").open("rb") as file:
+            work, report, sources = pickle.load(file)
+        linecache.cache.update(sources)
+        return work, report
+
+    _serve(load, Path(folder), Connection(int(descriptor), readable=False), int(parent))
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

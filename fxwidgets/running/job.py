@@ -1,0 +1,115 @@
+"""A run that is ready to start: its model, inputs and options have been checked."""
+
+import platform
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+import torch
+from torch import nn
+
+from fxwidgets.compat.pytrees import unregistered
+from fxwidgets.exporters.choice import BUILT_IN, choose_exporter, missing_packages
+from fxwidgets.exporters.protocol import Exporter
+from fxwidgets.records.report import Report
+from fxwidgets.running.options import Options, read_options
+from fxwidgets.tracing.shape_specs import given_axes
+from fxwidgets.tracing.subjects import as_module, name_of
+from fxwidgets.tracing.weightless import Weightless
+from fxwidgets.values.inputs import (
+    InputSet,
+    describe_arguments,
+    positional_names,
+    read_inputs,
+    signature_of,
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """What ``prepare`` makes of a user's arguments."""
+
+    model: nn.Module
+    input_sets: list[InputSet]
+    options: Options
+    exporter: Exporter
+
+    def changed(self, options: Mapping[str, Any]) -> "Job":
+        """The same job with some other options."""
+        current = dict(vars(self.options))
+        if options.get("exporter", current["exporter"]) != current["exporter"]:
+            del current["exporter_kwargs"]  # They were for the other exporter.
+        return _checked(self.model, self.input_sets, current | dict(options))
+
+    def exporter_choices(self) -> list[str]:
+        """The names of the built-in exporters that are installed."""
+        return [name for name, each in BUILT_IN.items() if not missing_packages(each)]
+
+    def first_report(self) -> Report:
+        """What is known before anything has run."""
+        signature = signature_of(self.model.forward)
+        packages = ["fxwidgets", "torch", *self.exporter.packages]
+        if "transformers" in sys.modules and any(
+            type(m).__module__.startswith("transformers.") for m in self.model.modules()
+        ):
+            packages.append("transformers")
+        return Report(
+            model=name_of(self.model),
+            exporter=self.exporter.name,
+            exporter_title=self.exporter.title,
+            inputs=tuple(
+                describe_arguments(each, positional_names(signature, len(each.args)))
+                for each in self.input_sets
+            ),
+            versions={"python": platform.python_version()}
+            | {name: _version(name) for name in packages},
+        )
+
+
+def prepare(model: object, inputs: object, options: Mapping[str, Any]) -> Job:
+    """Check everything that can be checked without running the model."""
+    module = as_module(model)
+    return _checked(module, read_inputs(inputs, module.forward), options)
+
+
+def _checked(
+    model: nn.Module, input_sets: list[InputSet], given: Mapping[str, Any]
+) -> Job:
+    options = read_options(given)
+    exporter = choose_exporter(options.exporter, options.exporter_kwargs)
+    if exporter.capture in ("trace", "compile") and Weightless.of(model, input_sets):
+        raise ValueError(
+            f"exporter={exporter.name!r} runs the model on real values, and this model "
+            'or its inputs have none. Load the weights, or use "fx" or "onnx_dynamo".'
+        )
+    if not options.infers_shapes and not options.patches:
+        _check_shapes(model, input_sets, options.dynamic_shapes)
+    return Job(model, input_sets, options, exporter)
+
+
+def _check_shapes(model: nn.Module, input_sets: list[InputSet], spec: Any) -> None:
+    errors = []
+    for input_set in input_sets:
+        if unregistered(input_set[:]):
+            return  # A fault of the model, or a cache that the run will register.
+        try:
+            given_axes(model, input_set, spec)
+        except Exception as error:
+            errors.append(error)
+        else:
+            return
+    problem = str(errors[0]).partition("\nFor more information")[0]
+    raise ValueError(f"dynamic_shapes fits none of the input sets. {problem}") from None
+
+
+@cache
+def _version(package: str) -> str:
+    if package == "torch":
+        return str(torch.__version__)
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:  # Installed as onnxruntime-gpu, say.
+        return str(getattr(__import__(package), "__version__", "unknown"))

@@ -1,0 +1,272 @@
+"""The stages of a run. Each adds to the report what it finds, as soon as it does."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+import torch
+
+from fxwidgets.bisection.operators import user_pass_search
+from fxwidgets.blame.case import Case, Experiment
+from fxwidgets.blame.inquest import Verdict, distinct, inquest
+from fxwidgets.blame.leads.exceptions import failing_node, is_view_error
+from fxwidgets.blame.reproducers import with_reproducers
+from fxwidgets.blame.scenes import Scene
+from fxwidgets.blame.statuses import marked
+from fxwidgets.blame.wording import advice_for, culprit
+from fxwidgets.compat.capture import lacks_data
+from fxwidgets.compat.fx_nodes import node_location, node_module
+from fxwidgets.diagnostics import summary, traceback_text
+from fxwidgets.exporters import programs
+from fxwidgets.exporters.attempt import Attempt, attempt
+from fxwidgets.exporters.module_errors import module_errors
+from fxwidgets.passes.recorder import Recorder
+from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.records.diagnostics import Section
+from fxwidgets.records.modules import amended
+from fxwidgets.records.passes import PassLog
+from fxwidgets.records.report import Outcome
+from fxwidgets.running import interrupts
+from fxwidgets.running.journal import Journal
+from fxwidgets.running.study import MAX_GROUPS, Study, opening_notes, plan
+from fxwidgets.tracing.dimensions import role
+from fxwidgets.tracing.flow import flow_graph
+from fxwidgets.tracing.places import place_of_error
+from fxwidgets.tracing.subjects import name_of
+from fxwidgets.tracing.symbolic import Proof
+from fxwidgets.values.inputs import InputSet
+
+
+class Stages:
+    """One run, from the shape table to the last pass."""
+
+    def __init__(self, study: Study, journal: Journal) -> None:
+        self._study, self._rig, self._journal = study, study.rig, journal
+        self._surviving = study.rig.diagnostics.surviving
+        self._recorder = Recorder(study.rig.diagnostics, on_change=self._show_passes)
+        self._proofs: dict[int, Proof] = {}
+        self._is_complete = True
+
+    def show_modules(self) -> None:
+        self._journal.found(
+            modules=self._study.eager.trace.tree(), setup=self._study.setup
+        )
+
+    def eager_has_failed(self) -> bool:
+        """Whether the model raised. If so, that is the verdict."""
+        eager, specimen = self._study.eager, self._rig.specimen
+        if eager.error is None:
+            return False
+        if specimen.weightless and (
+            specimen.weightless.made_up or lacks_data(eager.error)
+        ):
+            self._journal.note(
+                "The shapes stop where the model needs values, which it does not have: "
+                f"{summary(eager.error)}"
+            )
+            return False
+        place = place_of_error(eager.error, specimen.paths)
+        path = place.modules[0] if place else ""
+        found = culprit(
+            Kind.EAGER_ERROR,
+            path,
+            place and place.location,
+            f"The traceback on input set {eager.failed_set} ends here.",
+            eager.error,
+            reason=f"raises {summary(eager.error)}",
+            module_type=name_of(specimen.paths.modules[path]),
+        )
+        self._journal.found(outcome=Outcome.EAGER_FAILED)
+        self._accuse(self._with_scripts([found], dict(enumerate(specimen.input_sets))))
+        self._draw_eager_run(eager.failed_set)
+        return True
+
+    def export_groups(self) -> None:
+        """Export, run and compare each group of input sets, and blame what fails."""
+        journal, groups = self._journal, self._study.groups[:MAX_GROUPS]
+        journal.note(*opening_notes(self._study))
+        for number, indices in enumerate(groups):
+            which = f" ({number + 1} of {len(groups)})" if len(groups) > 1 else ""
+            journal.begin(f"Exporting with {self._rig.exporter.title}{which}")
+            done = self._export(number, indices)
+            if done.outcome == Outcome.OK:
+                self._clear(done)
+            else:
+                self._conclude()
+                if done.program is None and journal.report.traced_graph is None:
+                    self._draw_eager_run(done.trial.example)
+                with self._surviving("looking for the culprit"):
+                    self._blame(number, done)
+            journal.found(diagnostics=self._rig.diagnostics.result())
+        self._conclude()
+        if journal.report.outcome != Outcome.OK:
+            journal.found(rest_exports=self._is_complete or None)
+
+    def decompose(self) -> None:
+        """Lower each program to Core ATen, only to show those passes."""
+        for number, group in enumerate(self._journal.report.groups):
+            if group.program is None:
+                continue
+            self._journal.begin("Decomposing to Core ATen")
+            try:
+                with self._rig.specimen.fresh(), self._recorder.recording(number):
+                    group.program.run_decompositions()
+            except Exception as error:
+                self._note_failed_decomposition(group.program, error)
+            self._show_passes(self._recorder.log)
+
+    def _export(self, number: int, indices: list[int]) -> Attempt:
+        group, trial = plan(self._study, indices)
+        done = attempt(self._rig, trial, self._recorder, number)
+        if done.error is not None and interrupts.is_interrupt(done.error):
+            raise KeyboardInterrupt
+        interrupts.stop_if_asked()
+        group = replace(
+            group,
+            outcome=done.outcome,
+            compared=bool(done.differences),
+            differences=tuple(done.differences),
+            failure=done.failure,
+            program=done.program,
+        )
+        report = self._journal.report
+        opset = programs.opset(done.program)
+        versions = {**report.versions, **({"opset": str(opset)} if opset else {})}
+        self._journal.found(groups=[*report.groups, group], versions=versions)
+        self._show_passes(self._recorder.log)
+        self._journal.note(*done.notes)
+        if done.witness.captured is not None:
+            with self._surviving("naming dimensions"):
+                self._prove_dimensions(number, done)
+        return done
+
+    def _conclude(self) -> None:
+        groups = self._journal.report.groups
+        outcome = min((g.outcome for g in groups), key=[*Outcome].index)
+        self._journal.found(outcome=outcome, compared=all(g.compared for g in groups))
+
+    def _clear(self, done: Attempt) -> None:
+        visits = self._study.eager.trace.visits
+        called = {v.path for v in visits if v.input_set in done.trial.input_sets}
+        errors = (
+            {"": max(d.absolute for d in done.differences)} if done.differences else {}
+        )
+        if done.differences:
+            with self._surviving("measuring each module's error"):
+                errors = module_errors(self._rig, done) | errors
+        tree = marked(
+            self._journal.report.modules, exported=called, alone=[""], errors=errors
+        )
+        self._journal.found(modules=tree)
+
+    def _blame(self, number: int, done: Attempt) -> None:
+        journal, was_complete = self._journal, self._is_complete
+        self._is_complete = False
+        if done.pass_culprits:
+            user_pass_search(self._recorder.log, done.pass_culprits, journal.tell)
+            self._accuse(done.pass_culprits)
+            return
+        case = Case(self._rig, self._study.eager.trace, done.trial, journal.tell)
+        journal.begin("Looking for the culprit")
+        case.show(done, case.call_order, "the whole model")
+        earlier = journal.report.culprits
+
+        def update(verdict: Verdict) -> None:
+            culprits = [self._in_our_log(c, number) for c in verdict.culprits]
+            case.search.update(culprits=culprits)
+            self._accuse(culprits, earlier)
+
+        verdict = inquest(case, Experiment(Scene(), done), update)
+        verdict.culprits = self._with_scripts(verdict.culprits, done.trial.input_sets)
+        update(verdict)
+        case.search.update(finished=True)
+        measured = [i for search in journal.report.bisections for i in search.items]
+        errors = {
+            i.module: i.inherited_error
+            for i in measured
+            if i.inherited_error is not None
+        }
+        tree = marked(
+            journal.report.modules,
+            exported=verdict.cleared,
+            errors=errors | case.errors,
+        )
+        journal.found(modules=tree)
+        self._is_complete = was_complete and verdict.is_complete
+
+    def _accuse(
+        self, culprits: list[Culprit], earlier: list[Culprit] | None = None
+    ) -> None:
+        report = self._journal.report
+        known = report.culprits if earlier is None else earlier
+        tree = marked(report.modules, culprits=culprits)
+        self._journal.found(culprits=distinct([*known, *culprits]), modules=tree)
+
+    def _with_scripts(
+        self, culprits: list[Culprit], input_sets: Mapping[int, InputSet]
+    ) -> list[Culprit]:
+        with self._surviving("writing a reproducer"):
+            return with_reproducers(culprits, self._rig, input_sets, self._study.setup)
+        return culprits
+
+    def _in_our_log(self, found: Culprit, group: int) -> Culprit:
+        """A pass's index counts in another export's log. Find its like in ours."""
+        if found.pass_index is None:
+            return found
+        own = [
+            i for i, record in enumerate(self._recorder.log) if record.group == group
+        ]
+        wanted = (own[0] if own else 0) + found.pass_index
+        named = (i for i in own if self._recorder.log[i].name == found.pass_name)
+        return replace(
+            found, pass_index=min(named, key=lambda i: abs(i - wanted), default=None)
+        )
+
+    def _prove_dimensions(self, number: int, done: Attempt) -> None:
+        trace = self._study.eager.trace
+        inputs = {
+            i: trace.inputs[i] for i in done.trial.input_sets if i in trace.inputs
+        }
+        if len(inputs) < len(done.trial.input_sets):
+            return
+        names = {
+            (name, axis): role(name, axis, seen)
+            for name, seen in inputs[done.trial.example].items()
+            for axis in range(len(seen.shape))
+        }
+        names |= trace.dimensions[number].axes
+        self._proofs[number] = Proof(done.witness.symbolic, names, inputs)
+        calls = {
+            path: {"calls": each} for path, each in trace.calls(self._proofs).items()
+        }
+        self._journal.found(modules=amended(self._journal.report.modules, calls))
+
+    def _draw_eager_run(self, index: int) -> None:
+        specimen = self._rig.specimen
+        with self._surviving("drawing the eager run"):
+            self._journal.found(
+                traced_graph=flow_graph(specimen, specimen.input_sets[index])
+            )
+
+    def _show_passes(self, log: PassLog) -> None:
+        self._journal.found(passes=PassLog(log.records))
+
+    def _note_failed_decomposition(
+        self, program: torch.export.ExportedProgram, error: Exception
+    ) -> None:
+        if interrupts.is_interrupt(error):
+            raise KeyboardInterrupt
+        node = failing_node(program, error)
+        where = f" in {node_module(node) or 'the model'}" if node else ""
+        advice = f" {advice_for(Kind.VIEW_LAYOUT)}" if is_view_error(error) else ""
+        self._rig.diagnostics.add(
+            "decomposition-failed",
+            logging.WARNING,
+            f"The program cannot be lowered to Core ATen{where}: {summary(error)}{advice}",
+            location=node and node_location(node),
+            sections=(Section("Traceback", traceback_text(error)),),
+        )
+        self._journal.note(
+            f"`run_decompositions()` fails{where}, so exporters that build on it, such "
+            "as ONNX's, may fail too. See the diagnostics."
+        )
