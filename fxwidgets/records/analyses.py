@@ -1,8 +1,13 @@
 """The result of an ``Analysis``."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from fxwidgets.records.display import Displayable
+from fxwidgets.records.tables import frame, text_table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, repr=False)
@@ -12,3 +17,19 @@ class AnalysisResult(Displayable):
     title: str
     columns: tuple[str, ...]
     rows: tuple[tuple[object, ...], ...]
+
+    def __post_init__(self) -> None:
+        for row in self.rows:
+            if len(row) != len(self.columns):
+                raise ValueError(
+                    f"The row {row!r} does not have one cell for each of {self.columns}."
+                )
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The table as a DataFrame."""
+        return frame(self.columns, self.rows)
+
+    def __str__(self) -> str:
+        if not self.rows:
+            return f"{self.title}: none."
+        return f"{self.title}\n{text_table(self.columns, self.rows)}"

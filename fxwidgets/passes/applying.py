@@ -1,0 +1,203 @@
+"""Running a user's passes one at a time, and checking the graph after each."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from torch import fx, nn
+from torch.export import ExportedProgram
+from torch.fx.passes import pass_manager
+from torch.fx.passes.infra.pass_manager import PassManager
+
+from fxwidgets.compat.fx_copies import copy_module
+from fxwidgets.compat.pass_seams import USER_STAGE
+from fxwidgets.diagnostics import DiagnosticLog, clipped, summary
+from fxwidgets.passes import verdicts
+from fxwidgets.passes.analysis import Analysis
+from fxwidgets.passes.results import Result, run_once, worst_difference
+from fxwidgets.passes.shapes import (
+    Calls,
+    calls_in,
+    graph_modules,
+    learn_shapes,
+    refresh_shapes,
+)
+from fxwidgets.passes.timeline import Step, Timeline
+from fxwidgets.passes.transform import Transform
+from fxwidgets.passes.weights import copying_on_write, tensors_of
+from fxwidgets.passes.wrapping import entries_through, pass_name
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.diagnostics import Section
+from fxwidgets.records.matching import diff_snapshots
+from fxwidgets.values.comparing import Tolerance
+from fxwidgets.values.inputs import InputSet
+
+_MANAGERS = (PassManager, pass_manager.PassManager)
+_EARLIER = ("torch.export", USER_STAGE)
+
+
+class Application:
+    """A copy of a graph on its way through passes.
+
+    Attributes:
+        graph_module: As the last pass left it, or as it was before one that failed.
+        failed: Whether a pass has raised, or has left a graph that is of no use.
+    """
+
+    def __init__(
+        self,
+        graph_module: fx.GraphModule,
+        input_sets: Mapping[int, InputSet],
+        timeline: Timeline,
+        tolerance: Tolerance,
+        diagnostics: DiagnosticLog,
+    ) -> None:
+        self.graph_module = copy_module(graph_module, own_tensors=True)
+        self.culprits: list[Culprit] = []
+        self.failed = False
+        self._input_sets = input_sets
+        self._timeline = timeline
+        self._tolerance = tolerance.through(t.dtype for t in tensors_of(graph_module))
+        self._diagnostics = diagnostics
+        self._results = dict(self._first_results())
+        if self._results:
+            with diagnostics.surviving("working out the graph's shapes"):
+                learn_shapes(self.graph_module, input_sets[min(self._results)])
+
+    def run(self, subject: Any, given: Any) -> Any:
+        """Run one pass on the graph, and return what it returns.
+
+        A manager's entries come back through here, and it goes on with their results.
+        """
+        module, timeline = _graph_after(self.graph_module, given), self._timeline
+        with timeline.stopped():
+            before, results = copy_module(module, own_tensors=True), self._results
+            calls, blamed = calls_in(module), len(self.culprits)
+        name = pass_name(subject)
+        with timeline.step(name, USER_STAGE, module, follows=_EARLIER) as step:
+            try:
+                returned = self._call(subject, step)
+                with timeline.stopped():
+                    self._check(step, calls)
+                    step.difference = worst_difference(
+                        results, self._results, self._tolerance
+                    )
+            except Exception as error:
+                self._give_up(step, error, before)
+                raise
+            self.graph_module = step.graph
+        wrong = step.difference is not None and not step.difference.close
+        if wrong and blamed == len(self.culprits):
+            with timeline.stopped():
+                self._blame_numbers(step, before)
+        return returned
+
+    def _first_results(self) -> Iterator[tuple[int, Result]]:
+        for index, input_set in self._input_sets.items():
+            try:
+                yield index, run_once(self.graph_module, input_set)
+            except Exception as error:
+                self._diagnostics.add(
+                    "passes-not-compared",
+                    logging.WARNING,
+                    f"The graph fails on input set {index} before any pass, so the "
+                    f"passes are not checked on it: {summary(error)}",
+                )
+
+    def _call(self, subject: Any, step: Step) -> Any:
+        module = step.graph
+        step.subject = subject = subject() if isinstance(subject, type) else subject
+        with ExitStack() as stack:
+            if isinstance(subject, _MANAGERS):
+                stack.enter_context(entries_through(subject, self.run, self._timeline))
+            else:
+                step.sealed = True
+            holders = stack.enter_context(copying_on_write(module))
+            returned = subject(module)
+            if isinstance(subject, Analysis):
+                self._keep_result(step, returned)
+            else:
+                step.graph = _graph_after(module, returned)
+                holders.append(step.graph)
+        return returned
+
+    def _check(self, step: Step, calls: Calls) -> None:
+        """Lint the graph, bring its shapes up to date, and run it."""
+        module = step.graph
+        try:
+            for inner in graph_modules(module):
+                inner.graph.lint()
+                inner.recompile()
+        except Exception as error:
+            self._fail(step, verdicts.invalid(error))
+            raise
+        with self._diagnostics.surviving("refreshing the graph's shapes"):
+            refresh_shapes(module, calls, self._diagnostics)
+        results = {}
+        for index, earlier in self._results.items():
+            inputs = self._input_sets[index]
+            try:
+                results[index] = run_once(module, inputs, earlier.buffers)
+            except Exception as error:
+                self._fail(step, verdicts.unrunnable(error, module, inputs))
+                raise
+        self._results = results
+
+    def _give_up(self, step: Step, error: Exception, before: fx.GraphModule) -> None:
+        if not self.failed:
+            subject = step.subject
+            node = subject.current_node if isinstance(subject, Transform) else None
+            self._fail(step, verdicts.raised(error, node))
+        # A manager only passes on the failure of one of its entries.
+        if self.culprits[-1].pass_index == step.index:
+            self.graph_module = before
+
+    def _blame_numbers(self, step: Step, before: fx.GraphModule) -> None:
+        assert step.difference is not None
+        index = step.difference.input_set
+        diff = diff_snapshots(step.before.snapshot, step.latest.snapshot)
+        random = self._results[index].random
+        culprit = verdicts.wrong(step.difference, changed=bool(diff), random=random)
+        with self._diagnostics.surviving("finding the node that a pass got wrong"):
+            inputs, after = self._input_sets[index], self.graph_module
+            node = verdicts.first_wrong_node(
+                before, after, diff, inputs, self._tolerance
+            )
+            culprit = verdicts.in_place_of(verdicts.at_node(culprit, node), diff)
+        self._blame(step, culprit)
+
+    def _keep_result(self, step: Step, result: object) -> None:
+        step.result = result
+        self._diagnostics.add(
+            "analysis",
+            logging.INFO,
+            f"The result of {step.name}, pass {step.index}.",
+            sections=(Section("Result", clipped(str(result))),),
+        )
+
+    def _fail(self, step: Step, culprit: Culprit) -> None:
+        self.failed = True
+        self._blame(step, culprit)
+
+    def _blame(self, step: Step, culprit: Culprit) -> None:
+        self.culprits.append(
+            replace(culprit, pass_name=step.name, pass_index=step.index)
+        )
+
+
+def _graph_after(given: fx.GraphModule, returned: Any) -> fx.GraphModule:
+    """The graph that a pass stands by: the one it returned, or else the one it got."""
+    if isinstance(returned, ExportedProgram):
+        returned = returned.module()
+    if isinstance(returned, fx.Graph):
+        given.graph = returned
+    elif not isinstance(returned, nn.Module):
+        returned = getattr(returned, "graph_module", None)
+    if isinstance(returned, nn.Module) and not isinstance(returned, fx.GraphModule):
+        raise TypeError(
+            f"The pass returned a {type(returned).__name__}, which has no graph. "
+            "Return a GraphModule, or None after editing the given one."
+        )
+    return returned if isinstance(returned, fx.GraphModule) else given

@@ -1,0 +1,172 @@
+"""Running the user's own passes on a copy of a graph."""
+
+import inspect
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import fx, nn
+from torch.export import ExportedProgram
+
+from fxwidgets.diagnostics import DiagnosticLog
+from fxwidgets.passes.applying import Application
+from fxwidgets.passes.recorder import Recorder
+from fxwidgets.passes.transform import diagnosing_to
+from fxwidgets.passes.wrapping import pass_name
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.passes import PassLog
+from fxwidgets.values.comparing import Tolerance
+from fxwidgets.values.inputs import InputSet, read_inputs, signature_of
+
+_KINDS = (
+    "a function of a GraphModule, a PassBase, a PassManager, a Transform or an Analysis"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    """What came of a list of passes.
+
+    Attributes:
+        graph_module: After the last pass, or before the one that failed. It shares
+            the weights that no pass wrote to.
+    """
+
+    graph_module: fx.GraphModule
+    culprits: list[Culprit]
+
+
+def run_passes(
+    graph_module: fx.GraphModule | ExportedProgram,
+    passes: Iterable[Any],
+    inputs: Any = None,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    verbosity: int = logging.INFO,
+) -> PassLog:
+    """Run passes on a copy of a graph, and check the graph after each.
+
+    A pass that fails or changes the numbers is named in the log's ``culprits``. One
+    that fails ends the run. The log's ``graph_module`` is the graph at the end.
+
+    Args:
+        passes: Functions, in place or returning, and ``PassBase``, ``PassManager``,
+            ``Transform`` and ``Analysis`` objects or classes.
+        inputs: As for ``explore``. With none, numbers are not compared.
+        verbosity: The lowest level of diagnostic that is kept.
+
+    >>> import torch
+    >>> def sine_to_cosine(graph_module):
+    ...     for node in graph_module.graph.find_nodes(op="call_method", target="sin"):
+    ...         node.target = "cos"
+    >>> graph = torch.fx.symbolic_trace(lambda x: x.sin() + 1)
+    >>> log = run_passes(graph, [sine_to_cosine], torch.zeros(2))
+    >>> [(culprit.pass_name, culprit.node) for culprit in log.culprits]
+    [('sine_to_cosine', 'sin')]
+    """
+    checked, tolerance = check_passes(passes), Tolerance(atol, rtol)
+    is_program = isinstance(graph_module, ExportedProgram)
+    module = graph_module.module() if is_program else graph_module  # type: ignore[operator]
+    if not isinstance(module, fx.GraphModule):
+        raise TypeError(
+            f"run_passes needs a GraphModule or an ExportedProgram, not "
+            f"{type(module).__name__}. Use torch.export.export(model, args), or "
+            "explore(model, inputs, passes=...)."
+        )
+    input_sets = [] if inputs is None else read_inputs(inputs, module.forward)
+    diagnostics = DiagnosticLog(verbosity)
+    recorder = Recorder(diagnostics, pipelines=())
+    applied = apply_passes(
+        module, checked, dict(enumerate(input_sets)), recorder, tolerance, diagnostics
+    )
+    return replace(
+        recorder.log,
+        diagnostics=diagnostics.result(),
+        culprits=applied.culprits,
+        graph_module=applied.graph_module,
+    )
+
+
+def apply_passes(
+    graph_module: fx.GraphModule,
+    passes: Sequence[Any],
+    input_sets: Mapping[int, InputSet],
+    recorder: Recorder,
+    tolerance: Tolerance,
+    diagnostics: DiagnosticLog,
+    group: int = 0,
+) -> Applied:
+    """Run checked passes on a copy of the graph, adding them to the recorder's log.
+
+    Args:
+        input_sets: Those to compare numbers on, by index; there may be none.
+    """
+    with recorder.recording(group), diagnosing_to(diagnostics):
+        application = Application(
+            graph_module, input_sets, recorder.timeline, tolerance, diagnostics
+        )
+        for place, given in enumerate(passes):
+            try:
+                application.run(given, application.graph_module)
+            except Exception:
+                if not application.failed:
+                    raise
+                _note_skipped(passes[place + 1 :], diagnostics)
+                break
+    return Applied(application.graph_module, application.culprits)
+
+
+def check_passes(passes: Any) -> tuple[Any, ...]:
+    """The passes as a tuple. A single pass stands for a list of one.
+
+    Raises:
+        TypeError: If one of them cannot be called on a graph module.
+    """
+    if callable(passes):
+        passes = (passes,)
+    if not isinstance(passes, Iterable) or isinstance(passes, str | Mapping | set):
+        raise TypeError(
+            f"passes must be a list, in the order to run them, not "
+            f"{type(passes).__name__}. Each is {_KINDS}."
+        )
+    checked = tuple(passes)
+    for index, given in enumerate(checked):
+        if problem := _problem(given):
+            raise TypeError(f"passes[{index}] {problem}")
+    return checked
+
+
+def _problem(given: Any) -> str | None:
+    name = pass_name(given)
+    cls = given if isinstance(given, type) else type(given)
+    if issubclass(cls, fx.Interpreter):
+        return f"is an Interpreter. Write `lambda gm: {name}(gm).transform()`."
+    if any(base.__module__.startswith("onnx_ir") for base in cls.__mro__):
+        return f"({name}) is an ONNX pass, and these passes run on the FX graph."
+    if issubclass(cls, nn.Module) or not any(
+        "__call__" in vars(b) for b in cls.__mro__
+    ):
+        return f"is a {name}. A pass is {_KINDS}."
+    if inspect.isabstract(cls):
+        missing = ", ".join(sorted(cls.__abstractmethods__))
+        return f"({name}) must override {missing}."
+    signature = signature_of(given)
+    try:
+        signature.bind(*([] if given is cls else [None]))
+    except TypeError:
+        if given is cls:
+            return f"({name}) needs arguments. Pass an instance: {name}(...)."
+        return (
+            f"({name}) takes {signature}, but is called with the graph module alone. "
+            "Bind the rest with functools.partial."
+        )
+    return None
+
+
+def _note_skipped(passes: Sequence[Any], diagnostics: DiagnosticLog) -> None:
+    if passes:
+        names = ", ".join(map(pass_name, passes))
+        message = f"An earlier pass failed, so these did not run: {names}."
+        diagnostics.add("passes-skipped", logging.WARNING, message)

@@ -1,0 +1,140 @@
+"""Keeping the shapes on a graph's nodes true as passes edit it."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.fx.node import map_aggregate, map_arg
+
+from fxwidgets.compat.fake_values import (
+    FakeTensorMode,
+    as_fake,
+    computing_in,
+    depends_on_data,
+    fake_mode_of,
+    new_fake_mode,
+)
+from fxwidgets.compat.fx_nodes import node_location, node_value
+from fxwidgets.diagnostics import DiagnosticLog, summary
+from fxwidgets.passes.fx_reader import attribute, value_type
+from fxwidgets.passes.results import run_probed
+from fxwidgets.values.inputs import InputSet
+
+Calls = dict[fx.Node, tuple[Any, ...]]
+
+
+def graph_modules(root: nn.Module) -> Iterator[fx.GraphModule]:
+    """``root`` and its subgraphs."""
+    return (module for module in root.modules() if isinstance(module, fx.GraphModule))
+
+
+def calls_in(root: fx.GraphModule) -> Calls:
+    """What each node calls on what, to tell later which nodes a pass touched."""
+    return {
+        node: (node.target, node.args, node.kwargs)
+        for module in graph_modules(root)
+        for node in module.graph.nodes
+    }
+
+
+def learn_shapes(module: fx.GraphModule, input_set: InputSet) -> None:
+    """Give shapes to a graph that has none, such as one from ``symbolic_trace``."""
+    if fake_mode_of(module.graph) is not None:
+        return
+    mode = new_fake_mode()
+    nodes = {node.name: node for node in module.graph.nodes}
+
+    def note(name: str, value: Any) -> None:
+        if name in nodes and not isinstance(value, nn.Module):
+            nodes[name].meta["val"] = map_aggregate(value, lambda v: as_fake(v, mode))
+
+    run_probed(module, input_set, note)
+
+
+def refresh_shapes(
+    root: fx.GraphModule, earlier: Calls, diagnostics: DiagnosticLog
+) -> None:
+    """Compute again the shapes of the nodes that a pass touched, and what follows."""
+    for module in graph_modules(root):
+        if (mode := fake_mode_of(module.graph)) is None:
+            continue
+        reshaped: set[fx.Node] = set()
+        for node in module.graph.nodes:
+            if not _is_stale(node, earlier, reshaped):
+                continue
+            old = node_value(node)
+            try:
+                _refresh(module, node, mode)
+            except Exception as error:
+                _forget(node)
+                diagnostics.add(
+                    "unknown-shape",
+                    logging.WARNING,
+                    f"The shape of `{node.name}` cannot be worked out: {summary(error)}",
+                    location=node_location(node),
+                )
+            if value_type(old) != value_type(node_value(node)):
+                reshaped.add(node)
+
+
+def _is_stale(node: fx.Node, earlier: Calls, reshaped: set[fx.Node]) -> bool:
+    if node.op in ("placeholder", "output"):
+        return False
+    # What these two name can be swapped with no edit to the graph.
+    if node.op in ("get_attr", "call_module"):
+        return bool(node.users)
+    call = earlier.get(node)
+    return (
+        call is None
+        or call[0] != node.target
+        or call[1] is not node.args
+        or call[2] is not node.kwargs
+        or not reshaped.isdisjoint(node.all_input_nodes)
+    )
+
+
+def _refresh(module: fx.GraphModule, node: fx.Node, mode: FakeTensorMode) -> None:
+    old = node_value(node)
+    if node.op == "get_attr":
+        held = attribute(module, str(node.target))
+        if isinstance(held, torch.Tensor) and value_type(held) != value_type(old):
+            node.meta["val"] = as_fake(held, mode)
+        return
+    if any(s.op != "get_attr" and node_value(s) is None for s in node.all_input_nodes):
+        _forget(node)
+        return
+    value = _computed(module, node, mode)
+    # A size that depends on data would get a new symbol, which no assertion knows.
+    if old is None or not (depends_on_data(value) and depends_on_data(old)):
+        _forget(node)
+        node.meta["val"] = value
+
+
+def _computed(module: fx.GraphModule, node: fx.Node, mode: FakeTensorMode) -> Any:
+    def value_of(source: fx.Node) -> Any:
+        value = node_value(source)
+        if value is None:
+            return attribute(module, str(source.target))
+        # An in-place operator must not reshape a value that the user's graph shares.
+        return value.detach() if isinstance(value, torch.Tensor) else value
+
+    target: Any = node.target
+    if node.op == "call_module":
+        target = module.get_submodule(target)
+        state = (*target.named_parameters(), *target.named_buffers())
+        fakes = {name: as_fake(tensor, mode) for name, tensor in state}
+    with computing_in(mode):
+        args: Any = map_arg(node.args, value_of)
+        kwargs: Any = map_arg(node.kwargs, value_of)
+        if node.op == "call_module":
+            return torch.func.functional_call(target, fakes, tuple(args), dict(kwargs))
+        if node.op == "call_method":
+            return getattr(args[0], target)(*args[1:], **kwargs)
+        return target(*args, **kwargs)
+
+
+def _forget(node: fx.Node) -> None:
+    for key in ("val", "example_value", "tensor_meta"):
+        node.meta.pop(key, None)

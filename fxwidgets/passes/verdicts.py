@@ -1,0 +1,204 @@
+"""What to say of a user's pass that failed or changed the numbers, and at which node."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from torch import fx
+
+from fxwidgets.compat.fx_nodes import node_location, node_module, operator_name
+from fxwidgets.compat.stacks import excerpt, user_location
+from fxwidgets.diagnostics import summary, traceback_text
+from fxwidgets.passes.fx_reader import attribute
+from fxwidgets.passes.results import run_probed
+from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.records.differences import Difference
+from fxwidgets.records.diffs import GraphDiff
+from fxwidgets.records.graphs import GraphNode
+from fxwidgets.records.source import Location
+from fxwidgets.values.comparing import Tolerance, compare_nested
+from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import copied
+
+
+def raised(error: Exception, node: fx.Node | None) -> Culprit:
+    """A pass that raised, shown at its own line; ``node`` is the one it was at."""
+    frames = traceback.walk_tb(error.__traceback__)
+    line = user_location((frame.f_code.co_filename, number) for frame, number in frames)
+    culprit = _failure(
+        f"raises {summary(error)}",
+        "Fix the pass, or leave it out of `passes`. `culprit.exception` has its frames.",
+        error,
+    )
+    culprit = at_node(culprit, node)
+    if node is not None:
+        made = f", made at {culprit.where}" if culprit.where else ""
+        culprit = replace(culprit, evidence=f"It was at node `{node.name}`{made}.")
+    return _at_line(culprit, line)
+
+
+def invalid(error: Exception) -> Culprit:
+    """A pass after which the graph does not lint or compile."""
+    return _failure(
+        f"leaves an invalid graph: {summary(error)}",
+        "Insert each node after the nodes that it reads, as with "
+        "`graph.inserting_after`, and erase a node only once nothing reads it.",
+        error,
+    )
+
+
+def unrunnable(error: Exception, module: fx.GraphModule, inputs: InputSet) -> Culprit:
+    """A pass after which the graph fails on inputs that it ran on before."""
+    reached: set[str] = set()
+    with suppress(Exception):
+        run_probed(module, inputs, lambda name, _: reached.add(name))
+    node = next((n for n in module.graph.nodes if n.name not in reached), None)
+    culprit = _failure(
+        f"leaves a graph that fails to run: {summary(error)}",
+        "Check the arguments, shapes and dtypes of the nodes that the pass rewrote.",
+        error,
+    )
+    culprit = replace(culprit, evidence="The graph before it ran on the same inputs.")
+    return at_node(culprit, node if node and node.op.startswith("call_") else None)
+
+
+def wrong(difference: Difference, *, changed: bool, random: bool) -> Culprit:
+    """A pass after which the graph gives other numbers."""
+    evidence = (
+        f"The graphs before and after it ran on input set {difference.input_set}."
+    )
+    if random:
+        evidence += (
+            " The graph draws random numbers, so a pass that only changes the order "
+            "of the draws would differ too."
+        )
+    how = "" if changed else ", though not the nodes"
+    return Culprit(
+        kind=Kind.WRONG_PASS,
+        reason=f"changes the numbers{how}: {difference}",
+        advice=(
+            "Check that its rewrite holds for these inputs. If it is meant to "
+            "approximate, raise `atol` and `rtol`."
+        ),
+        difference=difference,
+        evidence=evidence,
+    )
+
+
+def first_wrong_node(
+    before: fx.GraphModule,
+    after: fx.GraphModule,
+    diff: GraphDiff,
+    inputs: InputSet,
+    tolerance: Tolerance,
+) -> fx.Node | None:
+    """The first node that the pass rewrote whose value is not what it was.
+
+    It is a node of ``after``, or of ``before`` if the pass removed it.
+    """
+    pairs = list(dict.fromkeys(_counterparts(diff)))
+    old_nodes, new_nodes = ({n.name: n for n in g.graph.nodes} for g in (before, after))
+    expected = _values(before, inputs, {old for old, _ in pairs})
+    actual = _values(after, inputs, {new for _, new in pairs})
+    kept = {row.node.name for row in diff.rows if row.before and row.after}
+    removed = {node.name for node in diff.removed}
+    for old, new in pairs:
+        if old not in expected or new not in actual:
+            continue
+        differences = compare_nested(new, expected[old], actual[new], tolerance)
+        # A value of another shape or dtype may be the same one, laid out differently.
+        if any(not d.close and d.problem is None for d in differences):
+            bypassed = old in removed and new in kept
+            return old_nodes[old] if bypassed else new_nodes[new]
+    return _changed_weight(before, after, tolerance)
+
+
+def at_node(culprit: Culprit, node: fx.Node | None) -> Culprit:
+    """The culprit, with the node, its module and its line."""
+    if node is None:
+        return culprit
+    culprit = replace(
+        culprit,
+        node=node.name,
+        nodes=(node.name,),
+        op=operator_name(node),
+        module=node_module(node),
+    )
+    return _at_line(culprit, node_location(node))
+
+
+def in_place_of(culprit: Culprit, diff: GraphDiff) -> Culprit:
+    """Give a new node with no metadata the module and line of what it replaced."""
+    for replacement in diff.replacements:
+        if any(node.name == culprit.node for node in replacement.after):
+            return _like(culprit, replacement.before[-1])
+    for row in diff.rows:
+        if row.before and row.after and row.after.name == culprit.node:
+            return _like(culprit, row.before)
+    return culprit
+
+
+def _like(culprit: Culprit, node: GraphNode) -> Culprit:
+    if culprit.module is None:
+        culprit = replace(culprit, module=node.module)
+    return culprit if culprit.file else _at_line(culprit, node.location)
+
+
+def _counterparts(diff: GraphDiff) -> Iterator[tuple[str, str]]:
+    """The names of old and new nodes that should agree, in the new graph's order."""
+    partners = {r.before.name: r.after.name for r in diff.rows if r.before and r.after}
+    for row in diff.changed:
+        assert row.before is not None
+        old, new = row.before, row.node
+        if len(old.inputs) == len(new.inputs) and row.aspects == ("inputs",):
+            read = zip(old.inputs, new.inputs, strict=True)
+            yield from ((a, b) for a, b in read if partners.get(a) != b)
+        yield old.name, new.name
+
+
+def _values(
+    module: fx.GraphModule, inputs: InputSet, names: set[str]
+) -> dict[str, Any]:
+    values = {}
+
+    def keep(name: str, value: Any) -> None:
+        if name in names:
+            values[name] = copied(value)  # A later node may write to it.
+
+    if names:
+        run_probed(module, inputs, keep)
+    return values
+
+
+def _changed_weight(
+    before: fx.GraphModule, after: fx.GraphModule, tolerance: Tolerance
+) -> fx.Node | None:
+    """The first node to use a tensor of the model whose values the pass changed."""
+    for node in after.graph.nodes:
+        if node.op in ("get_attr", "call_module") and node.users:
+            old, new = (attribute(module, node.target) for module in (before, after))
+            if node.op == "call_module" and old is not None:
+                old, new = old.state_dict(), new.state_dict()
+            differences = compare_nested(node.name, old, new, tolerance)
+            if any(not d.close and d.problem is None for d in differences):
+                return node if node.op == "call_module" else next(iter(node.users))
+    return None
+
+
+def _failure(reason: str, advice: str, error: Exception) -> Culprit:
+    return Culprit(
+        kind=Kind.FAILED_PASS,
+        reason=reason,
+        advice=advice,
+        traceback=traceback_text(error),
+        exception=error,
+    )
+
+
+def _at_line(culprit: Culprit, line: Location | None) -> Culprit:
+    if line is None:
+        return culprit
+    shown = excerpt(line.file, line.line)
+    return replace(culprit, file=line.file, line=line.line, excerpt=shown)
