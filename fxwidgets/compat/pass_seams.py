@@ -7,7 +7,7 @@ from enum import Enum, auto
 from importlib import import_module
 from typing import Any
 
-USER_STAGE = "your passes"
+from fxwidgets.records.passes import USER_STAGE
 
 
 class Shape(Enum):

@@ -12,7 +12,6 @@ from torch.fx.passes import pass_manager
 from torch.fx.passes.infra.pass_manager import PassManager
 
 from fxwidgets.compat.fx_copies import copy_module
-from fxwidgets.compat.pass_seams import USER_STAGE
 from fxwidgets.diagnostics import DiagnosticLog, clipped, summary
 from fxwidgets.passes import verdicts
 from fxwidgets.passes.analysis import Analysis
@@ -31,6 +30,7 @@ from fxwidgets.passes.wrapping import entries_through, pass_name
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.matching import diff_snapshots
+from fxwidgets.records.passes import USER_STAGE
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import InputSet
 

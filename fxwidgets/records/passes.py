@@ -19,6 +19,8 @@ from fxwidgets.records.tables import frame, text_table
 if TYPE_CHECKING:
     import pandas as pd
 
+USER_STAGE = "your passes"
+
 
 @dataclass(frozen=True, repr=False)
 class PassRecord(Displayable):

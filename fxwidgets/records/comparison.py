@@ -1,0 +1,267 @@
+"""What changed between two runs."""
+
+import os
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from textwrap import indent
+from typing import TYPE_CHECKING
+
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.diffs import GraphDiff
+from fxwidgets.records.display import Displayable
+from fxwidgets.records.file_format import load_report
+from fxwidgets.records.graphs import Snapshot
+from fxwidgets.records.matching import diff_snapshots
+from fxwidgets.records.modules import Call, ModuleRecord
+from fxwidgets.records.notation import tensor_type
+from fxwidgets.records.passes import USER_STAGE
+from fxwidgets.records.report import Outcome, Report
+from fxwidgets.records.tables import frame, text_table
+from fxwidgets.records.verdict import headline, mark
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_PRINTED_ITEMS = 20
+
+_STAGES = list(Outcome)
+_SHAPE_COLUMNS = ("module", "input_set", "call", "tensor", "before", "after")
+
+
+@dataclass(frozen=True, slots=True)
+class ShapeChange:
+    """A tensor that enters or leaves a module with other sizes or another dtype.
+
+    Attributes:
+        call: Which of the module's calls on that input set.
+        before: ``None`` if there was no such tensor; likewise ``after``.
+    """
+
+    module: str
+    input_set: int
+    call: int
+    tensor: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Comparison(Displayable):
+    """The result of ``compare_reports``.
+
+    Attributes:
+        fixed: The culprits of ``before`` that ``after`` got past.
+        unchecked: Those that ``after`` lacks only because it did not get that far.
+        remaining: Those of both, as ``after`` has them.
+        versions: Each one that differs, with its value before and after.
+        diff: Of the two runs' graphs; ``None`` if either has none.
+        stages: Where in its pipeline each of those graphs is from.
+    """
+
+    before: Report
+    after: Report
+    fixed: list[Culprit]
+    unchecked: list[Culprit]
+    remaining: list[Culprit]
+    new: list[Culprit]
+    shapes: list[ShapeChange]
+    added_modules: list[str]
+    removed_modules: list[str]
+    versions: dict[str, tuple[str | None, str | None]]
+    diff: GraphDiff | None
+    stages: tuple[str, str] | None
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each shape that changed."""
+        return frame(_SHAPE_COLUMNS, self._shape_rows())
+
+    def findings(self) -> list[tuple[str, list[str]]]:
+        """Each heading that has something under it, with its lines."""
+        culprits = {
+            "Fixed": self.fixed,
+            "New": self.new,
+            "Still at fault": self.remaining,
+            "Not checked this time": self.unchecked,
+        }
+        lists = {
+            **{title: [*map(_line, found)] for title, found in culprits.items()},
+            "Versions": [f"{k}: {a} → {b}" for k, (a, b) in self.versions.items()],
+            "Modules added": self.added_modules,
+            "Modules removed": self.removed_modules,
+        }
+        return [(title, lines) for title, lines in lists.items() if lines]
+
+    def _shape_rows(self) -> list[list[object]]:
+        return [[getattr(s, column) for column in _SHAPE_COLUMNS] for s in self.shapes]
+
+    def __str__(self) -> str:
+        sides = (("Before:", self.before), ("After: ", self.after))
+        parts = [f"{side} {mark(r.outcome)} {headline(r)}" for side, r in sides]
+        for title, lines in self.findings():
+            rest = len(lines) - MAX_PRINTED_ITEMS
+            shown = [*lines[:MAX_PRINTED_ITEMS], *([f"… {rest:,} more"] * (rest > 0))]
+            parts += [f"{title}:", indent("\n".join(shown), "  ")]
+        if self.shapes:
+            rows = [[row[0] or "(root)", *row[1:]] for row in self._shape_rows()]
+            parts += ["Shapes:", indent(text_table(_SHAPE_COLUMNS, rows), "  ")]
+        if self.diff is None or self.stages is None:
+            parts.append(
+                "The graphs are not compared: a run did not get as far as one."
+            )
+        else:
+            stages = " and after ".join(dict.fromkeys(self.stages))
+            parts += [f"The graphs after {stages}:", indent(str(self.diff), "  ")]
+        return "\n".join(parts)
+
+
+def compare_reports(
+    before: Report | str | os.PathLike[str], after: Report | str | os.PathLike[str]
+) -> Comparison:
+    """Show what a change of model, exporter or torch did. Each may be a saved file.
+
+    A culprit is the same one if its kind, module, operator and pass are, so editing
+    the lines above it does not make it new.
+
+    >>> import torch
+    >>> from fxwidgets import explore
+    >>> narrow, wide = (
+    ...     explore(torch.nn.Linear(4, width), torch.ones(3, 4), progress=False)
+    ...     for width in (2, 5)
+    ... )
+    >>> [(s.before, s.after) for s in compare_reports(narrow, wide).shapes]
+    [('f32[3, 2]', 'f32[3, 5]')]
+    """
+    old, new = _report(before, "before"), _report(after, "after")
+    gone, _ = _split(old.culprits, new.culprits)
+    arrived, remaining = _split(new.culprits, old.culprits)
+    checked = _got_as_far(new, old)
+    graphs = _graphs(old, new)
+    packages = dict.fromkeys([*old.versions, *new.versions])
+    versions = {p: (old.versions.get(p), new.versions.get(p)) for p in packages}
+    return Comparison(
+        before=old,
+        after=new,
+        fixed=gone if checked else [],
+        unchecked=[] if checked else gone,
+        remaining=remaining,
+        new=arrived,
+        shapes=[
+            change
+            for path in old.modules
+            if path in new.modules
+            for change in _shape_changes(old.modules[path], new.modules[path])
+        ],
+        added_modules=[path for path in new.modules if path not in old.modules],
+        removed_modules=[path for path in old.modules if path not in new.modules],
+        versions={name: pair for name, pair in versions.items() if pair[0] != pair[1]},
+        diff=graphs and diff_snapshots(graphs[0][1], graphs[1][1]),
+        stages=graphs and (graphs[0][0], graphs[1][0]),
+    )
+
+
+def _report(given: object, name: str) -> Report:
+    if isinstance(given, str | os.PathLike):
+        return load_report(given)
+    if not isinstance(given, Report):
+        raise TypeError(
+            f"{name} must be a Report or the path of a saved one, not "
+            f"{type(given).__name__}. For an ExportExplorer, pass explorer.report."
+        )
+    return given
+
+
+def _split(
+    culprits: list[Culprit], others: list[Culprit]
+) -> tuple[list[Culprit], list[Culprit]]:
+    """Those that ``others`` lacks, and those that it has too."""
+
+    def key(culprit: Culprit) -> Hashable:
+        return culprit.kind, culprit.module, culprit.op, culprit.pass_name
+
+    left = Counter(map(key, others))
+    own: list[Culprit] = []
+    shared: list[Culprit] = []
+    for culprit in culprits:
+        (shared if left[key(culprit)] > 0 else own).append(culprit)
+        left[key(culprit)] -= 1
+    return own, shared
+
+
+def _got_as_far(new: Report, old: Report) -> bool:
+    """Whether ``new`` made the check at which ``old`` failed."""
+    if new.outcome in (Outcome.CRASHED, Outcome.INTERRUPTED):
+        return False
+    if (
+        old.outcome in (Outcome.RUN_FAILED, Outcome.MISMATCH)
+        and new.outcome == Outcome.OK
+    ):
+        return new.compared
+    return _STAGES.index(new.outcome) >= _STAGES.index(old.outcome)
+
+
+def _shape_changes(old: ModuleRecord, new: ModuleRecord) -> Iterator[ShapeChange]:
+    news = _numbered(new.calls)
+    for place, call in _numbered(old.calls).items():
+        if place not in news:
+            continue
+        outputs = not (call.raised or news[place].raised)
+        was, now = _types(call, outputs), _types(news[place], outputs)
+        for name in was | now:
+            if was.get(name) != now.get(name):
+                yield ShapeChange(old.path, *place, name, was.get(name), now.get(name))
+
+
+def _numbered(calls: tuple[Call, ...]) -> dict[tuple[int, int], Call]:
+    """Calls by their input set and their place among its calls."""
+    counts: Counter[int] = Counter()
+    numbered = {}
+    for call in calls:
+        numbered[call.input_set, counts[call.input_set]] = call
+        counts[call.input_set] += 1
+    return numbered
+
+
+def _types(call: Call, with_outputs: bool) -> dict[str, str]:
+    sides = {"in": call.inputs, "out": call.outputs if with_outputs else ()}
+    return {
+        f"{side} {tensor.name}".strip(): tensor_type(tensor.dtype, tensor.shape)
+        for side, tensors in sides.items()
+        for tensor in tensors
+    }
+
+
+def _graphs(
+    old: Report, new: Report
+) -> tuple[tuple[str, Snapshot], tuple[str, Snapshot]] | None:
+    """Each run's last graph; with one exporter, of the last stage that both reached."""
+    olds, news = _stage_results(old), _stage_results(new)
+    if not (olds and news):
+        traced = old.traced_graph, new.traced_graph
+        stage = "the eager run"
+        return (
+            ((stage, traced[0]), (stage, traced[1]))
+            if traced[0] and traced[1]
+            else None
+        )
+    shared = [stage for stage in olds if stage in news]
+    # The user's passes are a change to be seen, even if only one run has them.
+    ends = [*olds][-1], [*news][-1]
+    if shared and old.exporter == new.exporter and USER_STAGE not in ends:
+        ends = shared[-1], shared[-1]
+    return (ends[0], olds[ends[0]]), (ends[1], news[ends[1]])
+
+
+def _stage_results(report: Report) -> dict[str, Snapshot]:
+    """The graph that each stage of the first group left, the latest last."""
+    results: dict[str, Snapshot] = {}
+    for record in report.passes:
+        if not (record.group or record.depth or record.error) and record.after:
+            results.pop(record.stage, None)
+            results[record.stage] = record.after
+    return results
+
+
+def _line(culprit: Culprit) -> str:
+    where = f" ({culprit.where})" if culprit.where else ""
+    return f"{culprit.title} {culprit.reason}{where}"

@@ -1,0 +1,112 @@
+"""A report as Markdown for a bug tracker. What a user wrote stays text."""
+
+import re
+from collections.abc import Iterator
+
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.notation import counted
+from fxwidgets.records.report import Report
+from fxwidgets.records.verdict import headline, mark, remarks
+
+MAX_CULPRITS = 10
+MAX_INPUT_SETS = 8
+MAX_TRACEBACK_LINES = 40
+
+# Markup anywhere, the start of a bare link or a mention, and the start of a list.
+_MARKUP = re.compile(
+    r"[\\`*_\[\]<>&|~#$@]|:(?=//)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)"
+)
+_BACKTICKS = re.compile(r"`+")
+_CODE = re.compile(r"`([^`]+)`")
+
+
+def to_markdown(report: Report) -> str:
+    """The verdict, each culprit with its reproducer, the inputs and the versions."""
+    blocks = [f"## {mark(report.outcome)} {_text(headline(report))}"]
+    for culprit in report.culprits[:MAX_CULPRITS]:
+        blocks += _culprit(culprit)
+    if (rest := len(report.culprits) - MAX_CULPRITS) > 0:
+        blocks.append(f"… and {counted(rest, 'more culprit')}.")
+    blocks += map(_prose, remarks(report))
+    if report.setup:
+        blocks += ["The export needs this first:", _fenced(report.setup, "python")]
+    blocks += _inputs(report)
+    if report.versions:
+        rows = (f"| {_text(k)} | {_text(v)} |" for k, v in report.versions.items())
+        table = ["| Package | Version |", "|---|---|", *rows]
+        blocks += ["### Versions", "\n".join(table)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _culprit(culprit: Culprit) -> Iterator[str]:
+    yield f"### {_text(culprit.title)}"
+    yield f"{_text(culprit.title)} {_prose(culprit.reason)}"
+    facts = {
+        "Line": culprit.where,
+        "Module": culprit.module if culprit.pass_name else None,
+        "Operator": culprit.op,
+        "Node": ", ".join(culprit.nodes) or culprit.node,
+        "Difference": culprit.difference and str(culprit.difference),
+    }
+    if listed := [f"- {name}: {_code(fact)}" for name, fact in facts.items() if fact]:
+        yield "\n".join(listed)
+    if culprit.excerpt:
+        yield _fenced(culprit.excerpt.numbered(culprit.line), "text")
+    yield from map(_prose, filter(None, (culprit.advice, culprit.evidence)))
+    if script := culprit.reproducer():
+        yield "Reproducer:"
+        yield _fenced(script, "python")
+    if culprit.traceback:
+        lines = culprit.traceback.splitlines()
+        cut = ["…"] if len(lines) > MAX_TRACEBACK_LINES else []
+        yield "<details><summary>Traceback</summary>"
+        yield _fenced("\n".join([*cut, *lines[-MAX_TRACEBACK_LINES:]]), "text")
+        yield "</details>"
+
+
+def _inputs(report: Report) -> Iterator[str]:
+    if not report.inputs:
+        return
+    shown = enumerate(report.inputs[:MAX_INPUT_SETS])
+    lines = [f"- Input set {index}: {_code(text)}" for index, text in shown]
+    if (rest := len(report.inputs) - MAX_INPUT_SETS) > 0:
+        lines.append(f"- … and {counted(rest, 'more input set')}")
+    yield "### Inputs"
+    yield "\n".join(lines)
+    for group in report.groups[:MAX_INPUT_SETS]:
+        if group.shapes and not group.shapes.is_static:
+            if len(report.groups) > 1:
+                yield f"For {_text(group.label)}:"
+            yield _fenced(group.shapes.code(), "python")
+
+
+def _prose(text: str) -> str:
+    """Text on one line, in which only `code` keeps its meaning."""
+    pieces = _CODE.split(_one_line(text).replace("``", "` `"))
+    return "".join(
+        _code(piece) if place % 2 else _MARKUP.sub(r"\\\g<0>", piece)
+        for place, piece in enumerate(pieces)
+    )
+
+
+def _text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", _one_line(text))
+
+
+def _code(text: str) -> str:
+    ticks = "`" * (_longest_run(text) + 1)
+    padding = " " if len(ticks) > 1 else ""
+    return f"{ticks}{padding}{_one_line(text) or ' '}{padding}{ticks}"
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = "`" * max(3, _longest_run(text) + 1)
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def _longest_run(text: str) -> int:
+    return max(map(len, _BACKTICKS.findall(text)), default=0)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
