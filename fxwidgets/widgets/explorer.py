@@ -167,6 +167,8 @@ class ExportExplorer(ReportWidget):
         reply: dict[str, object] = {"value": None}
         try:
             match command:
+                case ["run"]:
+                    self.run()
                 case ["run", str(exporter)]:
                     self.run(exporter=exporter)
                 case ["export", paths]:

@@ -75,7 +75,7 @@ function activityText({ progress, command }) {
 /** The choice of exporter, and the button that runs. @param {Fx.Session} session */
 function runControls(session) {
   const exporter = menu("Exporter", (name) => session.order(["run", name]));
-  const run = button("", () => session.order(["run", exporter.element.value]));
+  const run = button("", () => session.order(["run"]));
   const element = h("span", { class: "run" }, exporter.element, run);
 
   function update() {
@@ -85,7 +85,7 @@ function runControls(session) {
     const current = session.part("verdict").value?.exporter ?? "";
     if (session.command !== "sent" || session.running) {
       exporter.show(
-        progress.exporters.map((name) => [name, name]),
+        [...new Set([...progress.exporters, current])].map((name) => [name, name]),
         current,
       );
     }
