@@ -5,17 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from fxwidgets.bisection.reproducers.definitions import Definitions
 from fxwidgets.bisection.reproducers.graph_text import literal
 from fxwidgets.bisection.reproducers.script import Recipe
 from fxwidgets.bisection.trials import Compile, NotABackendError
 
+REPORT_IT = "`reproducer()` gives a script for a bug report."
+
 _COMPILE_OPTIONS = ("mode", "options", "dynamic")
 _LEAVE_TO_EAGER = (
     "Keep this step out of compilation: move it into a function decorated with "
-    "`@torch.compiler.disable`."
+    f"`@torch.compiler.disable`. {REPORT_IT}"
+)
+_AVOID_OR_FIX = (
+    f"Compute this step with other operators, or fix the back end. {REPORT_IT}"
 )
 
 
@@ -26,7 +31,7 @@ class Backend:
     name: str
     compile: Compile
     recipe: Recipe
-    advice: str = "Compute this step with other operators, or fix the back end."
+    advice: Callable[[Node], str]
 
 
 def backend_for(
@@ -44,23 +49,24 @@ def backend_for(
             from fxwidgets.bisection.onnx.backend import onnx_backend
         except ModuleNotFoundError as error:
             raise ModuleNotFoundError(
-                f'The candidate "onnx" needs {error.name}: pip install "fxwidgets[onnx]"'
+                f'The back end "onnx" needs {error.name}: pip install "fxwidgets[onnx]"'
             ) from error
         return onnx_backend(options or {})
     known = torch.compiler.list_backends(exclude_tags=())
     if not isinstance(candidate, str) or candidate not in known:
         raise (ValueError if isinstance(candidate, str) else TypeError)(
             f'A back end is "onnx", "inductor", another name that torch.compile knows, '
-            f"or a function (graph_module, example_inputs) -> callable, not {candidate!r}."
+            "or a function (graph_module, example_inputs) -> callable, "
+            f"not {candidate!r}."
         )
     return _through_dynamo(candidate, options or {})
 
 
 def _through_dynamo(name: str, given: Mapping[str, Any]) -> Backend:
-    options = {
+    options: dict[str, Any] = {
         key: given[key] for key in _COMPILE_OPTIONS if given.get(key) is not None
     }
-    options = {"backend": name, "dynamic": False} | options
+    options = {"backend": name, "dynamic": False, **options}
 
     def compile_slice(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         # Every module shares the code of ``__call__``. After a few compilations of one
@@ -75,7 +81,7 @@ def _through_dynamo(name: str, given: Mapping[str, Any]) -> Backend:
         return f"actual = torch.compile(model, {keywords})(*inputs())"
 
     title = "Inductor" if name == "inductor" else f"the back end {name}"
-    return Backend(title, compile_slice, recipe, _LEAVE_TO_EAGER)
+    return Backend(title, compile_slice, recipe, lambda node: _LEAVE_TO_EAGER)
 
 
 def _users_own(candidate: Compile) -> Backend:
@@ -97,4 +103,4 @@ def _users_own(candidate: Compile) -> Backend:
 
     own = str(getattr(candidate, "__name__", type(candidate).__name__))
     name = f"the back end {own}" if own.isidentifier() else "the back end"
-    return Backend(name, checked, recipe)
+    return Backend(name, checked, recipe, lambda node: _AVOID_OR_FIX)

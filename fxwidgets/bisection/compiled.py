@@ -1,10 +1,10 @@
 """The operators of a captured program that a back end crashes on or gets wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
-from torch.fx import map_arg
+from torch.fx import Node, map_arg
 
 from fxwidgets.bisection.backends import Backend
 from fxwidgets.bisection.findings import trial_culprit
@@ -24,7 +24,9 @@ from fxwidgets.values.inputs import InputSet
 MAX_FINDINGS = 32
 
 
-def faulty_nodes(subject: Subject, backend: Backend, inquiry: Inquiry) -> list[Culprit]:
+def faulty_nodes(
+    subject: Subject, backend: Backend, inquiry: Inquiry, *, skip: Iterable[Node] = ()
+) -> list[Culprit]:
     """Every node, or smallest group, that fails by more than rounding."""
     try:
         values = reference_values(subject, inquiry.input_sets, inquiry.memory_budget)
@@ -35,7 +37,11 @@ def faulty_nodes(subject: Subject, backend: Backend, inquiry: Inquiry) -> list[C
     )
     title = f"Nodes under {backend.name}"
     search = NodeSearch(
-        trials, select(subject), method="binary", title=title, listen=inquiry.listen
+        trials,
+        select(subject, skip=skip),
+        method="binary",
+        title=title,
+        listen=inquiry.listen,
     )
 
     def judge(trial: Trial) -> Culprit:
@@ -73,7 +79,7 @@ def narrowed(
 
 
 def compiles_anything(backend: Backend) -> bool:
-    """False for a back end that is broken as a whole, as Inductor is with no compiler."""
+    """False for a back end that is wholly broken, like Inductor with no compiler."""
     # Either operator may be the faulty one, so it is enough that one of them compiles.
     for operator in (torch.ops.aten.neg.default, torch.ops.aten.exp.default):
         graph = torch.fx.Graph()

@@ -18,7 +18,6 @@ from fxwidgets.records.culprits import Culprit, Kind, Reproducer
 from fxwidgets.records.source import Location
 
 MAX_NAMED_OPERATORS = 4
-REPORT_IT = "`reproducer()` gives a script for a bug report."
 
 
 def node_culprit(
@@ -57,8 +56,8 @@ def raising(culprit: Culprit, error: BaseException | None) -> Culprit:
 
 
 def blamed_operator(node: Node) -> str:
-    """The operator to report. Nobody writes a primitive, so it gives way to its source."""
-    if namespace_of(node.target) in ("prims", None):
+    """The operator to report. Nobody writes a primitive, so its source is named."""
+    if namespace_of(node.target) in ("prims", "higher_order", None):
         return origin_operator(node) or label_of(node)
     return label_of(node)
 
@@ -113,7 +112,7 @@ def trial_culprit(trial: Trial, nodes: Sequence[Node], backend: Backend) -> Culp
         error=trial.error,
         difference=None if trial.error else trial.difference,
         evidence=evidence,
-        advice=f"{backend.advice} {REPORT_IT}",
+        advice=backend.advice(nodes[-1]),
     )
     return replace(culprit, script=trial_reproducer(trial, backend, culprit.reason))
 
@@ -124,5 +123,5 @@ def trial_reproducer(trial: Trial, backend: Backend, reason: str) -> Reproducer:
         trial.piece,
         backend.recipe,
         f"This {reason}.",
-        tolerance=difference and (difference.atol, difference.rtol),
+        tolerance=(difference.atol, difference.rtol) if difference else None,
     )

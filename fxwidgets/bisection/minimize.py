@@ -77,7 +77,7 @@ def minimize(
         accumulate_error: Feed the candidate its own upstream values.
         start: The first node to search: a node, its name or its position.
         end: The last node to search. It is included.
-        skip: Nodes, or operators such as ``"aten.sort"``, that the candidate never gets.
+        skip: Nodes, or operators such as ``"aten.sort"``, to leave to the reference.
         groups: Sets of nodes that are tried only together, such as fusions.
         reference: A back end to compare with, in place of eager mode.
         compare: ``(expected, actual)`` for two tensors. They differ if it returns
@@ -192,7 +192,7 @@ def _subject(
             kind=Kind.UNTRACEABLE,
             module="",
             module_type=type(target).__name__,
-            reason=f"gives no graph to search: `torch.export` raises `{summary(error)}`",
+            reason=f"has no graph to search: `torch.export` raises `{summary(error)}`",
             advice="`fxwidgets.explore(model, inputs)` finds the line at fault.",
         )
         return raising(culprit, error)
@@ -225,7 +225,7 @@ def _as_inherited(culprit: Culprit, backend: Backend) -> Culprit:
     return replace(
         culprit,
         reason=f"fails under {backend.name} only with the error that it inherits",
-        evidence="It fails on the candidate's upstream values, and not on the reference's.",
+        evidence="It fails on the candidate's upstream values, not the reference's.",
         advice="Look at the nodes before it. `accumulate_error=False` tries each "
         "slice on its own error.",
         script=None,

@@ -96,7 +96,7 @@ class Execution:
             if not isinstance(leaf, torch.Tensor) or storage_key(leaf) != key:
                 return leaf
             where = (leaf.storage_offset(), leaf.shape, leaf.stride())
-            return leaf.detach().set_(storage, *where)  # type: ignore[call-overload]
+            return leaf.detach().set_(storage, *where)
 
         for node in self._holders.pop(key, set()) & self._live.keys():
             self.assign(node, mapped(moved, self._live[node]))
@@ -231,7 +231,7 @@ def outputs_with(subject: Subject, input_set: InputSet, replaced: Feed) -> list[
 
 def _bound(node: Node, values: Feed) -> tuple[tuple[Any, ...], dict[str, Any]]:
     args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-    return args, kwargs  # type: ignore[return-value]
+    return args, kwargs
 
 
 def _is_opaque(node: Node) -> bool:
@@ -255,7 +255,7 @@ def _at_risk(
         else getattr(torch.Tensor, node.target, len)
     )
     name = getattr(function, "__name__", "")
-    # ``operator.iadd`` is ``Tensor.__iadd__``, and ``F.relu(x, True)`` names no keyword.
+    # ``operator.iadd`` is ``Tensor.__iadd__``; ``F.relu(x, True)`` names no keyword.
     if getattr(function, "__module__", None) == "_operator":
         function = getattr(torch.Tensor, f"__{name}__", function)
     elif not namespace_of(function) and any(argument is True for argument in args):
@@ -264,5 +264,5 @@ def _at_risk(
 
 
 def _alias(leaf: Any) -> Any:
-    """Another tensor over the same data, out of reach of ``unsqueeze_`` and its like."""
+    """Another tensor over the same data, which ``unsqueeze_`` does not reach."""
     return leaf.detach() if isinstance(leaf, torch.Tensor) else leaf

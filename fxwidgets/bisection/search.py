@@ -1,4 +1,4 @@
-"""The one search driver: it runs experiments, keeps their steps and tells a listener."""
+"""The one search driver: it keeps the steps of a search and tells a listener."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -56,7 +56,7 @@ class Search:
         return step
 
     def update(self, **fields: Any) -> Bisection:
-        """Set fields of the bisection, such as ``culprits``, or ``finished`` at last."""
+        """Set fields of the bisection, such as ``culprits`` or ``finished``."""
         self._bisection = replace(self._bisection, **fields)
         state = self.state
         self._listen(Searched(state, begun=False))

@@ -110,7 +110,7 @@ def cut(
     values: ReferenceValues,
     exposed: Collection[Node] = (),
 ) -> Slice:
-    """The slice of ``nodes``. All that leaves it is an output, and so is ``exposed``."""
+    """The slice of ``nodes``. It returns all that leaves it, and ``exposed``."""
     inside = set(nodes)
     given: Feed = {}
     results: Feed = {}

@@ -67,7 +67,7 @@ class Subject:
 
     @cached_property
     def results(self) -> list[Node]:
-        """The nodes that the caller gets, less constants and a program's write-backs."""
+        """The nodes that the caller gets, less a program's write-backs."""
         returned = take_apart(self.module.graph.output_node().args[0]).leaves
         if self.program is not None:
             specs = self.program.graph_signature.output_specs
@@ -158,9 +158,8 @@ def captured(module: nn.Module, input_sets: Mapping[int, InputSet]) -> ExportedP
         }:
             shapes[tensor] = varying
     with ModelState(module).restoring():
-        return torch.export.export(
-            module, *example, dynamic_shapes=shapes if len(shapes) else None
-        )
+        dynamic = shapes.dynamic_shapes(module, *example) if len(shapes) else None
+        return torch.export.export(module, *example, dynamic_shapes=dynamic)
 
 
 def _flat(input_set: InputSet) -> list[torch.Tensor]:

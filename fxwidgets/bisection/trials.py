@@ -1,4 +1,4 @@
-"""The experiment of a node search: one slice, run by the reference and by a candidate."""
+"""The experiment of a node search: one slice, run by reference and candidate."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -121,7 +121,7 @@ class Trials:
         except NotABackendError:
             raise
         except Exception as error:
-            # A back end need not take a graph that only asserts, or only computes sizes.
+            # A back end need not take a graph that only asserts or computes sizes.
             idle = not tensors_in(list(piece.results.values())) and not piece.written
             return trial if idle else self._verified(replace(trial, error=error))
         trial = replace(trial, actual=actual)

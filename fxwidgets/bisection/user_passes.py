@@ -12,7 +12,7 @@ from fxwidgets.records.passes import PassLog, PassRecord
 def user_pass_search(
     log: PassLog, culprits: Sequence[Culprit], listen: Listener = ignore
 ) -> Bisection:
-    """A step for each pass that was compared with the graph before it, or that raised."""
+    """A step for each pass that raised, or was compared with the graph before."""
     judged = [record for record in log if record.difference or record.error]
     differences = [record.difference for record in judged if record.difference]
     search = Search(

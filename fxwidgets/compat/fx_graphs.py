@@ -1,4 +1,4 @@
-"""Private facts about FX graphs and their operators, for running them piece by piece."""
+"""Private facts about FX graphs and operators, for running them piece by piece."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -52,7 +52,7 @@ def defining_module(target: object) -> str | None:
 
 
 def qualified_name(target: Any) -> str:
-    """How Python code spells a node's function, such as ``torch.ops.aten.sin.default``."""
+    """A node's function as code spells it, such as ``torch.ops.aten.sin.default``."""
     if namespace_of(target) == "higher_order":
         return f"torch.ops.higher_order.{target.name()}"
     if namespace_of(target):
@@ -74,7 +74,7 @@ def origin_operator(node: Node) -> str | None:
 def entered_subgraph(
     target: object, args: Sequence[Any]
 ) -> tuple[GraphModule, tuple[Any, ...]] | None:
-    """The subgraph that a call of ``cond`` or of a ``no_grad`` block runs, and on what."""
+    """The subgraph that a ``cond`` or a ``no_grad`` block runs, and on what."""
     if target is torch.ops.higher_order.cond:
         predicate, if_true, if_false, operands = args
         return if_true if predicate else if_false, tuple(operands)
@@ -84,7 +84,7 @@ def entered_subgraph(
 
 
 def example_size(value: Any) -> Any:
-    """What a symbolic number was while tracing, without a guard; 2 if it had no value."""
+    """What a symbolic number was while tracing, or 2. It adds no guard."""
     if not isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
         return value
     hint = value.node.hint

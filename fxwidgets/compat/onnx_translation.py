@@ -1,12 +1,13 @@
-"""The steps of ``torch.onnx.export`` one at a time, and what they leave on ONNX nodes."""
+"""The steps of ``torch.onnx.export`` one at a time, and their marks on ONNX nodes."""
 
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import onnx_ir as ir
 import torch
+from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.onnx._internal.exporter import _core, _errors, _tensors
@@ -18,11 +19,12 @@ from fxwidgets.records.source import Location
 LOWERING_PASSES = ("decompose_with_registry", "insert_type_promotion_nodes")
 
 _LOWER = "_prepare_exported_program_for_export"
+_TRANSLATE = "_exported_program_to_onnx_program"
 _TRANSLATE_NODE = "_handle_call_function_node_with_lowering"
 _SCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): ", re.MULTILINE)
 
 
-class _Lowered(BaseException):
+class _Stop(BaseException):
     """Ends an export early. It is no ``Exception``, which the exporter would wrap."""
 
 
@@ -34,18 +36,15 @@ def export(model: Any, args: Any, options: Mapping[str, Any]) -> torch.onnx.ONNX
 
 def lowered(program: ExportedProgram, options: Mapping[str, Any]) -> ExportedProgram:
     """The decomposed program that an export with these options translates."""
-    results = []
-
-    def stop_after(lower: Callable[..., ExportedProgram]) -> Callable[..., None]:
-        def lower_and_stop(*args: Any, **kwargs: Any) -> None:
-            results.append(lower(*args, **kwargs))
-            raise _Lowered
-
-        return lower_and_stop
-
-    with patched(_core, _LOWER, stop_after), suppress(_Lowered):
+    # Type promotion leaves symbols for data-dependent sizes behind, on which the next
+    # decomposition of the same program would trip.
+    examples = [node.meta.get("val") for node in program.graph.nodes]
+    if (mode := detect_fake_mode(examples)) and mode.shape_env:
+        mode.shape_env.pending_fresh_unbacked_symbols.clear()
+    with _stopping_after(_LOWER) as results:
         export(program, (), options)
-    return results[0]
+    decomposed: ExportedProgram = results[0]
+    return decomposed
 
 
 def translated(program: ExportedProgram, options: Mapping[str, Any]) -> ir.Model:
@@ -76,6 +75,7 @@ def translation_failures(
     # What is built around values that nothing produces need not be a valid model.
     with (
         patched(_core, _TRANSLATE_NODE, carry_on),
+        _stopping_after(_TRANSLATE),
         suppress(torch.onnx.OnnxExporterError),
     ):
         translated(program, options)
@@ -108,9 +108,25 @@ def traced_module(node: ir.Node) -> str | None:
 
 
 def traced_location(node: ir.Node) -> Location | None:
-    """The user's line in the stack that a verbose TorchScript export leaves on a node."""
+    """The user's line in the stack that a verbose TorchScript export leaves."""
     frames = _SCRIPT_FRAME.findall(node.doc_string or "")
     return user_location((file, int(line)) for file, line in reversed(frames))
+
+
+@contextmanager
+def _stopping_after(step: str) -> Iterator[list[Any]]:
+    """End an export once this step has run, and give what the step returned."""
+    results: list[Any] = []
+
+    def wrap(function: Callable[..., Any]) -> Callable[..., None]:
+        def run_and_stop(*args: Any, **kwargs: Any) -> None:
+            results.append(function(*args, **kwargs))
+            raise _Stop
+
+        return run_and_stop
+
+    with patched(_core, step, wrap), suppress(_Stop):
+        yield results
 
 
 def _unknown(name: str, example: Any, opset: Any) -> Any:

@@ -27,7 +27,7 @@ def to_ort_value(tensor: torch.Tensor) -> Any:
 
 
 def from_ort_value(value: Any) -> Any:
-    """A tensor that owns its memory; ``None`` for an ONNX sequence or an absent value."""
+    """A tensor that owns its memory; ``None`` for a sequence or an absent value."""
     if not value.has_value() or not value.is_tensor():
         return None
     dtype = _TORCH_DTYPES.get(value.element_type())

@@ -19,7 +19,8 @@ from fxwidgets.diagnostics import clipped
 EXTERNAL_DATA_BYTES = 1 << 26
 
 _ERROR_NOISE = re.compile(
-    r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)?( \[with .*?\])? "
+    r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)?( \[with .*?\])? "
 )
 
 Run = Callable[[Mapping[str, Any]], list[Any]]
@@ -67,7 +68,7 @@ def is_runtime_error(error: BaseException) -> bool:
 
 
 def runtime_message(error: BaseException) -> str:
-    """What an error of onnxruntime says, less its code and its place in the C++ source."""
+    """What an error of onnxruntime says, less its code and its place in C++."""
     text = _ERROR_NOISE.sub("", str(error).strip().partition("\n")[0])
     return clipped(text.strip(), 300)
 

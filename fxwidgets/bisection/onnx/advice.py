@@ -3,17 +3,24 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch.fx import Node
 
-from fxwidgets.bisection.findings import REPORT_IT
-from fxwidgets.bisection.onnx.backend import TABLE
+from fxwidgets.bisection.backends import REPORT_IT
 from fxwidgets.bisection.subject import label_of
 from fxwidgets.compat.fx_graphs import qualified_name
+from fxwidgets.compat.fx_nodes import node_value
 from fxwidgets.values.nested import tensors_in
 
+TABLE = "custom_translation_table"
+
+WITHOUT_THE_DECOMPOSITION = (
+    f"Compute this step with other operators, or give the operator an entry in "
+    f"`{TABLE}`, which keeps it from being decomposed. {REPORT_IT}"
+)
 WITHOUT_THE_PASS = (
     "Leave the pass out. For one of the exporter's own, export with `optimize=False` "
-    "(here, in `exporter_kwargs`)."
+    f"(here, in `exporter_kwargs`). {REPORT_IT}"
 )
 WITHOUT_RUNTIME_OPTIMISER = (
     "Open the session with `SessionOptions.graph_optimization_level` set to "
@@ -36,13 +43,22 @@ def for_untranslated(node: Node, options: Mapping[str, Any]) -> str:
         return _own_translation(node)
     if known := _WITHOUT_TRANSLATION.get(label_of(node)):
         return known
-    examples = [read.meta.get("val") for read in node.all_input_nodes]
+    examples = [node_value(read) for read in node.all_input_nodes]
     if any(tensor.is_complex() for tensor in tensors_in(examples)):
         return (
             "Few operators are translated for complex tensors. Compute on the real and "
             "imaginary parts, which `torch.view_as_real` gives."
         )
     return _rewrite_or_translate(node)
+
+
+def for_failed_lowering(node: Node) -> str:
+    numbers = {type(value) for value in (*node.args, *node.kwargs.values())}
+    if {int, float} <= numbers and "clamp" in label_of(node):
+        return (
+            "Write both bounds as floats: type promotion fails on an int with a float."
+        )
+    return f"Compute this step with other operators. {REPORT_IT}"
 
 
 def for_wrong_numbers(node: Node, options: Mapping[str, Any]) -> str:
@@ -61,6 +77,12 @@ def for_missing_kernel(
             f"Cast its `{lacking}` inputs with `.to(torch.{working})`, and the result "
             f"back: onnxruntime has a kernel for `{working}`."
         )
+    if (
+        node is not None
+        and getattr(node_value(node), "dtype", None) == torch.bool
+        and "where" in label_of(node)
+    ):
+        return "Write `torch.where(c, a, b)` on booleans as `(c & a) | (~c & b)`."
     if node is None:
         return "Compute this step with other operators."
     return _rewrite_or_translate(node)
@@ -76,8 +98,8 @@ def _own_translation(node: Node) -> str:
 def _rewrite_or_translate(node: Node) -> str:
     return (
         "Compute this step with other operators, or translate it yourself: pass "
-        f"`{TABLE}={{{qualified_name(node.target)}: function}}` to the export (here, in "
-        "`exporter_kwargs`), with a function written in onnxscript."
+        f"`{TABLE}={{{qualified_name(node.target)}: function}}` to the export (here, "
+        "in `exporter_kwargs`), with a function written in onnxscript."
     )
 
 
@@ -92,8 +114,8 @@ def _known_limit(node: Node) -> str | None:
         )
     if operator.startswith("aten.avg_pool") and any(arguments[6:]):
         return (
-            "The translation ignores `divisor_override`. Leave it out, and multiply the "
-            "result by the kernel's size over the divisor."
+            "The translation ignores `divisor_override`. Leave it out, and multiply "
+            "the result by the kernel's size over the divisor."
         )
     if operator == "aten.scaled_dot_product_attention" and any(
         isinstance(mask, Node) for mask in arguments[3:]

@@ -8,14 +8,17 @@ from torch.export import Dim
 from torch.fx import GraphModule
 
 from fxwidgets.bisection.backends import Backend
+from fxwidgets.bisection.onnx.advice import (
+    TABLE,
+    WITHOUT_THE_DECOMPOSITION,
+    for_wrong_numbers,
+)
 from fxwidgets.bisection.reproducers.definitions import Definitions
 from fxwidgets.bisection.reproducers.graph_text import literal
-from fxwidgets.compat.onnx_translation import export
+from fxwidgets.compat.onnx_translation import export, lowered
 from fxwidgets.exporters.onnx_session import onnx_session
 from fxwidgets.values.comparing import is_numeric
 from fxwidgets.values.nested import rebuild, take_apart, tensors_in
-
-TABLE = "custom_translation_table"
 
 _DYNAMIC_SHAPES = (
     "[dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for x in inputs()]"
@@ -59,13 +62,30 @@ def onnx_backend(
             keywords[TABLE] = table
         if dynamic:
             keywords["dynamic_shapes"] = _DYNAMIC_SHAPES
-        more = "".join(f", {name}={text}" for name, text in keywords.items())
+        arguments = ["model", "inputs()", "dynamo=True"]
+        arguments += [f"{name}={text}" for name, text in keywords.items()]
+        listed = "".join(f"    {argument},\n" for argument in arguments)
         return (
-            f"program = torch.onnx.export(model, inputs(), dynamo=True{more})\n"
+            f"program = torch.onnx.export(\n{listed})\n"
             "actual = program(*inputs())  # Runs in onnxruntime."
         )
 
-    return Backend("ONNX", compile_slice, recipe)
+    return Backend(
+        "ONNX", compile_slice, recipe, lambda node: for_wrong_numbers(node, options)
+    )
+
+
+def lowering_backend(exporter_kwargs: Mapping[str, Any]) -> Backend:
+    """The back end that only decomposes as an export does, and runs that in torch."""
+    options = translation_options(exporter_kwargs)
+
+    def lower(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        return lowered(torch.export.export(graph, tuple(inputs)), options).module()
+
+    recipe = onnx_backend(options).recipe
+    return Backend(
+        "ONNX's decomposition", lower, recipe, lambda node: WITHOUT_THE_DECOMPOSITION
+    )
 
 
 class _TensorsOnly(torch.nn.Module):

@@ -1,4 +1,4 @@
-"""Each node's own and inherited error in ONNX, from a few runs that fetch every value."""
+"""Each node's own and inherited error in ONNX, from runs that fetch every value."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -122,7 +122,7 @@ def _torch_name(dtype: ir.DataType) -> str:
 
 
 def _typed(model: ir.Model) -> ir.Model:
-    """The model, or a copy with its values' types inferred: TorchScript leaves them out."""
+    """The model, or a copy with inferred types: TorchScript leaves them out."""
     if all(
         v.type is not None for node in model.graph for v in node.outputs if v.uses()
     ):

@@ -1,4 +1,4 @@
-"""The search over an export's recorded passes, for the first that changes the numbers."""
+"""The search over an export's recorded passes, for those that change the numbers."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
@@ -6,22 +6,19 @@ from functools import cached_property
 from typing import Any
 
 import onnx_ir as ir
-import torch
 from torch.fx import GraphModule, Node
 
-from fxwidgets.bisection.backends import Backend
 from fxwidgets.bisection.compiled import faulty_nodes
-from fxwidgets.bisection.findings import REPORT_IT
 from fxwidgets.bisection.methods import first_true
 from fxwidgets.bisection.onnx import advice
 from fxwidgets.bisection.onnx.alignment import Alignment
-from fxwidgets.bisection.onnx.backend import onnx_backend, translation_options
+from fxwidgets.bisection.onnx.backend import lowering_backend
 from fxwidgets.bisection.onnx.baseline import Baseline, Outputs
 from fxwidgets.bisection.onnx.translations import TranslationSearch
 from fxwidgets.bisection.reference import absolute_tolerance, outputs_with
 from fxwidgets.bisection.search import Search
 from fxwidgets.bisection.subject import Subject
-from fxwidgets.compat.onnx_translation import LOWERING_PASSES, lowered
+from fxwidgets.compat.onnx_translation import LOWERING_PASSES
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit, Kind
@@ -29,7 +26,7 @@ from fxwidgets.values.comparing import worst
 
 
 class History:
-    """The graphs between the passes of an export, which is repeated when first asked."""
+    """The graphs between the passes of an export, which is repeated on first use."""
 
     def __init__(self, export_again: Callable[[], Recorder]) -> None:
         self._export_again = export_again
@@ -110,7 +107,7 @@ class _PassSearch:
 
     def _culprit(self, place: int, before: Outputs, after: Outputs) -> Culprit:
         difference = worst(self._baseline.differences(before, after))
-        error = difference and difference.absolute
+        error = difference.absolute if difference else None
         self._items[place] = replace(self._items[place], own_error=error)
         return Culprit(
             kind=Kind.WRONG_PASS,
@@ -128,10 +125,6 @@ def lowering_culprits(
 ) -> list[Culprit]:
     """The operators that decomposition or type promotion gets wrong."""
     inquiry = baseline.inquiry
-    options = translation_options(inquiry.exporter_kwargs)
-
-    def lower(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-        return lowered(torch.export.export(graph, tuple(inputs)), options).module()
 
     def run(graph: GraphModule) -> Outputs:
         subject = baseline.subject.with_graph(graph)
@@ -140,12 +133,9 @@ def lowering_culprits(
     title = "Passes that lower the program for ONNX"
     search = _PassSearch(title, history.lowering_passes(), run, baseline, history)
     passes = search.changing(eager)
-    backend = Backend("the decomposition", lower, onnx_backend(options).recipe)
+    backend = lowering_backend(inquiry.exporter_kwargs)
     nodes = faulty_nodes(captured, backend, inquiry) if passes else []
-    fix = (
-        "Compute this step with other operators, or give the operator an entry in "
-        "`custom_translation_table`, which keeps it from being decomposed."
-    )
+    fix = advice.WITHOUT_THE_DECOMPOSITION
     return _blamed(passes[0], nodes, fix) + passes[1:] if nodes else passes
 
 
@@ -198,7 +188,7 @@ def _blamed(found: Culprit, nodes: Sequence[Culprit], fix: str) -> list[Culprit]
             + (f" in `{culprit.module}`" if culprit.module else ""),
             pass_name=found.pass_name,
             pass_index=found.pass_index,
-            advice=f"{fix} {REPORT_IT}",
+            advice=fix,
             evidence=f"{found.evidence} {culprit.evidence}",
         )
         for culprit in nodes

@@ -1,7 +1,8 @@
 """Exporting guilty nodes alone: the last confirmation, and the reproducer."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +10,14 @@ import torch
 from torch.fx import Node
 
 from fxwidgets.bisection.backends import Backend
+from fxwidgets.bisection.compiled import narrowed
 from fxwidgets.bisection.inquiry import Inquiry
+from fxwidgets.bisection.node_search import ranges_of
 from fxwidgets.bisection.onnx.backend import onnx_backend
 from fxwidgets.bisection.onnx.baseline import Baseline
 from fxwidgets.bisection.reference import NodeError, ReferenceValues
 from fxwidgets.bisection.reproducers.script import slice_reproducer
+from fxwidgets.bisection.search import Search
 from fxwidgets.bisection.slices import Slice, cut
 from fxwidgets.bisection.subject import Subject
 from fxwidgets.bisection.trials import Trial, Trials
@@ -21,6 +25,7 @@ from fxwidgets.bisection.units import is_pick
 from fxwidgets.compat.fx_graphs import example_size
 from fxwidgets.compat.fx_nodes import node_value
 from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.differences import Difference
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.nested import mapped
 
@@ -31,7 +36,7 @@ def exported_alone(
     input_set: int,
     tolerance: Tolerance | None = None,
 ) -> tuple[Trial, Backend]:
-    """Export and run some nodes: with fixed sizes, and if that passes, symbolic ones."""
+    """Export and run some nodes with fixed sizes; if that passes, with symbolic."""
     inquiry = baseline.inquiry
     for dynamic in (False, True):
         backend = onnx_backend(inquiry.exporter_kwargs, dynamic=dynamic)
@@ -48,10 +53,51 @@ def exported_alone(
 
 
 def with_picks(nodes: Sequence[Node]) -> list[Node]:
-    """These nodes and the ``getitem``s that take their results, in the graph's order."""
+    """These nodes and the ``getitem``s that take their results, in order."""
     plural = [node for node in nodes if isinstance(node_value(node), tuple | list)]
     picks = [user for node in plural for user in node.users if is_pick(user, plural)]
     return sorted({*nodes, *picks})
+
+
+@dataclass
+class Confirmations:
+    """Exports wrong operators alone, once each: their other uses are alike."""
+
+    baseline: Baseline
+    search: Search
+    _known: dict[object, tuple[Backend, bool]] = field(default_factory=dict)
+
+    def confirmed(self, culprit: Culprit, nodes: list[Node], input_set: int) -> Culprit:
+        """The culprit with its reproducer, or the node within it that fails alone."""
+        subject, inquiry = self.baseline.subject, self.baseline.inquiry
+        limits = _exceeded(culprit.difference) if culprit.difference else None
+        is_block = any(read.op == "get_attr" for read in nodes[0].all_input_nodes)
+        key = nodes[0] if is_block else tuple(node.target for node in nodes)
+        if key not in self._known:
+            tolerance = Tolerance(*limits) if limits else inquiry.tolerance
+            trial, backend = exported_alone(self.baseline, nodes, input_set, tolerance)
+            self.search.record(
+                ranges_of(subject.position[node] for node in nodes),
+                f"node {culprit.node}, exported alone",
+                trial.error or trial.differences,
+                code=trial.piece.code(),
+            )
+            self._known[key] = backend, trial.failed
+            if trial.failed and is_block:
+                culprit = narrowed(culprit, trial, backend, inquiry)
+        if culprit.script:
+            return culprit
+        backend, shows = self._known[key]
+        headline = f"This {culprit.reason}."
+        evidence = f"Exported alone, `{culprit.op}` fails too."
+        if not shows:
+            evidence = "It showed only inside the whole model, not when exported alone."
+            headline += f" {evidence}"
+        piece = cut(subject, nodes, self.baseline.values[input_set])
+        script = slice_reproducer(piece, backend.recipe, headline, tolerance=limits)
+        return replace(
+            culprit, script=script, evidence=f"{culprit.evidence} {evidence}"
+        )
 
 
 @dataclass
@@ -94,6 +140,13 @@ class Refusals:
         }
         results = {node: _example(node) for node in nodes[1:] or nodes}
         return Slice(self.subject, tuple(nodes), given, results)
+
+
+def _exceeded(difference: Difference) -> tuple[float, float]:
+    """An (atol, rtol) that the difference exceeds, even if it is within its own."""
+    if not difference.close:
+        return difference.atol, difference.rtol
+    return 0.0, 10.0 ** math.floor(math.log10(min(difference.relative, 1.0) / 2))
 
 
 def _example(node: Node) -> Any:

@@ -21,6 +21,7 @@ from fxwidgets.bisection.onnx.passes import (
     lowering_culprits,
     optimiser_culprits,
 )
+from fxwidgets.bisection.onnx.provenance import lowered_subject
 from fxwidgets.bisection.onnx.runtime import runtime_optimiser_culprits
 from fxwidgets.bisection.onnx.translations import TranslationSearch
 from fxwidgets.bisection.reference import NodeError, outputs_with
@@ -40,7 +41,7 @@ def wrong_numbers(
     captured = program_subject(program)
     lowered = onnx_program.exported_program
     try:
-        baseline = Baseline(program_subject(lowered or program), inquiry)
+        baseline = Baseline(lowered_subject(lowered or program, program), inquiry)
     except NodeError:
         lowered = None
     if lowered is None:  # Nothing to align with, so export slices instead.
@@ -66,9 +67,9 @@ def wrong_numbers(
     if baseline.differ(built, as_run):
         culprits += runtime_optimiser_culprits(final, baseline)
 
-    if not culprits and baseline.mismatch(eager, as_run):
-        if search.only_rounding or not baseline.differ(eager, as_run):
-            note_rounding(inquiry.diagnostics, "ONNX")
+    is_unexplained = not culprits and baseline.mismatch(eager, as_run)
+    if is_unexplained and (search.only_rounding or not baseline.differ(eager, as_run)):
+        note_rounding(inquiry.diagnostics, "ONNX")
     return culprits
 
 
@@ -79,7 +80,7 @@ def _translation(
     baseline: Baseline,
     history: History,
 ) -> tuple[ir.Model, bool]:
-    """The least optimised model that runs, and whether later passes change its results."""
+    """The least optimised model that runs, and whether passes change its results."""
     options = translation_options(baseline.inquiry.exporter_kwargs)
     try:
         again = translated(lowered, options)

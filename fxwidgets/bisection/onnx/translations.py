@@ -1,15 +1,10 @@
 """The nodes whose translation gives other numbers, and matters to the outputs."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
-import torch
 from torch.fx import Node
 
-from fxwidgets.bisection.backends import Backend
-from fxwidgets.bisection.compiled import narrowed
 from fxwidgets.bisection.findings import node_culprit, uses
 from fxwidgets.bisection.node_search import (
     describe_nodes,
@@ -20,12 +15,11 @@ from fxwidgets.bisection.onnx import advice
 from fxwidgets.bisection.onnx.alignment import Alignment, describe_onnx
 from fxwidgets.bisection.onnx.baseline import Baseline
 from fxwidgets.bisection.onnx.errors import Errors
-from fxwidgets.bisection.onnx.reproducing import exported_alone, with_picks
+from fxwidgets.bisection.onnx.reproducing import Confirmations, with_picks
 from fxwidgets.bisection.reference import (
     absolute_tolerance,
     outputs_with,
 )
-from fxwidgets.bisection.reproducers.script import slice_reproducer
 from fxwidgets.bisection.rounding import exact_results, is_rounding
 from fxwidgets.bisection.search import Search
 from fxwidgets.bisection.slices import cut
@@ -60,9 +54,18 @@ class Suspect:
     difference: Difference | None = None
     error: Exception | None = None
 
+    @property
+    def is_glaring(self) -> bool:
+        """Whether it raised, or is out of tolerance all by itself."""
+        return self.difference is None or not self.difference.close
+
 
 class TranslationSearch:
-    """Compares every value of one ONNX model with its FX node's."""
+    """Compares every value of one ONNX model with its FX node's.
+
+    Attributes:
+        only_rounding: False once a node was let off though its error is real.
+    """
 
     def __init__(
         self,
@@ -83,7 +86,7 @@ class TranslationSearch:
         )
         self._search = Search(start, self._inquiry.listen)
         self._errors = Errors(aligned, baseline, self._search)
-        self._backends: dict[object, tuple[Backend, bool]] = {}
+        self._confirmations = Confirmations(baseline, self._search)
         self.only_rounding = True
 
     def suspects(self) -> list[Suspect]:
@@ -98,22 +101,18 @@ class TranslationSearch:
         }
         candidates = self._candidates()
         for suspect in candidates:
-            glaring = suspect.difference and not suspect.difference.close
-            if (
-                glaring
-                and suspect.node not in found
-                and self._causes(suspect, _NOTICEABLE)
-            ):
+            is_new = suspect.is_glaring and suspect.node not in found
+            if is_new and self._causes(suspect, _NOTICEABLE):
                 found[suspect.node] = suspect
         # An error within tolerance can still be the cause, if a later node amplifies
         # it. Once there is a cause, only other uses of its operator are worth the runs.
         guilty = {node.target for node in found}
         for suspect in candidates:
-            faint = suspect.difference and suspect.difference.close
-            related = suspect.node.target in guilty
-            if faint and suspect.node not in found and (related or not guilty):
-                if self._causes(suspect, _NOTICEABLE if related else _SUBSTANTIAL):
-                    found[suspect.node] = suspect
+            is_new = not suspect.is_glaring and suspect.node not in found
+            is_worth = not guilty or suspect.node.target in guilty
+            share = _NOTICEABLE if guilty else _SUBSTANTIAL
+            if is_new and is_worth and self._causes(suspect, share):
+                found[suspect.node] = suspect
         return [found[node] for node in sorted(found)]
 
     def culprit(self, suspect: Suspect) -> Culprit:
@@ -133,10 +132,12 @@ class TranslationSearch:
             difference=suspect.difference,
             onnx_nodes=describe_onnx(onnx_nodes),
             advice=advice.for_wrong_numbers(nodes[-1], self._inquiry.exporter_kwargs),
-            evidence=f"On input set {suspect.input_set}, its ONNX nodes "
-            f"{'raise' if suspect.error else 'differ'} when fed the reference's inputs.",
+            evidence=f"On input set {suspect.input_set}, its ONNX nodes fail even "
+            "when fed the reference's inputs.",
         )
-        return self._reproduced(culprit, with_picks(region), suspect)
+        return self._confirmations.confirmed(
+            culprit, with_picks(region), suspect.input_set
+        )
 
     def finish(self, culprits: Sequence[Culprit]) -> None:
         notes = tuple(dict.fromkeys(self._notes))
@@ -162,7 +163,7 @@ class TranslationSearch:
         )
 
     def _causes(self, suspect: Suspect, share: float) -> bool:
-        """Whether it is more than rounding, and moves an output by ``share`` of ``atol``."""
+        """Whether it is more than rounding, and moves an output by ``share * atol``."""
         index = suspect.input_set
         values = self._values[index]
         actual = self._errors.alone(suspect.values, index)
@@ -186,7 +187,7 @@ class TranslationSearch:
         self._search.record(places, what, effects, code=piece.code())
         if any(not d.close or d.absolute > share * d.atol for d in effects):
             return True
-        if suspect.difference and not suspect.difference.close:
+        if suspect.is_glaring:
             self.only_rounding = False
             self._notes.append(
                 f"Node {suspect.node.name} differs in ONNX on input set {index}, but "
@@ -194,61 +195,12 @@ class TranslationSearch:
             )
         return False
 
-    def _reproduced(
-        self, culprit: Culprit, nodes: list[Node], suspect: Suspect
-    ) -> Culprit:
-        index, difference = suspect.input_set, suspect.difference
-        tolerance = difference and _showing(difference)
-        # One export for each operator: the other layers' uses of it are alike.
-        key = tuple(node.target for node in nodes)
-        if key not in self._backends or nodes[0].target is torch.ops.higher_order.cond:
-            strict = replace(self._inquiry.tolerance, **_as_fields(tolerance))
-            inquiry = replace(self._inquiry, tolerance=strict)
-            trial, backend = exported_alone(self._baseline, nodes, index, strict)
-            self._search.record(
-                ranges_of(self._subject.position[node] for node in nodes),
-                f"{describe_nodes(nodes[:1])}, exported alone",
-                trial.error or trial.differences,
-                code=trial.piece.code(),
-            )
-            self._backends[key] = backend, trial.failed
-            inner = (
-                narrowed(culprit, trial, backend, inquiry) if trial.failed else culprit
-            )
-            if inner is not culprit:
-                return inner
-            if trial.failed:
-                culprit = _adding(culprit, "Exported alone, it fails too.")
-        backend, shown = self._backends[key]
-        headline = f"This {culprit.reason}."
-        if not shown:
-            culprit = _adding(culprit, "Exported alone, it does not.")
-            headline += " That showed only inside the whole model, so this may pass."
-        piece = cut(self._subject, nodes, self._values[index])
-        script = slice_reproducer(piece, backend.recipe, headline, tolerance=tolerance)
-        return replace(culprit, script=script)
-
 
 def _fault(suspect: Suspect) -> str:
     if suspect.error is not None:
         return f"on which onnxruntime fails: `{runtime_message(suspect.error)}`"
     if suspect.difference and suspect.difference.problem:
         return f"which in ONNX gives {suspect.difference.problem}"
-    if suspect.difference and suspect.difference.close:
+    if not suspect.is_glaring:
         return "which is slightly off in ONNX, by an error that later nodes amplify"
     return "which gives other numbers in ONNX"
-
-
-def _showing(difference: Difference) -> tuple[float, float]:
-    """An (atol, rtol) that the difference exceeds."""
-    if not difference.close:
-        return difference.atol, difference.rtol
-    return 0.0, 10.0 ** math.floor(math.log10(min(difference.relative, 1.0) / 2))
-
-
-def _as_fields(tolerance: tuple[float, float] | None) -> dict[str, Any]:
-    return dict(zip(("atol", "rtol"), tolerance or (), strict=False))
-
-
-def _adding(culprit: Culprit, sentence: str) -> Culprit:
-    return replace(culprit, evidence=f"{culprit.evidence} {sentence}")

@@ -17,10 +17,10 @@ from fxwidgets.bisection.onnx.alignment import Alignment, describe_onnx, onnx_it
 from fxwidgets.bisection.onnx.backend import translation_options
 from fxwidgets.bisection.onnx.baseline import Baseline
 from fxwidgets.bisection.onnx.loading import Refusal, load_error, refused_nodes, remedy
+from fxwidgets.bisection.onnx.provenance import lowered_subject
 from fxwidgets.bisection.onnx.reproducing import Refusals
 from fxwidgets.bisection.onnx.translations import TranslationSearch
 from fxwidgets.bisection.reference import NodeError
-from fxwidgets.bisection.subject import program_subject
 from fxwidgets.compat.fx_graphs import check_inputs
 from fxwidgets.compat.onnx_translation import traced_location, traced_module, translated
 from fxwidgets.exporters.onnx_session import runtime_message
@@ -43,7 +43,7 @@ def unrunnable(
 ) -> list[Culprit]:
     model = exported if isinstance(exported, ir.Model) else exported.model
     lowered = None if isinstance(exported, ir.Model) else exported.exported_program
-    aligned = lowered and Alignment(program_subject(lowered), model)
+    aligned = Alignment(lowered_subject(lowered, program), model) if lowered else None
     if not inquiry.has_data:
         return []
     if load_error(model) is not None:
@@ -146,7 +146,7 @@ def _crashing(
 
 
 def _accepts(program: ExportedProgram | None, input_set: InputSet) -> bool:
-    """False if the sizes break an assumption of the capture, which ONNX does not check."""
+    """False if the sizes break an assumption of the capture. ONNX checks none."""
     try:
         if program is not None:
             check_inputs(program, *input_set)

@@ -1,20 +1,27 @@
 """Operators that the ONNX exporter cannot translate."""
 
+from collections.abc import Collection
+from dataclasses import replace
+
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from fxwidgets.bisection.compiled import faulty_nodes
 from fxwidgets.bisection.findings import node_culprit, root_cause, uses
 from fxwidgets.bisection.inquiry import Inquiry
 from fxwidgets.bisection.onnx import advice
-from fxwidgets.bisection.onnx.backend import translation_options
+from fxwidgets.bisection.onnx.backend import lowering_backend, translation_options
+from fxwidgets.bisection.onnx.provenance import lowered_subject
 from fxwidgets.bisection.onnx.reproducing import Refusals
 from fxwidgets.bisection.subject import program_subject
+from fxwidgets.compat.fx_nodes import node_location
 from fxwidgets.compat.onnx_translation import (
     is_missing_translation,
     lowered,
     translation_failures,
 )
+from fxwidgets.compat.stacks import printed_location
 from fxwidgets.diagnostics import summary
 from fxwidgets.records.culprits import Culprit, Kind
 
@@ -27,8 +34,8 @@ def untranslated(
     try:
         decomposed = lowered(program, options)
     except torch.onnx.OnnxExporterError:
-        return []
-    refusals = Refusals(program_subject(decomposed), inquiry)
+        return _not_lowered(program, error, inquiry)
+    refusals = Refusals(lowered_subject(decomposed, program), inquiry)
     failures = translation_failures(decomposed, options)
     return [
         refusals.with_script(
@@ -43,7 +50,36 @@ def untranslated(
             node,
         )
         for node, failure in failures.items()
+        if not _only_checks(node, failures)
     ]
+
+
+def _not_lowered(
+    program: ExportedProgram, error: BaseException, inquiry: Inquiry
+) -> list[Culprit]:
+    """The operators on which decomposition or type promotion raises, even alone."""
+    if not inquiry.has_data:
+        return []
+    subject = program_subject(program)
+    line = printed_location(str(error))
+    elsewhere = [node for node in subject.nodes if line and node_location(node) != line]
+    backend = lowering_backend(inquiry.exporter_kwargs)
+    return [
+        replace(
+            culprit, advice=advice.for_failed_lowering(subject.named[culprit.nodes[0]])
+        )
+        for culprit in faulty_nodes(subject, backend, inquiry, skip=elsewhere)
+        if culprit.kind == Kind.OPERATOR_CRASH and len(culprit.nodes) == 1
+    ]
+
+
+def _only_checks(node: Node, failures: Collection[Node]) -> bool:
+    """Whether it is the error check that comes with another untranslated operator."""
+    is_effect = node.target is torch.ops.higher_order.with_effects
+    sources = (
+        n for read in node.all_input_nodes for n in (read, *read.all_input_nodes)
+    )
+    return is_effect and any(source in failures for source in sources)
 
 
 def _reason(node: Node, failure: Exception) -> str:

@@ -66,7 +66,7 @@ class Definitions:
         elif not self._copy_source(name, value):
             self.blocks.append(
                 f"def {name}(*args, **kwargs):\n"
-                f'    raise NotImplementedError("Paste your definition of {name} here.")'
+                f'    raise NotImplementedError("Paste your {name} here.")'
             )
 
     def _copy_source(self, name: str, value: Any) -> bool:

@@ -53,7 +53,7 @@ def written_values(
         f"if saved.exists():\n"
         f"    values = torch.load(saved{options})\n"
         f"else:\n"
-        f'    print(f"{{saved}} is missing, so these are only values like the real ones.")\n'
+        f'    print(f"{{saved}} is missing, so the values are only similar.")\n'
         f"{textwrap.indent(similar, '    ')}"
     )
     return WrittenValues(source, ("from pathlib import Path",), saved.getvalue())
@@ -104,9 +104,9 @@ def _exactly(tensor: torch.Tensor) -> str:
     shape = list(tensor.shape)
     if len(numbers) > 1 and len({repr(number) for number in numbers}) == 1:
         return f"torch.full({shape}, {literal(numbers[0])}, dtype={tensor.dtype})"
-    order = sorted(range(len(shape)), key=lambda axis: -tensor.stride(axis))
+    order = sorted(range(len(shape)), key=lambda axis: -tensor.stride()[axis])
     text = f"torch.tensor({literal(numbers)}, dtype={tensor.dtype}).reshape({shape})"
-    if tensor.is_contiguous() or 0 in tensor.stride():
+    if tensor.is_contiguous() or 0 in tensor.stride() or order == sorted(order):
         return text
     back = [order.index(axis) for axis in range(len(shape))]
     return f"{text}.permute({order}).contiguous().permute({back})"
