@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from fxwidgets.passes.diff import diff_graphs
     from fxwidgets.passes.recorder import record_passes
     from fxwidgets.passes.runner import run_passes
-    from fxwidgets.passes.scaling import profile_scaling
     from fxwidgets.passes.transform import Transform
     from fxwidgets.records.comparison import compare_reports
     from fxwidgets.records.file_format import load_report
     from fxwidgets.records.report import Report
     from fxwidgets.run import explore
+    from fxwidgets.running.scaling import profile_scaling
     from fxwidgets.tracing.trace import record_calls, trace_modules
     from fxwidgets.widgets.explorer import ExportExplorer
     from fxwidgets.widgets.views import BisectionView, GraphView, ModuleView, PassView
@@ -70,7 +70,7 @@ _HOMES = {
     "explore": "run",
     "load_report": "records.file_format",
     "minimize": "bisection.minimize",
-    "profile_scaling": "passes.scaling",
+    "profile_scaling": "running.scaling",
     "record_calls": "tracing.trace",
     "record_passes": "passes.recorder",
     "run_passes": "passes.runner",

@@ -1,8 +1,15 @@
 """How the time of each pass grows with the size of the graph."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from fxwidgets.records.display import Displayable
+from fxwidgets.records.tables import frame, text_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_PRINTED_PASSES = 15
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,6 +17,7 @@ class PassScaling:
     """One pass, timed at each size.
 
     Attributes:
+        seconds: Of all its runs in the pipeline, less those of the passes inside it.
         exponent: The fitted power of nodes that time grows with, if it can be fitted.
         superlinear: Whether it clearly grows faster than the graph.
     """
@@ -28,3 +36,48 @@ class ScalingProfile(Displayable):
 
     sizes: tuple[int, ...]
     passes: tuple[PassScaling, ...]
+
+    @property
+    def flagged(self) -> list[PassScaling]:
+        """The passes that clearly grow faster than the graph."""
+        return [scaling for scaling in self.passes if scaling.superlinear]
+
+    def __getitem__(self, name: str) -> PassScaling:
+        """The first pass of this name."""
+        for scaling in self.passes:
+            if scaling.name == name:
+                return scaling
+        raise KeyError(f"No pass named {name!r} ran; see to_frame().")
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each pass at each size."""
+        return frame(
+            ["name", "stage", "nodes", "seconds", "exponent", "superlinear"],
+            (
+                (p.name, p.stage, nodes, seconds, p.exponent, p.superlinear)
+                for p in self.passes
+                for nodes, seconds in zip(p.nodes, p.seconds, strict=True)
+            ),
+        )
+
+    def __str__(self) -> str:
+        if self.flagged:
+            names = ", ".join(scaling.name for scaling in self.flagged)
+            finding = f"✕ Faster than linear growth: {names}"
+        elif any(scaling.exponent is not None for scaling in self.passes):
+            finding = "✓ No pass clearly grows faster than the graph"
+        else:
+            finding = "■ The graphs differ too little in nodes to tell how passes grow"
+        slowest = sorted(self.passes, key=lambda p: (not p.superlinear, -p.seconds[-1]))
+        rows = [
+            (
+                p.name,
+                p.stage,
+                f"{p.nodes[-1]:,}",
+                f"{p.seconds[-1] * 1000:,.1f}",
+                None if p.exponent is None else f"nodes^{p.exponent:.1f}",
+            )
+            for p in slowest[:MAX_PRINTED_PASSES]
+        ]
+        columns = ["pass", "stage", "most nodes", "ms", "growth"]
+        return f"{finding}\n{text_table(columns, rows)}"
