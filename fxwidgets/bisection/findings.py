@@ -8,6 +8,7 @@ from torch.fx import Node
 
 from fxwidgets.bisection.backends import Backend
 from fxwidgets.bisection.reproducers.script import slice_reproducer
+from fxwidgets.bisection.search import root_cause
 from fxwidgets.bisection.subject import label_of
 from fxwidgets.bisection.trials import Trial
 from fxwidgets.compat.fx_graphs import namespace_of, origin_operator
@@ -72,15 +73,6 @@ def uses(nodes: Sequence[Node]) -> str:
     if origin is None or origin.rstrip("_") == own:
         return f"uses `{own}`"
     return f"uses `{origin}` and so `{own}`"
-
-
-def root_cause(error: BaseException) -> BaseException:
-    """The innermost exception: torch wraps the one that says what went wrong."""
-    seen = {id(error)}
-    while (cause := error.__cause__) and id(cause) not in seen:
-        seen.add(id(cause))
-        error = cause
-    return error
 
 
 def trial_culprit(trial: Trial, nodes: Sequence[Node], backend: Backend) -> Culprit:

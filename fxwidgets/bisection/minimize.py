@@ -95,7 +95,7 @@ def minimize(
     backend, tolerance = backend_for(candidate), Tolerance(atol, rtol)
     baseline = None if reference is None else backend_for(reference).compile
     input_sets = dict(enumerate(_read(graph_module, inputs)))
-    title = f"Search by method {method} under {backend.name}"
+    title = f"Nodes under {backend.name} ({method})"
     with _leaving_no_trace(quiet=isinstance(candidate, str)):
         subject = _subject(graph_module, input_sets)
         if isinstance(subject, Culprit):

@@ -58,21 +58,24 @@ class NodeSearch:
         self.search = Search(start, listen)
 
     def run(
-        self, judge: Callable[[Trial], Culprit | None], *, most: int | None = None
+        self, judge: Callable[[Trial], Culprit], *, most: int | None = None
     ) -> Bisection:
-        """Search to the end, or until ``most`` groups have failed.
+        """Search to the end, or until there are ``most`` culprits.
 
         Args:
-            judge: The culprit that a failing slice shows, or ``None`` to let it off.
+            judge: The culprit that a failing slice shows.
         """
         culprits: list[Culprit] = []
         finished = False
         try:
-            for number, group in enumerate(self._groups(), 1):
-                if culprit := judge(self._failing(group)):
-                    culprits.append(culprit)
+            for trial in map(self._failing, self._groups()):
+                if trial.doubt:
+                    what = describe_nodes(self.operators(trial.piece.nodes))
+                    self.notes.append(f"There is no verdict on {what}: {trial.doubt}.")
+                elif trial.failed:
+                    culprits.append(judge(trial))
                     self.search.update(culprits=list(culprits))
-                if number == most:
+                if len(culprits) == most:
                     self.notes += self._stopped_notes(most)
                     break
             finished = True
@@ -111,8 +114,9 @@ class NodeSearch:
         if key not in self._verdicts:
             trial = self._try(group)
             self._record(group, trial)
-            self._verdicts[key] = trial.failed
-            if trial.failed:
+            # A slice that cannot be judged is narrowed down too, to judge the rest.
+            self._verdicts[key] = trial.failed or trial.doubt is not None
+            if self._verdicts[key]:
                 self._failure = key, trial  # Only one is kept: it holds tensors.
         return self._verdicts[key]
 
@@ -131,7 +135,6 @@ class NodeSearch:
         what = describe_nodes(self.operators(nodes))
         if trial.doubt:
             what += f": not compared, since {trial.doubt}"
-            self.notes.append(f"{what[0].upper()}{what[1:]}.")
         elif trial.remark and not trial.failed:
             what += f": {trial.remark}"
         places = [self._subject.position[node] for node in nodes]

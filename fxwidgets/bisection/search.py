@@ -79,9 +79,18 @@ def halve(span: Range, fails: Callable[[Range], bool]) -> Iterator[Range]:
         yield span
 
 
+def root_cause(error: BaseException) -> BaseException:
+    """The innermost exception: torch wraps the one that says what went wrong."""
+    seen = {id(error)}
+    while (cause := error.__cause__) and id(cause) not in seen:
+        seen.add(id(cause))
+        error = cause
+    return error
+
+
 def _judged(step: Step, outcome: Outcome) -> Step:
     if isinstance(outcome, BaseException):
-        text = f"{step.summary}: {summary(outcome)}"
+        text = f"{step.summary}: {summary(root_cause(outcome))}"
         return replace(
             step, result="crash", summary=text, report=traceback_text(outcome)
         )

@@ -1,9 +1,10 @@
 """Cutting some nodes out of a graph, as a graph module of their own."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -90,8 +91,17 @@ class Slice:
 
     def module(self) -> GraphModule:
         """A new graph module with its own weights, which a back end may mutate."""
-        owned = {name: _private_copy(v) for name, v in self.attributes().items()}
-        module = GraphModule(owned, self.graph(), "Slice")
+        attributes = self.attributes()
+        owned = {
+            name: _private_copy(value)
+            for name, value in attributes.items()
+            if attributes.keys().isdisjoint(_parents(name))
+        }
+        for node in self.constants:
+            name = _attribute_name(node)
+            if name in owned and isinstance(self.subject.constants[node], nn.Parameter):
+                owned[name] = nn.Parameter(owned[name], requires_grad=False)
+        module = GraphModule(_holder(owned), self.graph(), "Slice")
         module.training = False
         return module
 
@@ -152,6 +162,24 @@ def _overwritten(piece: Slice) -> tuple[Node, ...]:
 
 def _attribute_name(node: Node) -> str:
     return str(node.target) if node.op == "get_attr" else node.name
+
+
+def _parents(path: str) -> Iterable[str]:
+    return accumulate(path.split(".")[:-1], "{}.{}".format)
+
+
+def _holder(attributes: dict[str, Any]) -> nn.Module:
+    """A module that has these attributes at their dotted paths."""
+    root = nn.Module()
+    for path, value in attributes.items():
+        *steps, name = path.split(".")
+        owner = root
+        for step in steps:
+            if not hasattr(owner, step):
+                owner.add_module(step, nn.Module())
+            owner = getattr(owner, step)
+        setattr(owner, name, value)
+    return root
 
 
 def _like(node: Node, graph: Graph, opcode: str, target: str) -> Node:

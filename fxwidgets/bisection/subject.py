@@ -101,6 +101,8 @@ class Subject:
 
 def label_of(node: Node) -> str:
     """A node's operator without its overload, or else what it calls."""
+    if node.op == "call_module" and (owner := node.graph.owning_module) is not None:
+        return type(owner.get_submodule(str(node.target))).__name__
     return operator_name(node) or str(getattr(node.target, "__name__", node.target))
 
 

@@ -9,7 +9,7 @@ from torch.fx import Node
 from fxwidgets.bisection.backends import REPORT_IT
 from fxwidgets.bisection.subject import label_of
 from fxwidgets.compat.fx_graphs import qualified_name
-from fxwidgets.compat.fx_nodes import node_value
+from fxwidgets.compat.fx_nodes import is_aten_like, node_value
 from fxwidgets.values.nested import tensors_in
 
 TABLE = "custom_translation_table"
@@ -96,6 +96,8 @@ def _own_translation(node: Node) -> str:
 
 
 def _rewrite_or_translate(node: Node) -> str:
+    if not is_aten_like(node.target):
+        return "Compute this step with other operators."
     return (
         "Compute this step with other operators, or translate it yourself: pass "
         f"`{TABLE}={{{qualified_name(node.target)}: function}}` to the export (here, "

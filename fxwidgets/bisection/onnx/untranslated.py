@@ -8,12 +8,13 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from fxwidgets.bisection.compiled import faulty_nodes
-from fxwidgets.bisection.findings import node_culprit, root_cause, uses
+from fxwidgets.bisection.findings import node_culprit, uses
 from fxwidgets.bisection.inquiry import Inquiry
 from fxwidgets.bisection.onnx import advice
 from fxwidgets.bisection.onnx.backend import lowering_backend, translation_options
 from fxwidgets.bisection.onnx.provenance import lowered_subject
 from fxwidgets.bisection.onnx.reproducing import Refusals
+from fxwidgets.bisection.search import root_cause
 from fxwidgets.bisection.subject import program_subject
 from fxwidgets.compat.fx_nodes import node_location
 from fxwidgets.compat.onnx_translation import (
