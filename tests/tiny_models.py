@@ -33,3 +33,10 @@ def token_sets(sizes=((2, 6), (3, 9))):
         {"input_ids": torch.randint(VOCABULARY, size, generator=generator)}
         for size in sizes
     ]
+
+
+def gpt2(layers=2, **overrides):
+    settings = {"vocab_size": VOCABULARY, "n_embd": 32, "n_layer": layers, "n_head": 4}
+    tokens = {"bos_token_id": 1, "eos_token_id": 2}
+    config = transformers.GPT2Config(**settings | tokens | overrides)
+    return built(transformers.GPT2LMHeadModel, config)

@@ -210,7 +210,7 @@ class Case:
             {self.whole.example: input_sets[self.whole.example]} | input_sets, axes
         )
         try:
-            with patches.active(self.rig.patches), harness.setting():
+            with harness.setting():
                 for indices in ([example], input_sets):
                     with specimen.fresh():
                         for index in indices:
@@ -245,7 +245,7 @@ class Case:
         """The control: an attempt on a model that no exporter should fail on."""
         example = InputSet((torch.ones(2, 3),), {})
         return attempt(
-            self.rig, Trial(torch.nn.Identity(), {0: example}, 0, [()], None)
+            self.rig, Trial(torch.nn.Identity().eval(), {0: example}, 0, [()], None)
         )
 
 

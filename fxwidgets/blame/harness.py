@@ -21,6 +21,8 @@ from fxwidgets.records.modules import ancestors
 from fxwidgets.values.inputs import InputSet, leaf_kind
 from fxwidgets.values.nested import Layout, rebuild, take_apart, tensors_in
 
+_FEW = 8
+
 
 class Event(NamedTuple):
     """One output of a harness: a tensor that a call took or gave.
@@ -144,18 +146,18 @@ class _Player:
     def play(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         self._tensors = tensors
         self._noted: dict[tuple[str, str, int, int], torch.Tensor] = {}
-        self._new: list[tuple[Event, torch.Tensor, int | None]] = []
+        self._new: dict[object, tuple[Event, torch.Tensor]] = {}
         self._counts: dict[tuple[str, str], int] = {}
-        self._wanted = self.events and {event[:4]: True for event in self.events}
+        self._wanted = {event[:4] for event in self.events or ()}
         for path, module, template, answers in self._replays:
             self._answers = {cut: list(values) for cut, values in answers.items()}
             self._running = [path]
             args, kwargs = template.filled(tensors)
             self._note(path, "out", module(*args, **kwargs))
         if self.events is None:
-            self.events = _distinct(self._new)
+            self.events = [event for event, _ in self._new.values()]
         outputs = [self._noted.get(event[:4]) for event in self.events]
-        self._tensors, self._noted, self._new = (), {}, []
+        self._tensors, self._noted, self._new = (), {}, {}
         return tuple(torch.full((), torch.nan) if t is None else t for t in outputs)
 
     def _standing_in(self, path: str, _: object) -> Callable[..., Any]:
@@ -183,13 +185,14 @@ class _Player:
     def _note(self, path: str, side: str, value: Any) -> None:
         nth = self._counts.get((path, side), 0)
         self._counts[path, side] = nth + 1
-        for position, tensor in enumerate(_tensors(value)):
+        tensors = _tensors(value)
+        for position, tensor in enumerate(tensors):
             key = path, side, nth, position
             if self.events is None:
-                self._new.append(
-                    (Event(*key, self._running[-1]), tensor, version(tensor))
-                )
-            if self.events is None or (self._wanted and key in self._wanted):
+                # A cache passes through every layer, mostly unchanged.
+                state = (id(tensor), version(tensor)) if len(tensors) > _FEW else key
+                self._new.setdefault(state, (Event(*key, self._running[-1]), tensor))
+            if self.events is None or key in self._wanted:
                 self._noted[key] = tensor.clone()
 
 
@@ -202,14 +205,6 @@ def _tensors(value: Any) -> list[torch.Tensor]:
         return [tensor for item in items for tensor in _tensors(item)]
     is_plain = value is None or isinstance(value, (bool, int, float, str))
     return [] if is_plain else tensors_in(value)
-
-
-def _distinct(noted: list[tuple[Event, torch.Tensor, int | None]]) -> list[Event]:
-    """The first event for each state of each tensor."""
-    first: dict[tuple[int, int | None], Event] = {}
-    for event, tensor, state in noted:
-        first.setdefault((id(tensor), state), event)
-    return [*first.values()]
 
 
 def _answers(replay: Replay, templates: dict[Slot, _Template]) -> dict[str, list[Any]]:

@@ -9,7 +9,10 @@ from dataclasses import dataclass, field, replace
 
 from fxwidgets.blame.case import Case, Experiment, Finding, describe
 from fxwidgets.blame.findings import alike, by_evidence, by_search
+from fxwidgets.blame.leads.boundary import definition
 from fxwidgets.blame.scenes import Scene
+from fxwidgets.blame.watching import call_site
+from fxwidgets.compat.stacks import excerpt
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.tracing.subjects import name_of
 
@@ -87,15 +90,24 @@ def distinct(culprits: Sequence[Culprit]) -> list[Culprit]:
 
 def _add(case: Case, verdict: Verdict, findings: Sequence[Finding]) -> bool:
     """Add the findings' culprits, and say whether any was new."""
-    culprits = [
-        replace(c, module_type=name_of(case.modules[c.module]))
-        if c.module in case.modules and c.module is not None
-        else c
-        for c in (finding.culprit for finding in findings)
-    ]
+    culprits = [_completed(case, finding.culprit) for finding in findings]
     count = len(verdict.culprits)
     verdict.culprits = distinct([*verdict.culprits, *culprits])
     return len(verdict.culprits) > count
+
+
+def _completed(case: Case, culprit: Culprit) -> Culprit:
+    if culprit.module is None or culprit.module not in case.modules:
+        return culprit
+    module = case.modules[culprit.module]
+    culprit = replace(culprit, module_type=name_of(module))
+    # A stock module that was exported alone had no line of the user's above it.
+    if culprit.line is None and culprit.module and definition(module) is None:
+        input_sets = (case.whole.originals or case.whole.input_sets).values()
+        if site := call_site(case.rig.specimen, culprit.module, input_sets):
+            lines = excerpt(site.file, site.line)
+            return replace(culprit, file=site.file, line=site.line, excerpt=lines)
+    return culprit
 
 
 def _identity(culprit: Culprit) -> object:

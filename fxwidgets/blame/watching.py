@@ -39,14 +39,14 @@ Line = tuple[str, int]
 
 @contextmanager
 def tracing(on_event: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
-    """Report each call, line and return in the user's code."""
+    """Report each call, line and return in the user's code, and any ``__init__``."""
 
     def trace(frame: FrameType, event: str, argument: Any) -> Any:
-        if not is_user_file(frame.f_code.co_filename):
-            return None
-        with functions_unobserved():
-            on_event(frame, event, argument)
-        return trace
+        is_users = is_user_file(frame.f_code.co_filename)
+        if is_users or frame.f_code.co_name == "__init__":
+            with functions_unobserved():
+                on_event(frame, event, argument)
+        return trace if is_users else None
 
     debugger = sys.gettrace()
     sys.settrace(trace)
@@ -114,6 +114,24 @@ def watch(
             conducts.append(watcher.conduct)
             specimen.call(run, input_set.copy())
     return conducts
+
+
+def call_site(
+    specimen: Specimen, path: str, input_sets: Iterable[InputSet]
+) -> Location | None:
+    """The line of the user's code that calls a module, if it is always the same."""
+    sites = set()
+
+    def around(called: str, forward: Forward, arguments: InputSet) -> Any:
+        if called == path:
+            place = place_of_frame(sys._getframe(), specimen.paths)
+            sites.add(place and place.location)
+        return forward(*arguments.args, **arguments.kwargs)
+
+    with specimen.fresh(), observed(specimen.paths, around):
+        for input_set in input_sets:
+            specimen.call(specimen.model, input_set.copy())
+    return sites.pop() if len(sites) == 1 else None
 
 
 def at(line: Line) -> Location:

@@ -3,7 +3,7 @@
 import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -93,6 +93,11 @@ def new_fake_mode() -> Any:
     from torch._subclasses.fake_tensor import FakeTensorMode
 
     return FakeTensorMode(allow_non_fake_inputs=True)
+
+
+def script_log_silenced() -> AbstractContextManager[None]:
+    """When it fails, TorchScript's exporter prints the whole graph from C++."""
+    return patched(torch._C, "_jit_onnx_log", lambda _: lambda *args: None)
 
 
 def failing_script_node(

@@ -18,6 +18,8 @@ _OWN_FOLDER = PurePath(__file__).parents[1]
 _STANDARD_LIBRARY = PurePath(sysconfig.get_path("stdlib"))
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
+_GENERATED = re.compile(r"<(eval_with_key|string>|frozen|attrs|dataclass)")
+
 # Packages that a model calls into but is never written in.
 _MACHINERY = frozenset(
     {"torch", "functorch", "numpy", "scipy", "sympy", "einops", "opt_einsum"}
@@ -34,7 +36,9 @@ _DECORATOR_FILES = re.compile(
 def is_user_file(file: str) -> bool:
     """Whether a model's own code can be in ``file``, be it in an installed package."""
     if file.startswith("<"):
-        return file.startswith(("<ipython-input", "<stdin", "<string", "<doctest"))
+        # Generated code, such as a dataclass's or a graph's, is nobody's to edit.
+        is_typed = file.startswith(("<ipython-input", "<stdin", "<doctest"))
+        return is_typed or (file in linecache.cache and not _GENERATED.match(file))
     path = PurePath(file)
     if path.is_relative_to(_OWN_FOLDER):
         return path.is_relative_to(_OWN_FOLDER / "demos")

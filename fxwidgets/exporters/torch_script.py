@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from fxwidgets.compat.capture import script_log_silenced
 from fxwidgets.compat.pytrees import leaves, untraceable, with_leaves
 from fxwidgets.exporters.protocol import Exporter
 from fxwidgets.exporters.results import input_names
@@ -46,13 +47,14 @@ def export(
     axes = given_axes(module, example, dynamic_shapes)
     by_tensor = dict(zip(map(id, tensors_of(example)), axes, strict=True))
     is_training = any(part.training for part in module.modules())
+    modes = torch.onnx.TrainingMode
     defaults = {
         "dynamic_axes": {
-            name: list(by_tensor[id(tensor)])
+            name: {axis: f"{name}_{axis}" for axis in by_tensor[id(tensor)]}
             for name, tensor in zip(names, tensors, strict=True)
         },
-        # Any other mode sets every submodule's flag to the root's.
-        "training": torch.onnx.TrainingMode.PRESERVE,
+        # EVAL would switch the model to eval mode, and TRAIN all of it to training.
+        "training": modes.PRESERVE if is_training else modes.EVAL,
         "do_constant_folding": not is_training,
     }
     options = defaults | options | {"dynamo": False, "input_names": names}
@@ -62,7 +64,8 @@ def export(
         file = options.pop(
             "f", io.BytesIO() if is_small else Path(folder, "model.onnx")
         )
-        torch.onnx.export(flat, tensors, file, **options)
+        with script_log_silenced():
+            torch.onnx.export(flat, tensors, file, **options)
         if isinstance(file, io.BytesIO):
             return onnx.load_model_from_string(file.getvalue())
         return onnx.load(file)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxwidgets.compat.pytrees import unregistered
+from fxwidgets.compat.pytrees import leaves, unregistered
 from fxwidgets.exporters.choice import BUILT_IN, choose_exporter, missing_packages
 from fxwidgets.exporters.protocol import Exporter
 from fxwidgets.records.report import Report
@@ -72,7 +72,15 @@ class Job:
 def prepare(model: object, inputs: object, options: Mapping[str, Any]) -> Job:
     """Check everything that can be checked without running the model."""
     module = as_module(model)
-    return _checked(module, read_inputs(inputs, module.forward), options)
+    input_sets = read_inputs(inputs, module.forward)
+    try:
+        leaves([input_set[:] for input_set in input_sets])
+    except RecursionError:
+        raise ValueError(
+            "An input is a list or dict that contains itself, which no exporter can "
+            "take. Pass only the parts that the model reads."
+        ) from None
+    return _checked(module, input_sets, options)
 
 
 def _checked(

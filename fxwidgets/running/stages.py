@@ -28,7 +28,8 @@ from fxwidgets.records.passes import PassLog
 from fxwidgets.records.report import Outcome
 from fxwidgets.running import interrupts
 from fxwidgets.running.journal import Journal
-from fxwidgets.running.study import MAX_GROUPS, Study, opening_notes, plan
+from fxwidgets.running.remarks import group_labels, opening_notes
+from fxwidgets.running.study import MAX_GROUPS, Study, plan
 from fxwidgets.tracing.dimensions import role
 from fxwidgets.tracing.flow import flow_graph
 from fxwidgets.tracing.places import place_of_error
@@ -45,6 +46,7 @@ class Stages:
         self._surviving = study.rig.diagnostics.surviving
         self._recorder = Recorder(study.rig.diagnostics, on_change=self._show_passes)
         self._proofs: dict[int, Proof] = {}
+        self._labels = group_labels(study)
         self._is_complete = True
 
     def show_modules(self) -> None:
@@ -123,6 +125,7 @@ class Stages:
         interrupts.stop_if_asked()
         group = replace(
             group,
+            label=self._labels[number],
             outcome=done.outcome,
             compared=bool(done.differences),
             differences=tuple(done.differences),

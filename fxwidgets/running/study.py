@@ -11,8 +11,6 @@ from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache, register_caches
 from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.exporters import patches
 from fxwidgets.exporters.attempt import Rig, Trial
-from fxwidgets.exporters.results import named_inputs
-from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group
 from fxwidgets.running import interrupts
 from fxwidgets.running.job import Job
@@ -20,7 +18,7 @@ from fxwidgets.running.journal import Journal
 from fxwidgets.tracing import shape_specs
 from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.tracing.trace import EagerRun, run_eagerly
-from fxwidgets.values.inputs import InputSet, by_name, describe, grouped, signature_of
+from fxwidgets.values.inputs import InputSet, grouped
 from fxwidgets.values.nested import objects_in
 
 MAX_GROUPS = 16
@@ -74,8 +72,7 @@ def plan(study: Study, indices: list[int]) -> tuple[Group, Trial]:
     with patches.active(study.rig.patches) as rewrite:
         input_sets = {index: rewrite(each) for index, each in originals.items()}
         group, trial = _with_shapes(study, input_sets)
-    label = _label(study, indices) if len(study.groups) > 1 else ""
-    return replace(group, label=label), replace(trial, originals=originals)
+    return group, replace(trial, originals=originals)
 
 
 def _study(job: Job, specimen: Specimen, diagnostics: DiagnosticLog) -> Study:
@@ -160,65 +157,3 @@ def _with_given_shapes(
         input_sets=[*input_sets], example=index, shapes=plain, given_shapes=spec
     )
     return group, Trial(model, input_sets, index, axes, spec)
-
-
-def _label(study: Study, indices: list[int]) -> str:
-    """The input sets, and the arguments that tell them from the other groups."""
-    model, input_sets = study.job.model, study.job.input_sets
-    signature = signature_of(model.forward)
-    firsts = [by_name(signature, input_sets[g[0]]) for g in study.groups[:MAX_GROUPS]]
-    own = by_name(signature, input_sets[indices[0]])
-
-    def form(value: object) -> object:
-        return (
-            (value.dtype, value.dim())
-            if isinstance(value, torch.Tensor)
-            else describe(value)
-        )
-
-    names = dict.fromkeys(name for each in firsts for name in each)
-    telling = [n for n in names if len({form(each.get(n)) for each in firsts}) > 1]
-    facts = [f"{n}={describe(own[n])}" if n in own else f"no {n}" for n in telling[:2]]
-    is_run = indices == [*range(indices[0], indices[-1] + 1)]
-    numbers = (
-        f"{indices[0]}–{indices[-1]}" if is_run else ", ".join(map(str, indices[:6]))
-    )
-    sets = f"Input set {indices[0]}" if len(indices) == 1 else f"Input sets {numbers}"
-    return f"{sets} ({', '.join(facts)})" if facts else sets
-
-
-def opening_notes(study: Study) -> Iterator[str]:
-    """What qualifies any verdict on this model with these inputs."""
-    job, specimen = study.job, study.rig.specimen
-    if any(
-        m.training
-        for m in job.model.modules()
-        if not isinstance(m, torch.fx.GraphModule) and type(m) is not torch.nn.Module
-    ):
-        yield "The model is in training mode, and was explored so. For inference, call `model.eval()` first."
-    has_variety = any(
-        any(shape_specs.varying_axes([specimen.input_sets[i] for i in g]))
-        for g in study.groups
-    )
-    if (
-        job.options.infers_shapes
-        and not has_variety
-        and any(named_inputs(job.model, job.input_sets[0]))
-    ):
-        why = (
-            "With one input set"
-            if len(job.input_sets) == 1
-            else "As no size differs between input sets of one structure"
-        )
-        yield f"{why}, nothing dynamic was checked. To check it, pass a list of input sets of different sizes."
-    if len(study.groups) > MAX_GROUPS:
-        yield (
-            f"The input sets have {len(study.groups)} structures, since a number or flag "
-            f"that differs makes another. Only the first {MAX_GROUPS} were exported."
-        )
-    if study.eager.is_truncated:
-        yield f"Only the first {counted(len(study.eager.trace.visits), 'call')} of modules are described."
-    if specimen.weightless and specimen.weightless.made_up:
-        yield "The model reads values, which it does not have, so the shapes follow made-up ones."
-    if job.options.patches:
-        yield "It was exported with your patches, and compared with the model without them."

@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from fxwidgets.diagnostics import summary
@@ -134,7 +135,7 @@ def record_calls(model: object) -> Iterator[RecordedCalls]:
         if path or len(calls.inputs) >= MAX_INPUT_SETS:
             return forward(*arguments.args, **arguments.kwargs)
         log.begin(len(calls.inputs))
-        calls.inputs.append(arguments.copy())
+        calls.inputs.append(_without_defaults(module, arguments.copy()))
         inside = True
         try:
             return log.around(path, forward, arguments)
@@ -146,3 +147,14 @@ def record_calls(model: object) -> Iterator[RecordedCalls]:
             yield calls
     finally:
         calls.tree = Trace(paths, log.visits, grouped(calls.inputs)).tree()
+
+
+def _without_defaults(module: nn.Module, arguments: InputSet) -> InputSet:
+    """Drop the ``return_dict`` of ``generate``, if the configuration says the same.
+
+    It lands in ``**kwargs``, and then torch accepts no ``dynamic_shapes`` at all.
+    """
+    default = getattr(getattr(module, "config", None), "return_dict", None)
+    if default is not None and arguments.kwargs.get("return_dict") is default:
+        del arguments.kwargs["return_dict"]
+    return arguments

@@ -70,6 +70,11 @@ def explain(
         if guard.is_direct and path in guard.place.modules:
             own = replace(guard, place=replace(guard.place, modules=(path,), call=path))
             return finding_at(case, experiment, own)
+    if _patches_change_results(case, failed):
+        reason = "gives other results with your patches than without them"
+        advice = "Mend the patch, so that it computes what the module does."
+        found = culprit(Kind.OTHER, path, None, _EVIDENCE, reason=reason, advice=advice)
+        return [Finding(found, path)]
     input_sets = [case.whole.input_sets[i] for i in (attempt.trial.example, failed)]
     with patches.active(case.rig.patches):
         conducts = watch(case.rig.specimen, path, input_sets)
@@ -121,15 +126,29 @@ def _first_wrong(case: Case, probe: Experiment) -> tuple[str, Difference] | None
     return next(((events[d.name].maker, d) for d in wrong), None)
 
 
+def _patches_change_results(case: Case, index: int) -> bool:
+    if not case.rig.patches:
+        return False
+    plain = _last_output(case, [(case.whole.originals or case.whole.input_sets)[index]])
+    with patches.active(case.rig.patches):
+        return _differ(case, plain, _last_output(case, [case.whole.input_sets[index]]))
+
+
 def _has_memory(case: Case, input_sets: list[InputSet]) -> bool:
     """Whether the last input set gives other results after the first than alone."""
-    specimen, outputs = case.rig.specimen, []
-    for sequence in (input_sets, input_sets[-1:]):
-        with specimen.fresh():
-            for input_set in sequence:
-                output = specimen.call(specimen.model, input_set.copy())
-            outputs.append(copied(output))
-    differences = output_differences(outputs[0], outputs[1], case.rig.tolerance, 0)
+    after = _last_output(case, input_sets)
+    return _differ(case, after, _last_output(case, input_sets[-1:]))
+
+
+def _last_output(case: Case, input_sets: list[InputSet]) -> Any:
+    specimen = case.rig.specimen
+    with specimen.fresh():
+        outputs = [specimen.call(specimen.model, each.copy()) for each in input_sets]
+        return copied(outputs[-1])
+
+
+def _differ(case: Case, first: Any, second: Any) -> bool:
+    differences = output_differences(first, second, case.rig.tolerance, 0)
     return not all(difference.close for difference in differences)
 
 

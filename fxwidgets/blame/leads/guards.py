@@ -92,7 +92,9 @@ class _Sizes:
 
     def names(self, guard: Guard) -> dict[str, str]:
         return {
-            symbol: "a size" if name.startswith("tensors[") else f"{name}.shape[{axis}]"
+            symbol: "a dynamic size"
+            if name.startswith("tensors[")
+            else f"{name}.shape[{axis}]"
             for symbol, (name, axis) in self._found(guard)
         }
 

@@ -1,0 +1,62 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The release that `make test-newer` runs the tests on.
+TORCH ?= 2.14.1
+PYTEST := -m pytest -n 2 --dist loadfile
+
+# The tests run two at a time, and small models gain nothing from more threads.
+test test-newer: export OMP_NUM_THREADS = 1
+
+.PHONY: demo test check bench test-newer models notebooks browser
+
+demo: $(VENV)/.for-users
+	$(BIN)/jupyter lab notebooks/1-tour.ipynb
+
+test: $(VENV)/.for-developers node_modules/.package-lock.json browser
+	$(BIN)/python $(PYTEST)
+
+check: $(VENV)/.for-developers node_modules/.package-lock.json
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	npm run --silent check
+
+bench: $(VENV)/.for-developers browser
+	$(BIN)/python -m benchmarks
+
+models: $(VENV)/.for-developers
+	$(BIN)/python -m scripts.models
+
+notebooks: $(VENV)/.for-developers
+	$(BIN)/python -m scripts.notebooks
+
+test-newer: node_modules/.package-lock.json browser
+	$(PYTHON) -m venv .venv-$(TORCH)
+	sed 's/^torch==.*/torch==$(TORCH)/' constraints.txt > .venv-$(TORCH)/constraints.txt
+	.venv-$(TORCH)/bin/pip install --quiet --upgrade "pip>=25.1"
+	.venv-$(TORCH)/bin/pip install --quiet -c .venv-$(TORCH)/constraints.txt -e ".[all]" --group dev
+	.venv-$(TORCH)/bin/python $(PYTEST)
+
+browser: $(VENV)/.for-developers
+	command -v chromium || command -v chromium-browser \
+		|| $(BIN)/playwright install chromium \
+		|| $(call debian,chromium)
+
+$(VENV)/.for-users: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --upgrade "pip>=25.1"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[all]"
+	touch $@
+
+$(VENV)/.for-developers: $(VENV)/.for-users
+	$(BIN)/pip install --quiet -c constraints.txt --group dev
+	touch $@
+
+node_modules/.package-lock.json: package-lock.json
+	command -v npm || $(call debian,npm)
+	npm ci --no-audit --no-fund
+
+debian = { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y $(1); } \
+	|| { echo "Install $(1) and put it on PATH."; exit 1; }

@@ -1,0 +1,103 @@
+"""What the verdict says about the inputs and the model, whatever the outcome."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache
+from fxwidgets.records.notation import counted
+from fxwidgets.running.study import MAX_GROUPS, Study
+from fxwidgets.tracing.shape_specs import tensors_of, varying_axes
+from fxwidgets.values.inputs import by_name, describe, leaf_kind, signature_of
+from fxwidgets.values.nested import take_apart, tensors_in
+
+
+def opening_notes(study: Study) -> Iterator[str]:
+    """The sentences that qualify any verdict on this model with these inputs."""
+    job, weightless = study.job, study.rig.specimen.weightless
+    if any(map(_is_training, job.model.modules())):
+        yield (
+            "The model is in training mode, and was explored so. For inference, call "
+            "`model.eval()` first."
+        )
+    groups = [[job.input_sets[index] for index in group] for group in study.groups]
+    is_static = not any(any(varying_axes(group)) for group in groups)
+    if job.options.infers_shapes and is_static and tensors_of(job.input_sets[0]):
+        several = "No size differs between input sets of one structure, so"
+        yield (
+            f"{several if len(job.input_sets) > 1 else 'With one input set,'} nothing "
+            "dynamic was checked. To check it, pass a list of input sets of different "
+            "sizes."
+        )
+    if constant := next(_differing_constants(_leaves_by_group(study)), None):
+        yield (
+            f"`{constant}` differs between input sets. An export fixes it, so each "
+            "value got a program of its own. For one program, make it a tensor."
+        )
+    if len(study.groups) > MAX_GROUPS:
+        yield (
+            f"The input sets need {len(study.groups)} programs. Only the first "
+            f"{MAX_GROUPS} were exported."
+        )
+    if study.eager.is_truncated:
+        calls = counted(len(study.eager.trace.visits), "call")
+        yield f"Only the first {calls} of modules are described."
+    if weightless and weightless.made_up:
+        yield "The model reads values that it does not have, so made-up ones stood in."
+    if job.options.patches:
+        yield "It was exported with your patches, and compared with the plain model."
+
+
+def group_labels(study: Study) -> list[str]:
+    """For each group: its input sets, and what tells it from the others."""
+    if len(study.groups) == 1:
+        return [""]
+    leaves = _leaves_by_group(study)
+    names = dict.fromkeys(name for each in leaves for name in each)
+    telling = [n for n in names if len({_form(each, n) for each in leaves}) > 1]
+    labels = []
+    for indices, own in zip(study.groups, leaves, strict=False):
+        if study.setup == CACHE_SETUP:
+            arguments = study.job.input_sets[indices[0]]
+            caches = filter(is_cache, (*arguments.args, *arguments.kwargs.values()))
+            facts = ["decode" if tensors_in([*caches]) else "prefill"]
+            shown = [*_differing_constants(leaves)][:1]
+        else:
+            facts, shown = [], telling[:2]
+        facts += [f"{n}={describe(own[n])}" if n in own else f"no {n}" for n in shown]
+        labels.append(_numbered(indices) + (f" ({', '.join(facts)})" if facts else ""))
+    return labels
+
+
+def _is_training(module: nn.Module) -> bool:
+    """An exported graph and the holders of its weights have no mode to speak of."""
+    is_exported = isinstance(module, torch.fx.GraphModule) or type(module) is nn.Module
+    return module.training and not is_exported and type(module).__name__ != "GuardsFn"
+
+
+def _leaves_by_group(study: Study) -> list[dict[str, Any]]:
+    signature = signature_of(study.job.model.forward)
+    firsts = (study.job.input_sets[group[0]] for group in study.groups[:MAX_GROUPS])
+    return [dict(take_apart(by_name(signature, each)).named()) for each in firsts]
+
+
+def _form(leaves: dict[str, Any], name: str) -> object:
+    return leaf_kind(leaves[name]) if name in leaves else None
+
+
+def _differing_constants(leaves: list[dict[str, Any]]) -> Iterator[str]:
+    """The names of the numbers that differ between groups."""
+    for name in dict.fromkeys(name for each in leaves for name in each):
+        values = (each.get(name) for each in leaves)
+        if len({value for value in values if type(value) in (int, float)}) > 1:
+            yield name
+
+
+def _numbered(indices: list[int]) -> str:
+    if len(indices) == 1:
+        return f"Input set {indices[0]}"
+    if indices == [*range(indices[0], indices[-1] + 1)]:
+        return f"Input sets {indices[0]}–{indices[-1]}"
+    return f"Input sets {', '.join(map(str, indices[:6]))}{', …' * (len(indices) > 6)}"

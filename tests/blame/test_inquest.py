@@ -1,0 +1,231 @@
+import subprocess
+import sys
+from contextlib import contextmanager
+from unittest import mock
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from tests import export_cases as cases
+from tests import more_cases, tiny_models
+from tests.exploring import explore, fingerprint, is_marked
+from tests.export_cases import Mlp, Net, seeded
+
+FAULTS = (
+    *(cases.PeakLimiter, cases.Ponder, cases.MedianCentre, cases.ShiftRight),
+    *(cases.LongInputDamper, cases.FadeIn, cases.FiniteCheck, cases.SoftClip),
+)
+HEALTHY = (Mlp, nn.Tanh, cases.NoisyNorm, more_cases.Unpacks, more_cases.RunningSum)
+trees = st.recursive(
+    st.sampled_from(HEALTHY) | st.sampled_from(FAULTS),
+    lambda parts: st.lists(parts, min_size=1, max_size=3),
+    max_leaves=5,
+)
+
+
+def grown(tree):
+    return nn.Sequential(*map(grown, tree)) if isinstance(tree, list) else tree()
+
+
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@given(st.lists(trees, min_size=1, max_size=3))
+def test_what_was_planted_in_a_random_model_is_blamed_and_nothing_else(tree):
+    model, inputs = seeded(lambda: grown(tree))()
+    planted = {path for path, m in model.named_modules() if type(m) in FAULTS}
+    before = fingerprint(model)
+
+    report = explore(model, inputs)
+
+    assert {culprit.module for culprit in report.culprits} == planted
+    assert (report.outcome == "ok") == (not planted)
+    assert fingerprint(model) == before
+
+
+def test_each_module_has_the_status_that_was_shown_for_it():
+    model, inputs = seeded(lambda: Net(None, cases.HardRouter()))()
+    model.spare = nn.Linear(1, 1)
+
+    tree = explore(model, inputs).modules
+
+    assert tree["blocks.1.mixer"].status == "culprit"
+    above = {tree[path].status for path in ("", "blocks", "blocks.1")}
+    assert above == {"contains a culprit"}
+    assert tree["blocks.0"].status == "exported inside its parent"
+    assert tree["blocks.1.mixer.gate"].status == "exported inside its parent"
+    assert tree["spare"].status == "never called"
+
+
+def test_the_search_shows_the_failure_and_then_the_rest_passing():
+    report = explore(*seeded(lambda: Net(None, cases.PeakLimiter()))())
+
+    (search,) = report.bisections
+    assert [step.result for step in search.steps] == ["crash", "pass"]
+    tried = {i.name for a, b in search.steps[1].ranges for i in search.items[a:b]}
+    assert "blocks.1.mixer" not in tried
+    assert {"blocks.1", "blocks.1.mixer.proj"} <= tried
+    assert search.finished
+    assert "data-dependent" in str(report.culprits[0].exception)
+    assert any(node.module == "blocks.1.mixer" for node in report.traced_graph.nodes)
+
+
+def test_a_fault_in_every_layer_of_a_decoder_is_found_past_its_cache():
+    class Checked(type(tiny_models.llama(1).model.layers[0].self_attn)):
+        def forward(self, hidden_states, **kwargs):
+            assert not hidden_states.isnan().any()  # <- fault
+            return super().forward(hidden_states, **kwargs)
+
+    model = tiny_models.llama(3)
+    for layer in model.model.layers:
+        layer.self_attn.__class__ = Checked
+
+    report = explore(model, tiny_models.token_sets())
+
+    paths = [f"model.layers.{i}.self_attn" for i in range(3)]
+    assert [culprit.module for culprit in report.culprits] == paths
+    assert all(map(is_marked, report.culprits))
+    assert report.rest_exports
+
+
+def refusing(operator):
+    """An exporter whose errors give no hint of where the fault is."""
+
+    def export(module, args, **options):
+        program = torch.export.export(module, args, **options)
+        if any(node.target is operator for node in program.graph.nodes):
+            raise RuntimeError("unsupported model")
+        return program
+
+    return export
+
+
+def test_with_no_evidence_the_tree_is_searched():
+    exporter = refusing(torch.ops.aten.cummax.default)
+    build = seeded(lambda: Net(cases.RunningPeak(), None, cases.RunningPeak()))
+
+    report = explore(*build(), exporter=exporter)
+
+    assert [c.module for c in report.culprits] == ["blocks.0.mixer", "blocks.2.mixer"]
+    assert {c.op for c in report.culprits} == {"aten.cummax"}
+    assert all(map(is_marked, report.culprits))
+
+
+def test_an_exporter_that_fails_on_everything_is_not_held_against_a_module():
+    def broken(module, args, **options):
+        raise OSError("no licence")
+
+    (culprit,) = explore(*seeded(lambda: Net(None))(), exporter=broken).culprits
+
+    assert (culprit.module, culprit.line) == (None, None)
+    assert "no licence" in culprit.reason
+
+
+def test_a_small_memory_budget_keeps_the_first_culprit_and_says_what_is_untested():
+    build = seeded(lambda: Net(cases.PeakLimiter(), cases.MedianCentre()))
+
+    report = explore(*build(), memory_budget=100)
+
+    assert [culprit.module for culprit in report.culprits] == ["blocks.0.mixer"]
+    assert report.rest_exports is None
+    assert "memory-budget" in [found.rule for found in report.diagnostics]
+
+
+def test_a_given_specification_is_checked_with_one_input_set():
+    build = seeded(lambda: Net(None, cases.ShiftRight()), sizes=((2, 4),))
+    spec = {"x": {0: torch.export.Dim("batch")}}
+
+    report = explore(*build(), dynamic_shapes=spec)
+
+    assert [(c.module, is_marked(c)) for c in report.culprits] == [
+        ("blocks.1.mixer", True)
+    ]
+    assert report.rest_exports
+    assert report.dynamic_shapes is spec
+
+
+def test_a_static_export_of_varying_inputs_is_put_down_to_the_option():
+    report = explore(*seeded(lambda: Net(None))(), dynamic_shapes=None)
+
+    assert report.outcome == "run_failed"
+    assert "`dynamic_shapes`" in report.culprits[0].reason
+    assert report.culprits[0].line is None
+
+
+def test_a_module_that_holds_its_parent_is_named():
+    model = nn.Sequential(nn.Linear(2, 2)).eval()
+    model[0].owner = model
+
+    (culprit,) = explore(model, torch.ones(2)).culprits
+
+    assert culprit.module == "0"
+    assert "`owner`" in culprit.reason
+
+
+def test_a_patch_is_active_for_the_export_and_not_for_the_reference():
+    def limited(self, x):
+        x = self.proj(x)
+        return x / x.abs().max().clamp(min=1)
+
+    def patch(forward):
+        return lambda: mock.patch.object(cases.PeakLimiter, "forward", forward)
+
+    model, inputs = seeded(lambda: Net(cases.PeakLimiter()))()
+
+    assert explore(model, inputs, patches=[patch(limited)]).outcome == "ok"
+    wrong = explore(model, inputs, patches=[patch(lambda self, x: x)])
+    assert wrong.outcome == "mismatch"
+    assert [culprit.module for culprit in wrong.culprits] == ["blocks.0.mixer"]
+    assert "patch" in wrong.culprits[0].reason
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda args, kwargs: ((args[0].value,), kwargs),
+        lambda input_set: input_set[0][0].value,
+    ],
+)
+def test_a_patch_may_rewrite_the_inputs(rewrite):
+    def model(given):
+        return getattr(given, "value", given) * 2
+
+    @contextmanager
+    def unboxed():
+        yield rewrite
+
+    inputs = [more_cases.boxed(2, 3), more_cases.boxed(3, 4)]
+
+    assert explore(model, inputs).outcome == "export_failed"
+    assert explore(model, inputs, patches=[unboxed]).outcome == "ok"
+
+
+@pytest.mark.parametrize(
+    ("mixer", "exporter", "symptom"),
+    [
+        (cases.PeakLimiter, "fx", "GuardOnDataDependentSymNode"),
+        (cases.FadeIn, "fx", "not close"),
+        (cases.EnergyScale, "torch_script", "not close"),
+    ],
+)
+def test_a_reproducer_shows_the_fault_in_a_fresh_process(mixer, exporter, symptom):
+    (culprit,) = explore(*seeded(lambda: Net(mixer()))(), exporter=exporter).culprits
+    script = culprit.reproducer()
+
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True
+    )
+
+    assert "Fill in" not in script
+    assert symptom in done.stderr
+
+
+def test_a_reproducer_says_what_to_fill_in_and_keeps_names_out_of_its_code():
+    name = "A\nimport os; '\\\"\r</script>"
+    model = nn.Sequential(type(name, (cases.PeakLimiter,), {})()).eval()
+
+    script = explore(model, torch.ones(2, 8)).culprits[0].reproducer()
+
+    assert "Fill in: `module` must be model.get_submodule('0')" in script
+    assert "os" not in compile(script, "reproducer", "exec").co_names

@@ -1,0 +1,97 @@
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+
+import psutil
+import pytest
+import torch
+from torch import nn
+
+from fxwidgets.running import isolation
+from tests.exploring import explore, is_marked
+from tests.export_cases import Net, PeakLimiter, seeded
+
+
+class Aborts(nn.Module):
+    def forward(self, x):
+        os.abort()  # <- fault
+
+
+class Spins(nn.Module):
+    def forward(self, x):
+        subprocess.Popen(
+            [sys.executable, "-c", "import signal; signal.pause()", "spun"]
+        )
+        while True: x = x  # <- fault  # fmt: skip # noqa: E701
+
+
+class KilledInExport(nn.Module):
+    def forward(self, x):
+        if torch.compiler.is_exporting():
+            os.kill(os.getpid(), signal.SIGKILL)
+        return x
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_left_behind(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    before = set(psutil.Process().children())
+    yield
+    assert set(psutil.Process().children()) <= before
+    assert not list(tmp_path.glob("fxwidgets-*"))
+
+
+@pytest.mark.parametrize("forks", [True, False])
+def test_a_child_gives_the_same_report_without_what_is_live(forks, monkeypatch):
+    monkeypatch.setattr(isolation, "can_fork", lambda: forks)
+    model, inputs = seeded(lambda: Net(None, PeakLimiter()))()
+
+    here, there = explore(model, inputs), explore(model, inputs, isolate=True)
+
+    assert there.outcome == "export_failed"
+    assert str(there) == str(here)
+    assert there.modules == here.modules
+    assert [p.name for p in there.passes] == [p.name for p in here.passes]
+    assert there.culprits[0].exception is None
+
+
+def test_an_abort_names_the_module_line_and_stage():
+    report = explore(*seeded(lambda: Net(None, Aborts()))(), isolate=True)
+
+    (culprit,) = report.culprits
+    assert (report.outcome, culprit.module) == ("crashed", "blocks.1.mixer")
+    assert is_marked(culprit)
+    assert "SIGABRT" in culprit.reason
+    assert "in forward" in culprit.traceback
+    assert "Running the model" in str(report)
+
+
+def test_a_timeout_names_the_module_and_ends_what_it_started():
+    report = explore(*seeded(lambda: Net(Spins()))(), timeout=5)
+
+    assert report.outcome == "crashed"
+    assert [(c.module, is_marked(c)) for c in report.culprits] == [
+        ("blocks.0.mixer", True)
+    ]
+    started = [
+        p
+        for p in psutil.process_iter(["cmdline"])
+        if "spun" in (p.info["cmdline"] or ())
+    ]
+    assert all(p.status() == "zombie" for p in psutil.wait_procs(started, timeout=5)[1])
+
+
+def test_a_kill_during_the_export_keeps_the_shapes_and_names_the_module():
+    report = explore(*seeded(lambda: Net(KilledInExport()))(), isolate=True)
+
+    (culprit,) = report.culprits
+    assert (culprit.module, culprit.line) == ("blocks.0.mixer", None)
+    assert "lack of memory" in culprit.reason
+    assert report.modules["head"].calls[0].outputs[0].shape == (2, 4, 3)
+
+
+def test_misuse_in_the_child_is_raised_in_the_parent():
+    with pytest.raises(TypeError, match="returned int"):
+        explore(nn.ReLU(), torch.ones(2), exporter=lambda *a, **k: 3, isolate=True)
