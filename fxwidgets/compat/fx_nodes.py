@@ -1,6 +1,8 @@
 """What an FX node's metadata says about where it came from."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -10,8 +12,7 @@ from torch import fx
 from fxwidgets.compat.stacks import printed_location
 from fxwidgets.records.source import Location
 
-PROVENANCE_KEYS = ("nn_module_stack", "stack_trace", "source_fn_stack", "from_node")
-
+_SOURCE_KEYS = ("nn_module_stack", "stack_trace", "source_fn_stack", "from_node")
 # Torch gives this in place of a path to the nodes that its own passes add.
 _NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
 # Dynamo spells a path as the expression that reached it: L['self'].layers[0].
@@ -89,6 +90,31 @@ def target_name(target: Any) -> str:
 def is_aten_like(target: Any) -> bool:
     """Whether ``target`` is one overload of an operator under ``torch.ops``."""
     return isinstance(target, torch._ops.OpOverload)
+
+
+def is_erased(node: fx.Node) -> bool:
+    return node._erased
+
+
+def is_input_check(node: fx.Node) -> bool:
+    """Whether this is the check that ``ExportedProgram.module()`` puts first."""
+    return node.op == "call_module" and node.target == "_guards_fn"
+
+
+@contextmanager
+def inheriting_from(node: fx.Node) -> Iterator[None]:
+    """Give the nodes created in the block the module and source line of ``node``."""
+    inherited = {key: node.meta[key] for key in _SOURCE_KEYS if key in node.meta}
+    owner: Any = node.graph.owning_module
+
+    def inherit(created: fx.Node) -> None:
+        created.meta.update(inherited)
+
+    owner._register_create_node_hook(inherit)
+    try:
+        yield
+    finally:
+        owner._unregister_create_node_hook(inherit)
 
 
 def symbol_text(value: Any) -> str:

@@ -97,8 +97,13 @@ def _module(scope_name: str) -> str | None:
     """The path in ``Net::/Block::blocks.0/Linear::mixer``."""
     if not scope_name:
         return None
-    steps = (step.rpartition("::")[2] for step in scope_name.split("/"))
-    return ".".join(filter(None, steps))
+    path: list[str] = []
+    for step in scope_name.split("/"):
+        atoms = [*filter(None, step.rpartition("::")[2].split("."))]
+        # A numbered child repeats the name of its container, called or not.
+        repeated = len(atoms) > 1 and path[1 - len(atoms) :] == atoms[:-1]
+        path += atoms[-1:] if repeated else atoms
+    return ".".join(path)
 
 
 def _frames(source_range: str) -> list[tuple[str, int]]:

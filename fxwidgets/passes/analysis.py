@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from fxwidgets.compat.fake_values import example_of
 from fxwidgets.compat.fx_copies import copy_module
 from fxwidgets.compat.fx_nodes import (
+    is_input_check,
     node_location,
     node_module,
     node_value,
@@ -128,13 +129,8 @@ def _operators(root: fx.GraphModule) -> Iterator[str]:
         for node in module.graph.nodes:
             if name := operator_name(node):
                 yield name
-            elif node.op == "call_module" and not _checks_inputs(node):
+            elif node.op == "call_module" and not is_input_check(node):
                 yield type(module.get_submodule(node.target)).__name__
-
-
-def _checks_inputs(node: fx.Node) -> bool:
-    """Whether this is the check that ``ExportedProgram.module()`` puts first."""
-    return node.op == "call_module" and node.target == "_guards_fn"
 
 
 def _exported(graph_module: fx.GraphModule) -> ExportedProgram:
@@ -147,7 +143,7 @@ def _exported(graph_module: fx.GraphModule) -> ExportedProgram:
             "or give run_passes some inputs."
         )
     graph.set_codegen(fx.CodeGen())
-    for node in filter(_checks_inputs, list(graph.nodes)):
+    for node in filter(is_input_check, list(graph.nodes)):
         graph.erase_node(node)
     flat = fx.GraphModule(graph.owning_module, graph)  # type: ignore[arg-type]
     return torch.export.export(flat, tuple(example_of(node_value(n)) for n in inputs))

@@ -9,9 +9,11 @@ from torch.export import ExportedProgram
 from fxwidgets.compat.jit_graphs import is_jit_graph, read_jit
 from fxwidgets.passes.fx_reader import read_fx
 from fxwidgets.passes.memory import NodeMemory
+from fxwidgets.records.collector import collector_paused
 from fxwidgets.records.graphs import Snapshot
 
 
+@collector_paused()
 def snapshot(graph: object, memory: NodeMemory | None = None) -> Snapshot:
     """The nodes of an FX graph, graph module, exported program or ONNX model.
 

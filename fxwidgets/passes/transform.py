@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import takewhile
 from typing import Any
 
 from torch import fx
@@ -16,7 +15,7 @@ from fxwidgets.compat.fake_values import (
     fake_mode_of,
     new_fake_mode,
 )
-from fxwidgets.compat.fx_nodes import PROVENANCE_KEYS, node_location
+from fxwidgets.compat.fx_nodes import inheriting_from, is_erased, node_location
 from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.passes.memory import NodeMemory
 from fxwidgets.passes.shapes import graph_modules
@@ -77,8 +76,8 @@ class Transform(PassBase):
         visited = []
         for module in list(graph_modules(graph_module)):
             for node in list(module.graph.nodes):
-                if node.next.prev is not node:
-                    continue  # The visit to an earlier node erased it.
+                if is_erased(node):  # By the visit to an earlier node.
+                    continue
                 self.current_node = node
                 given = node.format_node() if detailed else None
                 replacement = self._visit(node)
@@ -161,13 +160,9 @@ class Transform(PassBase):
         visit = getattr(self, node.op)
         if getattr(visit, "__func__", None) is getattr(Transform, node.op):
             return None
-        readers, following = list(node.users), _following(node)
-        previous = following.prev
-        with node.graph.inserting_before(following):
+        readers = list(node.users)
+        with node.graph.inserting_before(_following(node)), inheriting_from(node):
             replacement = visit(node)
-        for created in _between(previous, following):
-            inherited = {k: node.meta[k] for k in PROVENANCE_KEYS if k in node.meta}
-            created.meta = inherited | created.meta
         if replacement is None or replacement is node:
             return None
         if not isinstance(replacement, fx.Node):
@@ -179,7 +174,7 @@ class Transform(PassBase):
         for reader in readers:
             if reader is not replacement and reader in node.users:
                 reader.replace_input_with(node, replacement)
-        if not node.users and node.op != "placeholder" and node.next.prev is node:
+        if not node.users and node.op != "placeholder" and not is_erased(node):
             node.graph.erase_node(node)
         return replacement
 
@@ -205,18 +200,6 @@ def _following(node: fx.Node) -> fx.Node:
     while following.op == "placeholder":
         following = following.next
     return following
-
-
-def _between(first: fx.Node, last: fx.Node) -> Iterator[fx.Node]:
-    """The nodes that have appeared between two neighbours, either perhaps erased."""
-
-    def onwards(node: fx.Node) -> Iterator[fx.Node]:
-        while (node := node.next).op not in ("output", "root"):
-            yield node
-
-    if last.next.prev is not last:
-        return iter(())
-    return takewhile(lambda node: node is not last, onwards(first))
 
 
 def _visit_section(node: fx.Node, given: str, replacement: fx.Node | None) -> Section:

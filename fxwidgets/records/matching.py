@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from fxwidgets.records.collector import collector_paused
 from fxwidgets.records.diffs import Aspect, DiffRow, GraphDiff, Replacement
 from fxwidgets.records.graphs import Snapshot
 from fxwidgets.records.pairing import NONE, Gap, Pairing
 from fxwidgets.records.replacements import find_replacements
 
 
+@collector_paused()
 def diff_snapshots(before: Snapshot, after: Snapshot) -> GraphDiff:
     """What changed from one graph to the other. Renaming is no change."""
     if before is after:

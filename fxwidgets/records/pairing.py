@@ -7,7 +7,9 @@ rule takes time in proportion to the graphs, and sees only what earlier ones lef
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from operator import lt
 
 from rapidfuzz.distance import Indel, Levenshtein
 
@@ -83,8 +85,9 @@ class Pairing:
         if before.dialect == "fx":
             self._by_provenance(translated=after.dialect != "fx")
         self._inputs_and_outputs()
-        if any(self.old.free) and any(self.new.free):
-            self._by_structure()
+        for rule in self._structural_rules():
+            if any(self.old.free) and any(self.new.free):
+                rule()
 
     def anchors(self) -> list[tuple[int, int]]:
         """The most pairs that are in the same order on both sides; the rest moved."""
@@ -93,11 +96,9 @@ class Pairing:
 
     def reads_the_same(self, b: int, a: int) -> bool:
         """Whether two nodes read each other's matches, in the same order."""
-        olds, news = self.old.inputs[b], self.new.inputs[a]
-        return len(olds) == len(news) and all(
-            i == j if NONE in (i, j) else self.old.partner[i] == j
-            for i, j in zip(olds, news, strict=True)
-        )
+        partner = self.old.partner
+        matches = [i if i == NONE else partner[i] for i in self.old.inputs[b]]
+        return matches == [*self.new.inputs[a]]
 
     def _pair(self, b: int, a: int) -> bool:
         if NONE in (b, a) or not (self.old.free[b] and self.new.free[a]):
@@ -163,24 +164,19 @@ class Pairing:
             for b, a in zip(olds[key], places if reordered else news[key], strict=True):
                 self._pair(b, a)
 
-    def _by_structure(self) -> None:
-        old, new = self.old, self.new
-        for labels in ((old.exact, new.exact), (old.loose, new.loose)):
-            self._downstream(*labels)
-            self._upstream(*labels)
-            for olds, news in self._gaps(leaves=False):
-                self._in_order(olds, news, *labels)
-            self._upstream(*labels)
-        self._by_name(leaves=True)
-        for olds, news in self._gaps(leaves=True):
-            self._in_order(olds, news, old.exact, new.exact)
-        for olds, news in self._gaps(leaves=False):
-            if len(olds) == len(news):
-                for b, a in zip(olds, news, strict=True):
-                    if self.reads_the_same(b, a):
-                        self._pair(b, a)
-        self._by_name(leaves=False)
-        self._upstream(old.exact, new.exact)
+    def _structural_rules(self) -> Iterator[Callable[[], None]]:
+        """Nodes that do the same go first, then those with the same operator."""
+        exact = self.old.exact, self.new.exact
+        for labels in (exact, (self.old.loose, self.new.loose)):
+            yield partial(self._downstream, *labels)
+            yield partial(self._upstream, *labels)
+            yield partial(self._in_order, *labels, leaves=False)
+            yield partial(self._upstream, *labels)
+        yield partial(self._by_name, leaves=True)
+        yield partial(self._in_order, *exact, leaves=True)
+        yield self._one_for_one
+        yield partial(self._by_name, leaves=False)
+        yield partial(self._upstream, *exact)
 
     def _downstream(self, old_labels: list[int], new_labels: list[int]) -> None:
         """Pair nodes that do the same to paired nodes, if both sides have as many."""
@@ -194,26 +190,36 @@ class Pairing:
 
     def _upstream(self, old_labels: list[int], new_labels: list[int]) -> None:
         """Pair like nodes that paired nodes read in the same place."""
-        for a in reversed(range(len(self.new.nodes))):
-            if (b := self.new.partner[a]) == NONE:
-                continue
-            olds, news = self.old.inputs[b], self.new.inputs[a]
-            if len(olds) == len(news):
-                for i, j in zip(olds, news, strict=True):
-                    if old_labels[i] == new_labels[j]:
+        old, new = self.old, self.new
+        for a in reversed(range(len(new.nodes))):
+            b, news = new.partner[a], new.inputs[a]
+            if b != NONE and len(old.inputs[b]) == len(news):
+                for place, j in enumerate(news):
+                    i = old.inputs[b][place]
+                    if new.free[j] and old_labels[i] == new_labels[j]:
                         self._pair(i, j)
 
     def _in_order(
-        self, olds: list[int], news: list[int], old: list[int], new: list[int]
+        self, old_labels: list[int], new_labels: list[int], *, leaves: bool
     ) -> None:
-        one, other = [old[b] for b in olds], [new[a] for a in news]
-        if len(one) * len(other) <= _MAX_EXACT_ALIGNMENT:
-            blocks = Indel.opcodes(one, other)
-        else:
-            blocks = Levenshtein.opcodes(one, other, score_hint=64)
-        for block in blocks.as_matching_blocks():
-            for offset in range(block.size):
-                self._pair(olds[block.a + offset], news[block.b + offset])
+        """Pair the longest common subsequence of like nodes in each gap."""
+        for olds, news in self._gaps(leaves=leaves):
+            one, other = [old_labels[b] for b in olds], [new_labels[a] for a in news]
+            if len(one) * len(other) <= _MAX_EXACT_ALIGNMENT:
+                edits = Indel.opcodes(one, other)
+            else:
+                edits = Levenshtein.opcodes(one, other, score_hint=64)
+            for block in edits.as_matching_blocks():
+                for offset in range(block.size):
+                    self._pair(olds[block.a + offset], news[block.b + offset])
+
+    def _one_for_one(self) -> None:
+        """Pair unlike nodes that stand in the same place and read the same inputs."""
+        for olds, news in self._gaps(leaves=False):
+            if len(olds) == len(news):
+                for b, a in zip(olds, news, strict=True):
+                    if self.reads_the_same(b, a):
+                        self._pair(b, a)
 
     def _by_name(self, *, leaves: bool) -> None:
         old, new = self.old, self.new
@@ -266,6 +272,8 @@ def _by_call(side: Side, labels: list[int]) -> dict[tuple[int, ...], list[int]]:
 
 def _longest_rise(values: Sequence[int]) -> list[int]:
     """The places of a longest increasing subsequence, by patience sorting."""
+    if all(map(lt, values, values[1:])):
+        return [*range(len(values))]
     tops: list[int] = []
     top_places: list[int] = []
     earlier = []

@@ -1,9 +1,7 @@
 """Running a pipeline at several sizes, to find the passes that will not scale."""
 
-import gc
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -17,6 +15,7 @@ from fxwidgets.exporters.protocol import Exporter
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.passes.runner import apply_passes, check_passes
 from fxwidgets.passes.scaling import pass_scalings
+from fxwidgets.records.collector import collector_paused
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.scaling import ScalingProfile
 from fxwidgets.values.comparing import Tolerance
@@ -87,7 +86,10 @@ def _checked_sizes(sizes: Iterable[int]) -> tuple[int, ...]:
 def _built(build: Callable[[int], Any], size: int) -> tuple[nn.Module, InputSet]:
     match built := build(size):
         case (nn.Module() as model, inputs):
-            register_caches(model)
+            if any(
+                type(m).__module__.startswith("transformers.") for m in model.modules()
+            ):
+                register_caches(model)
             return model, read_inputs(inputs, model.forward)[0]
     raise TypeError(
         f"build({size}) must return (model, inputs), with an nn.Module first, not a "
@@ -107,7 +109,7 @@ def _record(
     diagnostics = DiagnosticLog()
     recorder = Recorder(diagnostics, clock=time.thread_time)
     args, kwargs = inputs.copy()
-    with _no_collection(), recorder.recording():
+    with collector_paused(), recorder.recording():
         if passes:
             captured = torch.export.export(model, args, kwargs).module()
             done = apply_passes(
@@ -122,15 +124,3 @@ def _record(
         if decompose and exporter.name == "fx":
             program.run_decompositions()
     return recorder.log
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """A full collection takes longer than most passes, and lands on any one of them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
