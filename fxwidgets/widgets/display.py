@@ -3,6 +3,7 @@
 from IPython.display import display
 
 from fxwidgets.records.bisections import Bisection
+from fxwidgets.records.comparison import Comparison
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.modules import ModuleTree
 from fxwidgets.records.passes import PassLog, PassRecord
@@ -29,3 +30,5 @@ def show(record: object) -> None:
         case _:
             bundle = {"text/html": record_html(record), "text/plain": str(record)}
             display(bundle, raw=True)
+    if isinstance(record, Comparison) and record.diff:
+        display(PassView(record.diff))

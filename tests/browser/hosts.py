@@ -17,8 +17,8 @@ import nbformat
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
 REPOSITORY = Path(__file__).parents[2]
-PATIENCE_MS = 8_000
-RUN_PATIENCE_MS = 240_000
+PATIENCE_MS = 30_000
+RUN_PATIENCE_MS = 180_000
 """For a cell: the first one imports torch, on a machine that may be busy."""
 
 _SETTINGS = {

@@ -35,9 +35,9 @@ def is_node(item: Item, node: GraphNode) -> bool:
 
 
 def pass_holding(items: Sequence[Item], log: PassLog) -> int | None:
-    """The last pass that gave a graph with the first and last of these nodes."""
+    """The last outermost pass whose graph has the first and last of these nodes."""
     ends = [*items[:1], *items[-1:]]
-    for index in reversed(range(len(log))):
+    for index in sorted(range(len(log)), key=lambda index: (log[index].depth, -index)):
         record = log[index]
         if record.changed and all(
             any(is_node(item, node) for node in record.after.nodes) for item in ends

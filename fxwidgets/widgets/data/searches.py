@@ -10,7 +10,7 @@ from fxwidgets.widgets.data.places import item_passes
 from fxwidgets.widgets.data.source import difference_data
 
 STEPS_IN_A_PAGE = 32
-MAX_BANDS = 16
+MAX_BANDS = 12
 
 
 def searches_data(searches: Sequence[Bisection], log: PassLog) -> list[Json]:

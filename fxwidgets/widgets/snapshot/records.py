@@ -1,9 +1,11 @@
 """The records that need no interaction, and so are only ever static."""
 
 from fxwidgets.records.analyses import AnalysisResult
+from fxwidgets.records.comparison import Comparison
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Diagnostics
 from fxwidgets.records.scaling import ScalingProfile
+from fxwidgets.widgets.snapshot.comparison import comparison_html
 from fxwidgets.widgets.snapshot.markup import Markup, block, sheet, table, tag
 from fxwidgets.widgets.snapshot.report import diagnostics_html
 from fxwidgets.widgets.snapshot.scaling import scaling_html
@@ -16,6 +18,8 @@ def record_html(record: object) -> Markup:
             return sheet(tag("div", "card bad", culprit_html(record)))
         case Diagnostics():
             return sheet(diagnostics_html(record))
+        case Comparison():
+            return sheet(comparison_html(record))
         case ScalingProfile():
             return sheet(scaling_html(record))
         case AnalysisResult(title, columns, rows):

@@ -37,9 +37,9 @@ export function diagnosticsTab(session) {
   });
   list.columns = [
     { title: "level", width: "90px" },
-    { title: "rule", width: "minmax(90px, 1fr)" },
-    { title: "message", width: "minmax(160px, 5fr)" },
-    { title: "where", width: "minmax(80px, 1fr)" },
+    { title: "rule", width: "minmax(90px, 2fr)" },
+    { title: "message", width: "minmax(160px, 7fr)" },
+    { title: "where", width: "minmax(80px, 2fr)" },
     { title: "times", width: "56px", look: "number" },
   ];
   const search = searchBox("Filter diagnostics", (text) => {

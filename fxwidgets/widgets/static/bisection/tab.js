@@ -81,6 +81,7 @@ export function bisectionTab(session) {
         toned(tone, label),
         magnitude(error),
         duration(seconds),
+        prose(title),
       ],
       selected: index === current,
       attributes: {
@@ -115,6 +116,7 @@ export function bisectionTab(session) {
         { title: "result", width: "96px" },
         { title: "error", width: "60px", look: "number" },
         { title: "time", width: "64px", look: "number quiet" },
+        { title: "what was tried", width: "var(--summary)", look: "summary" },
       ];
     },
   );

@@ -39,7 +39,7 @@ export const OPTIONAL = [
     title: "error",
     width: "68px",
     look: "number",
-    hint: "The largest absolute error of its outputs against eager",
+    hint: "The largest absolute error of its outputs against eager, with any that it inherits",
     cell: (m) => magnitude(m.error),
   },
 ];

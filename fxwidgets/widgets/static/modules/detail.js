@@ -11,6 +11,7 @@ import { statusLabel, tensorType } from "./notation.js";
 /** @typedef {import("./tree.js").Module} Module */
 
 const TENSORS_LISTED = 12;
+const LINES_ABOVE_PX = 76;
 
 /** @param {Fx.Session} session */
 export function moduleDetail(session) {
@@ -25,6 +26,9 @@ export function moduleDetail(session) {
     h("div", { class: "toolbar" }, title, alone),
     body,
   );
+
+  /** @type {Module | undefined} */
+  let shown;
 
   const draw = whenChanged(
     /**
@@ -46,7 +50,12 @@ export function moduleDetail(session) {
           source(module, detail, line, session),
         ),
       );
-      if (line) body.querySelector(".excerpt")?.scrollTo({ top: scrolled });
+      const marked = body.querySelector("[data-marked]");
+      const top = marked instanceof HTMLElement ? marked.offsetTop - LINES_ABOVE_PX : 0;
+      body
+        .querySelector(".excerpt")
+        ?.scrollTo({ top: module === shown ? scrolled : top });
+      shown = module;
     },
   );
 
@@ -129,6 +138,15 @@ function tensorRows(way, tensors) {
 function source(module, { source }, selected, session) {
   if (!source) return null;
   const marked = selected?.[0] === source.file ? selected[1] : undefined;
+  const faults =
+    module.status === "culprit" ? session.part("verdict").value?.culprits : [];
+  const blamed = faults?.find(
+    ({ line, selection, others }) =>
+      line?.file === source.file &&
+      [selection, ...others.map((other) => other.selection)].some(
+        (each) => each.module === module.path,
+      ),
+  )?.line?.line;
   /** @param {number} line */
   const pick = (line) =>
     session.select(
@@ -143,6 +161,10 @@ function source(module, { source }, selected, session) {
     "div",
     { class: "source" },
     h("div", { class: "quiet", title: source.file }, source.name),
-    excerptView(source, { marked, pick }),
+    excerptView(source, {
+      marked: marked ?? blamed,
+      guilty: blamed !== undefined && (marked ?? blamed) === blamed,
+      pick,
+    }),
   );
 }

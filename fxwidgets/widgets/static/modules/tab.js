@@ -132,7 +132,8 @@ export function modulesTab(session) {
     const tree = buildTree(data);
     const modules = [...tree.byPath.values()];
     const culprits = modules.filter((module) => module.status === "culprit");
-    if (modules.length > 0 && folding.opened.size === 0) folding.start(tree);
+    // Until the user takes over, only the way to the culprits is open.
+    if (edits === 0) folding.start(tree, culprits.length > 0);
     for (const culprit of culprits.slice(0, CULPRITS_OPENED)) folding.openTo(culprit);
     tools.offer(data.inputSets, modules);
     return tree;

@@ -72,10 +72,13 @@ export class Folding {
   /** By the path of a run's first module. @type {Set<string>} */
   unfolded = new Set();
 
-  /** Opens the root, and then whole levels while they are short. @param {Tree} tree */
-  start(tree) {
-    this.opened.add("");
-    for (;;) {
+  /**
+   * Opens the root, and then whole levels while they are short.
+   * @param {Tree} tree @param {boolean} onlyRoot
+   */
+  start(tree, onlyRoot) {
+    this.opened = new Set([""]);
+    while (!onlyRoot) {
       const rows = this.rows(tree, []);
       const closed = rows.filter((row) => row.open === false).map((row) => row.module);
       const more = closed.reduce(

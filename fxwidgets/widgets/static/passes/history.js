@@ -2,6 +2,7 @@
 
 import { button } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
+import { fullName } from "./labels.js";
 import { historyOf } from "./lineage.js";
 import { nodeSelection } from "./nodes.js";
 
@@ -71,13 +72,9 @@ function eventStation({ pass: index, kind, nodes, side }, pass, lineage, session
       session.select({ ...nodeSelection(node, lineage), pass: index }, { side });
     const label = opcode.startsWith("call_") ? target.replace(/\.default$/, "") : name;
     return button(h(kind === "removed" ? "s" : "span", {}, label), select, {
-      title: name,
+      title: `${name}: ${kind}`,
     });
   });
   const rest = nodes.length - buttons.length;
-  const title =
-    kind === "given"
-      ? `given to ${pass.name || "the diff"}`
-      : `${kind} by ${pass.name || "the change"}`;
-  return station(title, [buttons, rest > 0 && `+${rest}`]);
+  return station(fullName(pass), [buttons, rest > 0 && `+${rest}`]);
 }

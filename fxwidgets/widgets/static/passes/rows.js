@@ -102,10 +102,10 @@ function sign([change], side) {
 
 /** The whole node, which a narrow row cuts short. @param {Fx.DiffRow} row @param {Fx.Side} side @param {Fx.Diff} diff */
 function describe(row, side, diff) {
-  const [name, , target, args, shape, module, line, scope] = nodeOf(row, side);
+  const [, , , , , module, line, scope] = nodeOf(row, side);
   const origin = diff.lines[line];
   return [
-    `${name}: ${shape} = ${target}(${args})`,
+    h("span", {}, nodeCode(nodeParts(row, side))).textContent,
     row[3].length > 0 && `Changed: ${row[3].join(", ")}`,
     scope && `In the subgraph ${scope}`,
     diff.modules[module] && `Module ${diff.modules[module]}`,

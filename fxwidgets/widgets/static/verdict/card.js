@@ -38,13 +38,17 @@ export function verdictCard(session) {
         body,
         shown.map((culprit, place) => culpritView(culprit, session, opened[place + 1])),
         rest > 0 && h("p", {}, button(`Show ${counted(rest, "more fault")}`, showAll)),
-        verdict.remarks.length > 0 &&
-          h(
-            "p",
-            { class: "remarks" },
-            verdict.remarks.map((text) => h("span", {}, prose(text), " ")),
-          ),
-        drawers(particulars(verdict), opened[0]),
+        h(
+          "div",
+          { class: "particulars" },
+          verdict.remarks.length > 0 &&
+            h(
+              "p",
+              {},
+              verdict.remarks.map((text) => [prose(text), " "]),
+            ),
+          drawers(particulars(verdict), opened[0]),
+        ),
       );
     },
   );

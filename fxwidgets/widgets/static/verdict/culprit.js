@@ -39,7 +39,7 @@ export function culpritView(culprit, session, opened) {
     h("p", { class: "charge" }, h("span", {}, name, " ", prose(culprit.reason)), where),
     excerpt && excerptView(excerpt, { marked: line?.line, guilty: true }),
     others(culprit, session),
-    advice && h("p", { class: "advice" }, h("b", {}, "Fix "), prose(advice)),
+    advice && h("p", { class: "advice" }, h("b", {}, "Fix: "), prose(advice)),
     drawers(
       [
         culprit.reproducer && ["Reproducer", () => reproducer(culprit, session)],

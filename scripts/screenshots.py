@@ -1,0 +1,89 @@
+"""Take the pictures in docs/images from real runs in JupyterLab.
+
+Run it as ``python -m scripts.screenshots``.
+"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import Locator, expect
+
+from tests.browser.hosts import REPOSITORY, Notebook, chromium, jupyter
+
+IMAGES = REPOSITORY / "docs" / "images"
+WIDTH, HEIGHT = 1240, 1400
+
+
+def save(element: Locator, name: str) -> None:
+    element.page.mouse.move(0, 0)
+    element.screenshot(path=IMAGES / f"{name}.png", animations="disabled")
+
+
+def save_tab(cell: Locator, tab: str, content: str) -> None:
+    """The widget from its tabs down, once ``content`` has been drawn."""
+    cell.get_by_role("tab", name=tab).click()
+    expect(cell.locator(content).first).to_be_visible()
+    whole, verdict = (
+        cell.locator(part).bounding_box() for part in (".app", ".verdict")
+    )
+    below = {
+        "y": whole["y"] + verdict["height"],
+        "height": whole["height"] - verdict["height"],
+    }
+    cell.page.mouse.move(0, 0)
+    cell.page.screenshot(path=IMAGES / f"{tab.lower()}.png", clip=whole | below)
+
+
+def failing_model(notebook: Notebook) -> None:
+    notebook.run("model, inputs = speech.limited(), speech.clips()")
+    notebook.clear()
+    cell = notebook.run("display(ExportExplorer(model, inputs))")
+    expect(cell.locator(".module-detail .excerpt")).to_be_visible()
+    save(cell, "explorer")
+
+
+def wrong_operator(notebook: Notebook) -> None:
+    notebook.clear()
+    cell = notebook.run("ExportExplorer(speech.pooled(), inputs, exporter='onnx')")
+    expect(cell.locator(".history")).to_be_visible()
+    save_tab(cell, "Graph", ".box")
+    cell.get_by_label("Deselect the module").click()
+    save_tab(cell, "Bisection", ".plot")
+    save_tab(cell, "Diagnostics", ".finding")
+
+
+def healthy_model(notebook: Notebook) -> None:
+    notebook.clear()
+    cell = notebook.run("ExportExplorer(llama(12), token_sets(), flops=True)")
+    cell.locator("[data-path='model.layers.0.mlp']").click()
+    save_tab(cell, "Modules", ".module-detail .excerpt")
+    notebook.use_theme("Dark")
+    cell.get_by_role("tab", name="Passes").click()
+    cell.locator("[data-change='added']").filter(has_text="aten.mm").first.click()
+    expect(cell.locator(".history")).to_be_visible()
+    save_tab(cell, "Passes", "[data-change]")
+
+
+def main() -> None:
+    with (
+        tempfile.TemporaryDirectory() as home,
+        chromium() as browser,
+        jupyter(Path(home)) as server,
+    ):
+        shutil.copy(Path(__file__).with_name("speech.py"), server.folder)
+        size = {"width": WIDTH, "height": HEIGHT}
+        page = browser.new_page(viewport=size, device_scale_factor=1.5)
+        notebook = server.create(page, "pictures.ipynb")
+        notebook.command("application:toggle-left-area")
+        notebook.run("""
+            import speech
+            from fxwidgets import ExportExplorer
+            from tests.tiny_models import llama, token_sets
+        """)
+        for scene in (failing_model, wrong_operator, healthy_model):
+            scene(notebook)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""Models that notebook cells import: some fail, and some wait for the test."""
+
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from tests.export_cases import CASES
+
+
+def case(name):
+    """The model and the input sets of an export case."""
+    return next(each for each in CASES if each.name == name).build()
+
+
+def wait_for(file):
+    """Hold the cell until the test has made ``file``, or interrupts."""
+    while not Path(file).exists():
+        time.sleep(0.02)
+
+
+def held_exporter(file):
+    """``torch.export``, once ``file`` exists."""
+
+    def held(module, args, **settings):
+        wait_for(file)
+        return torch.export.export(module, args, **settings)
+
+    return held
+
+
+class Faulty(nn.Module):
+    def forward(self, x):
+        return x + 1
+
+
+def silent_exporter(file, *, free_exports):
+    """Fails on any model that runs a ``Faulty``, and gives no hint of which module.
+
+    So only a search can find it. After some exports it waits for ``file``.
+    """
+    exports = []
+
+    def silent(module, args, **settings):
+        exports.append(module)
+        if len(exports) > free_exports:
+            wait_for(file)
+        program = torch.export.export(module, args, **settings)
+        if any(n.target == torch.ops.aten.add.Tensor for n in program.graph.nodes):
+            raise RuntimeError("Something went wrong.")
+        return program
+
+    return silent
+
+
+def haystack():
+    layers = [Faulty() if place == 5 else nn.Tanh() for place in range(8)]
+    return nn.Sequential(*layers).eval(), torch.ones(2, 3)
