@@ -106,12 +106,12 @@ class DiagnosticLog:
                 self.add("printed", logging.DEBUG, message, sections=sections)
 
     def _keep_warning(
-        self, message: Any, category: type[Warning], file: str, line: int, *_: Any
+        self, message: Any, category: type[Warning], *where: Any, **_: Any
     ) -> None:
         # Torch deprecating its own internals is nothing that a user can act on.
         notices = (DeprecationWarning, FutureWarning, ResourceWarning, ImportWarning)
         level = logging.DEBUG if issubclass(category, notices) else logging.WARNING
-        self.add(category.__name__, level, str(message), location=location(file, line))
+        self.add(category.__name__, level, str(message), location=location(*where[:2]))
 
     def _keep_log_record(self, record: logging.LogRecord) -> None:
         # A library's own errors are ones that it got past, or that the verdict shows.

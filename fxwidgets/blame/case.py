@@ -17,7 +17,7 @@ from fxwidgets.exporters.attempt import Attempt, Rig, Trial, attempt, root_cause
 from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
-from fxwidgets.records.events import Event, Listener, Progress, Searched
+from fxwidgets.records.events import Event, Listener, Progress, Searched, Stepped
 from fxwidgets.records.modules import ancestors
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Outcome
@@ -94,13 +94,14 @@ class Case:
         items = tuple(Item(p, name_of(m), p) for p, m in self.modules.items())
         start = Bisection("modules", "stand-ins", "Which module is at fault?", items)
         self._newer_searches = 0
-        return Search(
-            start,
-            lambda event: self._listen(replace(event, newer=self._newer_searches)),  # type: ignore[call-arg]
-        )
+        return Search(start, self._listen_to_own)
+
+    def _listen_to_own(self, event: Event) -> None:
+        assert isinstance(event, Searched | Stepped)
+        self._listen(replace(event, newer=self._newer_searches))
 
     def listen(self, event: Event) -> None:
-        """The listener for searches over nodes, which run inside the one over modules."""
+        """The listener for searches over nodes, which run inside this one."""
         self._newer_searches += isinstance(event, Searched) and event.begun
         self._listen(event)
 

@@ -4,7 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fxwidgets.blame.case import Case, Experiment, Finding
-from fxwidgets.blame.leads import boundary, divergence, exceptions, guards, operators
+from fxwidgets.blame.leads import (
+    boundary,
+    conduct,
+    divergence,
+    exceptions,
+    guards,
+    operators,
+)
 from fxwidgets.blame.scenes import Scene
 from fxwidgets.blame.wording import culprit
 from fxwidgets.diagnostics import summary
@@ -84,7 +91,7 @@ def by_search(case: Case, experiment: Experiment) -> list[Finding]:
 def _searched(case: Case, alone: Experiment, path: str) -> list[Finding]:
     done = alone.attempt
     if done.failed_set is not None:
-        return divergence.explain(case, alone, path, done.failed_set)
+        return conduct.explain(case, alone, path, done.failed_set)
     if found := operators.operator_in_module(case, alone, path):
         return found
     evidence = "It fails when it is exported alone, and nothing that it calls does."
@@ -126,10 +133,10 @@ def _unexplained(case: Case, experiment: Experiment, *, is_edge: bool) -> Findin
     if is_edge:
         found = replace(
             found,
-            evidence="The same code exports when its inputs and outputs are flat tensors.",
-            reason=f"fails at the model's inputs or outputs, not inside. {done.failure}",
-            advice="Check `dynamic_shapes`, `exporter_kwargs` and `patches` against the "
-            "inputs, and what the model takes and returns.",
+            evidence="The same code exports when it takes and gives flat tensors.",
+            reason=f"fails at the model's inputs or outputs. {done.failure}",
+            advice="Check `dynamic_shapes`, `exporter_kwargs` and `patches` against "
+            "the inputs, and what the model takes and returns.",
         )
     return Finding(found, None)
 

@@ -256,7 +256,7 @@ def _kinds(leaves: list[Any]) -> list[Any]:
 def _mirror(
     harness: nn.Module, modules: Mapping[str, nn.Module], tops: Sequence[str]
 ) -> None:
-    """Give ``harness`` the modules at ``tops``, under their own paths, and no others."""
+    """Give ``harness`` the modules at ``tops`` and no others, at their own paths."""
     if "" in tops:
         share_members(harness, modules[""])
         return

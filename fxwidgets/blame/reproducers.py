@@ -33,8 +33,8 @@ for args, kwargs in calls:
     expected = eager(*copy.deepcopy(args), **copy.deepcopy(kwargs))
     torch.manual_seed(0)
     actual = exported(*copy.deepcopy(args), **copy.deepcopy(kwargs))
-    flat = torch.utils._pytree.tree_leaves
-    wanted, got = ([t for t in flat(v) if torch.is_tensor(t)] for v in (expected, actual))
+    leaves = map(torch.utils._pytree.tree_leaves, (expected, actual))
+    wanted, got = ([*filter(torch.is_tensor, each)] for each in leaves)
     torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-3, equal_nan=True)"""
 
 

@@ -125,7 +125,7 @@ def call_site(
     def around(called: str, forward: Forward, arguments: InputSet) -> Any:
         if called == path:
             place = place_of_frame(sys._getframe(), specimen.paths)
-            sites.add(place and place.location)
+            sites.add(place.location if place else None)
         return forward(*arguments.args, **arguments.kwargs)
 
     with specimen.fresh(), observed(specimen.paths, around):
@@ -184,7 +184,7 @@ class _Watcher(TorchFunctionMode):
         code = frame.f_code
         outer = [frame.f_globals.get(name) for name in code.co_names]
         outer += [frame.f_locals.get(name) for name in code.co_freevars]
-        generators = random.getstate(), repr(np.random.get_state()[1:3])
+        generators = random.getstate(), repr(np.random.get_state(legacy=False))
         return (
             python_state(self._module),
             [_fingerprint(v, 2) for v in outer],

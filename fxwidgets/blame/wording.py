@@ -17,29 +17,29 @@ _WORDS = {
     ),
     Kind.VALUE_AS_SIZE: (
         "uses a tensor's value as a size, an index or a count",
-        "Keep it a tensor: select with `torch.stack(options).index_select(0, index)`, or "
-        "loop a fixed number of times and mask the extra rounds with `torch.where`. If "
-        "it is a size, state what you know of it, as in `torch._check(n > 0)`.",
+        "Keep it a tensor: select with `torch.stack(options).index_select(0, index)`, "
+        "or loop a fixed number of times and mask the extra rounds with `torch.where`. "
+        "If it is a size, state what you know of it, as in `torch._check(n > 0)`.",
     ),
     Kind.ESCAPE: (
         "takes a tensor's values out of torch, to NumPy or Python",
-        "An export sees only torch operators. Write the computation with those, or wrap "
-        "it in a `torch.library.custom_op` that has a fake kernel.",
+        "An export sees only torch operators. Write the computation with those, or "
+        "wrap it in a `torch.library.custom_op` that has a fake kernel.",
     ),
     Kind.INPUT_CLASS: (
         "takes a class that the exporter cannot open",
-        "Pass tensors in tuples, lists, dicts or named tuples. Or register the class, "
-        "with `torch.export.register_dataclass` if it is a dataclass.",
+        "Pass tensors in tuples, lists, dicts or named tuples. Or register the "
+        "class, with `torch.export.register_dataclass` if it is a dataclass.",
     ),
     Kind.OUTPUT_CLASS: (
         "returns a class that the exporter cannot open",
-        "Return tensors in tuples, lists, dicts or named tuples. Or register the class, "
-        "with `torch.export.register_dataclass` if it is a dataclass.",
+        "Return tensors in tuples, lists, dicts or named tuples. Or register the "
+        "class, with `torch.export.register_dataclass` if it is a dataclass.",
     ),
     Kind.SPECIALISED: (
         "fixes the size of a dynamic dimension",
-        "Use `x.shape[i]` as it is, with no `len()`, `int()` or `range()` around it and "
-        "no loop over the tensor. If the size really is fixed, keep it the same in "
+        "Use `x.shape[i]` as it is, with no `len()`, `int()` or `range()` around it "
+        "and no loop over the tensor. If the size really is fixed, keep it the same in "
         "every input set.",
     ),
     Kind.SIZE_BRANCH: (
@@ -50,8 +50,8 @@ _WORDS = {
     ),
     Kind.PYTHON_STATE: (
         "changes Python state between calls, which an export freezes",
-        "Keep the state in a buffer (`register_buffer`) and update it in place, or pass "
-        "it in and return it. Draw random numbers with torch.",
+        "Keep the state in a buffer (`register_buffer`) and update it in place, or "
+        "pass it in and return it. Draw random numbers with torch.",
     ),
     Kind.TRACED_CONSTANT: (
         "turns a tensor into a Python value, which the trace keeps as a constant",
@@ -114,14 +114,15 @@ def culprit(
 ) -> Culprit:
     """A culprit with the usual words for its kind, unless ``fields`` has others."""
     reason, advice = _WORDS[kind]
+    fields = {"reason": reason, "advice": advice} | fields
     return Culprit(
         kind=kind,
         module=module,
-        file=location and location.file,
-        line=location and location.line,
-        excerpt=location and excerpt(location.file, location.line),
+        file=location.file if location else None,
+        line=location.line if location else None,
+        excerpt=excerpt(location.file, location.line) if location else None,
         evidence=evidence,
         exception=error,
-        traceback=error and traceback_text(error),
-        **{"reason": reason, "advice": advice} | fields,
+        traceback=None if error is None else traceback_text(error),
+        **fields,
     )

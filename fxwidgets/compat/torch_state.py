@@ -1,4 +1,4 @@
-"""The global state that torch changes while it exports, and may not get to change back."""
+"""The global state that an export changes, and may not get to change back."""
 
 import builtins
 import importlib
@@ -82,7 +82,7 @@ class TorchState:
         for name, enabled in self._flags.items():
             getattr(torch._C, f"_set_{name}_enabled")(enabled)
         torch._C._set_grad_enabled(self._grad)
-        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+        torch._C._set_tracing_state(None)
         torch._dynamo.eval_frame._stance = self._stance
         warnings.filters, filters, warnings.showwarning = self._warnings
         warnings.filters[:] = filters  # type: ignore[index]

@@ -14,6 +14,7 @@ from fxwidgets.compat.capture import is_compile_error
 from fxwidgets.compat.symbols import size_one_is_ordinary
 from fxwidgets.diagnostics import DiagnosticLog, summary
 from fxwidgets.exporters import patches, programs, results
+from fxwidgets.exporters.fx import FX
 from fxwidgets.exporters.protocol import Exporter
 from fxwidgets.exporters.results import Result
 from fxwidgets.exporters.witness import Witness
@@ -162,10 +163,10 @@ def _export(rig: Rig, done: Attempt, recorder: Recorder | None, group: int) -> A
         if not rig.passes:
             with watching:
                 return finish(trial.module)
+        is_fx = rig.exporter.name == "fx"
         with watching:
-            is_fx = rig.exporter.name == "fx"
-            captured = (finish if is_fx else partial(export, torch.export.export))(
-                trial.module
+            captured = (
+                finish(trial.module) if is_fx else export(FX.export, trial.module)
             )
         rewritten = _apply_passes(rig, done, captured, recorder, group)
         with done.witness.watching(calls=False):

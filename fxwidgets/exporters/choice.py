@@ -70,7 +70,11 @@ def _own(function: object) -> Exporter:
 
 def _check_keywords(exporter: Exporter, exporter_kwargs: Mapping[str, Any]) -> None:
     if exporter.accepts is None:
-        given = {**exporter_kwargs, "kwargs": {}, "dynamic_shapes": None}
+        given: dict[str, Any] = {
+            **exporter_kwargs,
+            "kwargs": {},
+            "dynamic_shapes": None,
+        }
         try:
             signature_of(exporter.export).bind(None, (), **given)
         except TypeError as error:
@@ -93,6 +97,6 @@ def _check_keywords(exporter: Exporter, exporter_kwargs: Mapping[str, Any]) -> N
             )
         if name not in known:
             raise TypeError(
-                f"{exporter.title} has no option {name!r}, which is in exporter_kwargs. "
+                f"{exporter.title} has no option {name!r} (in exporter_kwargs). "
                 f"{suggestion(name, known)}"
             )

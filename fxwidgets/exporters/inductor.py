@@ -31,7 +31,8 @@ def export(
         options["backend"] = lambda graph, inputs: backend(graph, inputs)
     # Past its limit of recompilations, shared with earlier runs, Dynamo silently runs
     # eager code, which would always match.
-    compiled = torch.compile(module, **{"isolate_recompiles": True} | options)
+    options.setdefault("isolate_recompiles", True)
+    compiled = torch.compile(module, **options)
     compiled(*args, **kwargs)
     return compiled
 

@@ -14,7 +14,7 @@ def export(module: nn.Module, args: tuple[Any, ...], **options: Any) -> Any:
     forget_recurrent_kernels()
     # The optimiser folds constants, for which it reads the weights.
     optimize = all(map(has_data, (*module.parameters(), *module.buffers())))
-    defaults = {"dynamo": True, "verbose": False, "optimize": optimize}
+    defaults: dict[str, Any] = {"dynamo": True, "verbose": False, "optimize": optimize}
     return torch.onnx.export(module, args, **defaults | options)
 
 

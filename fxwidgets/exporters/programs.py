@@ -41,7 +41,7 @@ def check_program(program: object, exporter: str) -> None:
     if not (is_exported or callable(program) or is_onnx(program)):
         raise TypeError(
             f"The exporter {exporter} returned {type(program).__name__}. It must "
-            "return an ExportedProgram, an ONNXProgram, an onnx.ModelProto or a callable."
+            "return an ExportedProgram, ONNXProgram, onnx.ModelProto or callable."
         )
 
 

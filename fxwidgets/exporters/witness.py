@@ -82,7 +82,7 @@ class Witness:
     def _noting_warnings(self, show: Callable[..., None]) -> Callable[..., None]:
         def noting(message: Any, category: type[Warning], *rest: Any) -> None:
             if (
-                category is torch.jit.TracerWarning
+                category.__name__ == "TracerWarning"
                 and len(self.warnings) < MAX_SIGHTINGS
             ):
                 place = place_of_frame(sys._getframe(), self._paths)
@@ -104,7 +104,7 @@ class Witness:
 
 
 def _asked_by_user(frame: FrameType) -> str | None:
-    """The function that the user's code was calling; ``None`` if Dynamo was reading it."""
+    """What the user's code was calling; ``None`` if Dynamo was reading that code."""
     called = None
     while frame.f_back and not is_user_file(frame.f_code.co_filename):
         if frame.f_code.co_filename.endswith("symbolic_convert.py"):

@@ -146,18 +146,13 @@ class ModuleTree(Displayable, Mapping[str, ModuleRecord]):
         """A row for each module, indexed by path, with its first call's shapes."""
         columns = ["path", "type", "package", "parameters", "calls", "input", "output"]
         rows = (
-            (m.path, m.type, m.package, m.parameters, len(m.calls), *_shapes(m))
+            (
+                *(m.path, m.type, m.package, m.parameters, len(m.calls), *_shapes(m)),
+                *(m.flops, m.status.value, m.error),
+            )
             for m in self.records
         )
-        return (
-            frame(columns, rows)
-            .assign(
-                flops=[m.flops for m in self.records],
-                status=[m.status.value for m in self.records],
-                error=[m.error for m in self.records],
-            )
-            .set_index("path")
-        )
+        return frame([*columns, "flops", "status", "error"], rows).set_index("path")
 
     def __str__(self) -> str:
         rows = [

@@ -1,4 +1,4 @@
-"""Exporting submodules one by one, each with the arguments that it gets in the model."""
+"""Exporting submodules one by one, with the arguments that they get in the model."""
 
 from collections.abc import Sequence
 from typing import Any

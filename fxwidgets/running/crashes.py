@@ -3,6 +3,7 @@
 import logging
 import re
 from dataclasses import replace
+from typing import Any
 
 from fxwidgets.blame.statuses import marked
 from fxwidgets.blame.wording import culprit
@@ -33,10 +34,10 @@ def report_death(job: Job, journal: Journal, death: Death) -> None:
         and len(place.modules) == 1
     ):
         path = place.modules[0]
-    words = {"reason": f"was running when the process {death.cause}"}
+    words: dict[str, Any] = {"reason": f"was running when the process {death.cause}"}
     if death.timed_out:
         words["advice"] = (
-            "If it is only slow, raise `timeout`. If not, look for a loop that never ends."
+            "If it is only slow, raise `timeout`. If not, look for an endless loop."
         )
     found = culprit(
         Kind.CRASH,

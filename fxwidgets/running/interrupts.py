@@ -85,7 +85,7 @@ def _raise_when_safe(frame: FrameType, event: str, _: Any) -> None:
 
 
 def _is_in_model(frame: FrameType) -> bool:
-    """Whether it runs the user's code, below a module's ``forward`` and nothing else."""
+    """Whether it is a module's ``forward``, or user code that one has called."""
     for outer, _ in traceback.walk_stack(frame):
         if not is_user_file(outer.f_code.co_filename):
             return False
@@ -95,7 +95,7 @@ def _is_in_model(frame: FrameType) -> bool:
 
 
 def _finish_abandoned_contexts(error: BaseException) -> None:
-    """A context manager that missed its exit runs it when it is collected: do it now."""
+    """A context that missed its exit runs it when it is collected: do that now."""
     for link in causes(error):
         traceback.clear_frames(link.__traceback__)
     gc.collect()

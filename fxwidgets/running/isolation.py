@@ -53,7 +53,7 @@ class Death:
 
 
 def run_in_child(work: Work, journal: Journal, timeout: float | None) -> Death | None:
-    """Do ``work`` in a child, and tell ``journal`` its events. No child outlives this."""
+    """Do ``work`` in a child, which will not outlive this, and pass on its events."""
     deadline = None if timeout is None else time.monotonic() + timeout
     with tempfile.TemporaryDirectory(prefix="fxwidgets-") as name:
         folder = Path(name)

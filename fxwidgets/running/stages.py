@@ -72,7 +72,7 @@ class Stages:
         found = culprit(
             Kind.EAGER_ERROR,
             path,
-            place and place.location,
+            place.location if place else None,
             f"The traceback on input set {eager.failed_set} ends here.",
             eager.error,
             reason=f"raises {summary(eager.error)}",
@@ -187,7 +187,7 @@ class Stages:
         errors = {
             i.module: i.inherited_error
             for i in measured
-            if i.inherited_error is not None
+            if i.module is not None and i.inherited_error is not None
         }
         tree = marked(
             journal.report.modules,
@@ -265,8 +265,8 @@ class Stages:
         self._rig.diagnostics.add(
             "decomposition-failed",
             logging.WARNING,
-            f"The program cannot be lowered to Core ATen{where}: {summary(error)}{advice}",
-            location=node and node_location(node),
+            f"Lowering to Core ATen fails{where}: {summary(error)}{advice}",
+            location=node_location(node) if node else None,
             sections=(Section("Traceback", traceback_text(error)),),
         )
         self._journal.note(

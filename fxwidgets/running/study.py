@@ -107,7 +107,10 @@ def _with_shapes(study: Study, input_sets: dict[int, InputSet]) -> tuple[Group, 
         try:
             return _with_given_shapes(study, input_sets)
         except Exception as error:
-            message = f"dynamic_shapes does not fit input set {indices[0]}, so it is inferred there: {error}"
+            message = (
+                f"dynamic_shapes does not fit input set {indices[0]}, so they are "
+                f"inferred for its group: {error}"
+            )
             study.rig.diagnostics.add("dynamic-shapes", logging.WARNING, message)
     axes = shape_specs.varying_axes([*input_sets.values()])
     index = shape_specs.best_example(input_sets, axes)
@@ -124,7 +127,7 @@ def _with_shapes(study: Study, input_sets: dict[int, InputSet]) -> tuple[Group, 
         study.rig.diagnostics.add(
             "dynamic-shapes",
             logging.WARNING,
-            f"torch.export accepts no dynamic_shapes for this call, because {extra[0]!r} "
+            f"torch.export accepts no dynamic_shapes here, because {extra[0]!r} "
             "goes into **kwargs. It was exported through a forward that names each "
             "argument; write one like it for your own export.",
         )

@@ -26,7 +26,7 @@ class Dimensions:
     def __init__(self, inputs: Sequence[dict[str, Seen]]) -> None:
         self.axes: dict[Axis, str] = {}
         self._named: dict[str, Sizes] = {}
-        self._formulas: dict[Sizes, str] = {}
+        self._formulas: dict[tuple[Sizes, bool], str] = {}
         varying = [
             (sizes, name, axis)
             for name in inputs[0]
@@ -37,13 +37,13 @@ class Dimensions:
         for sizes, name, axis in sorted(varying, key=lambda item: sum(item[0])):
             self.axes[name, axis] = self._name(sizes, role(name, axis, inputs[0][name]))
 
-    def guess(self, sizes: Sizes) -> str:
+    def guess(self, sizes: Sizes, axis: int) -> str:
         """The simplest formula that gives these sizes; ``?`` if none does."""
         if len(set(sizes)) == 1:
             return str(sizes[0])
-        if sizes not in self._formulas:
-            self._formulas[sizes] = next(_formulas(sizes, self._named), "?")
-        return self._formulas[sizes]
+        if (key := (sizes, axis == 0)) not in self._formulas:
+            self._formulas[key] = next(_formulas(sizes, self._named, axis == 0), "?")
+        return self._formulas[key]
 
     def _name(self, sizes: Sizes, wanted: str) -> str:
         if self._named.get(wanted) == sizes:
@@ -79,7 +79,7 @@ def role(name: str, axis: int, tensor: Seen) -> str:
     return "seq" if axis == 1 or rank <= 4 else "dim"
 
 
-def _formulas(sizes: Sizes, named: dict[str, Sizes]) -> Iterator[str]:
+def _formulas(sizes: Sizes, named: dict[str, Sizes], is_first: bool) -> Iterator[str]:
     """Formulas that fit, the likeliest first: a few input sets fit many."""
     yield from (name for name, known in named.items() if known == sizes)
     related = dict([*named.items()][:_MAX_RELATED])
@@ -89,7 +89,7 @@ def _formulas(sizes: Sizes, named: dict[str, Sizes]) -> Iterator[str]:
     }
     lengths = {name: known for name, known in related.items() if name != "batch"}
     yield from _sums(sizes, lengths, most=0)
-    yield from _multiples(sizes, related | products)
+    yield from _multiples(sizes, (related if is_first else lengths) | products)
     yield from _sums(sizes, lengths)
     for name, known in lengths.items():
         divisor = round(max(known) / max(*sizes, 1))
@@ -97,6 +97,7 @@ def _formulas(sizes: Sizes, named: dict[str, Sizes]) -> Iterator[str]:
             yield f"{name}//{divisor}"
         if divisor > 1 and sizes == tuple(-(-size // divisor) for size in known):
             yield f"({name}+{divisor - 1})//{divisor}"
+    yield from _multiples(sizes, related)
     yield from _sums(sizes, related)
 
 

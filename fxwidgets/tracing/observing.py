@@ -19,7 +19,7 @@ from fxwidgets.values.inputs import InputSet
 
 Forward = Callable[..., Any]
 Around = Callable[[str, Forward, InputSet], Any]
-"""Takes a module's path, its bound ``forward`` and the arguments, and makes the call."""
+"""Takes a module's path, its ``forward`` and the arguments, and makes the call."""
 
 
 class ModulePaths:

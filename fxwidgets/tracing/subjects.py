@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.parameter import is_lazy
 
 from fxwidgets.compat.modules import adopt, has_forward, share_members, uncompiled
 
@@ -44,7 +45,7 @@ def as_module(model: object) -> nn.Module:
     if isinstance(model, torch.export.ExportedProgram):
         return model.module()
     model = uncompiled(model)
-    module = model if isinstance(model, nn.Module) else _around(model)  # type: ignore[arg-type]
+    module = model if isinstance(model, nn.Module) else _around(model)
     if not has_forward(module):
         raise TypeError(
             f"{type(module).__name__} has no forward method, so there is nothing to "
@@ -56,7 +57,7 @@ def as_module(model: object) -> nn.Module:
                 f"The model has more than {MAX_MODULES:,} submodules, which is the "
                 "limit. Explore a part of it, or build it with fewer layers."
             )
-        if isinstance(part, LazyModuleMixin) and part.has_uninitialized_params():
+        if isinstance(part, LazyModuleMixin) and any(map(is_lazy, part.parameters())):
             raise ValueError(
                 f"{path or 'The model'} is a {type(part).__name__} that has never run, "
                 "and its first call would change it. Call the model once first."

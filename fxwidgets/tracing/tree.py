@@ -117,7 +117,7 @@ class Trace:
             return tuple(map(str, _side(visit, side)[name].shape))
         own = dimensions.axes if not visit.path and side == "in" else {}
         return tuple(
-            own.get((name, axis)) or dimensions.guess(each)
+            own.get((name, axis)) or dimensions.guess(each, axis)
             for axis, each in enumerate(sizes)
         )
 

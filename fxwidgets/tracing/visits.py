@@ -180,8 +180,8 @@ def _range(tensor: torch.Tensor) -> tuple[float | None, float | None, bool]:
 
 def _array_seen(array: np.ndarray[Any, Any]) -> Seen:
     numbers = array[np.isfinite(array)] if array.dtype.kind in "biuf" else np.empty(0)
-    ends = (
+    low, high = (
         (numbers.min().item(), numbers.max().item()) if numbers.size else (None, None)
     )
     finite = array.dtype.kind != "f" or numbers.size == array.size
-    return Seen(array.shape, dtype_name(array), "numpy", *ends, finite)
+    return Seen(array.shape, dtype_name(array), "numpy", low, high, finite)

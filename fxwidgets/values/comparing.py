@@ -150,7 +150,7 @@ def _measured(blank: Difference, a: torch.Tensor, b: torch.Tensor) -> Difference
         x, y = x.double(), y.double()
         agree = (x == y) | (x.isnan() & y.isnan())
         error = (x - y).abs().nan_to_num(math.inf, math.inf).masked_fill(agree, 0)
-        error = error.clamp(min=least)  # type: ignore[arg-type]
+        error = error.clamp(min=least)
         scale = x.abs().nan_to_num(0, 0)
         excess = error - (blank.atol + blank.rtol * scale)
         absolute = max(absolute, error.max().item())

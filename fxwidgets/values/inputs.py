@@ -92,14 +92,14 @@ def grouped(input_sets: Sequence[InputSet]) -> list[list[int]]:
 
 
 def leaf_kind(leaf: Any) -> Hashable:
-    """What an exported program fixes about a leaf: all but a tensor's sizes and data."""
+    """What an export fixes about a leaf: all but a tensor's sizes and data."""
     if isinstance(leaf, torch.Tensor):
         return leaf.dtype, leaf.dim(), leaf.device
     if isinstance(leaf, np.ndarray):
         return leaf.dtype, leaf.ndim
     if isinstance(leaf, (*_BY_VALUE, np.generic)):
         return repr(leaf)
-    return type(leaf) if isinstance(leaf, torch.Generator | set) else id(leaf)
+    return type(leaf).__name__ if isinstance(leaf, torch.Generator | set) else id(leaf)
 
 
 def describe_arguments(input_set: InputSet, names: Sequence[str] = ()) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import Enum
 from functools import lru_cache
 from types import MemberDescriptorType, SimpleNamespace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +20,11 @@ MAX_DEPTH = 100
 MAX_LEAVES = 1_000_000
 
 Form = Literal["leaf", "sequence", "mapping", "object", "repeat"]
+_Fact = TypeVar("_Fact")
+
+
+def _per_class(function: Callable[[type], _Fact]) -> Callable[[type], _Fact]:
+    return lru_cache(maxsize=1024)(function)
 
 
 class TooComplexError(ValueError):
@@ -129,7 +134,7 @@ def _names(layout: Layout, name: str) -> Iterator[str]:
                 yield from _names(child, f"{name}[{step!r}]")
 
 
-@lru_cache(maxsize=1024)
+@_per_class
 def form_of(cls: type) -> Form:
     """How instances of ``cls`` are taken apart."""
     if issubclass(cls, tuple | list | deque):
@@ -152,7 +157,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
     return state
 
 
-@lru_cache(maxsize=1024)
+@_per_class
 def _slots(cls: type) -> tuple[str, ...]:
     bases = [base for base in cls.__mro__ if "__slots__" in vars(base)]
     members = [item for base in bases for item in vars(base).items()]

@@ -1,4 +1,4 @@
-"""Copy-on-write for weights: keep a tensor's old data only if something writes to it."""
+"""Copy-on-write for weights: keep a tensor's data only if something writes to it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache

@@ -36,6 +36,14 @@ def test_a_healthy_model_has_its_errors_dimensions_program_and_passes():
     assert any("addmm" in n.target for p in report.passes for n in p.diff.added)
 
 
+def test_in_onnx_too_each_module_has_its_error():
+    report = explore(*healthy(), exporter="onnx")
+
+    errors = [module.error for module in report.modules.values() if module.calls]
+    assert 0 < max(errors) < 1e-5
+    assert report.versions["opset"].isdigit()
+
+
 def test_the_export_proves_what_two_input_sets_cannot_tell():
     class Pads(nn.Module):
         def forward(self, x):

@@ -54,7 +54,7 @@ def unregistered_outputs(case: Case, experiment: Experiment) -> list[Finding]:
         found = culprit(
             Kind.OUTPUT_CLASS,
             place.modules[0] if place else "",
-            place and place.location,
+            place.location if place else None,
             "The model's output holds this object, and it comes from here.",
             error,
             **_words("returns", value, case),
@@ -109,7 +109,7 @@ def dropped_update(case: Case, experiment: Experiment) -> list[Finding]:
         Kind.LOST_WRITE,
         place.modules[0],
         place.location,
-        "The model's argument changes at this line, and the program leaves it as it was.",
+        "The model's argument changes at this line, and the program leaves it be.",
         reason="updates an argument of the model, which the export does not",
         advice="Return the updated object as part of the model's output.",
         difference=wrong[0],
@@ -204,7 +204,7 @@ def _run_noting_makers(case: Case) -> tuple[Any, dict[int, tuple[Any, Place | No
 
     output = None
     arguments = case.whole.input_sets[case.whole.example].copy()
-    with patches.active(case.rig.patches), specimen.fresh(), suppress(Exception):
-        with tracing(on_event):
-            output = specimen.call(specimen.model, arguments)
+    patched = patches.active(case.rig.patches)
+    with patched, specimen.fresh(), suppress(Exception), tracing(on_event):
+        output = specimen.call(specimen.model, arguments)
     return output, makers

@@ -23,7 +23,7 @@ _DECISION = re.compile(
     r"|aten\.(equal|allclose|is_nonzero)"
 )
 _NUMBER = re.compile(
-    r"Could not extract specialized integer|data-dependent|unbacked|SymInt|_local_scalar",
+    r"extract specialized integer|data-dependent|unbacked|SymInt|_local_scalar",
     re.IGNORECASE,
 )
 _ESCAPE = re.compile(

@@ -21,7 +21,9 @@ from fxwidgets.values.inputs import InputSet
 
 def untranslated(case: Case, experiment: Experiment) -> list[Finding]:
     done = experiment.attempt
-    if done.witness.captured is None or type(done.error).__name__ != "ConversionError":
+    if done.witness.captured is None or done.error is None:
+        return []
+    if type(done.error).__name__ != "ConversionError":
         return []
     inquiry = _inquiry(case, done)
     return _findings(
@@ -33,7 +35,9 @@ def unrunnable(case: Case, experiment: Experiment) -> list[Finding]:
     done, captured = experiment.attempt, experiment.attempt.witness.captured
     # A trace that runs on its example but not on other sizes has no bad operator.
     has_run = done.failed_set not in (None, done.trial.example)
-    if not programs.is_onnx(done.program) or (captured is None and has_run):
+    if done.error is None or not programs.is_onnx(done.program):
+        return []
+    if captured is None and has_run:
         return []
     model = done.program if captured else programs.onnx_model(done.program)
     found = operators.unrunnable_operators(

@@ -1,0 +1,115 @@
+"""Large models, deep models and many runs. Each memory figure has a fresh process."""
+
+import cProfile
+import multiprocessing
+import resource
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+import transformers
+from jupyter_client.manager import start_new_kernel
+
+import fxwidgets
+from benchmarks.blame import bare, explored
+from benchmarks.measuring import show
+from tests import tiny_models
+from tests.interrupting import by_raising, by_sigint, interrupted_runs
+
+MEGABYTE = 1 << 20
+
+
+def llama_7b() -> tuple[torch.nn.Module, list[Any]]:
+    with torch.device("meta"):
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig()).eval()
+    sets = tiny_models.token_sets()
+    return model, [{"input_ids": each["input_ids"].to("meta")} for each in sets]
+
+
+def gpt2() -> tuple[torch.nn.Module, list[Any]]:
+    model = transformers.AutoModelForCausalLM.from_pretrained("openai-community/gpt2")
+    return model, tiny_models.token_sets(((2, 32), (3, 64)))
+
+
+def measured(
+    work: Callable[..., None], build: Callable[[], Any]
+) -> tuple[float, float]:
+    """The seconds that ``work`` takes, and the process's peak memory in MB."""
+    transformers.logging.disable_progress_bar()
+    model, input_sets = build()
+    start = time.perf_counter()
+    work(model, input_sets)
+    taken = time.perf_counter() - start
+    return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def in_fresh_process(work: Callable[..., None], build: Callable[[], Any]) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measured, work, build).result()
+
+
+def own_seconds(layers: int) -> float:
+    """The time that a run spends in fxwidgets' own functions, by cProfile."""
+    model, inputs = tiny_models.llama(layers), tiny_models.token_sets()
+    with cProfile.Profile(time.process_time, builtins=False) as profile:
+        explored(model, inputs)
+    package = str(Path(fxwidgets.__file__).parent)
+    return sum(
+        entry.inlinetime
+        for entry in profile.getstats()
+        if getattr(entry.code, "co_filename", "").startswith(package)
+    )
+
+
+def kernel_memory(runs: int) -> list[float]:
+    """A kernel's memory in MB after each time that one cell shows an explorer."""
+    manager, client = start_new_kernel(cwd=Path(__file__).parents[1])
+    process = psutil.Process(manager.provisioner.pid)
+
+    def run_cell(code: str) -> float:
+        request = client.session.msg("execute_request", {"code": code, "silent": False})
+        request["metadata"] = {"cellId": "the-cell"}
+        client.shell_channel.send(request)
+        reply = client.get_shell_msg(timeout=600)["content"]
+        assert reply["status"] == "ok", reply
+        return process.memory_info().rss / MEGABYTE
+
+    try:
+        run_cell(
+            "import gc, fxwidgets\nfrom tests.tiny_models import llama, token_sets"
+        )
+        cell = "display(fxwidgets.ExportExplorer(llama(2), token_sets())); gc.collect()"
+        return [run_cell(cell) for _ in range(runs)]
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+
+
+def clean_interrupts(count: int) -> None:
+    for interrupt in (by_sigint, by_raising):
+        runs = list(interrupted_runs(count, interrupt))
+        landed, dirty = (sum(map(bool, each)) for each in zip(*runs, strict=True))
+        print(f"{interrupt.__name__}: {landed} of {count} landed; {dirty} left a trace")
+
+
+def main() -> None:
+    (ours, peak), (theirs, _) = (
+        in_fresh_process(w, llama_7b) for w in (explored, bare)
+    )
+    show("explore / bare export, 6.7B Llama on meta", ours, theirs, at_most=1.5)
+    show("its peak memory / 1 GB", peak, 1024, unit="MB", at_most=1)
+    (_, ours), (_, theirs) = (in_fresh_process(w, gpt2) for w in (explored, bare))
+    show("peak memory, pretrained GPT-2", ours, theirs, unit="MB", at_most=1.3)
+    _, few, many = map(own_seconds, (1, 12, 120))
+    show("own time, 120 layers / 12 layers", many, few, at_most=15)
+    memory = kernel_memory(55)
+    show("a kernel's memory after 55 runs / after 5", memory[-1], memory[4], unit="MB")
+    clean_interrupts(200)
+
+
+if __name__ == "__main__":
+    main()

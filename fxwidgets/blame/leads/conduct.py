@@ -1,0 +1,178 @@
+"""Why a module does not do in the export what it does in eager mode."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from fxwidgets.blame.case import Case, Experiment, Finding
+from fxwidgets.blame.leads.guards import broken_guards, finding_at
+from fxwidgets.blame.leads.operators import operator_in_module
+from fxwidgets.blame.watching import (
+    Conduct,
+    Line,
+    at,
+    first_change,
+    python_state,
+    watch,
+)
+from fxwidgets.blame.wording import culprit
+from fxwidgets.exporters import patches
+from fxwidgets.exporters.attempt import Attempt
+from fxwidgets.exporters.results import output_differences
+from fxwidgets.records.culprits import Kind
+from fxwidgets.records.report import Outcome
+from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import copied
+
+_ASKS_IF_EXPORTING = re.compile(r"\bis_(\w*(export|compil|trac|script)\w*)\(")
+_EVIDENCE = "Its inputs agree with eager's, and its results are the first that do not."
+
+Lead = tuple[Kind, Line | None, dict[str, Any]]
+
+
+def explain(
+    case: Case, experiment: Experiment, path: str, failed: int
+) -> list[Finding]:
+    """The finding for a module that is known to go wrong on input set ``failed``."""
+    attempt = experiment.attempt
+    for guard in broken_guards(replace(attempt, failed_set=failed)):
+        if guard.is_direct and path in guard.place.modules:
+            own = replace(guard, place=replace(guard.place, modules=(path,), call=path))
+            return finding_at(case, experiment, own)
+    if _patches_change_results(case, failed):
+        reason = "gives other results with your patches than without them"
+        advice = "Mend the patch, so that it computes what the module does."
+        found = culprit(Kind.OTHER, path, None, _EVIDENCE, reason=reason, advice=advice)
+        return [Finding(found, path)]
+    input_sets = [case.whole.input_sets[i] for i in (attempt.trial.example, failed)]
+    with patches.active(case.rig.patches):
+        example, other = watch(case.rig.specimen, path, input_sets)
+        has_memory = _has_memory(case, input_sets)
+        kept = [*_kept_state(example, other)] if has_memory else []
+        if has_memory and not kept and (found_elsewhere := _writer(case, input_sets)):
+            return found_elsewhere
+    # The strongest sign first.
+    leads = chain(
+        kept,
+        _differences_between(example, other),
+        _tracer_warnings(attempt, path, example),
+        _hidden_from_export(case, attempt, example),
+    )
+    lead = next(leads, None)
+    if lead is None and (operators := operator_in_module(case, experiment, path)):
+        return operators
+    vague = {"reason": f"goes wrong once it is exported. {attempt.failure}"}
+    kind, line, words = lead or (Kind.OTHER, None, vague)
+    evidence = _EVIDENCE if attempt.error is None else "It fails in the same way alone."
+    found = culprit(
+        kind, path, at(line) if line else None, evidence, attempt.error, **words
+    )
+    return [Finding(found, path)]
+
+
+def _kept_state(example: Conduct, other: Conduct) -> Iterator[Lead]:
+    for line in (*other.changes, *example.changes):
+        yield Kind.PYTHON_STATE, line, {}
+    reason = "keeps state in a tensor, which the program does not carry between calls"
+    for line in example.updates:
+        yield Kind.LOST_WRITE, line, {"reason": reason}
+
+
+def _differences_between(example: Conduct, other: Conduct) -> Iterator[Lead]:
+    """Where Python took another way, or got another value, than on the example."""
+    if fork := _fork(example.lines, other.lines):
+        yield _branch(fork, example), fork, {}
+    for (line, value), (_, other_value) in zip(
+        example.reads, other.reads, strict=False
+    ):
+        if value != other_value:
+            yield Kind.TRACED_CONSTANT, line, {}
+
+
+def _tracer_warnings(attempt: Attempt, path: str, example: Conduct) -> Iterator[Lead]:
+    reading = {line for line, _ in example.reads}
+    for warning in attempt.witness.warnings:
+        place, text = warning.place, warning.message
+        if path in place.modules and place.location and "boolean" not in text:
+            line = place.location.file, place.location.line
+            is_value = line in reading or "torch.tensor" in text or "from_numpy" in text
+            yield Kind.TRACED_CONSTANT if is_value else Kind.SPECIALISED, line, {}
+
+
+def _hidden_from_export(
+    case: Case, attempt: Attempt, example: Conduct
+) -> Iterator[Lead]:
+    for line in example.side_writes if attempt.outcome == Outcome.MISMATCH else ():
+        if case.rig.exporter.capture == "trace" or ".data" in at(line).text:
+            yield Kind.LOST_WRITE, line, {}
+    words = {
+        "reason": "runs other code while it is exported",
+        "advice": "Make both sides of this condition compute the same thing.",
+    }
+    for line in example.lines:
+        if _ASKS_IF_EXPORTING.search(at(line).text):
+            yield Kind.OTHER, line, words
+
+
+def _patches_change_results(case: Case, index: int) -> bool:
+    if not case.rig.patches:
+        return False
+    plain = _last_output(case, [(case.whole.originals or case.whole.input_sets)[index]])
+    with patches.active(case.rig.patches):
+        return _differ(case, plain, _last_output(case, [case.whole.input_sets[index]]))
+
+
+def _has_memory(case: Case, input_sets: list[InputSet]) -> bool:
+    """Whether the last input set gives other results after the first than alone."""
+    after = _last_output(case, input_sets)
+    return _differ(case, after, _last_output(case, input_sets[-1:]))
+
+
+def _last_output(case: Case, input_sets: list[InputSet]) -> Any:
+    specimen = case.rig.specimen
+    with specimen.fresh():
+        outputs = [specimen.call(specimen.model, each.copy()) for each in input_sets]
+        return copied(outputs[-1])
+
+
+def _differ(case: Case, first: Any, second: Any) -> bool:
+    differences = output_differences(first, second, case.rig.tolerance, 0)
+    return not all(difference.close for difference in differences)
+
+
+def _fork(first: list[Line], second: list[Line]) -> Line | None:
+    """The last line that two runs share before they part."""
+    if first == second:
+        return None
+    pairs = enumerate(zip(first, second, strict=False))
+    parted = next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
+    return first[parted - 1] if parted else None
+
+
+def _branch(fork: Line, conduct: Conduct) -> Kind:
+    is_loop = at(fork).text.startswith("for ")
+    if conduct.reads:
+        return Kind.VALUE_AS_SIZE if is_loop else Kind.VALUE_BRANCH
+    return Kind.SPECIALISED if is_loop else Kind.SIZE_BRANCH
+
+
+def _writer(case: Case, input_sets: list[InputSet]) -> list[Finding]:
+    """The module only reads state. Find the one that writes it."""
+    specimen = case.rig.specimen
+
+    def state(path: str) -> object:
+        return python_state(case.modules[path])
+
+    with specimen.fresh():
+        before = {path: state(path) for path in case.modules}
+        specimen.call(specimen.model, input_sets[0].copy())
+        changed = [path for path in case.modules if state(path) != before[path]]
+    copies = [input_set.copy() for input_set in input_sets]
+    place = changed and first_change(specimen, copies, lambda: [*map(state, changed)])
+    if not place:
+        return []
+    evidence = "The results depend on earlier calls, and this line changes the state."
+    found = culprit(Kind.PYTHON_STATE, place.modules[0], place.location, evidence)
+    return [Finding(found, place.call)]
