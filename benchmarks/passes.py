@@ -27,7 +27,7 @@ def llama_case():
 
 
 def recorded(export):
-    """Export under the recorder, and read every diff, source lines included."""
+    """Export under the recorder, source lines included, and ask which passes changed."""
     with record_passes() as log:
         export()
     changed = [record for record in log if record.changed]
@@ -87,10 +87,10 @@ def peak_bytes(function):
 def growth():
     large, small = (
         partial(diff_graphs, *(residual_graph(n, edited=e) for e in (False, True)))
-        for n in (5_000, 500)
+        for n in (2_500, 250)
     )
-    assert len(large().added) == 500
-    what = "diff_graphs, 20,000 / 2,000 nodes"
+    assert len(large().added) == 250
+    what = "diff_graphs, 10,000 / 1,000 nodes"
     show(f"{what}, time", *seconds(large, small), at_most=15)
     peaks = (peak_bytes(run) / 1e6 for run in (large, small))
     show(f"{what}, memory", *peaks, unit="MB", at_most=15)

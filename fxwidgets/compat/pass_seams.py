@@ -158,3 +158,10 @@ def ordered_passes(manager: Any) -> list[Callable[..., Any]]:
     elif not manager._validated:
         manager.solve_constraints()
     return list(manager.passes)
+
+
+def only_runs_passes(onnx_pass: object) -> bool:
+    """Whether an ONNX pass is one of onnx_ir's two plain lists of other passes."""
+    from onnx_ir.passes import PassManager, Sequential
+
+    return type(onnx_pass) in (PassManager, Sequential)

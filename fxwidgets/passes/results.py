@@ -60,16 +60,9 @@ def run_probed(module: fx.GraphModule, input_set: InputSet, visit: Visit) -> Non
     """
     probed = copy_module(module)
     probed.add_module(_PROBE, _Probe(visit))
-    *body, output = probed.graph.nodes
-    following = output
-    # The generated code unpacks all its arguments at once, before anything else.
-    start = next(node for node in (*body, output) if node.op != "placeholder")
-    for node in reversed(body):
-        with probed.graph.inserting_before(
-            start if node.op == "placeholder" else following
-        ):
-            probe = probed.graph.call_module(_PROBE, (node.name, node))
-        following, start = node, probe if node.op == "placeholder" else start
+    for node in list(probed.graph.nodes)[:-1]:
+        with probed.graph.inserting_after(node):
+            probed.graph.call_module(_PROBE, (node.name, node))
     probed.recompile()
     run_once(probed, input_set)
 

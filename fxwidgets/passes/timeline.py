@@ -42,6 +42,7 @@ class Step:
         mark: When ``latest`` came to be.
         inner: Whether it works on a subgraph of ``graph``.
         sealed: Whether to leave out any pipeline that it runs for its own ends.
+        hollow: Whether it only runs its children, which saves looking between them.
     """
 
     name: str
@@ -57,6 +58,7 @@ class Step:
     subject: object = None
     inner: bool = False
     sealed: bool = False
+    hollow: bool = False
     kind: Literal["pass", "own", "between"] = "pass"
     seconds: float = 0.0
     error: str | None = None
@@ -143,7 +145,9 @@ class Timeline:
             inner = parent is not None and holds(parent.graph, graph)
             graph = parent.graph if parent and inner else graph
             earlier = parent or self._continued(graph, follows)
-            before = self._look(graph, earlier.latest if earlier else _NOTHING)
+            before = earlier.latest if earlier else _NOTHING
+            if not (parent and parent.hollow):
+                before = self._look(graph, before)
             stage = parent.stage if parent else stage
             if earlier and earlier.latest.snapshot != before.snapshot:
                 self._fill_gap(earlier, before, stage, now)
@@ -162,7 +166,7 @@ class Timeline:
         with self.stopped():
             has_children = self.steps[-1] is not step
             if error is None:
-                after = self._look(step.graph, step.latest)
+                after = self._look(None if step.hollow else step.graph, step.latest)
                 if has_children and after.snapshot != step.latest.snapshot:
                     self._fill_gap(step, after, step.stage, now)
             else:

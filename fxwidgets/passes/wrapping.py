@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import fx
 
-from fxwidgets.compat.pass_seams import Seam, Shape, ordered_passes
+from fxwidgets.compat.pass_seams import Seam, Shape, only_runs_passes, ordered_passes
 from fxwidgets.compat.patching import patch, patched
 from fxwidgets.passes.snapshots import graph_in
 from fxwidgets.passes.timeline import Step, Timeline, holds
@@ -63,6 +63,7 @@ class Wrapping:
             return run(subject, given)
         name = type(subject).__name__
         with self._timeline.step(name, seam.stage, graph_from(given)) as step:
+            step.hollow = only_runs_passes(subject)
             return _taking(step, run(subject, given))
 
     def _manager(

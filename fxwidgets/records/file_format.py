@@ -80,34 +80,36 @@ def _read(path: str | os.PathLike[str]) -> bytes:
 
 
 def _parse(path: str | os.PathLike[str], content: bytes) -> dict[str, Any]:
-    foreign = ValueError(
-        f"{path} is not an fxwidgets report. load_report reads the JSON that "
-        "report.save writes, not a model, a notebook or the page from to_html."
-    )
     if not content.strip():
         raise ValueError(f"{path} is empty. Save the report again.")
-    try:
-        text = content.decode(json.detect_encoding(content))
-        # Checked first, so that a large file of another kind is never parsed.
-        if not text.lstrip().startswith("{") or f'"{FORMAT}"' not in text:
-            raise foreign
-        document: dict[str, Any] = json.loads(text)
-    except UnicodeDecodeError:
-        if FORMAT.encode() not in content:
-            raise foreign from None
-        raise ValueError(
-            f"{path} is not valid UTF-8. Save it in that encoding."
-        ) from None
-    except json.JSONDecodeError as error:
-        raise ValueError(
-            f"{path} is truncated or damaged: its JSON breaks at line {error.lineno}, "
-            f"column {error.colno} ({error.msg}). Copy or save it again."
-        ) from None
-    except RecursionError:
-        raise ValueError(f"{path} is nested too deeply to be a report.") from None
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    document: dict[str, Any] = {}
+    # Checked first, so that a large file of another kind is never parsed.
+    if text.lstrip().startswith("{") and f'"{FORMAT}"' in text:
+        try:
+            document = json.loads(content)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{path} {_unreadable(error)}.") from None
     if document.get("format") != FORMAT:
-        raise foreign
+        raise ValueError(
+            f"{path} is not an fxwidgets report. load_report reads the JSON that "
+            "report.save writes, not a model, a notebook or the page from to_html."
+        )
     return document
+
+
+def _unreadable(error: Exception) -> str:
+    match error:
+        case RecursionError():
+            return "is nested too deeply to be a report"
+        case UnicodeDecodeError():
+            return "is not valid UTF-8. Save it in that encoding"
+        case json.JSONDecodeError():
+            return (
+                f"is truncated or damaged: its JSON breaks at line {error.lineno}, "
+                f"column {error.colno} ({error.msg}). Copy or save it again"
+            )
+    return "is damaged: it has a number that is too long"
 
 
 def _inconsistencies(report: Report) -> Iterator[str]:

@@ -39,8 +39,7 @@ def to_markdown(report: Report) -> str:
 
 
 def _culprit(culprit: Culprit) -> Iterator[str]:
-    yield f"### {_text(culprit.title)}"
-    yield f"{_text(culprit.title)} {_prose(culprit.reason)}"
+    yield f"### {_text(culprit.title)} {_prose(culprit.reason)}"
     facts = {
         "Line": culprit.where,
         "Module": culprit.module if culprit.pass_name else None,

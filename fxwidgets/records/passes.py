@@ -58,6 +58,8 @@ class PassRecord(Displayable):
 
     @property
     def changed(self) -> bool:
+        if self.nodes_before != self.nodes_after:
+            return True
         return self.before is not self.after and bool(self.diff)
 
     @property

@@ -122,9 +122,9 @@ def test_a_pass_that_is_wrong_on_one_input_set_is_caught(program):
     def drop_relus(module):
         retarget(module, aten.relu.default, aten.alias.default)
 
-    module = exported(nn.ReLU(), X)
+    module = exported(nn.Sequential(nn.PReLU(), nn.ReLU()), X)
     (culprit,) = run_passes(module, [drop_relus], [X.abs(), X]).culprits
-    assert culprit.difference.input_set == 1
+    assert (culprit.difference.input_set, culprit.node) == (1, "relu")
 
 
 def test_a_managers_entries_are_checked_one_by_one_in_constraint_order(program):
