@@ -11,6 +11,7 @@ from fxwidgets.bisection.reproducers.definitions import Definitions
 from fxwidgets.bisection.reproducers.graph_text import literal
 from fxwidgets.bisection.reproducers.script import Recipe
 from fxwidgets.bisection.trials import Compile, NotABackendError
+from fxwidgets.values.inputs import signature_of
 
 REPORT_IT = "`reproducer()` gives a script for a bug report."
 
@@ -85,6 +86,14 @@ def _through_dynamo(name: str, given: Mapping[str, Any]) -> Backend:
 
 
 def _users_own(candidate: Compile) -> Backend:
+    try:
+        signature_of(candidate).bind("graph_module", "example_inputs")
+    except TypeError as error:
+        raise TypeError(
+            "A back end is called as (graph_module, example_inputs), which this one "
+            f"does not take: {error}."
+        ) from None
+
     def checked(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         compiled = candidate(graph, inputs)
         if not callable(compiled):

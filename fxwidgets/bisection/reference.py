@@ -1,16 +1,16 @@
 """The reference values: what each node read and returned when the graph ran eagerly."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx import Node, map_arg
 
-from fxwidgets.bisection.subject import Feed, Subject, label_of
-from fxwidgets.compat.fx_graphs import namespace_of
+from fxwidgets.bisection.subject import Feed, Subject
+from fxwidgets.compat.fx_graphs import may_draw, namespace_of
 from fxwidgets.compat.tensors import storage_key
 from fxwidgets.tracing.state import ModelState
 from fxwidgets.values.comparing import Tolerance, compare_nested, is_numeric
@@ -76,8 +76,8 @@ class Execution:
         targets = _at_risk(node, *_bound(node, read))
         for tensor in {storage_key(t): t for t in targets}.values():
             self._move_off(tensor)
-        result, drew = evaluate(self._subject, node, self._live)
-        if label_of(node).rpartition(".")[2] in _UNINITIALISED:
+        result, drew = _evaluate(self._subject, node, self._live)
+        if _is_uninitialised(node):
             result.zero_()
         self.assign(node, result)
         for held in (*node.all_input_nodes, node):
@@ -155,32 +155,35 @@ class ReferenceValues:
             yield node, self._kept[node]
 
     def _survey(self, node: Node) -> None:
-        call, writes, drew = self._run.step()
-        touched = tensors_in((call.result, *call.arguments.values()))
+        made, writes, drew = self._run.step()
+        touched = tensors_in((made.result, *made.arguments.values()))
         self.dtypes[node] = {tensor.dtype for tensor in touched}
-        self.sizes[node] = size_in_bytes(call.result)
-        self._keep(node, call)
+        self.sizes[node] = size_in_bytes(made.result)
+        self._keep(node, made)
         self.is_random |= drew
         if writes or node.op == "call_module":
             self.impure.add(node)
-        if is_numeric(call.result):
+        if is_numeric(made.result):
             self.numeric.add(node)
-        elif isinstance(call.result, tuple | list) and tensors_in(call.result):
+        elif isinstance(made.result, tuple | list) and tensors_in(made.result):
             self.plural.add(node)
-        uninitialised = label_of(node).rpartition(".")[2] in _UNINITIALISED
-        if drew or uninitialised or (_is_opaque(node) and self._varies(node, call)):
+        if (
+            drew
+            or _is_uninitialised(node)
+            or (_is_opaque(node) and self._varies(node, made))
+        ):
             self.unrepeatable.add(node)
 
-    def _varies(self, node: Node, call: Call) -> bool:
-        fresh = {read: copied(value) for read, value in call.arguments.items()}
-        again, _ = evaluate(self._subject, node, fresh)
-        differences = compare_nested(node.name, call.result, again, Tolerance())
+    def _varies(self, node: Node, made: Call) -> bool:
+        fresh = {read: copied(value) for read, value in made.arguments.items()}
+        again, _ = _evaluate(self._subject, node, fresh)
+        differences = compare_nested(node.name, made.result, again, Tolerance())
         return not all(difference.close for difference in differences)
 
-    def _keep(self, node: Node, call: Call) -> None:
+    def _keep(self, node: Node, made: Call) -> None:
         if node not in self._kept:
             self._bytes += self.sizes[node]
-        self._kept[node] = call
+        self._kept[node] = made
         self._kept.move_to_end(node)
         while self._bytes > self._budget and len(self._kept) > 1:
             self._bytes -= self.sizes[self._kept.popitem(last=False)[0]]
@@ -209,14 +212,29 @@ def absolute_tolerance(
     return graph_tolerance(tolerance, values).for_dtype(torch.float64)[0]
 
 
-def evaluate(subject: Subject, node: Node, values: Feed) -> tuple[Any, bool]:
-    """What a node returns for these values, and whether it drew random numbers."""
-    function = subject.function(node)
+def call(subject: Subject, node: Node, values: Feed) -> Any:
+    """What a node returns for these values."""
     args, kwargs = _bound(node, values)
-    stateful = isinstance(function, torch.nn.Module)
-    guard = ModelState(function).watching() if stateful else nullcontext()  # type: ignore[arg-type]
-    with seeded() as generators, torch.no_grad(), guard:
-        return function(*args, **kwargs), generators.has_moved()
+    return subject.function(node)(*args, **kwargs)
+
+
+def undoing(modules: Sequence[Any]) -> AbstractContextManager[None]:
+    """A context in which these modules may run, and then are as they were."""
+    return (
+        ModelState(torch.nn.ModuleList(modules)).watching()
+        if modules
+        else nullcontext()
+    )
+
+
+def _evaluate(subject: Subject, node: Node, values: Feed) -> tuple[Any, bool]:
+    """What a node returns, and whether it drew random numbers. No state changes."""
+    if not may_draw(node.target):
+        with torch.no_grad():
+            return call(subject, node, values), False
+    modules = [subject.function(node)] if node.op == "call_module" else []
+    with seeded() as generators, torch.no_grad(), undoing(modules):
+        return call(subject, node, values), generators.has_moved()
 
 
 def outputs_with(subject: Subject, input_set: InputSet, replaced: Feed) -> list[Any]:
@@ -232,6 +250,11 @@ def outputs_with(subject: Subject, input_set: InputSet, replaced: Feed) -> list[
 def _bound(node: Node, values: Feed) -> tuple[tuple[Any, ...], dict[str, Any]]:
     args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
     return args, kwargs
+
+
+def _is_uninitialised(node: Node) -> bool:
+    name = getattr(node.target, "__name__", node.target)
+    return node.op != "call_module" and str(name).partition(".")[0] in _UNINITIALISED
 
 
 def _is_opaque(node: Node) -> bool:

@@ -11,13 +11,18 @@ import torch
 from torch import nn
 from torch.fx import Graph, GraphModule, Node
 
-from fxwidgets.bisection.reference import ReferenceValues
-from fxwidgets.bisection.reproducers.graph_text import function_lines
+from fxwidgets.bisection.reference import ReferenceValues, call, undoing
+from fxwidgets.bisection.reproducers.graph_text import (
+    attribute_name,
+    forward_lines,
+    literal,
+)
 from fxwidgets.bisection.subject import Feed, Subject
 from fxwidgets.values.comparing import numbers_in
 from fxwidgets.values.nested import copied, copy_leaf, take_apart, tensors_in
 from fxwidgets.values.randomness import seeded
 
+_ABOUT_THE_VALUE = ("val", "example_value", "tensor_meta")
 _LITERALS = (
     *(bool, int, float, complex, str, slice, type(None), type(...)),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
@@ -76,7 +81,7 @@ class Slice:
         for node in self.inputs:
             made[node] = _like(node, graph, "placeholder", node.name)
         for node in self.constants:
-            made[node] = _like(node, graph, "get_attr", _attribute_name(node))
+            made[node] = _like(node, graph, "get_attr", _target(node))
         for node in self.nodes:
             made[node] = graph.node_copy(node, made.__getitem__)
         graph.output(tuple(made[node] for node in (*self.results, *self.written)))
@@ -85,7 +90,7 @@ class Slice:
     def attributes(self) -> dict[str, Any]:
         """The weights and submodules that its graph refers to. They are not copies."""
         called = [node for node in self.nodes if node.op == "call_module"]
-        return {_attribute_name(n): self.given[n] for n in self.constants} | {
+        return {_target(n): self.given[n] for n in self.constants} | {
             str(node.target): self.subject.function(node) for node in called
         }
 
@@ -98,7 +103,7 @@ class Slice:
             if attributes.keys().isdisjoint(_parents(name))
         }
         for node in self.constants:
-            name = _attribute_name(node)
+            name = _target(node)
             if name in owned and isinstance(self.subject.constants[node], nn.Parameter):
                 owned[name] = nn.Parameter(owned[name], requires_grad=False)
         module = GraphModule(_holder(owned), self.graph(), "Slice")
@@ -106,12 +111,28 @@ class Slice:
         return module
 
     def code(self) -> str:
-        return "\n".join(function_lines(self.graph(), "forward", method=True))
+        """The slice as a ``forward``. No graph is built for this."""
+        spelled = {n: f"self.{attribute_name(_target(n))}" for n in self.constants}
+        inline = self.given.keys() - spelled.keys() - set(self.inputs)
+        spelled |= {node: literal(self.given[node]) for node in inline}
+        outputs = (*self.results, *self.written)
+        return "\n".join(forward_lines(self.inputs, self.nodes, outputs, spelled))
 
-    def run(self) -> Any:
-        """Its outputs in eager mode."""
-        with seeded(), torch.no_grad():
-            return self.module()(*self.arguments())
+    def run(self) -> list[Any]:
+        """Its outputs in eager mode, on copies of what it is given."""
+        values = {node: _private_copy(value) for node, value in self.given.items()}
+        outputs = (*self.results, *self.written)
+        kept, last = set(outputs), {r: n for n in self.nodes for r in n.all_input_nodes}
+        modules = [
+            self.subject.function(n) for n in self.nodes if n.op == "call_module"
+        ]
+        with seeded(), torch.no_grad(), undoing(modules):
+            for node in self.nodes:
+                values[node] = call(self.subject, node, values)
+                for read in node.all_input_nodes:
+                    if last[read] is node and read not in kept:
+                        del values[read]
+        return [values[node] for node in outputs]
 
 
 def cut(
@@ -124,13 +145,13 @@ def cut(
     inside = set(nodes)
     given: Feed = {}
     results: Feed = {}
-    for node, call in values.calls(nodes):
-        for read, value in call.arguments.items():
+    for node, made in values.calls(nodes):
+        for read, value in made.arguments.items():
             if read not in inside:
                 given.setdefault(read, value)
         leaves = node in exposed or not node.users or not inside.issuperset(node.users)
-        if leaves and numbers_in(call.result):
-            results[node] = call.result
+        if leaves and numbers_in(made.result):
+            results[node] = made.result
     piece = Slice(subject, tuple(nodes), given, results)
     if inside.isdisjoint(values.impure):
         return piece
@@ -160,7 +181,7 @@ def _overwritten(piece: Slice) -> tuple[Node, ...]:
     )
 
 
-def _attribute_name(node: Node) -> str:
+def _target(node: Node) -> str:
     return str(node.target) if node.op == "get_attr" else node.name
 
 
@@ -184,7 +205,7 @@ def _holder(attributes: dict[str, Any]) -> nn.Module:
 
 def _like(node: Node, graph: Graph, opcode: str, target: str) -> Node:
     made = graph.create_node(opcode, target, name=node.name)
-    made.meta = dict(node.meta)
+    made.meta = {k: v for k, v in node.meta.items() if k in _ABOUT_THE_VALUE}
     return made
 
 

@@ -11,6 +11,7 @@ from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 
+from fxwidgets.compat.capture import helper_lines_kept
 from fxwidgets.compat.fx_graphs import is_input_guard, user_inputs
 from fxwidgets.compat.fx_nodes import node_module, operator_name
 from fxwidgets.records.bisections import Item
@@ -74,6 +75,13 @@ class Subject:
             kinds = zip(returned, specs, strict=True)
             returned = [v for v, spec in kinds if spec.kind == OutputKind.USER_OUTPUT]
         return [value for value in returned if isinstance(value, Node)]
+
+    def leading_to(self, node: Node, depth: int) -> list[Node]:
+        """A node and those at most ``depth`` steps before it, in order."""
+        found = {node}
+        for _ in range(depth):
+            found |= {r for n in found for r in n.all_input_nodes if r in self.position}
+        return sorted(found)
 
     def with_graph(self, graph: GraphModule) -> "Subject":
         """Another form of this graph, with the same inputs and outputs in order."""
@@ -159,7 +167,7 @@ def captured(module: nn.Module, input_sets: Mapping[int, InputSet]) -> ExportedP
             if any(other.shape[axis] != size for other in others)
         }:
             shapes[tensor] = varying
-    with ModelState(module).restoring():
+    with ModelState(module).restoring(), helper_lines_kept():
         dynamic = shapes.dynamic_shapes(module, *example) if len(shapes) else None
         return torch.export.export(module, *example, dynamic_shapes=dynamic)
 

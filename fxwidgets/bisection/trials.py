@@ -25,6 +25,8 @@ from fxwidgets.values.randomness import seeded
 Compile = Callable[[GraphModule, list[Any]], Callable[..., Any]]
 Compare = Callable[[torch.Tensor, torch.Tensor], Any]
 
+_FEW_NODES = 8
+
 
 class NotABackendError(TypeError):
     """A candidate broke the contract of a back end, which is no fault of any node."""
@@ -140,12 +142,12 @@ class Trials:
 
     def _verified(self, trial: Trial) -> Trial:
         """Judge against a fresh run of the slice, and blame only if that repeats."""
-        expected = self._expected(trial.piece)
+        kept, expected = trial.expected, self._expected(trial)
         if trial.error is None and not isinstance(expected, Exception):
             trial = self._compared(trial, expected)
-            if not trial.failed:
+            if not trial.failed or (kept is not None and same_data(kept, expected)):
                 return trial
-        again = self._expected(trial.piece)
+        again = self._expected(trial)
         if errors := [e for e in (expected, again) if isinstance(e, Exception)]:
             doubt = f"the reference raises {summary(errors[0])}"
         elif self._compared(replace(trial, error=None, actual=again), expected).failed:
@@ -154,13 +156,17 @@ class Trials:
             return trial
         return replace(trial, differences=(), error=None, doubt=doubt)
 
-    def _expected(self, piece: Slice) -> Any:
+    def _expected(self, trial: Trial) -> Any:
         """The reference's outputs, or what it raised."""
+        piece = trial.piece
         try:
-            if self.reference is None:
+            is_finding = trial.failed and len(piece.nodes) <= _FEW_NODES
+            if self.reference is None and not is_finding:
                 return piece.run()
+            # Before blaming, run the very kind of module that the candidate was given.
+            outputs, _ = compiled_run(self.reference or _as_it_is, piece)
             layout = [*piece.results.values(), *map(piece.given.get, piece.written)]
-            return _shaped_like(layout, compiled_run(self.reference, piece)[0])
+            return _shaped_like(layout, outputs)
         except NotABackendError:
             raise
         except Exception as error:
@@ -277,6 +283,10 @@ def as_kind_of(expected: Any, actual: Any) -> Any:
     if expected.is_complex() and not tensor.is_complex():
         return torch.view_as_complex(tensor.contiguous())
     return tensor
+
+
+def _as_it_is(graph_module: GraphModule, example_inputs: list[Any]) -> GraphModule:
+    return graph_module
 
 
 def _shaped_like(expected: Any, actual: Any) -> Any:

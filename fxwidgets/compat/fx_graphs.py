@@ -39,6 +39,13 @@ def namespace_of(target: object) -> str | None:
     return None
 
 
+def may_draw(target: object) -> bool:
+    """False for an ATen operator that is known to leave the random generators alone."""
+    if not isinstance(target, torch._ops.OpOverload) or target.namespace != "aten":
+        return True
+    return torch.Tag.nondeterministic_seeded in target.tags
+
+
 def schema_of(target: object) -> str | None:
     """An operator's declaration, such as ``mine::clip(Tensor x) -> Tensor``."""
     return str(target._schema) if isinstance(target, torch._ops.OpOverload) else None

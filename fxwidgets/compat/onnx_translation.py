@@ -34,13 +34,20 @@ def export(model: Any, args: Any, options: Mapping[str, Any]) -> torch.onnx.ONNX
     return program
 
 
-def lowered(program: ExportedProgram, options: Mapping[str, Any]) -> ExportedProgram:
-    """The decomposed program that an export with these options translates."""
-    # Type promotion leaves symbols for data-dependent sizes behind, on which the next
-    # decomposition of the same program would trip.
+def forget_unbound_sizes(program: ExportedProgram) -> None:
+    """Let a program that has been exported to ONNX be exported again.
+
+    Type promotion leaves symbols for data-dependent sizes behind, on which the next
+    decomposition would trip.
+    """
     examples = [node.meta.get("val") for node in program.graph.nodes]
     if (mode := detect_fake_mode(examples)) and mode.shape_env:
         mode.shape_env.pending_fresh_unbacked_symbols.clear()
+
+
+def lowered(program: ExportedProgram, options: Mapping[str, Any]) -> ExportedProgram:
+    """The decomposed program that an export with these options translates."""
+    forget_unbound_sizes(program)
     with _stopping_after(_LOWER) as results:
         export(program, (), options)
     decomposed: ExportedProgram = results[0]

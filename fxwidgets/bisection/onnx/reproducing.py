@@ -107,10 +107,10 @@ class Refusals:
     subject: Subject
     inquiry: Inquiry
 
-    def with_script(self, culprit: Culprit, node: Node) -> Culprit:
-        piece = self._slice(with_picks([node]))
+    def with_script(self, culprit: Culprit, nodes: Sequence[Node]) -> Culprit:
+        piece = self._slice(with_picks(nodes))
         backend = onnx_backend(
-            self.inquiry.exporter_kwargs, dynamic=_has_symbolic_input(node)
+            self.inquiry.exporter_kwargs, dynamic=any(map(_has_symbolic_input, nodes))
         )
         script = slice_reproducer(
             piece, backend.recipe, f"This {culprit.reason}.", needs_values=False
@@ -136,9 +136,15 @@ class Refusals:
             read: constants[read]
             if read.op == "get_attr" and read in constants
             else _example(read)
-            for read in nodes[0].all_input_nodes
+            for node in nodes
+            for read in node.all_input_nodes
+            if read not in nodes
         }
-        results = {node: _example(node) for node in nodes[1:] or nodes}
+        results = {
+            node: _example(node)
+            for node in nodes
+            if not node.users or not set(node.users) <= set(nodes)
+        }
         return Slice(self.subject, tuple(nodes), given, results)
 
 

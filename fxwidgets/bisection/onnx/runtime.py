@@ -1,14 +1,12 @@
 """Faults of onnxruntime's own graph optimisation, in a model that is right."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
 import torch
-from torch.fx import Node
 
-from fxwidgets.bisection.findings import node_culprit, trial_reproducer, uses
+from fxwidgets.bisection.findings import node_culprit, raising, trial_reproducer, uses
 from fxwidgets.bisection.methods import first_true
 from fxwidgets.bisection.onnx import advice
 from fxwidgets.bisection.onnx.alignment import Alignment, describe_onnx, onnx_item
@@ -16,15 +14,15 @@ from fxwidgets.bisection.onnx.baseline import Baseline
 from fxwidgets.bisection.onnx.parts import part_of, reads
 from fxwidgets.bisection.onnx.reproducing import exported_alone, with_picks
 from fxwidgets.bisection.search import Search
-from fxwidgets.exporters.onnx_session import onnx_session
+from fxwidgets.exporters.onnx_session import is_runtime_error, onnx_session
 from fxwidgets.records.bisections import Bisection
 from fxwidgets.records.culprits import Culprit, Kind
 from fxwidgets.records.differences import Difference
+from fxwidgets.records.notation import counted
 from fxwidgets.values.comparing import compare, worst
 
-# onnxruntime's fusions span a handful of nodes.
-MAX_FUSED_DEPTH = 4
-
+# How far back a reproducer reaches, until it holds the whole of the fused pattern.
+_FUSED_DEPTHS = (1, 3, 10)
 _STEPS = ("Floor", "Ceil", "Round", "Sign")
 
 
@@ -35,19 +33,26 @@ def runtime_optimiser_culprits(model: ir.Model, baseline: Baseline) -> list[Culp
     title = "ONNX nodes with and without onnxruntime's optimisation"
     items = tuple(onnx_item(node, aligned.origin(node)) for node in nodes)
     search = Search(Bisection("nodes", "binary", title, items), baseline.inquiry.listen)
-    found: dict[int, Difference | None] = {}
+    found: dict[int, Difference | Exception | None] = {}
 
     def parts_by(count: int) -> bool:
-        differences = _prefix_differences(aligned, nodes, count, baseline)
-        search.record([(0, count)], f"the first {count} nodes", differences)
+        what = f"the first {counted(count, 'node')}"
+        try:
+            differences = _prefix_differences(aligned, nodes, count, baseline)
+        except Exception as error:
+            if not is_runtime_error(error):
+                raise
+            found[count] = error
+            return search.record([(0, count)], what, error).result != "pass"
         found[count] = worst(differences)
-        return not all(difference.close for difference in differences)
+        return search.record([(0, count)], what, differences).result != "pass"
 
     culprits = []
     if parts_by(len(nodes)):
         count = first_true(1, len(nodes), parts_by)
-        if not _tips_over(nodes[count - 1]):
-            culprits = [_culprit(aligned, nodes[count - 1], found[count], baseline)]
+        node, outcome = nodes[count - 1], found[count]
+        if outcome and (isinstance(outcome, Exception) or not _tips_over(node)):
+            culprits = [_culprit(aligned, node, outcome, baseline)]
     search.update(culprits=culprits, finished=True)
     return culprits
 
@@ -94,9 +99,14 @@ def _tips_over(node: ir.Node) -> bool:
 
 
 def _culprit(
-    aligned: Alignment, node: ir.Node, difference: Difference | None, baseline: Baseline
+    aligned: Alignment,
+    node: ir.Node,
+    outcome: Difference | Exception,
+    baseline: Baseline,
 ) -> Culprit:
-    fault = "is right in the ONNX model, and wrong once onnxruntime optimises the graph"
+    difference = outcome if isinstance(outcome, Difference) else None
+    fault = "is wrong" if difference else "fails"
+    fault += " only once onnxruntime has optimised the graph"
     fields: dict[str, Any] = {
         "onnx_nodes": describe_onnx([node]),
         "difference": difference,
@@ -104,19 +114,20 @@ def _culprit(
         "evidence": "With onnxruntime's graph optimisation off, the outputs are right. "
         "This is the first node whose value it changes.",
     }
+    error = outcome if isinstance(outcome, Exception) else None
     origin = aligned.origin(node)
-    if origin is None or origin not in aligned.subject.position or difference is None:
-        return Culprit(kind=Kind.RUNTIME_OPTIMISER, reason=fault, **fields)
-    reason = f"{uses([origin])}, which {fault}"
-    culprit = node_culprit([origin], Kind.RUNTIME_OPTIMISER, reason, **fields)
-    nodes: set[Node] = {origin}
-    for _ in range(MAX_FUSED_DEPTH):
-        nodes |= {
-            n for m in nodes for n in m.all_input_nodes if n in aligned.subject.position
-        }
-        trial, backend = exported_alone(
-            baseline, with_picks([*nodes]), difference.input_set
+    if origin is None or origin not in aligned.subject.position:
+        return raising(
+            Culprit(kind=Kind.RUNTIME_OPTIMISER, reason=fault, **fields), error
         )
+    reason = f"{uses([origin])}, which {fault}"
+    index = difference.input_set if difference else next(iter(baseline.values))
+    for depth in _FUSED_DEPTHS:
+        nodes = with_picks(aligned.subject.leading_to(origin, depth))
+        trial, backend = exported_alone(baseline, nodes, index)
         if trial.failed:
             break
-    return replace(culprit, script=trial_reproducer(trial, backend, reason))
+    script = trial_reproducer(trial, backend, reason)
+    return node_culprit(
+        [origin], Kind.RUNTIME_OPTIMISER, reason, error=error, script=script, **fields
+    )

@@ -16,9 +16,11 @@ from fxwidgets.bisection.onnx import advice
 from fxwidgets.bisection.onnx.alignment import Alignment, describe_onnx, onnx_item
 from fxwidgets.bisection.onnx.backend import translation_options
 from fxwidgets.bisection.onnx.baseline import Baseline
+from fxwidgets.bisection.onnx.broken_passes import breaking_pass, run_error
 from fxwidgets.bisection.onnx.loading import Refusal, load_error, refused_nodes, remedy
 from fxwidgets.bisection.onnx.provenance import lowered_subject
 from fxwidgets.bisection.onnx.reproducing import Refusals
+from fxwidgets.bisection.onnx.runtime import runtime_optimiser_culprits
 from fxwidgets.bisection.onnx.translations import TranslationSearch
 from fxwidgets.bisection.reference import NodeError
 from fxwidgets.compat.fx_graphs import check_inputs
@@ -41,14 +43,29 @@ def unrunnable(
     error: BaseException,
     inquiry: Inquiry,
 ) -> list[Culprit]:
-    model = exported if isinstance(exported, ir.Model) else exported.model
-    lowered = None if isinstance(exported, ir.Model) else exported.exported_program
-    aligned = Alignment(lowered_subject(lowered, program), model) if lowered else None
     if not inquiry.has_data:
         return []
-    if load_error(model) is not None:
-        return _unloadable(model, aligned, error, inquiry)
-    return _crashing(aligned, program, error, inquiry) if aligned else []
+    model = exported if isinstance(exported, ir.Model) else exported.model
+    lowered = None if isinstance(exported, ir.Model) else exported.exported_program
+    loads = load_error(model) is None
+    if lowered is None or program is None:
+        return [] if loads else _unloadable(model, None, error, inquiry)
+    final = Alignment(lowered_subject(lowered, program), model)
+    if loads and not all(_accepts(program, s) for s in inquiry.input_sets.values()):
+        return []
+    plain = final
+    with suppress(torch.onnx.OnnxExporterError):  # A custom exporter's translations.
+        options = translation_options(inquiry.exporter_kwargs)
+        plain = replace(final, model=translated(lowered, options))
+    ran_before_passes = run_error(plain, inquiry) is None
+    if loads:
+        is_usable = not ran_before_passes and load_error(plain.model) is None
+        culprits = _crashing(plain if is_usable else final, error, inquiry)
+    else:
+        culprits = _unloadable(model, final, error, inquiry)
+    if ran_before_passes and run_error(final, inquiry) is not None:
+        return breaking_pass(final, program, culprits, inquiry) or culprits
+    return culprits
 
 
 def _unloadable(
@@ -69,7 +86,7 @@ def _unloadable(
     for source, together in by_source.items():
         culprit = _refused(together, source if isinstance(source, Node) else None)
         if scripts and isinstance(source, Node):
-            culprit = scripts.with_script(culprit, source)
+            culprit = scripts.with_script(culprit, [source])
         culprits.append(
             raising(culprit, error if len(by_source) == 1 else together[0].error)
         )
@@ -116,28 +133,15 @@ def _refused(refusals: Sequence[Refusal], source: Node | None) -> Culprit:
 
 
 def _crashing(
-    final: Alignment,
-    program: ExportedProgram | None,
-    error: BaseException,
-    inquiry: Inquiry,
+    aligned: Alignment, error: BaseException, inquiry: Inquiry
 ) -> list[Culprit]:
     """The model loads. The node that raises may only have been handed a wrong value."""
-    assert final.subject.program is not None
-    if not all(
-        _accepts(program, input_set) for input_set in inquiry.input_sets.values()
-    ):
-        return []
     try:
-        baseline = Baseline(final.subject, inquiry)
+        baseline = Baseline(aligned.subject, inquiry)
     except NodeError:
         return []  # The program itself does not take these inputs.
-    aligned = final
-    with suppress(torch.onnx.OnnxExporterError):
-        plain = translated(
-            final.subject.program, translation_options(inquiry.exporter_kwargs)
-        )
-        if load_error(plain) is None and baseline.run(plain) is None:
-            aligned = replace(final, model=plain)
+    if run_error(aligned, inquiry) is None:
+        return runtime_optimiser_culprits(aligned.model, baseline)
     search = TranslationSearch(aligned, baseline)
     culprits = [search.culprit(suspect) for suspect in search.suspects()]
     culprits = [c if c.exception else raising(c, error) for c in culprits]
@@ -145,11 +149,10 @@ def _crashing(
     return culprits
 
 
-def _accepts(program: ExportedProgram | None, input_set: InputSet) -> bool:
+def _accepts(program: ExportedProgram, input_set: InputSet) -> bool:
     """False if the sizes break an assumption of the capture. ONNX checks none."""
     try:
-        if program is not None:
-            check_inputs(program, *input_set)
+        check_inputs(program, *input_set)
     except (RuntimeError, AssertionError):
         return False
     return True

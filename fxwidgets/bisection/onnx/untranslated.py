@@ -48,7 +48,7 @@ def untranslated(
                 advice=advice.for_untranslated(node, options),
                 evidence="Each node was translated in turn, and this one raised.",
             ),
-            node,
+            [node],
         )
         for node, failure in failures.items()
         if not _only_checks(node, failures)

@@ -3,32 +3,58 @@
 import keyword
 import math
 import operator
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, Node, map_arg
 
 from fxwidgets.compat.fx_graphs import qualified_name
 
 
-def function_lines(graph: Graph, name: str, *, method: bool) -> list[str]:
-    """The graph as a function. Attributes are ``self``'s, under ``attribute_name``."""
+class _Source(str):
+    """Text that is source already."""
+
+
+def graph_lines(graph: Graph) -> list[str]:
+    """A graph as a ``forward``. Its attributes go by their ``attribute_name``."""
     nodes = list(graph.nodes)
-    parameters = [node.name for node in nodes if node.op == "placeholder"]
+    return forward_lines(
+        [node for node in nodes if node.op == "placeholder"],
+        [node for node in nodes if node.op.startswith("call")],
+        graph.output_node().args[0],
+        {n: f"self.{attribute_name(n.target)}" for n in nodes if n.op == "get_attr"},
+    )
+
+
+def forward_lines(
+    inputs: Iterable[Node],
+    nodes: Iterable[Node],
+    outputs: Any,
+    spelled: Mapping[Node, str],
+) -> list[str]:
+    """Some nodes as a ``forward``.
+
+    Args:
+        spelled: The source for each value that is neither an input nor made here.
+    """
+
+    def source(node: Node) -> Any:
+        return _Source(spelled.get(node, node.name))
+
     body = [
-        f"return {literal(node.args[0])}"
-        if node.op == "output"
-        else f"{node.name} = {_expression(node)}"
-        for node in nodes
-        if node.op != "placeholder"
+        f"{n.name} = {_expression(n, *map_arg((n.args, n.kwargs), source))}"
+        for n in nodes
     ]
-    header = f"def {name}({', '.join(['self'] * method + parameters)}):"
-    return [header, *(f"    {line}" for line in body)]
+    body.append(f"return {literal(map_arg(outputs, source))}")
+    parameters = ", ".join(["self", *(node.name for node in inputs)])
+    return [f"def forward({parameters}):", *(f"    {line}" for line in body)]
 
 
 def attribute_name(target: object) -> str:
     """A dotted path, such as ``layers.0.weight``, as one identifier."""
-    name = "".join(c if f"_{c}".isidentifier() else "_" for c in str(target))
+    name = re.sub(r"\W", "_", str(target))
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"_{name}"
 
 
@@ -39,8 +65,8 @@ def literal(value: Any) -> str:
     '[1, float("-inf"), (torch.int64,)]'
     """
     match value:
-        case Node():
-            return value.name
+        case _Source():
+            return value
         case torch.Size():
             return f"torch.Size({list(value)})"
         case tuple():
@@ -61,11 +87,11 @@ def literal(value: Any) -> str:
     return qualified_name(value) if callable(value) else repr(value)
 
 
-def _expression(node: Node) -> str:
-    args = [literal(argument) for argument in node.args]
-    args += [f"{name}={literal(value)}" for name, value in node.kwargs.items()]
-    if node.op == "get_attr":
-        return f"self.{attribute_name(node.target)}"
+def _expression(
+    node: Node, positional: Iterable[Any], keywords: Mapping[str, Any]
+) -> str:
+    args = [literal(argument) for argument in positional]
+    args += [f"{name}={literal(value)}" for name, value in keywords.items()]
     if node.op == "call_module":
         return f"self.{attribute_name(node.target)}({', '.join(args)})"
     if node.op == "call_method":

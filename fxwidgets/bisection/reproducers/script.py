@@ -9,7 +9,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from fxwidgets.bisection.reproducers.definitions import Definitions
-from fxwidgets.bisection.reproducers.graph_text import attribute_name, function_lines
+from fxwidgets.bisection.reproducers.graph_text import attribute_name, graph_lines
 from fxwidgets.bisection.reproducers.tensors import written_values
 from fxwidgets.bisection.slices import Slice
 from fxwidgets.compat.fx_graphs import (
@@ -91,7 +91,7 @@ def _classes(name: str, graph: Graph, attributes: dict[str, Any]) -> Iterator[st
             setup.append(f"self.register_buffer({field!r}, values[{field!r}])")
         else:
             setup.append(f"self.{field} = values[{field!r}]")
-    lines = function_lines(graph, "forward", method=True)
+    lines = graph_lines(graph)
     if setup:
         statements = [f"    {line}" for line in ("super().__init__()", *setup)]
         lines = ["def __init__(self):", *statements, "", *lines]

@@ -1,0 +1,116 @@
+"""The optimiser pass that turns a model that runs into one that does not."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import onnx_ir as ir
+import torch
+from torch.export import ExportedProgram
+
+from fxwidgets.bisection.findings import node_culprit, raising
+from fxwidgets.bisection.inquiry import Inquiry
+from fxwidgets.bisection.methods import first_true
+from fxwidgets.bisection.onnx import advice
+from fxwidgets.bisection.onnx.alignment import Alignment, describe_onnx
+from fxwidgets.bisection.onnx.backend import translation_options
+from fxwidgets.bisection.onnx.passes import History
+from fxwidgets.bisection.onnx.reproducing import Refusals
+from fxwidgets.bisection.search import Search
+from fxwidgets.compat.onnx_translation import export, forget_unbound_sizes
+from fxwidgets.exporters.onnx_session import is_runtime_error, runtime_message
+from fxwidgets.passes.recorder import Recorder
+from fxwidgets.records.bisections import Bisection, Item
+from fxwidgets.records.culprits import Culprit, Kind
+
+_QUOTED = re.compile(r"'([^']+)'")
+# How far back from the node that onnxruntime names a rewrite may have reached.
+_REWRITTEN_DEPTH = 3
+
+
+def run_error(aligned: Alignment, inquiry: Inquiry) -> Exception | None:
+    """What onnxruntime raises on a model, with its own optimisation off."""
+    try:
+        aligned.outputs(inquiry.input_sets.values(), optimise=False)
+    except Exception as error:
+        if not is_runtime_error(error):
+            raise
+        return error
+    return None
+
+
+def breaking_pass(
+    final: Alignment,
+    program: ExportedProgram,
+    nodes: Sequence[Culprit],
+    inquiry: Inquiry,
+) -> list[Culprit]:
+    """The first pass after which the model does not run.
+
+    Args:
+        nodes: The nodes of the final model that were seen to fail, if any.
+    """
+    history = History(lambda: _recorded(program, inquiry))
+    log, passes = history.recorder.log, history.onnx_passes()
+    items = tuple(Item(log[index].name, log[index].stage) for index in passes)
+    title = "Passes over the ONNX model"
+    search = Search(Bisection("passes", "binary", title, items), inquiry.listen)
+    errors: dict[int, Exception | None] = {}
+
+    def fails(place: int) -> bool:
+        errors[place] = run_error(
+            replace(final, model=history.after(passes[place])), inquiry
+        )
+        what = f"the graph after {items[place].name}"
+        search.record([(0, place + 1)], what, errors[place] or ())
+        return errors[place] is not None
+
+    culprits = []
+    if passes and not fails(0) and fails(len(passes) - 1):
+        place = first_true(1, len(passes) - 1, fails)
+        error = errors[place]
+        assert error is not None
+        broken = replace(final, model=history.after(passes[place]))
+        culprits = [
+            replace(
+                raising(culprit, error),
+                kind=Kind.FAILED_PASS,
+                reason=f"leaves a model that does not run: `{runtime_message(error)}`",
+                pass_name=items[place].name,
+                pass_index=passes[place],
+                advice=advice.WITHOUT_THE_PASS,
+                evidence="onnxruntime runs the graph before it, but not the next.",
+            )
+            for culprit in nodes or [_named_by(error, broken, inquiry)]
+        ]
+    search.update(culprits=culprits, finished=True)
+    return culprits
+
+
+def _recorded(program: ExportedProgram, inquiry: Inquiry) -> Recorder:
+    recorder = Recorder(
+        inquiry.diagnostics, runnable=True, pipelines=("export", "onnx")
+    )
+    forget_unbound_sizes(program)
+    with recorder.recording(), suppress(torch.onnx.OnnxExporterError):
+        export(program, (), translation_options(inquiry.exporter_kwargs))
+    return recorder
+
+
+def _named_by(error: Exception, broken: Alignment, inquiry: Inquiry) -> Culprit:
+    """The culprit at the node that the error names, or whose input it names."""
+    quoted = set(_QUOTED.findall(str(error)))
+
+    def is_named(node: ir.Node) -> bool:
+        return node.name in quoted or any(v and v.name in quoted for v in node.inputs)
+
+    for node in filter(is_named, broken.model.graph):
+        if (origin := broken.origin(node)) is not None:
+            reason = "is rewritten into a model that onnxruntime does not run"
+            culprit = node_culprit(
+                [origin], Kind.FAILED_PASS, reason, onnx_nodes=describe_onnx([node])
+            )
+            before = broken.subject.leading_to(origin, _REWRITTEN_DEPTH)
+            return Refusals(broken.subject, inquiry).with_script(culprit, before)
+    return Culprit(kind=Kind.FAILED_PASS, reason="")
