@@ -27,7 +27,7 @@ def llama_case():
 
 
 def recorded(export):
-    """Export under the recorder, source lines included, and ask which passes changed."""
+    """Record an export, source lines included, and ask which passes did something."""
     with record_passes() as log:
         export()
     changed = [record for record in log if record.changed]

@@ -1,7 +1,7 @@
 """Fake tensors: finding a graph's mode, and computing in it without leaving a trace."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -11,11 +11,13 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, has_free_unbacked_symbols
 from torch.fx.node import map_aggregate
 
-from fxwidgets.compat.fx_nodes import node_value
+from fxwidgets.compat.fx_graphs import example_size
+from fxwidgets.compat.fx_nodes import node_value, target_name
 
 __all__ = [
     "FakeTensorMode",
     "as_fake",
+    "autocast_around",
     "computing_in",
     "depends_on_data",
     "example_of",
@@ -52,6 +54,14 @@ def computing_in(mode: FakeTensorMode) -> Iterator[None]:
             yield
 
 
+def autocast_around(subgraph: fx.Node) -> AbstractContextManager[Any]:
+    """The ``autocast`` block, if any, that the subgraph this node names stands for."""
+    for user in subgraph.users:
+        if target_name(user.target) == "higher_order.wrap_with_autocast":
+            return torch.autocast(*user.args[:4])  # type: ignore[arg-type]
+    return nullcontext()
+
+
 def depends_on_data(value: Any) -> bool:
     """Whether ``value`` has a size that is known only once the graph runs."""
     symbolic = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -60,7 +70,7 @@ def depends_on_data(value: Any) -> bool:
 
 
 def example_of(value: Any) -> Any:
-    """A real value, with no data worth reading, of the sizes ``value`` was traced at."""
+    """A real, uninitialised value of the sizes that ``value`` was traced at."""
 
     def example(item: Any) -> Any:
         if isinstance(item, torch.Tensor):
@@ -68,7 +78,6 @@ def example_of(value: Any) -> Any:
             return torch.empty_strided(
                 sizes, strides, dtype=item.dtype, device=item.device
             )
-        symbolic = isinstance(item, torch.SymInt | torch.SymFloat | torch.SymBool)
-        return item.node.hint if symbolic else item
+        return example_size(item)
 
     return map_aggregate(value, example)

@@ -96,11 +96,6 @@ def is_erased(node: fx.Node) -> bool:
     return node._erased
 
 
-def is_input_check(node: fx.Node) -> bool:
-    """Whether this is the check that ``ExportedProgram.module()`` puts first."""
-    return node.op == "call_module" and node.target == "_guards_fn"
-
-
 @contextmanager
 def inheriting_from(node: fx.Node) -> Iterator[None]:
     """Give the nodes created in the block the module and source line of ``node``."""

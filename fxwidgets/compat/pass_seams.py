@@ -152,7 +152,7 @@ def inductor_caches_off() -> AbstractContextManager[Any]:
 
 
 def ordered_passes(manager: Any) -> list[Callable[..., Any]]:
-    """A manager's passes, once its constraints, which know them by identity, are met."""
+    """A manager's passes, put in order while its constraints still recognise them."""
     if not hasattr(manager, "solve_constraints"):
         manager.validate()
     elif not manager._validated:

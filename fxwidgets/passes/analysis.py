@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import fx
 from torch.export import ExportedProgram
+from torch.fx.graph import CodeGen
 
 from fxwidgets.compat.fake_values import example_of
 from fxwidgets.compat.fx_copies import copy_module
+from fxwidgets.compat.fx_graphs import is_input_guard
 from fxwidgets.compat.fx_nodes import (
-    is_input_check,
     node_location,
     node_module,
     node_value,
@@ -100,7 +101,8 @@ class UntranslatableOperators(Analysis):
     ) -> None:
         if find_spec("onnxscript") is None:
             raise ImportError(
-                "UntranslatableOperators needs onnxscript: pip install 'fxwidgets[onnx]'"
+                "UntranslatableOperators needs onnxscript. "
+                'Install it with: pip install "fxwidgets[onnx]"'
             )
         self._translations = dict(custom_translation_table or {})
 
@@ -129,7 +131,7 @@ def _operators(root: fx.GraphModule) -> Iterator[str]:
         for node in module.graph.nodes:
             if name := operator_name(node):
                 yield name
-            elif node.op == "call_module" and not is_input_check(node):
+            elif node.op == "call_module" and not is_input_guard(node):
                 yield type(module.get_submodule(node.target)).__name__
 
 
@@ -137,13 +139,18 @@ def _exported(graph_module: fx.GraphModule) -> ExportedProgram:
     """The graph as a program of flat inputs, at the sizes that it was traced at."""
     graph = copy_module(graph_module).graph
     inputs = graph.find_nodes(op="placeholder")
-    if any("val" not in node.meta and node_value(node) is None for node in inputs):
+    if any(not {"val", "example_value"} & node.meta.keys() for node in inputs):
         raise ValueError(
             "The graph's inputs have no shapes. Export it with torch.export.export, "
             "or give run_passes some inputs."
         )
-    graph.set_codegen(fx.CodeGen())
-    for node in filter(is_input_check, list(graph.nodes)):
+    graph.set_codegen(CodeGen())
+    for node in filter(is_input_guard, list(graph.nodes)):
         graph.erase_node(node)
+    # Decomposing can change strides so that a view fails. That is another fault.
+    for node in graph.find_nodes(
+        op="call_function", target=torch.ops.aten.view.default
+    ):
+        node.target = torch.ops.aten.reshape.default
     flat = fx.GraphModule(graph.owning_module, graph)  # type: ignore[arg-type]
     return torch.export.export(flat, tuple(example_of(node_value(n)) for n in inputs))

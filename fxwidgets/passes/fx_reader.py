@@ -25,7 +25,7 @@ _TORCH_CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format
 
 
 def read_fx(graph: fx.Graph, owner: nn.Module | None, memory: NodeMemory) -> Snapshot:
-    """The nodes of ``graph``, then those of the subgraphs that it names in ``owner``."""
+    """The nodes of ``graph``, then those of its subgraphs in ``owner``."""
     nodes: list[GraphNode] = []
     pending = {graph: ("", owner)}
     queue = [graph]
@@ -41,7 +41,7 @@ def read_fx(graph: fx.Graph, owner: nn.Module | None, memory: NodeMemory) -> Sna
 
 
 def attribute(owner: nn.Module | None, path: str) -> Any:
-    """What a ``get_attr`` or ``call_module`` node names; ``None`` if it is not there."""
+    """What a ``get_attr`` or ``call_module`` node names, if it is there."""
     value: Any = owner
     for name in path.split("."):
         value = getattr(value, name, None)
@@ -161,7 +161,7 @@ def _object_text(value: Any) -> str:
 
 
 def _module_text(path: str, module: Any) -> str:
-    """``Linear[layers.0]``; ``ReLU()`` where the path is only a name, with no weights."""
+    """``Linear[layers.0]``; with no weights to tell it by, just ``ReLU()``."""
     if not isinstance(module, nn.Module):
         return path
     name = type(module).__name__

@@ -66,7 +66,7 @@ class _Reading:
         names = [self._name(scope, node.outputs) for node in body]
         for value in inputs:
             self._leaf(value, "placeholder", scope)
-        subgraphs = []
+        subgraphs: list[tuple[str, ir.Graph]] = []
         for node, name in zip(body, names, strict=True):
             for source in node.inputs:
                 if source in unlisted:

@@ -140,7 +140,7 @@ def check_passes(passes: Any) -> tuple[Any, ...]:
 
 def _problem(given: Any) -> str | None:
     name = pass_name(given)
-    cls = given if isinstance(given, type) else type(given)
+    cls: Any = given if isinstance(given, type) else type(given)
     if issubclass(cls, fx.Interpreter):
         return f"is an Interpreter. Write `lambda gm: {name}(gm).transform()`."
     if any(base.__module__.startswith("onnx_ir") for base in cls.__mro__):

@@ -11,6 +11,7 @@ from torch.fx.node import map_aggregate, map_arg
 from fxwidgets.compat.fake_values import (
     FakeTensorMode,
     as_fake,
+    autocast_around,
     computing_in,
     depends_on_data,
     fake_mode_of,
@@ -23,6 +24,8 @@ from fxwidgets.passes.results import run_probed
 from fxwidgets.values.inputs import InputSet
 
 Calls = dict[fx.Node, tuple[Any, ...]]
+
+_NAMING = ("get_attr", "call_module")
 
 
 def graph_modules(root: nn.Module) -> Iterator[fx.GraphModule]:
@@ -54,36 +57,37 @@ def learn_shapes(module: fx.GraphModule, input_set: InputSet) -> None:
 
 
 def refresh_shapes(
-    root: fx.GraphModule, earlier: Calls, diagnostics: DiagnosticLog
+    module: fx.GraphModule, earlier: Calls, diagnostics: DiagnosticLog
 ) -> None:
     """Compute again the shapes of the nodes that a pass touched, and what follows."""
-    for module in graph_modules(root):
-        if (mode := fake_mode_of(module.graph)) is None:
+    mode = fake_mode_of(module.graph)
+    reshaped: set[fx.Node] = set()
+    for node in module.graph.nodes:
+        held = attribute(module, node.target) if node.op in _NAMING else None
+        if isinstance(held, fx.GraphModule):
+            with autocast_around(node):
+                refresh_shapes(held, earlier, diagnostics)
+        if mode is None or not _is_stale(node, earlier, reshaped):
             continue
-        reshaped: set[fx.Node] = set()
-        for node in module.graph.nodes:
-            if not _is_stale(node, earlier, reshaped):
-                continue
-            old = node_value(node)
-            try:
-                _refresh(module, node, mode)
-            except Exception as error:
-                _forget(node)
-                diagnostics.add(
-                    "unknown-shape",
-                    logging.WARNING,
-                    f"The shape of `{node.name}` cannot be worked out: {summary(error)}",
-                    location=node_location(node),
-                )
-            if value_type(old) != value_type(node_value(node)):
-                reshaped.add(node)
+        old = node_value(node)
+        try:
+            _refresh(module, node, mode)
+        except Exception as error:
+            _forget(node)
+            diagnostics.add(
+                "unknown-shape",
+                logging.WARNING,
+                f"The shape of `{node.name}` is unknown: {summary(error)}",
+                location=node_location(node),
+            )
+        if value_type(old) != value_type(node_value(node)):
+            reshaped.add(node)
 
 
 def _is_stale(node: fx.Node, earlier: Calls, reshaped: set[fx.Node]) -> bool:
     if node.op in ("placeholder", "output"):
         return False
-    # What these two name can be swapped with no edit to the graph.
-    if node.op in ("get_attr", "call_module"):
+    if node.op in _NAMING:  # What it names can be swapped with no edit to the graph.
         return bool(node.users)
     call = earlier.get(node)
     return (

@@ -1,4 +1,4 @@
-"""What to say of a user's pass that failed or changed the numbers, and at which node."""
+"""What to say of a user's pass that failed or changed the numbers, and where."""
 
 import traceback
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def raised(error: Exception, node: fx.Node | None) -> Culprit:
     line = user_location((frame.f_code.co_filename, number) for frame, number in frames)
     culprit = _failure(
         f"raises {summary(error)}",
-        "Fix the pass, or leave it out of `passes`. `culprit.exception` has its frames.",
+        "Fix the pass, or leave it out of `passes`. See `culprit.exception`.",
         error,
     )
     culprit = at_node(culprit, node)
@@ -99,6 +99,8 @@ def first_wrong_node(
     It is a node of ``after``, or of ``before`` if the pass removed it.
     """
     pairs = list(dict.fromkeys(_counterparts(diff)))
+    old_nodes: dict[str, fx.Node]
+    new_nodes: dict[str, fx.Node]
     old_nodes, new_nodes = ({n.name: n for n in g.graph.nodes} for g in (before, after))
     expected = _values(before, inputs, {old for old, _ in pairs})
     actual = _values(after, inputs, {new for _, new in pairs})
@@ -176,9 +178,12 @@ def _changed_weight(
     before: fx.GraphModule, after: fx.GraphModule, tolerance: Tolerance
 ) -> fx.Node | None:
     """The first node to use a tensor of the model whose values the pass changed."""
-    for node in after.graph.nodes:
+    nodes: list[fx.Node] = list(after.graph.nodes)
+    for node in nodes:
         if node.op in ("get_attr", "call_module") and node.users:
-            old, new = (attribute(module, node.target) for module in (before, after))
+            old, new = (
+                attribute(module, str(node.target)) for module in (before, after)
+            )
             if node.op == "call_module" and old is not None:
                 old, new = old.state_dict(), new.state_dict()
             differences = compare_nested(node.name, old, new, tolerance)

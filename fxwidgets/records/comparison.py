@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from textwrap import indent
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diffs import GraphDiff
@@ -13,7 +13,7 @@ from fxwidgets.records.display import Displayable
 from fxwidgets.records.file_format import load_report
 from fxwidgets.records.graphs import Snapshot
 from fxwidgets.records.matching import diff_snapshots
-from fxwidgets.records.modules import Call, ModuleRecord
+from fxwidgets.records.modules import Call, ModuleRecord, TensorInfo
 from fxwidgets.records.notation import tensor_type
 from fxwidgets.records.passes import USER_STAGE
 from fxwidgets.records.report import Outcome, Report
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 MAX_PRINTED_ITEMS = 20
 
 _STAGES = list(Outcome)
-_SHAPE_COLUMNS = ("module", "input_set", "call", "tensor", "before", "after")
+_SHAPE_COLUMNS = ("module", "input_set", "call", "side", "tensor", "before", "after")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,7 @@ class ShapeChange:
     module: str
     input_set: int
     call: int
+    side: Literal["input", "output"]
     tensor: str
     before: str | None
     after: str | None
@@ -205,11 +206,12 @@ def _shape_changes(old: ModuleRecord, new: ModuleRecord) -> Iterator[ShapeChange
     for place, call in _numbered(old.calls).items():
         if place not in news:
             continue
-        outputs = not (call.raised or news[place].raised)
-        was, now = _types(call, outputs), _types(news[place], outputs)
-        for name in was | now:
-            if was.get(name) != now.get(name):
-                yield ShapeChange(old.path, *place, name, was.get(name), now.get(name))
+        later = news[place]
+        for change in _differing(call.inputs, later.inputs):
+            yield ShapeChange(old.path, *place, "input", *change)
+        if not (call.raised or later.raised):
+            for change in _differing(call.outputs, later.outputs):
+                yield ShapeChange(old.path, *place, "output", *change)
 
 
 def _numbered(calls: tuple[Call, ...]) -> dict[tuple[int, int], Call]:
@@ -222,13 +224,18 @@ def _numbered(calls: tuple[Call, ...]) -> dict[tuple[int, int], Call]:
     return numbered
 
 
-def _types(call: Call, with_outputs: bool) -> dict[str, str]:
-    sides = {"in": call.inputs, "out": call.outputs if with_outputs else ()}
-    return {
-        f"{side} {tensor.name}".strip(): tensor_type(tensor.dtype, tensor.shape)
-        for side, tensors in sides.items()
-        for tensor in tensors
-    }
+def _differing(
+    olds: tuple[TensorInfo, ...], news: tuple[TensorInfo, ...]
+) -> Iterator[tuple[str, str | None, str | None]]:
+    """The name of each tensor whose type differs, and both types."""
+    was, now = (
+        {t.name: tensor_type(t.dtype, t.shape) for t in s} for s in (olds, news)
+    )
+    if len(was) == len(now) and was.keys() != now.keys():  # An argument was renamed.
+        was = dict(zip(now, was.values(), strict=True))
+    for name in was | now:
+        if was.get(name) != now.get(name):
+            yield name, was.get(name), now.get(name)
 
 
 def _graphs(

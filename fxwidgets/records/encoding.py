@@ -124,7 +124,7 @@ class Decoder:
                 raise
 
     def decode(self, data: Any, hint: Any, step: str | int, depth: int = 0) -> Any:
-        """The value of type ``hint`` that ``data``, found under ``step``, stands for."""
+        """The ``hint`` that ``data``, found under ``step``, stands for."""
         try:
             if depth > MAX_DEPTH:
                 raise MalformedError("is nested too deeply")

@@ -9,6 +9,7 @@ from typing import Any
 
 from fxwidgets.records.atomic import write_atomically
 from fxwidgets.records.encoding import Decoder, Encoder, MalformedError
+from fxwidgets.records.graphs import OPCODES
 from fxwidgets.records.report import Report
 from fxwidgets.records.shapes import ShapeSpec
 
@@ -48,12 +49,12 @@ def load_report(path: str | os.PathLike[str]) -> Report:
     """
     document = _parse(path, _read(path))
     version = document.get("version")
-    if type(version) not in (int, float) or not version >= 1:
-        raise ValueError(f"{path} is damaged: it has no format version.")
+    if not (isinstance(version, int | float) and version >= 1):
+        raise ValueError(f"{path} is damaged: it has no format version number.")
     if version > VERSION:
         raise ValueError(
-            f"{path} is of format version {str(version)[:20]}, and this fxwidgets reads "
-            f"up to {VERSION}. Upgrade it: pip install --upgrade fxwidgets"
+            f"{path} is of format version {str(version)[:20]}, and this fxwidgets "
+            f"reads up to {VERSION}. Upgrade it: pip install --upgrade fxwidgets"
         )
     try:
         report: Report = Decoder(document).decode(
@@ -125,6 +126,8 @@ def _inconsistencies(report: Report) -> Iterator[str]:
     for graph in (*graphs.values(), report.traced_graph):
         if graph and len({*map(id, graph.nodes)}) < len(graph):
             yield "a graph lists one node twice"
+        if graph and not {node.opcode for node in graph.nodes} <= OPCODES:
+            yield f"a node's opcode is not one of {', '.join(sorted(OPCODES))}"
     for culprit in report.culprits:
         place = culprit.pass_index
         if place is not None and not 0 <= place < len(report.passes):

@@ -7,6 +7,10 @@ from fxwidgets.records.source import Location
 
 Dialect = Literal["fx", "onnx", "torchscript", "eager"]
 
+OPCODES = frozenset(
+    {"placeholder", "get_attr", "call_function", "call_method", "call_module", "output"}
+)
+
 REFERENCE = "\0"
 """Stands for an input in the text of a node's arguments, until it is split there."""
 

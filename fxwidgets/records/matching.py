@@ -1,13 +1,16 @@
 """From two snapshots to their diff."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from fxwidgets.records.collector import collector_paused
 from fxwidgets.records.diffs import Aspect, DiffRow, GraphDiff, Replacement
-from fxwidgets.records.graphs import Snapshot
+from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.pairing import NONE, Gap, Pairing
 from fxwidgets.records.replacements import find_replacements
+
+_SYMBOL = re.compile(r"(?<![\w.])(?:s|u|zuf|unk__)\d+(?![\w[])")
 
 
 @collector_paused()
@@ -31,12 +34,13 @@ def _rows(pairing: Pairing, replacements: list[Gap]) -> Iterator[DiffRow]:
     old, new = pairing.old, pairing.new
     in_place = dict(pairing.anchors())
     removed = _removed_by_place(pairing, in_place, replacements)
+    renamed = _symbols(old.nodes) ^ _symbols(new.nodes)
     for a, node in enumerate(new.nodes):
         for b in removed.get(a, ()):
             yield DiffRow("removed", old.nodes[b], None)
         if (b := new.partner[a]) == NONE:
             yield DiffRow("added", None, node)
-        elif aspects := tuple(_aspects(pairing, b, a)):
+        elif aspects := tuple(_aspects(pairing, b, a, renamed)):
             yield DiffRow("changed", old.nodes[b], node, aspects)
         else:
             yield DiffRow("same" if b in in_place else "moved", old.nodes[b], node)
@@ -63,7 +67,7 @@ def _removed_by_place(
     return removed
 
 
-def _aspects(pairing: Pairing, b: int, a: int) -> Iterator[Aspect]:
+def _aspects(pairing: Pairing, b: int, a: int, renamed: set[str]) -> Iterator[Aspect]:
     one, other = pairing.old.nodes[b], pairing.new.nodes[a]
     if pairing.old.loose[b] != pairing.new.loose[a]:
         yield "operator"
@@ -73,14 +77,21 @@ def _aspects(pairing: Pairing, b: int, a: int) -> Iterator[Aspect]:
         yield "inputs"
     # A shape that has only become known, or unknown, has not changed.
     if one.shape != other.shape and one.shape and other.shape:
-        (old_types, old_sizes), (types, sizes) = _parts(one.shape), _parts(other.shape)
+        old_types, old_sizes = _parts(one.shape, renamed)
+        types, sizes = _parts(other.shape, renamed)
         if old_sizes != sizes:
             yield "shape"
         if old_types != types:
             yield "dtype"
 
 
-def _parts(shape: str) -> tuple[list[str], list[str]]:
+def _symbols(nodes: tuple[GraphNode, ...]) -> set[str]:
+    """The names that a tracer made up for dynamic sizes. Another trace makes others."""
+    return {*_SYMBOL.findall(" ".join({node.shape for node in nodes}))}
+
+
+def _parts(shape: str, renamed: set[str]) -> tuple[list[str], list[str]]:
     """``(f32[2], i64[3])`` as its dtypes and its sizes."""
+    shape = _SYMBOL.sub(lambda found: "?" if found[0] in renamed else found[0], shape)
     tensors = [text.partition("[") for text in shape.split("]")]
     return [t[0] for t in tensors], [t[2] for t in tensors]

@@ -173,7 +173,7 @@ class Pairing:
             yield partial(self._in_order, *labels, leaves=False)
             yield partial(self._upstream, *labels)
         yield partial(self._by_name, leaves=True)
-        yield partial(self._in_order, *exact, leaves=True)
+        yield self._leaves_in_order
         yield self._one_for_one
         yield partial(self._by_name, leaves=False)
         yield partial(self._upstream, *exact)
@@ -212,6 +212,14 @@ class Pairing:
             for block in edits.as_matching_blocks():
                 for offset in range(block.size):
                     self._pair(olds[block.a + offset], news[block.b + offset])
+
+    def _leaves_in_order(self) -> None:
+        """With no paired reader to go by, leaves must at least have the same shape."""
+        old, new = (
+            [hash((side.exact[i], node.shape)) for i, node in enumerate(side.nodes)]
+            for side in (self.old, self.new)
+        )
+        self._in_order(old, new, leaves=True)
 
     def _one_for_one(self) -> None:
         """Pair unlike nodes that stand in the same place and read the same inputs."""

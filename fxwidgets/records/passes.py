@@ -129,12 +129,16 @@ class PassLog(Displayable, Sequence[PassRecord]):
         """A row for each record, idle ones included."""
         columns = ["name", "stage", "kind", "depth", "group", "changed", "seconds"]
         columns += ["nodes_before", "nodes_after", "nodes_per_second", "error"]
-        rows = ([getattr(record, name) for name in columns] for record in self.records)
-        return frame(columns, rows).assign(
-            added=[len(r.diff.added) if r.changed else 0 for r in self.records],
-            removed=[len(r.diff.removed) if r.changed else 0 for r in self.records],
-            max_error=[r.difference and r.difference.absolute for r in self.records],
+        rows = (
+            [
+                *(getattr(record, name) for name in columns),
+                len(record.diff.added) if record.changed else 0,
+                len(record.diff.removed) if record.changed else 0,
+                record.difference and record.difference.absolute,
+            ]
+            for record in self.records
         )
+        return frame([*columns, "added", "removed", "max_error"], rows)
 
     def __str__(self) -> str:
         if not self.records:

@@ -56,6 +56,20 @@ def test_renaming_fx_nodes_is_no_change():
     assert not diff_graphs(before.graph, after.graph)
 
 
+def test_renaming_a_dynamic_size_is_no_change():
+    class Renamed(nn.Module):
+        def forward(self, other):
+            return other.relu()
+
+    shapes = ({0: torch.export.Dim.DYNAMIC},)
+    before, after = (
+        exported(m, X, dynamic_shapes=shapes) for m in (nn.ReLU(), Renamed())
+    )
+    assert snapshot(before).nodes[0].shape != snapshot(after).nodes[0].shape
+    assert not diff_graphs(before, after)
+    assert diff_graphs(before, exported(nn.ReLU(), X)).summary() == "2 changed"
+
+
 def test_decomposition_is_grouped_by_what_each_node_came_from():
     program = exported(Tower(), X)
     diff = diff_graphs(program, program.run_decompositions())

@@ -137,7 +137,7 @@ def test_inductors_passes_are_recorded_on_every_compile():
             "Inductor post-grad",
         ]
         assert "remove_noop_ops" in [record.name for record in log if record.depth]
-        assert [record.kind for record in log if record.changed][0] == "between"
+        assert next(record.kind for record in log if record.changed) == "between"
     assert torch._inductor.config.fx_graph_cache
 
 

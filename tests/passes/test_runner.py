@@ -305,6 +305,21 @@ def test_a_size_that_depends_on_data_keeps_its_symbol():
     assert log.culprits == []
 
 
+def test_dtypes_inside_an_autocast_block_follow_it():
+    class Mixed(nn.Module):
+        def forward(self, x):
+            with torch.autocast("cpu", dtype=torch.bfloat16):
+                return x @ x.T
+
+    def to_mm(module):
+        for inner in module.children():
+            if isinstance(inner, fx.GraphModule):
+                retarget(inner, aten.matmul.default, aten.mm.default)
+
+    (row,) = run_passes(exported(Mixed(), X), [to_mm], X)[0].diff.changed
+    assert (row.aspects, row.after.shape) == (("operator",), "bf16[3, 3]")
+
+
 def test_inputs_that_the_graph_rejects_are_reported_and_blame_no_pass(program):
     log = run_passes(program, [sin_to_cos], torch.ones(9, 9))
     assert (log.culprits, log[0].difference) == ([], None)

@@ -2,11 +2,13 @@ import logging
 
 import pytest
 import torch
+import transformers
 from torch import fx, nn
 from torch.fx.passes.infra.pass_manager import PassManager
 
 from fxwidgets import OperatorCounts, Transform, UntranslatableOperators, run_passes
 from tests.passes.graphs import Branching, Tower, calls, exported, line_of
+from tests.tiny_models import VOCABULARY, built, token_sets
 
 aten = torch.ops.aten
 X = torch.linspace(-1, 2, 12).reshape(3, 4)
@@ -199,6 +201,15 @@ def test_every_untranslatable_operator_is_found_at_once(unlifted):
         ("aten.cummin", 1, ""),
     ]
     assert found.rows[0][4].startswith("test_transform.py:")
+
+
+def test_a_view_that_decomposition_would_break_does_not_stop_the_analysis():
+    config = transformers.T5Config(
+        vocab_size=VOCABULARY, d_model=16, d_ff=16, d_kv=4, num_layers=1, num_heads=2
+    )
+    model = built(transformers.T5EncoderModel, config)
+    program = torch.export.export(model, (), token_sets()[0])
+    assert UntranslatableOperators()(program).rows == ()
 
 
 def test_an_operator_with_a_custom_translation_is_translatable():

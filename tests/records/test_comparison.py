@@ -76,6 +76,7 @@ def test_graphs_are_compared_at_the_last_stage_that_both_runs_reached():
         healthy(), explored(network(nn.Tanh()), decompose=False)
     )
     assert comparison.stages == ("torch.export", "torch.export")
+    assert comparison.shapes == []  # Though the two modules name their input apart.
     assert [row.after.target for row in comparison.diff.changed] == [
         "aten.tanh.default"
     ]

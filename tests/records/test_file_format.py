@@ -154,6 +154,7 @@ def nested_sections(depth):
         ("report.bisections.0.steps.0.ranges", [[0, 99]], "outside"),
         ("report.diagnostics.records", nested_sections(200), "nested too deeply"),
         ("nodes.0.inputs", ["x"], r"nodes\[0\] is inconsistent"),
+        ("nodes.0.opcode", "Placeholder", "opcode is not one of"),
         ("graphs.1.nodes", [0, 0], "one node twice"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
