@@ -55,7 +55,7 @@ def wrong_operator(notebook: Notebook) -> None:
 
 def healthy_model(notebook: Notebook) -> None:
     notebook.clear()
-    cell = notebook.run("ExportExplorer(llama(12), token_sets(), flops=True)")
+    cell = notebook.run("ExportExplorer(llama(6), token_sets(), flops=True)")
     cell.locator("[data-path='model.layers.0.mlp']").click()
     save_tab(cell, "Modules", ".module-detail .excerpt")
     notebook.use_theme("Dark")

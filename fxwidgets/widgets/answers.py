@@ -47,7 +47,7 @@ def picture(
     node: str | None,
 ) -> Picture:
     """The picture that a ``graph`` question asks for; by default, of the culprit."""
-    if opened is None and module is None and node is None:
+    if opened in (None, "all") and module is None and node is None:
         culprit = opening_selection(report)
         module, node = culprit.get("module"), culprit.get("node")
     if opened == "all":

@@ -49,6 +49,9 @@ class ReportWidget(anywidget.AnyWidget):
         traitlets.Int(), traitlets.Int(), default_value=None, allow_none=True
     ).tag(sync=True)
 
+    # The modules that are open in the graph on the screen. Only the browser writes it.
+    _opened = traitlets.Any(None).tag(sync=True)
+
     _frame = _sent()
     _progress = _sent()
     _answers = _sent()
@@ -65,7 +68,6 @@ class ReportWidget(anywidget.AnyWidget):
         self._parts = Parts({*self._areas, "modules", "passes"})
         self._snapshot_id = f"fxwidgets-{uuid.uuid4().hex}"
         self._has_snapshot = False
-        self._opened: list[str] | None = None
         frame = {"areas": self._areas, "snapshot": self._snapshot_id}
         super().__init__(_frame=frame, **traits)
         self.on_msg(self._receive)
@@ -149,11 +151,14 @@ class ReportWidget(anywidget.AnyWidget):
         """The static form. If it has a bug, the text form stands in."""
         bundle = {"text/plain": self._as_text()}
         try:
-            html = report_html(self._report, self._areas, self._snapshot_id)
+            html = self._as_html()
         except Exception:
             _logger.exception("The static snapshot could not be made")
             return bundle
         return bundle | {"text/html": html}
+
+    def _as_html(self) -> str:
+        return report_html(self._report, self._areas, self._snapshot_id)
 
     def _as_text(self) -> str:
         return str(self._report)
@@ -169,7 +174,5 @@ class ReportWidget(anywidget.AnyWidget):
         return picture(self._report, point, self._opened, *focus).to_graphviz()
 
     def _receive(self, _: object, message: dict[str, Any], __: object) -> None:
-        question = message["question"]
-        if question[0] == "graph":
-            self._opened = question[2]
-        self.send({"id": message["id"], "answer": answer(self._report, question)})
+        reply = answer(self._report, message["question"])
+        self.send({"id": message["id"], "answer": reply})

@@ -59,7 +59,7 @@ def between_cells(work: Callable[[], None]) -> None:
 
     A click arrives on another thread if the front end sends it over a subshell.
     """
-    if threading.current_thread() is threading.main_thread():
+    if kernel() is None or threading.current_thread() is threading.main_thread():
         work()
     else:
         kernel().io_loop.add_callback(_interruptibly, work)

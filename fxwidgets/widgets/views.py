@@ -10,6 +10,9 @@ from fxwidgets.records.modules import ModuleTree
 from fxwidgets.records.passes import PassLog, PassRecord
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.base import ReportWidget
+from fxwidgets.widgets.graph.points import points
+from fxwidgets.widgets.snapshot.graph import graph_html
+from fxwidgets.widgets.snapshot.report import report_html
 
 if TYPE_CHECKING:
     import graphviz
@@ -108,6 +111,10 @@ class GraphView(ReportWidget):
     def to_graphviz(self) -> "graphviz.Digraph":
         """The graph as it is shown, to render for slides."""
         return self._to_graphviz()
+
+    def _as_html(self) -> str:
+        drawn = graph_html(self._to_graphviz()) if points(self._report) else None
+        return report_html(self._report, self._areas, self._snapshot_id, drawn)
 
     def _as_text(self) -> str:
         return "A graph, drawn in a running notebook; to_graphviz() gives it anywhere."

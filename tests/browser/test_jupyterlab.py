@@ -108,6 +108,11 @@ def test_a_failing_model_opens_on_its_culprit_in_every_tab(notebook):
         "blocks.1.mixer",
     ]
 
+    cell.get_by_role("button", name="Fit").click()
+    cell.get_by_role("option", name="blocks.2, collapsed").click()
+    expect(cell.get_by_role("option", name="blocks.2.mlp, collapsed")).to_be_attached()
+    notebook.wait_until("'▾ 2 (Block)' in explorer.to_graphviz().source")
+
 
 def test_buttons_export_one_module_and_switch_the_exporter(notebook):
     cell = notebook.run("explorer = ExportExplorer(*case('pool_divisor')); explorer")
@@ -291,7 +296,8 @@ def test_running_a_cell_again_frees_its_last_widget_and_model(notebook):
 
 def test_a_saved_notebook_shows_the_results_with_no_kernel(notebook, server, browser):
     notebook.run("ExportExplorer(*case('two_faults'))")
-    notebook.run("ExportExplorer(torch.nn.Linear(4, 2), torch.ones(3, 4))")
+    notebook.run("(fine := ExportExplorer(torch.nn.Linear(4, 2), torch.ones(3, 4)))")
+    notebook.run("fxwidgets.GraphView(fine.report)")
     notebook.command("docmanager:save")
     copy = server.folder / "copy.ipynb"
     copy.write_bytes(notebook.path.read_bytes())
@@ -301,6 +307,7 @@ def test_a_saved_notebook_shows_the_results_with_no_kernel(notebook, server, bro
     def assert_shows_the_results(shown):
         for text in ("Net does not export", "blocks.2.mixer (PairSwap)", "f32[3, 2]"):
             expect(shown.get_by_text(text).first).to_be_visible()
+        expect(shown.get_by_role("img", name="The graph")).to_be_visible()
         shown.locator("summary", has_text="Passes").last.click()
         shown.locator("summary", has_text="decomposition").last.click()
         expect(shown.get_by_text("aten.addmm.default").last).to_be_visible()

@@ -7,12 +7,12 @@ import pygraphviz
 import pytest
 import torch
 
-from fxwidgets import GraphView, record_passes
+from fxwidgets import GraphView, explore, record_passes
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.answers import picture
 from fxwidgets.widgets.graph import layout
 from fxwidgets.widgets.graph.outline import MAX_BOXES
-from fxwidgets.widgets.graph.points import points
+from fxwidgets.widgets.graph.points import opening_point, points
 from tests.widgets.reports import HOSTILE, layered, worded
 
 
@@ -25,7 +25,7 @@ def test_modules_are_collapsed_except_on_the_way_to_the_focus():
     inside = ["permute_1", "addmm_1", "relu_1", "tanh_1"]
     assert boxes(data) == ["x", "layers.0", *inside, "layers.2", "output"]
     assert [cluster["module"] for cluster in data["clusters"]] == ["layers", "layers.1"]
-    assert {arrow["label"] for arrow in data["arrows"]} == {"f32[s0, 8]"}
+    assert {text for text, _ in data["shapes"]} == {"f32[s0, 8]"}
     tops = [box["bounds"][1] for box in data["boxes"]]
     assert tops == sorted(tops)
 
@@ -45,11 +45,18 @@ def test_weights_are_left_out_at_every_point_of_a_real_export():
         assert len(picture(report, point, None, None, None).data()["boxes"]) == 3
 
 
+def test_arrows_name_dimensions_as_the_module_table_does():
+    inputs = [torch.ones(2, 4), torch.ones(3, 4)]
+    report = explore(torch.nn.Linear(4, 5), inputs, decompose=False, progress=False)
+    data = picture(report, opening_point(report), None, None, None).data()
+    assert [text for text, _ in data["shapes"]] == ["f32[batch, 4]", "f32[batch, 5]"]
+
+
 def test_names_stay_text_in_dot():
     name = HOSTILE[-24:]
     drawn = GraphView(worded(name), selected_node=name).to_graphviz()
     laid = layout.lay_out(drawn.source)
-    assert len(laid["objects"]) == 4  # A cluster and three boxes.
+    assert len(laid["objects"]) == 6  # A cluster, three boxes and two shapes.
     svg = pygraphviz.AGraph(string=drawn.source).draw(format="svg", prog="dot")
     texts = [text.text for text in ElementTree.fromstring(svg).iterfind(".//{*}text")]
     assert name in texts
@@ -59,7 +66,7 @@ def test_the_pygraphviz_wheel_stands_in_for_dot(monkeypatch):
     monkeypatch.setenv("PATH", "")
     data = picture(layered(2), 0, ("layers",), None, None).data()
     assert boxes(data) == ["x", "layers.0", "layers.1", "output"]
-    assert len(data["arrows"]) == 3
+    assert sum(arrow["tip"] is not None for arrow in data["arrows"]) == 3
 
 
 def test_without_graphviz_the_message_says_what_to_install(monkeypatch):

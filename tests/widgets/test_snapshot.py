@@ -7,12 +7,14 @@ from xml.etree import ElementTree
 import pytest
 from bs4 import BeautifulSoup
 
+from fxwidgets import Report, trace_modules
 from fxwidgets.records.analyses import AnalysisResult
 from fxwidgets.records.modules import Status, amended
 from fxwidgets.records.scaling import PassScaling, ScalingProfile
 from fxwidgets.widgets.parts import PARTS
 from fxwidgets.widgets.snapshot.records import record_html
 from fxwidgets.widgets.snapshot.report import report_html
+from tests.tiny_models import llama, token_sets
 from tests.widgets.reports import HOSTILE, layered, worded
 
 # What JupyterLab's sanitiser keeps, of the elements that could be of use.
@@ -49,6 +51,7 @@ def test_it_is_bounded_keeps_the_culprit_and_says_what_it_leaves_out():
     page = parsed(html)
     assert "2999" in page.select("tr:-soup-contains(culprit)")[0].text
     assert "Left out: 2,962 deeper rows." in page.text
+    assert "Left out: 2,980 rarer changes." in page.text  # 120 lines hold 20 of six.
 
 
 @pytest.mark.parametrize(
@@ -67,6 +70,11 @@ def test_markup_stays_text_in_tags_that_a_sanitiser_keeps(html):
     assert {tag.name for tag in page.find_all()} <= KEPT_TAGS - {"img"}
 
 
+def test_the_layers_of_a_transformer_fold_although_its_cache_grows():
+    tree = trace_modules(llama(layers=3), token_sets())
+    assert "0–2 ×3" in snapshot(Report(modules=tree)).table.text
+
+
 def test_backticks_become_code():
     codes = snapshot(worded("torch.where")).select(":-soup-contains-own(Remove) > code")
     assert [code.text for code in codes] == ["torch.where"]
@@ -77,7 +85,7 @@ def test_the_scaling_plot_is_logarithmic_on_both_axes():
     linear = PassScaling("fast", "user", nodes, (0.001, 0.01, 0.1), 1.0, False)
     quadratic = PassScaling(HOSTILE, "user", nodes, (0.001, 0.1, 10.0), 2.0, True)
     page = parsed(record_html(ScalingProfile((1, 10, 100), (linear, quadratic))))
-    assert f"Faster than linear growth: {HOSTILE}" in page.text
+    assert f"Time grows faster than the graph in: {HOSTILE}" in page.text
 
     picture = ElementTree.fromstring(base64.b64decode(page.img["src"].split(",")[1]))
     slopes = []

@@ -100,7 +100,8 @@ def hunk_title(rows: Iterable[DiffRow]) -> str:
             kind = "rewired" if _is_rewired(row) else row.kind
             kinds.setdefault(kind, []).append(row.node)
     if "removed" in kinds and "added" in kinds:
-        return f"{_listed(kinds['removed'])} → {_listed(kinds['added'])}"
+        old, new = _listed(kinds["removed"]), _listed(kinds["added"])
+        return f"changed {new}" if old == new else f"{old} → {new}"
     kind = min(kinds, key=lambda kind: kind == "rewired")
     return f"{kind} {_listed(kinds[kind])}"
 

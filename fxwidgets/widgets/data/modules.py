@@ -1,5 +1,6 @@
 """The module table, and the detail behind each row."""
 
+import re
 from collections.abc import Hashable, Sequence
 
 from fxwidgets.records.modules import Call, ModuleRecord, ModuleTree, TensorInfo
@@ -10,6 +11,8 @@ from fxwidgets.widgets.data.source import excerpt_data
 TENSORS_IN_A_CELL = 3
 CALLS_IN_DETAIL = 24
 MODULES_IN_A_PAGE = 64
+
+_LISTED_ATTRIBUTE = re.compile(r"\.\w+\[\d+\]\.")
 
 _Tensor = tuple[str, tuple[str, ...], bool]
 _Cell = tuple[tuple[_Tensor, ...], int]
@@ -75,13 +78,19 @@ def looks_of(tree: ModuleTree, parents: list[int]) -> list[int]:
     looks = [0] * len(parents)
     for place in reversed(range(len(parents))):
         m = tree.records[place]
-        shapes = ((t.dtype, t.shape) for c in m.calls for t in (*c.inputs, *c.outputs))
+        tensors = (t for call in m.calls for t in (*call.inputs, *call.outputs))
+        shapes = ((t.dtype, t.shape) for t in tensors if not _is_of_a_layer(t.name))
         looks[place] = table.place(
             (m.type, m.status, m.parameters, *shapes, *below[place])
         )
         if parents[place] >= 0:
             below[parents[place]].append(looks[place])
     return looks
+
+
+def _is_of_a_layer(name: str) -> bool:
+    """As is ``cache.layers[0].keys``: each layer gets a cache longer than the last."""
+    return "." in name and _LISTED_ATTRIBUTE.search(name) is not None
 
 
 def _shapes(

@@ -25,12 +25,16 @@ def is_shown(record: PassRecord) -> bool:
 
 def opening_pass(log: PassLog) -> int | None:
     """The pass to show when none is selected: one at fault, else the busiest."""
-    leaves = [i for i in log.leaves() if is_shown(log[i])]
-    for index in leaves:
-        difference = log[index].difference
-        if log[index].error or (difference and not difference.close):
+    for index in log.leaves():
+        if log[index].findings:
             return index
-    return max(leaves, key=lambda i: len(log[i].diff.replacements), default=None)
+    # An outermost pass ends with the names that the user knows; inner ones may not.
+    shown = [index for index, record in enumerate(log) if is_shown(record)]
+    return max(
+        shown,
+        key=lambda i: (-log[i].depth, len(log[i].diff.replacements)),
+        default=None,
+    )
 
 
 def tally(diff: GraphDiff) -> Json:

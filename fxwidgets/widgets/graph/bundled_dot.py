@@ -1,4 +1,4 @@
-"""``dot -Tjson0`` as a script, for the pygraphviz wheel, which has no executable."""
+"""``dot`` as a script, for the pygraphviz wheel, which has no executable."""
 
 import sys
 
@@ -6,4 +6,4 @@ if __name__ == "__main__":
     import pygraphviz
 
     graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
-    sys.stdout.buffer.write(graph.draw(format="json0", prog="dot"))
+    sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))

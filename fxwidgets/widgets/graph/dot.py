@@ -7,19 +7,29 @@ import graphviz
 from fxwidgets.records.modules import ModuleTree, ancestors
 from fxwidgets.records.notation import counted
 from fxwidgets.widgets.data.diffs import short_operator
+from fxwidgets.widgets.data.encoding import Table
 from fxwidgets.widgets.graph.outline import Box, Outline
 
 MAX_LABEL = 40
 
 # Every monospaced font is 0.6 em wide, so a browser's text fits Graphviz's boxes.
 _FONT = {"fontname": "Courier", "fontsize": "12"}
+_SHAPE = {"shape": "plain", "style": "", "fontsize": "10", "fontcolor": "#4b5563"}
 _GUILTY = {"color": "#b3261e", "fillcolor": "#fbe4e2", "penwidth": "2"}
 
 
 def digraph(
     outline: Outline, tree: ModuleTree, guilty: Collection[int] = ()
 ) -> graphviz.Digraph:
-    """Box ``i`` is the node ``n{i}``, and cluster ``i`` the subgraph ``cluster{i}``."""
+    """Box ``i`` is the node ``n{i}``, and cluster ``i`` the subgraph ``cluster{i}``.
+
+    The shapes on arrows are nodes too, ``s{i}``: dot keeps no room for an edge's label
+    in a nested cluster, and bends the edge out of the cluster to reach it.
+    """
+    shapes = arrow_shapes(outline)
+    leaving: dict[int, list[tuple[int, str]]] = {}
+    for (tail, text), number in shapes.items():
+        leaving.setdefault(tail, []).append((number, text))
     inside: dict[str, list[int]] = {}
     for place, box in enumerate(outline.boxes):
         inside.setdefault(box.cluster, []).append(place)
@@ -33,6 +43,9 @@ def digraph(
             look = {"fillcolor": "#e8eef7"} if box.module else {}
             look |= _GUILTY if place in guilty else {}
             graph.node(f"n{place}", _label(*box_lines(box, tree)), **look)
+            for number, text in leaving.get(place, ()):
+                graph.node(f"s{number}", _label(text), **_SHAPE)
+                graph.edge(f"n{place}", f"s{number}", arrowhead="none", weight="8")
         for number, inner in below.get(path, ()):
             with graph.subgraph(name=f"cluster{number}") as cluster:
                 cluster.attr(label=_label(cluster_title(inner, tree)))
@@ -41,15 +54,19 @@ def digraph(
     graph = graphviz.Digraph(
         graph_attr=_FONT
         | {"labeljust": "l", "style": "rounded", "color": "#8a8f98"}
-        | {"ranksep": "0.22", "nodesep": "0.3", "nslimit": "8", "mclimit": "0.5"},
+        | {"ranksep": "0.14", "nodesep": "0.3", "nslimit": "8", "mclimit": "0.5"},
         node_attr=_FONT
         | {"shape": "box", "style": "rounded,filled", "fillcolor": "white"}
         | {"height": "0.3", "margin": "0.14,0.06"},
-        edge_attr=_FONT | {"fontsize": "10", "arrowsize": "0.6", "color": "#6b7280"},
+        edge_attr={"arrowsize": "0.6", "color": "#6b7280"},
     )
     fill(graph, "")
-    for (tail, head), label in arrow_labels(outline).items():
-        graph.edge(f"n{tail}", f"n{head}", _label(f" {label}") if label else None)
+    for (tail, head), carried in outline.arrows.items():
+        number = shapes.get((tail, _shape_text(carried)))
+        if number is None:
+            graph.edge(f"n{tail}", f"n{head}", minlen="2")
+        else:
+            graph.edge(f"s{number}", f"n{head}")
     return graph
 
 
@@ -78,16 +95,20 @@ def cluster_title(path: str, tree: ModuleTree) -> str:
     return _clipped(f"▾ {path.rpartition('.')[2]}{kind}")
 
 
-def arrow_labels(outline: Outline) -> dict[tuple[int, int], str]:
-    """The shape on each arrow. One that fans out is labelled once."""
-    labels, labelled = {}, set()
-    for (tail, head), shapes in outline.arrows.items():
-        tensors = [shape for shape in shapes if "[" in shape]
-        more = f" +{len(tensors) - 1}" if len(tensors) > 1 else ""
-        label = _clipped(tensors[0]) + more if tensors else ""
-        labels[tail, head] = "" if (tail, label) in labelled else label
-        labelled.add((tail, label))
-    return labels
+def arrow_shapes(outline: Outline) -> dict[tuple[int, str], int]:
+    """A number for each box and shape that leaves it. One that fans out counts once."""
+    found: Table[tuple[int, str]] = Table()
+    return {
+        (tail, text): found.place((tail, text))
+        for (tail, _), carried in outline.arrows.items()
+        if (text := _shape_text(carried))
+    }
+
+
+def _shape_text(carried: list[str]) -> str:
+    tensors = [shape for shape in carried if "[" in shape]
+    more = f" +{len(tensors) - 1}" if len(tensors) > 1 else ""
+    return _clipped(tensors[0]) + more if tensors else ""
 
 
 def _clipped(text: str) -> str:

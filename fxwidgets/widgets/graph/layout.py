@@ -18,9 +18,16 @@ class LayoutError(Exception):
 
 def lay_out(source: str, time_limit: float = TIME_LIMIT) -> Json:
     """The positions that ``dot`` gives a graph, in its ``json0`` format."""
+    text = render(source, "json0", time_limit).decode(errors="replace")
+    positions: Json = json.loads(text, strict=False)
+    return positions
+
+
+def render(source: str, form: str, time_limit: float = TIME_LIMIT) -> bytes:
+    """What ``dot -T{form}`` writes."""
     try:
         done = subprocess.run(
-            _command(),
+            _command(form),
             input=source.encode(errors="replace"),
             capture_output=True,
             timeout=time_limit,
@@ -34,16 +41,16 @@ def lay_out(source: str, time_limit: float = TIME_LIMIT) -> Json:
     if done.returncode:
         problem = done.stderr.decode(errors="replace").strip()[-500:]
         raise LayoutError(f"Graphviz could not lay this graph out: {problem}")
-    positions: Json = json.loads(done.stdout.decode(errors="replace"), strict=False)
-    return positions
+    return done.stdout
 
 
-def _command() -> list[str]:
+def _command(form: str) -> list[str]:
     if dot := shutil.which("dot"):
-        return [dot, "-Tjson0"]
+        return [dot, f"-T{form}"]
     if find_spec("pygraphviz"):
         # -P keeps this folder's modules from shadowing the standard library's.
-        return [sys.executable, "-P", str(Path(__file__).with_name("bundled_dot.py"))]
+        script = Path(__file__).with_name("bundled_dot.py")
+        return [sys.executable, "-P", str(script), form]
     raise LayoutError(
         "Drawing graphs needs Graphviz. Run `pip install pygraphviz`, or install "
         "the `dot` program."

@@ -45,8 +45,6 @@ class Picture:
     def data(self) -> Json:
         laid = lay_out(self.to_graphviz().source)
         objects = {entry["name"]: entry for entry in laid.get("objects", ())}
-        numbers = {entry["_gvid"]: entry["name"][1:] for entry in objects.values()}
-        labels = dot.arrow_labels(self._outline)
         tree = self.report.modules
         return {
             "opened": sorted(self._opened),
@@ -64,10 +62,10 @@ class Picture:
                 self._box(box) | {"bounds": _box_bounds(objects[f"n{place}"])}
                 for place, box in enumerate(self._outline.boxes)
             ],
-            "arrows": [
-                _arrow(e, labels[int(numbers[e["tail"]]), int(numbers[e["head"]])])
-                for e in laid.get("edges", ())
-                if "pos" in e
+            "arrows": [_arrow(e["pos"]) for e in laid.get("edges", ()) if "pos" in e],
+            "shapes": [
+                [text, _point(objects[f"s{number}"]["pos"])]
+                for (_, text), number in dot.arrow_shapes(self._outline).items()
             ],
             "index": [
                 [node.name, node.target, node.module] for node in self._graph.nodes
@@ -163,13 +161,9 @@ def _box_bounds(laid: Json) -> list[float]:
     return [x - width / 2, y - height / 2, width, height]
 
 
-def _arrow(laid: Json, label: str) -> Json:
-    words = laid["pos"].split(";")[0].split()
-    curve = [_point(word) for word in words if word[0] not in "es"]
-    tips = [_point(word) for word in words if word[0] == "e"]
+def _arrow(spline: str) -> Json:
+    words = spline.split(";")[0].split()
     return {
-        "curve": curve,
-        "tip": tips[0] if tips else curve[-1],
-        "label": label,
-        "at": _point(laid["lp"]) if "lp" in laid else None,
+        "curve": [_point(word) for word in words if word[0] not in "es"],
+        "tip": next((_point(word) for word in words if word[0] == "e"), None),
     }

@@ -1,8 +1,10 @@
 """The points of a report at which there is a graph to draw, and those graphs."""
 
 import re
+from dataclasses import replace
 
 from fxwidgets.records.graphs import GraphNode, Snapshot
+from fxwidgets.records.modules import TensorInfo
 from fxwidgets.records.report import Report
 
 EAGER = -1
@@ -12,6 +14,9 @@ EAGER = -1
 # and how it names every input until it gets to that.
 _LIFTED = ("p_", "b_", "c_")
 _ANONYMOUS = re.compile(r"arg\d+_\d+")
+_SYMBOL = re.compile(r"\bs\d+\b")
+# A size that is read once has an arrow to every reshape of the model.
+_BOOKKEEPING = ("aten.sym_size.int", "aten._assert_tensor_metadata.default")
 
 
 def points(report: Report) -> list[int]:
@@ -40,21 +45,49 @@ def opening_point(report: Report) -> int | None:
 
 
 def graph_at(report: Report, point: int, *, keep: str | None = None) -> Snapshot:
-    """The graph without its weights, which would double the boxes, except ``keep``."""
+    """The graph without what would hide the flow of data, except the node ``keep``."""
     if point == EAGER:
         return report.traced_graph or Snapshot("eager")
     graph = report.passes[point].after
     names = _input_names(report, point)
-    calls = report.modules[""].calls if "" in report.modules else ()
-    given = {tensor.name for call in calls for tensor in call.inputs}
+    given = _root_inputs(report, report.passes[point].group)
+    dims = _dimension_names(graph, names, given)
 
-    def is_weight(node: GraphNode) -> bool:
+    def is_clutter(node: GraphNode) -> bool:
         name = names.get(node.name, "")
         lifted = name.startswith(_LIFTED) and name not in given
-        return lifted or node.opcode == "get_attr"
+        return lifted or node.opcode == "get_attr" or node.target in _BOOKKEEPING
 
-    kept = (node for node in graph.nodes if node.name == keep or not is_weight(node))
-    return Snapshot(graph.dialect, tuple(kept))
+    def named(node: GraphNode) -> GraphNode:
+        shape = _SYMBOL.sub(lambda found: dims.get(found[0], found[0]), node.shape)
+        return node if shape == node.shape else replace(node, shape=shape)
+
+    kept = (node for node in graph.nodes if node.name == keep or not is_clutter(node))
+    return Snapshot(graph.dialect, tuple(map(named, kept)))
+
+
+def _root_inputs(report: Report, group: int) -> dict[str, TensorInfo]:
+    """The model's arguments by name, in the input set that a group exported from."""
+    example = report.groups[group].example if group < len(report.groups) else 0
+    calls = report.modules[""].calls if "" in report.modules else ()
+    return {t.name: t for c in calls if c.input_set == example for t in c.inputs}
+
+
+def _dimension_names(
+    graph: Snapshot, names: dict[str, str], given: dict[str, TensorInfo]
+) -> dict[str, str]:
+    """The module table's name for each symbol of an input: ``batch`` for ``s72``."""
+    return {
+        symbol: dim
+        for node in graph.nodes
+        if (tensor := given.get(names.get(node.name, "")))
+        for symbol, dim in zip(
+            node.shape.partition("[")[2].rstrip("]").split(", "),
+            tensor.dims,
+            strict=False,
+        )
+        if _SYMBOL.fullmatch(symbol) and dim.isidentifier()
+    }
 
 
 def _input_names(report: Report, point: int) -> dict[str, str]:

@@ -3,6 +3,7 @@
 Sanitisers drop ``<style>``, so the rules of ``static/snapshot.css`` go inline.
 """
 
+import base64
 import html
 import re
 from collections.abc import Iterable, Sequence
@@ -53,6 +54,12 @@ def prose(text: str) -> Markup:
 
 def block(text: str) -> Markup:
     return tag("pre", "block", text)
+
+
+def image(svg: bytes, description: str) -> Markup:
+    """Sanitisers drop inline SVG, and in an image it can run no script."""
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+    return tag("img", "plot", src=source, alt=description)
 
 
 def folded(title: str, *children: str | None, shown: bool = False) -> Markup:

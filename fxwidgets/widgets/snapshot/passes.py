@@ -7,7 +7,7 @@ from itertools import islice
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.notation import counted
 from fxwidgets.records.passes import PassLog, PassRecord
-from fxwidgets.widgets.data.diffs import hunk_title, hunks
+from fxwidgets.widgets.data.diffs import Hunk, hunk_title, hunks
 from fxwidgets.widgets.data.passes import is_shown
 from fxwidgets.widgets.snapshot.markup import (
     Markup,
@@ -23,6 +23,9 @@ MAX_LINES = 400
 """For all the diffs together."""
 MAX_LINES_OF_ONE = 120
 MAX_WIDTH = 160
+
+_Line = tuple[str, str]
+"""A style and a text."""
 
 
 def passes_html(log: PassLog) -> Markup:
@@ -43,14 +46,26 @@ def passes_html(log: PassLog) -> Markup:
 
 
 def diff_html(diff: GraphDiff, room: int = MAX_LINES_OF_ONE) -> Markup:
-    """The first ``room`` changed lines, with the same change in many layers once."""
-    lines = _lines(diff)
+    """At most ``room`` lines, of the changes that repeat most, each shown once."""
+    found = hunks(diff)
+    repeats = Counter(hunk.look for hunk in found)
+    firsts = {hunk.look: hunk for hunk in reversed(found)}
+    chosen: dict[int, list[_Line]] = {}
+    for look, count in repeats.most_common():
+        if room <= 1:
+            break
+        lines = _lines(diff, firsts[look], count)
+        chosen[look] = list(islice(lines, room))
+        if rest := sum(1 for _ in lines):
+            chosen[look].append(("", f"… {counted(rest, 'more line')}"))
+        room -= len(chosen[look])
     shown = [
-        tag("span", look, text[:MAX_WIDTH] + "…" * (len(text) > MAX_WIDTH) + "\n")
-        for look, text in islice(lines, room)
+        tag("span", style, text[:MAX_WIDTH] + "…" * (len(text) > MAX_WIDTH) + "\n")
+        for look in sorted(chosen)
+        for style, text in chosen[look]
     ]
-    rest = sum(1 for _ in lines)
-    return joined([tag("pre", "block", *shown), left_out(rest, "more line")])
+    rarer = left_out(len(repeats) - len(chosen), "rarer change")
+    return joined([tag("pre", "block", *shown), rarer])
 
 
 def tally_text(diff: GraphDiff) -> str:
@@ -71,20 +86,15 @@ def _pass(record: PassRecord, room: int, *, alone: bool) -> Markup:
     return folded(title, diff_html(record.diff, room), shown=alone)
 
 
-def _lines(diff: GraphDiff) -> Iterator[tuple[str, str]]:
-    found = hunks(diff)
-    repeats = Counter(hunk.look for hunk in found)
-    for hunk in found:
-        if not (count := repeats.pop(hunk.look, 0)):
+def _lines(diff: GraphDiff, hunk: Hunk, repeats: int) -> Iterator[_Line]:
+    rows = diff.rows[hunk.start : hunk.end]
+    where = f"{hunk.module}: " if hunk.module else ""
+    yield "hunk", where + hunk_title(rows) + (f"  ×{repeats}" if repeats > 1 else "")
+    for row in rows:
+        if row.kind == "moved":
+            yield "", f"↕ {row.after}"
             continue
-        rows = diff.rows[hunk.start : hunk.end]
-        where = f"{hunk.module}: " if hunk.module else ""
-        yield "hunk", where + hunk_title(rows) + (f"  ×{count}" if count > 1 else "")
-        for row in rows:
-            if row.kind == "moved":
-                yield "", f"↕ {row.after}"
-                continue
-            if row.before:
-                yield "removed", f"− {row.before}"
-            if row.after:
-                yield "added", f"+ {row.after}"
+        if row.before:
+            yield "removed", f"− {row.before}"
+        if row.after:
+            yield "added", f"+ {row.after}"

@@ -31,7 +31,9 @@ STRIP_WIDTH = 32
 _RESULTS = {"pass": "✓ pass", "mismatch": "✕ mismatch", "crash": "! crash"}
 
 
-def report_html(report: Report, areas: Collection[str], name: str) -> Markup:
+def report_html(
+    report: Report, areas: Collection[str], name: str, extra: Markup | None = None
+) -> Markup:
     """The given areas of the screen, in an element of the class ``name``."""
     alone = len(areas) == 1
     sections = [
@@ -41,12 +43,11 @@ def report_html(report: Report, areas: Collection[str], name: str) -> Markup:
     return sheet(
         verdict_html(report) if "verdict" in areas else None,
         *sections,
+        extra,
         tag(
             "div",
             "quiet",
-            "This is a saved snapshot. Run the cell for the interactive view, with "
-            + ("the graph, " if "graph" in areas else "")
-            + "everything in full.",
+            "This is a saved snapshot. Run the cell to explore all of it.",
         ),
         name=name,
     )

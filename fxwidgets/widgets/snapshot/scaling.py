@@ -1,12 +1,11 @@
 """Each pass's time against nodes, on logarithmic axes."""
 
-import base64
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fxwidgets.records.scaling import PassScaling, ScalingProfile
-from fxwidgets.widgets.snapshot.markup import Markup, joined, table, tag
+from fxwidgets.widgets.snapshot.markup import Markup, image, joined, table, tag
 
 MAX_CURVES = 24
 MAX_NAMED = 6
@@ -46,9 +45,9 @@ def scaling_html(profile: ScalingProfile) -> Markup:
     )
     flagged = [p.name for p in passes if p.superlinear]
     finding = (
-        f"✕ Faster than linear growth: {', '.join(flagged)}"
+        f"✕ Time grows faster than the graph in: {', '.join(flagged)}"
         if flagged
-        else "✓ No pass clearly grows faster than the graph"
+        else "✓ No pass's time clearly grows faster than the graph"
     )
     rows = [
         (
@@ -71,7 +70,6 @@ def scaling_html(profile: ScalingProfile) -> Markup:
 
 
 def _plot(passes: list[PassScaling], description: str) -> Markup | None:
-    """An image, since sanitisers drop inline SVG."""
     points = [point for p in passes for point in _points(p)]
     if not points:
         return None
@@ -90,9 +88,7 @@ def _plot(passes: list[PassScaling], description: str) -> Markup | None:
         font_family="sans-serif",
         font_size=12,
     )
-    encoded = base64.b64encode(picture.encode(errors="replace")).decode()
-    source = f"data:image/svg+xml;base64,{encoded}"
-    return tag("img", "plot", src=source, alt=f"Time against nodes. {description}")
+    return image(picture.encode(errors="replace"), f"Time against nodes. {description}")
 
 
 def _grid(x: _Axis, y: _Axis) -> Iterator[Markup]:

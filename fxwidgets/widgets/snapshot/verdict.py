@@ -28,7 +28,9 @@ def verdict_html(report: Report) -> Markup:
     return tag(
         "div",
         f"card {tone(report)}",
-        tag("div", "headline", f"{mark(report.outcome)} {headline(report)}"),
+        tag(
+            "div", "headline", tag("b", "", mark(report.outcome), " ", headline(report))
+        ),
         tag("div", "quiet", facts(report)),
         *(culprit_html(first, others) for first, *others in faults[:MAX_FAULTS]),
         left_out(len(faults) - MAX_FAULTS, "more fault"),

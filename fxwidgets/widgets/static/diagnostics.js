@@ -23,7 +23,7 @@ export function diagnosticsTab(session) {
     draw: (found) => ({
       cells: [
         toned(found.tone, `${MARKS[found.tone]} ${found.level}`),
-        found.rule,
+        h("span", { title: found.rule }, found.rule),
         prose(found.message.slice(0, 300)),
         found.line?.label,
         found.count > 1 && `×${found.count}`,

@@ -76,6 +76,11 @@ export class Session {
     return this.#host.get(`_${name}`) ?? {};
   }
 
+  /** Lets `to_graphviz` draw what is on the screen. @param {string[]} modules */
+  reportOpened(modules) {
+    if (this.live) this.#host.set({ _opened: modules });
+  }
+
   /** Asks for a redraw after a view has changed state of its own. */
   redraw() {
     this.#changed();

@@ -283,7 +283,8 @@ declare namespace Fx {
     bounds: Bounds;
     clusters: { module: string; title: string; bounds: Bounds }[];
     boxes: Box[];
-    arrows: { curve: Point[]; tip: Point; label: string; at: Point | null }[];
+    arrows: { curve: Point[]; tip: Point | null }[];
+    shapes: [text: string, at: Point][];
     index: [name: string, target: string, module: string | null][];
   }
 

@@ -39,11 +39,12 @@ export function drawPicture(picture, look) {
     "g",
     { class: "arrows", "aria-hidden": "true" },
     picture.arrows.map(arrow),
+    picture.shapes.map(([text, [x, y]]) => svg("text", { x, y }, text)),
   );
   return {
     elements: [
-      ...clusters.map((c) => c.element),
       arrows,
+      ...clusters.map((c) => c.element),
       ...boxes.map((b) => b.element),
     ],
     /** From top to bottom, which is the order for the keyboard. */
@@ -135,12 +136,13 @@ function badgeShape(text, [left, y, width]) {
 }
 
 /** @param {Fx.Picture["arrows"][number]} arrow */
-function arrow({ curve, tip, label, at }) {
+function arrow({ curve, tip }) {
+  const line = svg("path", { d: `M${curve[0]}C${curve.slice(1).join(" ")}` });
+  if (!tip) return line;
   const [x, y] = curve[curve.length - 1];
   const [dx, dy] = [(tip[1] - y) * 0.45, (x - tip[0]) * 0.45];
   return [
-    svg("path", { d: `M${curve[0]}C${curve.slice(1).join(" ")}` }),
+    line,
     svg("polygon", { points: `${tip} ${x + dx},${y + dy} ${x - dx},${y - dy}` }),
-    at && svg("text", { x: at[0], y: at[1] }, label),
   ];
 }

@@ -146,6 +146,8 @@ export function graphTab(session) {
       wanted.node,
     ]);
     // The last picture stays until the next has been laid out.
+    if (reply?.value && reply.value !== picture)
+      session.reportOpened(reply.value.opened);
     if (reply) picture = reply.value;
     canvas.element.hidden = !picture;
     element.ariaBusy = String(!reply);
@@ -172,7 +174,7 @@ function passAt(point) {
 function caption({ leftOut, boxes }, overlay) {
   const sentences = [
     leftOut > 0 &&
-      `Drawn around the selection, without ${counted(leftOut, "farther box", "farther boxes")}.`,
+      `Too large to draw whole: ${counted(leftOut, "farther box is", "farther boxes are")} left out.`,
     overlay === "error" &&
       boxes.every((box) => box.error === null) &&
       "No errors were measured inside this graph.",

@@ -109,7 +109,7 @@ function calls(module, { calls }) {
     { class: "scrolling", tabindex: 0 },
     calls.length === 0
       ? h("p", { class: "quiet" }, "Its own forward is never called.")
-      : table(["set", "way", "name", "type", "shape", "range", "device"], rows),
+      : table(["set", "way", "name", "type", "shape", "range"], rows),
     rest > 0 &&
       h("p", { class: "quiet" }, `Left out: ${counted(rest, "call")} before the last.`),
   );
@@ -122,10 +122,9 @@ function tensorRows(way, tensors) {
     .map(({ name, type, shape, range, finite, device }) => [
       way,
       h("code", {}, name),
-      tensorType(type),
+      [tensorType(type), device !== "cpu" && ` on ${device}`],
       h("code", {}, shape.join("×")),
       [range, !finite && toned("caution", " NaN or ∞")],
-      device,
     ]);
   const rest = tensors.length - rows.length;
   return rest > 0 ? [...rows, [way, counted(rest, "more tensor")]] : rows;

@@ -112,6 +112,7 @@ export function modulesTab(session) {
       { module: module.path, line: null, node: null },
       { source: "modules" },
     );
+    changed();
   }
 
   /** @param {Row} row @param {string} key */
@@ -130,25 +131,21 @@ export function modulesTab(session) {
 
   const treeOf = whenChanged((/** @type {Fx.Modules} */ data) => {
     const tree = buildTree(data);
-    const modules = [...tree.byPath.values()];
-    const culprits = modules.filter((module) => module.status === "culprit");
-    // Until the user takes over, only the way to the culprits is open.
-    if (edits === 0) folding.start(tree, culprits.length > 0);
-    for (const culprit of culprits.slice(0, CULPRITS_OPENED)) folding.openTo(culprit);
-    tools.offer(data.inputSets, modules);
+    tools.offer(data.inputSets, [...tree.byPath.values()]);
     return tree;
   });
 
-  /** Opens the way to what has just been selected or come under test. */
-  const openTo = whenChanged(
-    (/** @type {Tree} */ tree, /** @type {string} */ paths) => {
-      const modules = JSON.parse(paths).flatMap(
-        (/** @type {string} */ path) => tree.byPath.get(path) ?? [],
-      );
-      for (const module of modules) folding.openTo(module);
-      return /** @type {Module[]} */ (modules);
-    },
-  );
+  /** Opens the way to the culprits, and to what is selected or under test. */
+  const openTo = whenChanged((/** @type {Tree} */ tree, /** @type {string} */ json) => {
+    /** @type {string[]} */
+    const paths = JSON.parse(json);
+    const singled = paths.flatMap((path) => tree.byPath.get(path) ?? []);
+    const culprits = tree.culprits.slice(0, CULPRITS_OPENED);
+    // Until the user takes over, what a search opened closes again behind it.
+    if (edits === 0) folding.start(tree, culprits.length > 0);
+    for (const module of [...culprits, ...singled]) folding.openTo(module);
+    return singled;
+  });
 
   const show = whenChanged(
     /**

@@ -74,15 +74,16 @@ export function moduleToolbar(session, { changed, expand, collapse }) {
       hasStatuses =
         session.areas.includes("verdict") ||
         modules.some(({ status }) => status !== "not tried");
-      /** @type {Record<string, boolean | undefined>} */
+      /** @type {Record<string, number[] | undefined>} */
       const measured = {
-        FLOPs: modules.some((module) => module.flops !== null),
-        error: modules.some((module) => module.error !== null),
+        FLOPs: modules.flatMap((module) => module.flops ?? []),
+        error: modules.flatMap((module) => module.error ?? []),
       };
       for (const { column, element, box } of optional) {
-        const has = measured[column.title];
-        if (has !== undefined) box.defaultChecked = has;
-        element.hidden = has === false;
+        const numbers = measured[column.title];
+        element.hidden = numbers?.length === 0;
+        // This ticks a box only if the user has never touched it.
+        box.defaultChecked = numbers?.some((number) => number > 0) ?? false;
       }
     },
 

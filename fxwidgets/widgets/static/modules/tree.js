@@ -26,7 +26,7 @@ import { matches } from "../parts/format.js";
  * @property {number} depth
  * @property {boolean | null} open `null` for a leaf.
  *
- * @typedef {{roots: Module[], byPath: Map<string, Module>}} Tree
+ * @typedef {{roots: Module[], culprits: Module[], byPath: Map<string, Module>}} Tree
  */
 
 const ROWS_AT_FIRST_SIGHT = 12;
@@ -61,6 +61,7 @@ export function buildTree(data) {
   }
   return {
     roots: modules.filter((module) => !module.parent),
+    culprits: modules.filter((module) => module.status === "culprit"),
     byPath: new Map(modules.map((module) => [module.path, module])),
   };
 }

@@ -52,32 +52,21 @@ export function excerptView({ first, lines }, { marked, guilty, pick }) {
   );
 }
 
-/** A small table, with every row in the page. @param {string[]} columns @param {Fx.Child[][]} rows */
+/**
+ * A small table, with every row in the page. A short row's last cell spans the rest.
+ * @param {string[]} columns @param {Fx.Child[][]} rows
+ */
 export function table(columns, rows) {
-  return h(
-    "table",
+  /** @param {Fx.Child} content @param {number} place @param {Fx.Child[]} row */
+  const cell = (content, place, row) =>
+    h("td", { colspan: place === row.length - 1 && columns.length - place }, content);
+  const head = h(
+    "tr",
     {},
-    h(
-      "thead",
-      {},
-      h(
-        "tr",
-        {},
-        columns.map((title) => h("th", {}, title)),
-      ),
-    ),
-    h(
-      "tbody",
-      {},
-      rows.map((row) =>
-        h(
-          "tr",
-          {},
-          row.map((cell) => h("td", {}, cell)),
-        ),
-      ),
-    ),
+    columns.map((title) => h("th", {}, title)),
   );
+  const body = rows.map((row) => h("tr", {}, row.map(cell)));
+  return h("table", {}, h("thead", {}, head), h("tbody", {}, body));
 }
 
 /** @param {Fx.Tone} tone @param {Fx.Child[]} text */
