@@ -327,6 +327,12 @@ class Prints(nn.Module):
         return x + 1
 
 
+class Gathers(nn.Module):
+    def forward(self, x):
+        positive = x.flatten()[x.flatten() > 0]
+        return x + positive[30]  # <- fault
+
+
 # Healthy
 
 
@@ -430,6 +436,12 @@ CASES = [
     Case("iterates_batch", net(PerRow), FAILED, {FIRST: FIXED}),
     Case("range_of_size", net(None, PerStep), FAILED, {SECOND: FIXED}),
     Case("stock_module", net(Packs), FAILED, {f"{FIRST}.rnn": FIXED}),
+    Case(
+        "runtime_assertion",
+        net(Gathers, sizes=((3, 10), (2, 2))),
+        REFUSED,
+        {FIRST: "other"},
+    ),
     Case("parity", net(ParityPad, None), REFUSED, {FIRST: SIZE}),
     Case(
         "two_size_branches",

@@ -2,6 +2,7 @@
 
 import torch
 import transformers
+from transformers.models.llama.modeling_llama import LlamaAttention
 
 VOCABULARY = 128
 
@@ -26,6 +27,12 @@ def llama(layers=2, **overrides):
     return built(transformers.LlamaForCausalLM, config)
 
 
+class CheckedAttention(LlamaAttention):
+    def forward(self, hidden_states, **kwargs):
+        assert not hidden_states.isnan().any()  # <- fault
+        return super().forward(hidden_states, **kwargs)
+
+
 def token_sets(sizes=((2, 6), (3, 9))):
     """Keyword arguments for a language model, one set for each (batch, length)."""
     generator = torch.Generator().manual_seed(0)
@@ -40,3 +47,9 @@ def gpt2(layers=2, **overrides):
     tokens = {"bos_token_id": 1, "eos_token_id": 2}
     config = transformers.GPT2Config(**settings | tokens | overrides)
     return built(transformers.GPT2LMHeadModel, config)
+
+
+def t5_encoder(**overrides):
+    settings = {"vocab_size": VOCABULARY, "d_model": 32, "d_kv": 8, "d_ff": 64}
+    config = transformers.T5Config(**settings | overrides, num_layers=1, num_heads=4)
+    return built(transformers.T5EncoderModel, config)

@@ -3,17 +3,21 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 
 from fxwidgets.bisection.search import Range, Search, halve
 from fxwidgets.blame.harness import Harness
 from fxwidgets.blame.scenes import OverBudgetError, Recording, Scene, record
+from fxwidgets.compat.capture import as_if_captured
 from fxwidgets.diagnostics import summary, traceback_text
 from fxwidgets.exporters import patches
 from fxwidgets.exporters.attempt import Attempt, Rig, Trial, attempt, root_cause
+from fxwidgets.exporters.results import output_differences
 from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
@@ -32,6 +36,7 @@ from fxwidgets.tracing.shape_specs import (
 from fxwidgets.tracing.subjects import name_of
 from fxwidgets.tracing.tree import Trace
 from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import copied
 
 MAX_EXPERIMENTS = 500
 
@@ -118,6 +123,41 @@ class Case:
     def call_order(self) -> list[str]:
         return [*dict.fromkeys(visit.path for visit in self.visits)]
 
+    @cached_property
+    def can_pretend(self) -> bool:
+        """Whether the model gives the same results if told that it is being exported."""
+        if self.rig.specimen.weightless:
+            return True  # There are no results to differ.
+        input_sets = [self.whole.input_sets[self.whole.example]]
+        with patches.active(self.rig.patches), suppress(Exception):
+            plain = self.last_output(input_sets)
+            with as_if_captured(self.rig.exporter.capture):
+                told = self.last_output(input_sets)
+            return not self.differ(plain, told)
+        return False
+
+    def guise(self) -> AbstractContextManager[None]:
+        """The context in which eager code takes the ways that it takes in an export.
+
+        Models pass other values around then, such as a mask in place of ``None``. A
+        part must get those, and differing from plain eager code there is no fault.
+        """
+        capture = self.rig.exporter.capture
+        return as_if_captured(capture) if self.can_pretend else nullcontext()
+
+    def last_output(self, input_sets: Sequence[InputSet]) -> Any:
+        """What the model returns for the last of these, when it gets them in order."""
+        specimen = self.rig.specimen
+        with specimen.fresh():
+            outputs = [
+                specimen.call(specimen.model, each.copy()) for each in input_sets
+            ]
+            return copied(outputs[-1])
+
+    def differ(self, first: Any, second: Any) -> bool:
+        differences = output_differences(first, second, self.rig.tolerance, 0)
+        return not all(difference.close for difference in differences)
+
     def caller(self, path: str) -> str | None:
         callers = (v.caller for v in self.visits if v.path == path and v.caller)
         return next((caller.path for caller in callers), None)
@@ -130,7 +170,7 @@ class Case:
         }
         for input_sets in (everything, few):
             try:
-                with patches.active(rig.patches):
+                with self.guise(), patches.active(rig.patches):
                     return record(rig.specimen, input_sets, scene, rig.memory_budget)
             except OverBudgetError:
                 continue
@@ -191,7 +231,7 @@ class Case:
         """Add an attempt to the search."""
         indices = sorted(self._indices[path] for path in executed)
         outcome = done.differences if done.error is None else root_cause(done.error)
-        self.search.record(_ranges(indices), what[0].upper() + what[1:], outcome)
+        self.search.record(_ranges(indices), f"Exporting {what}", outcome)
 
     def note_limit(self, what: str, error: BaseException | None) -> None:
         """Say that an experiment failed for reasons that are not the model's."""
@@ -211,20 +251,26 @@ class Case:
             {self.whole.example: input_sets[self.whole.example]} | input_sets, axes
         )
         try:
-            with harness.setting():
+            with self.guise(), harness.setting():
                 for indices in ([example], input_sets):
                     with specimen.fresh():
                         for index in indices:
                             specimen.call(harness, input_sets[index].copy())
         except Exception as error:
-            self.note_limit(f"{describe(scene).capitalize()} cannot be run", error)
+            self.note_limit(f"It was not possible to run {describe(scene)}", error)
             return None
         if not harness.events:
             return None
         spec = shape_spec(harness, input_sets[example], axes, auto)
         shapes = None if spec.is_static else to_torch(spec)
         return Trial(
-            harness, input_sets, example, axes, shapes, setting=harness.setting
+            harness,
+            input_sets,
+            example,
+            axes,
+            shapes,
+            setting=harness.setting,
+            guise=self.guise,
         )
 
     def _axes(self, harness: Harness) -> tuple[Axes, Axes]:

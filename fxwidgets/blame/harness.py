@@ -19,7 +19,7 @@ from fxwidgets.compat.patching import patch, patch_scope
 from fxwidgets.compat.tensors import version
 from fxwidgets.records.modules import ancestors
 from fxwidgets.values.inputs import InputSet, leaf_kind
-from fxwidgets.values.nested import Layout, rebuild, take_apart, tensors_in
+from fxwidgets.values.nested import Layout, rebuild, take_apart
 
 _FEW = 8
 
@@ -34,12 +34,12 @@ class Event(NamedTuple):
     path: str
     side: str
     nth: int
-    position: int
+    name: str
     maker: str
 
     def __str__(self) -> str:
         call = f", call {self.nth}" if self.nth else ""
-        return f"{self.side}put {self.position} of {self.path or 'the model'}{call}"
+        return f"{self.name} of {self.path or 'the model'}{call}"
 
 
 class _Input(NamedTuple):
@@ -145,7 +145,7 @@ class _Player:
 
     def play(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         self._tensors = tensors
-        self._noted: dict[tuple[str, str, int, int], torch.Tensor] = {}
+        self._noted: dict[tuple[str, str, int, str], torch.Tensor] = {}
         self._new: dict[object, tuple[Event, torch.Tensor]] = {}
         self._counts: dict[tuple[str, str], int] = {}
         self._wanted = {event[:4] for event in self.events or ()}
@@ -162,7 +162,7 @@ class _Player:
 
     def _standing_in(self, path: str, _: object) -> Callable[..., Any]:
         def forward(*args: Any, **kwargs: Any) -> Any:
-            self._note(path, "in", (args, kwargs))
+            self._note(path, "in", dict(enumerate(args)) | kwargs)
             return self._answers[path].pop(0).filled(self._tensors, fresh=True)
 
         return forward
@@ -172,7 +172,7 @@ class _Player:
         has_own = "forward" in vars(module)
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            self._note(path, "in", (args, kwargs))
+            self._note(path, "in", dict(enumerate(args)) | kwargs)
             self._running.append(path)
             call = own if has_own else partial(type(module).forward, module)
             result = call(*args, **kwargs)
@@ -185,9 +185,9 @@ class _Player:
     def _note(self, path: str, side: str, value: Any) -> None:
         nth = self._counts.get((path, side), 0)
         self._counts[path, side] = nth + 1
-        tensors = _tensors(value)
-        for position, tensor in enumerate(tensors):
-            key = path, side, nth, position
+        tensors = _tensors(value, f"{side}put")
+        for name, tensor in tensors:
+            key = path, side, nth, name
             if self.events is None:
                 # A cache passes through every layer, mostly unchanged.
                 state = (id(tensor), version(tensor)) if len(tensors) > _FEW else key
@@ -196,15 +196,17 @@ class _Player:
                 self._noted[key] = tensor.clone()
 
 
-def _tensors(value: Any) -> list[torch.Tensor]:
-    """``tensors_in``, with the common cases in a form that Dynamo can trace."""
+def _tensors(value: Any, name: str) -> list[tuple[str, torch.Tensor]]:
+    """The tensors in ``value`` by name, in a form that Dynamo can mostly trace."""
     if isinstance(value, torch.Tensor):
-        return [value]
+        return [(name, value)]
     if isinstance(value, (tuple, list, dict)):
-        items = value.values() if isinstance(value, dict) else value
-        return [tensor for item in items for tensor in _tensors(item)]
-    is_plain = value is None or isinstance(value, (bool, int, float, str))
-    return [] if is_plain else tensors_in(value)
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return [found for k, item in items for found in _tensors(item, f"{name}[{k}]")]
+    if value is None or isinstance(value, (bool, int, float, str)):
+        return []
+    named = take_apart(value).named(name)
+    return [(label, leaf) for label, leaf in named if isinstance(leaf, torch.Tensor)]
 
 
 def _answers(replay: Replay, templates: dict[Slot, _Template]) -> dict[str, list[Any]]:

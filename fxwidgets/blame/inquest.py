@@ -51,7 +51,9 @@ def inquest(
                 update(verdict)
         if not is_new or not _can_go_on(current, scene, verdict):
             if current is not first:
-                case.note_limit(f"{_sentence(scene)} fails too", current.attempt.error)
+                case.note_limit(
+                    f"Exporting {describe(scene)} fails too", current.attempt.error
+                )
             return verdict
         current = _without(case, scene)
     if current and current.recording:
@@ -132,8 +134,3 @@ def _without(case: Case, scene: Scene) -> Experiment | None:
             break
         scene = wider
     return None
-
-
-def _sentence(scene: Scene) -> str:
-    text = describe(scene)
-    return text[0].upper() + text[1:]

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from fxwidgets.compat.pytrees import CACHE_SETUP
+from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache
 from fxwidgets.compat.tensors import functions_unobserved
 from fxwidgets.exporters.attempt import Rig
 from fxwidgets.exporters.protocol import Exporter
 from fxwidgets.records.culprits import Culprit, Kind, Reproducer
 from fxwidgets.tracing.observing import Forward, observed
-from fxwidgets.tracing.shape_specs import shape_spec, varying_axes
+from fxwidgets.tracing.shape_specs import extra_keywords, shape_spec, varying_axes
 from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.tracing.subjects import Facade
 from fxwidgets.values.inputs import InputSet, describe, grouped, signature_of
@@ -27,6 +27,19 @@ from fxwidgets.values.nested import has_data, mapped
 MAX_CALLS = 8
 _INLINE_ELEMENTS = 16
 
+_PACKED = """
+class Packed(torch.nn.Module):
+    \"""torch.export accepts no dynamic_shapes for what goes into **kwargs.\"""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, args, kwargs):
+        return self.inner(*args, **kwargs)
+
+
+module = Packed(module)"""
 _CHECK = """\
 for args, kwargs in calls:
     torch.manual_seed(0)
@@ -88,15 +101,16 @@ def _sampled(leaf: Any) -> Any:
 
 
 def _tensor_code(tensor: torch.Tensor) -> str:
-    shape, dtype = tuple(tensor.shape), f"dtype={tensor.dtype}"
+    shape = tuple(tensor.shape)
+    dtype = "" if tensor.dtype == torch.float32 else f", dtype={tensor.dtype}"
     if not has_data(tensor) or not tensor.numel():
-        return f"torch.ones({shape}, {dtype})"
+        return f"torch.ones({shape}{dtype})"
     if tensor.is_floating_point() or tensor.is_complex():
-        return f"torch.randn({shape}, {dtype})"
+        return f"torch.randn({shape}{dtype})"
     if tensor.numel() <= _INLINE_ELEMENTS:
-        return f"torch.tensor({tensor.tolist()}, {dtype})"
+        return f"torch.tensor({tensor.tolist()}{dtype})"
     low, high = (int(end) for end in torch.aminmax(tensor))
-    return f"torch.randint({low}, {high + 1}, {shape}, {dtype})"
+    return f"torch.randint({low}, {high + 1}, {shape}{dtype})"
 
 
 class _Writer:
@@ -138,23 +152,30 @@ class _Writer:
         self, exporter: Exporter, exporter_kwargs: Mapping[str, Any]
     ) -> list[str]:
         """One export for each structure of arguments that the module is called with."""
-        runs = []
+        module, runs = self._module, []
+        is_packed = any(extra_keywords(module, call) for call in self._calls)
         for group in grouped(self._calls):
             calls = [self._calls[index] for index in group]
+            listed = self._listed(calls)
+            if is_packed:
+                module = Facade(lambda args, kwargs: None)
+                calls = [InputSet(call[:], {}) for call in calls]
+                listed = f"[(call, {{}}) for call in {listed}]"
             axes = varying_axes(calls)
-            spec = shape_spec(self._module, calls[0], axes, [()] * len(axes))
+            spec = shape_spec(module, calls[0], axes, [()] * len(axes))
             shapes = "None"
             if not spec.is_static:
                 self._imports.add("from torch.export import Dim")
                 shapes = spec.expression()
-            runs.append(f"check(\n{_indented(self._listed(calls))},\n    {shapes},\n)")
+            runs.append(f"check(\n{_indented(listed)},\n    {shapes},\n)")
         check = (
             "def check(calls, dynamic_shapes, built=module):\n"
             "    module, eager = copy.deepcopy(built), copy.deepcopy(built)\n"
             "    args, kwargs = copy.deepcopy(calls[0])\n"
             f"{_indented(exporter.script)}\n{_indented(_CHECK)}\n"
         )
-        return [f"options = {self._code(dict(exporter_kwargs))}\n", check, *runs]
+        options = f"options = {self._code(dict(exporter_kwargs))}\n"
+        return [*[_PACKED] * is_packed, options, check, *runs]
 
     def _construction(self) -> str:
         module, cls = self._module, type(self._module)
@@ -168,9 +189,7 @@ class _Writer:
             )
             return "module = ..."
         arguments = []
-        for parameter in signature_of(cls).parameters.values():
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                continue
+        for parameter in _constructor_parameters(cls):
             value = vars(module).get(parameter.name, parameter.default)
             if value is inspect.Parameter.empty:
                 self._missing.append(
@@ -192,7 +211,18 @@ class _Writer:
         return str(name)
 
     def _listed(self, calls: list[InputSet]) -> str:
-        return "[\n" + "".join(f"    {self._code(call[:])},\n" for call in calls) + "]"
+        """The calls as a list of (args, kwargs), with a line for each argument."""
+
+        def block(opening: str, lines: list[str], closing: str) -> str:
+            body = "".join(f"{_indented(line)},\n" for line in lines)
+            return f"{opening}\n{body}{closing}" if lines else opening + closing
+
+        def pair(call: InputSet) -> str:
+            args = block("(", [*map(self._code, call.args)], ")")
+            items = [f"{k!r}: {self._code(v)}" for k, v in call.kwargs.items()]
+            return block("(", [args, block("{", items, "}")], ")")
+
+        return block("[", [*map(pair, calls)], "]")
 
     def _code(self, value: Any, depth: int = 0) -> str:
         if isinstance(value, torch.Tensor):
@@ -221,7 +251,10 @@ class _Writer:
             return f"[{', '.join(map(code, value))}]"
         if type(value) is tuple:
             return f"({', '.join(map(code, value))}{',' * (len(value) == 1)})"
-        if hasattr(value, "to_diff_dict"):  # A transformers configuration.
+        if is_cache(value) and type(value).__name__ == "DynamicCache":
+            layers = [(x.keys, x.values) for x in value.layers if x.keys is not None]
+            fields = {"ddp_cache_data": layers or None}
+        elif hasattr(value, "to_diff_dict"):  # A transformers configuration.
             fields = value.to_diff_dict()
         elif dataclasses.is_dataclass(value):
             fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
@@ -231,6 +264,24 @@ class _Writer:
             return None
         name = self._imported(type(value))
         return name and f"{name}(**{code(fields)})"
+
+
+def _constructor_parameters(cls: type) -> list[inspect.Parameter]:
+    """Those of the nearest ``__init__`` that does more than pass them all on."""
+    bases = cls.__mro__[: cls.__mro__.index(nn.Module)]
+    pending = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)]
+    while pending:
+        function = pending.pop(0)
+        given = [*signature_of(function).parameters.values()][1:]
+        named = [p for p in given if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        if named or not given:
+            return named
+        if inspect.isfunction(function):  # A decorator may hide the real one.
+            inner = inspect.getclosurevars(function).nonlocals.values()
+            pending[:0] = [
+                f for f in inner if inspect.isfunction(f) and f is not function
+            ]
+    return []
 
 
 def _indented(code: str) -> str:

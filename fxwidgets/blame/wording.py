@@ -73,9 +73,8 @@ _WORDS = {
     ),
     Kind.VIEW_LAYOUT: (
         "takes a view that is impossible once the operators before it are decomposed",
-        "Write `.reshape(...)` for `.view(...)`, or copy the tensor first with "
-        "`.clone(memory_format=torch.contiguous_format)`. For a transformers model, "
-        '`attn_implementation="eager"` avoids it.',
+        "Copy the tensor first, with `.clone(memory_format=torch.contiguous_format)`. "
+        'For a transformers model, `attn_implementation="eager"` avoids it.',
     ),
     Kind.NO_TRANSLATION: (
         "calls an operator that has no ONNX translation",

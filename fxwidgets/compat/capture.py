@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from fxwidgets.compat.patching import patched
+from fxwidgets.compat.patching import patch, patch_scope, patched
 from fxwidgets.compat.stacks import is_user_file
 
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
@@ -93,6 +93,19 @@ def new_fake_mode() -> Any:
     from torch._subclasses.fake_tensor import FakeTensorMode
 
     return FakeTensorMode(allow_non_fake_inputs=True)
+
+
+@contextmanager
+def as_if_captured(capture: str) -> Iterator[None]:
+    """Tell eager code that asks that it is being exported, traced or compiled."""
+    with patch_scope():
+        if capture == "trace":
+            patch(torch.jit, "is_tracing", lambda _: lambda: True)
+            patch(torch.onnx, "is_in_onnx_export", lambda _: lambda: True)
+        else:
+            patch(torch.compiler, "_is_compiling_flag", lambda _: True)
+            patch(torch.compiler, "_is_exporting_flag", lambda _: capture != "compile")
+        yield
 
 
 def script_log_silenced() -> AbstractContextManager[None]:

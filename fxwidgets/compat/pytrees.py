@@ -27,6 +27,24 @@ def with_leaves(value: Any, new_leaves: Iterable[Any]) -> Any:
     return pytree.tree_unflatten(new_leaves, pytree.tree_structure(value))
 
 
+def rebuilt_outputs(program: torch.export.ExportedProgram, outputs: list[Any]) -> Any:
+    """What the program would return, from outputs that may lack its constants."""
+    signature = torch.export.graph_signature
+    specs = program.graph_signature.output_specs
+    slots = [s.arg for s in specs if s.kind == signature.OutputKind.USER_OUTPUT]
+    constants = {
+        index: slot.value
+        for index, slot in enumerate(slots)
+        if isinstance(slot, signature.ConstantArgument)
+    }
+    if len(outputs) != len(slots) - len(constants):
+        constants = {i: value for i, value in constants.items() if value is None}
+    parts = [*outputs]
+    for index, value in constants.items():
+        parts.insert(index, value)
+    return pytree.tree_unflatten(parts, program.call_spec.out_spec)
+
+
 def registered_children(value: Any) -> list[Any] | None:
     """The parts of an instance of a registered class; ``None`` for anything else."""
     node = pytree.SUPPORTED_NODES.get(type(value))
@@ -89,7 +107,7 @@ def specified_axes(arguments: dict[str, Any], spec: Any) -> dict[int, tuple[int,
             axes[id(leaf)] = tuple(
                 axis % leaf.dim()
                 for axis, dim in pairs
-                if not isinstance(dim, int | None) and dim != Dim.STATIC  # type: ignore[attr-defined]
+                if not isinstance(dim, int | None) and dim != Dim.STATIC
             )
 
     dynamic_shapes._check_dynamic_shapes(arguments, spec)

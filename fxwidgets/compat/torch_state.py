@@ -82,7 +82,7 @@ class TorchState:
         for name, enabled in self._flags.items():
             getattr(torch._C, f"_set_{name}_enabled")(enabled)
         torch._C._set_grad_enabled(self._grad)
-        torch._C._set_tracing_state(None)
+        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
         torch._dynamo.eval_frame._stance = self._stance
         warnings.filters, filters, warnings.showwarning = self._warnings
         warnings.filters[:] = filters  # type: ignore[index]
@@ -96,13 +96,13 @@ class TorchState:
         for mode in self._function_modes:
             torch._C._push_on_torch_function_stack(mode)
         while torch._C._len_torch_dispatch_stack():
-            torch._C._pop_torch_dispatch_stack(None)  # type: ignore[call-arg]
+            torch._C._pop_torch_dispatch_stack(None)
         for mode in self._dispatch_modes:
             torch._C._push_on_torch_dispatch_stack(mode)
         while torch._ops._len_torch_dispatch_stack_pre_dispatch():
             torch._ops._pop_mode_from_pre_dispatch()
         included, excluded = self._keys
-        for key in torch._C.DispatchKey.__members__.values():  # type: ignore[attr-defined]
+        for key in torch._C.DispatchKey.__members__.values():
             if key.name in _SWITCHED_KEYS:
                 torch._C._dispatch_tls_set_dispatch_key_included(key, included.has(key))
                 torch._C._dispatch_tls_set_dispatch_key_excluded(key, excluded.has(key))

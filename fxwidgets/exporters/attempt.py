@@ -15,7 +15,7 @@ from fxwidgets.compat.symbols import size_one_is_ordinary
 from fxwidgets.diagnostics import DiagnosticLog, summary
 from fxwidgets.exporters import patches, programs, results
 from fxwidgets.exporters.fx import FX
-from fxwidgets.exporters.protocol import Exporter
+from fxwidgets.exporters.protocol import Export, Exporter
 from fxwidgets.exporters.results import Result
 from fxwidgets.exporters.witness import Witness
 from fxwidgets.passes.recorder import Recorder
@@ -61,6 +61,7 @@ class Trial:
         axes: Those that must stay dynamic.
         originals: The input sets for eager code, where patches rewrote them.
         setting: The context in which ``module`` can be called.
+        guise: A further context for its eager calls.
     """
 
     module: nn.Module
@@ -70,6 +71,7 @@ class Trial:
     dynamic_shapes: Any
     originals: Mapping[int, InputSet] | None = None
     setting: Callable[[], AbstractContextManager[Any]] = nullcontext
+    guise: Callable[[], AbstractContextManager[Any]] = nullcontext
 
 
 @dataclass
@@ -142,13 +144,11 @@ def _export(rig: Rig, done: Attempt, recorder: Recorder | None, group: int) -> A
     trial, specimen, capture = done.trial, rig.specimen, rig.exporter.capture
     example = trial.input_sets[trial.example]
 
-    def export(function: Any, module: nn.Module, **options: Any) -> Any:
+    def export(function: Export, module: nn.Module, options: Mapping[str, Any]) -> Any:
         args, kwargs = example.copy()
-        shapes = trial.dynamic_shapes
+        given = {"kwargs": kwargs, "dynamic_shapes": trial.dynamic_shapes, **options}
         with recorder.recording(group) if recorder else nullcontext():
-            return function(
-                module, args, kwargs=kwargs, dynamic_shapes=shapes, **options
-            )
+            return function(module, args, **given)
 
     with ExitStack() as stack:
         if any(small_axes(example, trial.axes)):
@@ -157,20 +157,18 @@ def _export(rig: Rig, done: Attempt, recorder: Recorder | None, group: int) -> A
             stack.enter_context(specimen.weightless.placing())
         if capture in ("compile", "trace"):  # These run the model for real.
             stack.enter_context(torch.set_grad_enabled(specimen.needs_grad))
-        by_running = capture == "export" and not rig.exporter_kwargs.get("strict")
-        watching = done.witness.watching(calls=by_running)
-        finish = partial(export, rig.exporter.export, **rig.exporter_kwargs)
-        if not rig.passes:
-            with watching:
-                return finish(trial.module)
-        is_fx = rig.exporter.name == "fx"
-        with watching:
-            captured = (
-                finish(trial.module) if is_fx else export(FX.export, trial.module)
-            )
-        rewritten = _apply_passes(rig, done, captured, recorder, group)
-        with done.witness.watching(calls=False):
-            return finish(rewritten)
+        module, options = trial.module, rig.exporter_kwargs
+        by_running = not options.get("strict")
+        if rig.passes:
+            with done.witness.watching(calls=by_running):
+                captured = export(
+                    FX.export, module, options if rig.exporter.name == "fx" else {}
+                )
+            module = _apply_passes(rig, done, captured, recorder, group)
+        with done.witness.watching(
+            calls=by_running and capture == "export" and not rig.passes
+        ):
+            return export(rig.exporter.export, module, options)
 
 
 def _apply_passes(
@@ -244,7 +242,7 @@ def _order(rig: Rig, trial: Trial) -> list[int]:
 def _eager_results(rig: Rig, trial: Trial) -> Iterator[Result]:
     def result(input_set: InputSet) -> Result:
         arguments = input_set.copy()
-        with trial.setting():
+        with trial.setting(), trial.guise():
             return Result(rig.specimen.call(trial.module, arguments), arguments)
 
     input_sets = [(trial.originals or trial.input_sets)[i] for i in _order(rig, trial)]

@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 
-from fxwidgets.compat.pytrees import leaves
+from fxwidgets.compat.pytrees import leaves, rebuilt_outputs
 from fxwidgets.values.inputs import InputSet
 
 
@@ -64,12 +64,21 @@ def loaded(
 
         def call(*args: Any, **kwargs: Any) -> Any:
             ordered = {name: kwargs[name] for name in example.kwargs}
-            return run(_feeds(declared, names, leaves((args, ordered))))
+            outputs = run(_feeds(declared, names, leaves((args, ordered))))
+            return _structured(getattr(program, "exported_program", None), outputs)
 
         with onnx_session(model) as run:
             yield call
     else:
         yield program
+
+
+def _structured(source: torch.export.ExportedProgram | None, outputs: list[Any]) -> Any:
+    """Flat outputs in the classes that the model returns, if those can be rebuilt."""
+    if source is not None:
+        with suppress(Exception):
+            return rebuilt_outputs(source, outputs)
+    return outputs
 
 
 def _feeds(

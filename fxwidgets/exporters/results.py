@@ -51,6 +51,9 @@ def output_differences(
 ) -> list[Difference]:
     """A difference for each number and tensor. A program may return them flat."""
     wanted, got = _flat(expected), _flat(actual)
+    # A size that was a plain integer in eager mode can be one more output.
+    if len(wanted) != len(got) and dict(wanted).keys() <= (named := dict(got)).keys():
+        got = [(name, named[name]) for name, _ in wanted]
     if len(wanted) != len(got):  # ONNX has no outputs for some constants.
         wanted = [item for item in wanted if isinstance(item[1], torch.Tensor)]
     if len(wanted) != len(got):

@@ -1,7 +1,9 @@
 """A report's answer in plain words, the same in every view."""
 
+from collections.abc import Sequence
 from textwrap import indent
 
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Outcome, Report
 
@@ -51,9 +53,18 @@ def remarks(report: Report) -> list[str]:
     return [*sentences, *report.notes]
 
 
+def alike(culprits: Sequence[Culprit]) -> list[list[Culprit]]:
+    """Culprits gathered by fault, since one line is often at fault in every layer."""
+    faults: dict[object, list[Culprit]] = {}
+    for c in culprits:
+        fault = (c.kind, c.module_type, c.file, c.line, c.op, c.pass_name)
+        faults.setdefault(fault if c.file else (fault, c.reason), []).append(c)
+    return list(faults.values())
+
+
 def verdict_text(report: Report) -> str:
     """The whole verdict, for a terminal."""
-    parts = [*map(str, report.culprits), *remarks(report)]
+    parts = [*map(_with_others, alike(report.culprits)), *remarks(report)]
     if report.setup:
         parts.append(f"Your own export needs this first:\n{indent(report.setup, '  ')}")
     parts += [f"Input set {i}: {text}" for i, text in enumerate(report.inputs[:4])]
@@ -61,3 +72,9 @@ def verdict_text(report: Report) -> str:
         parts.append(f"… and {counted(len(report.inputs) - 4, 'more input set')}")
     body = indent("\n".join(parts), "  ")
     return f"{mark(report.outcome)} {headline(report)}\n{body}"
+
+
+def _with_others(culprits: list[Culprit]) -> str:
+    first, *others = culprits
+    names = ", ".join(c.module or c.node or c.title for c in others)
+    return f"{first}\n  The same in: {names}" if others else str(first)

@@ -62,7 +62,8 @@ def group_labels(study: Study) -> list[str]:
         if study.setup == CACHE_SETUP:
             arguments = study.job.input_sets[indices[0]]
             caches = filter(is_cache, (*arguments.args, *arguments.kwargs.values()))
-            facts = ["decode" if tensors_in([*caches]) else "prefill"]
+            has_past = any(t.dim() > 1 and t.numel() for t in tensors_in([*caches]))
+            facts = ["decode" if has_past else "prefill"]
             shown = [*_differing_constants(leaves)][:1]
         else:
             facts, shown = [], telling[:2]

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
-import torch
-
 from fxwidgets.bisection.operators import user_pass_search
 from fxwidgets.blame.case import Case, Experiment
 from fxwidgets.blame.inquest import Verdict, distinct, inquest
@@ -114,7 +112,7 @@ class Stages:
                 with self._rig.specimen.fresh(), self._recorder.recording(number):
                     group.program.run_decompositions()
             except Exception as error:
-                self._note_failed_decomposition(group.program, error)
+                self._note_failed_decomposition(error)
             self._show_passes(self._recorder.log)
 
     def _export(self, number: int, indices: list[int]) -> Attempt:
@@ -254,12 +252,10 @@ class Stages:
     def _show_passes(self, log: PassLog) -> None:
         self._journal.found(passes=PassLog(log.records))
 
-    def _note_failed_decomposition(
-        self, program: torch.export.ExportedProgram, error: Exception
-    ) -> None:
+    def _note_failed_decomposition(self, error: Exception) -> None:
         if interrupts.is_interrupt(error):
             raise KeyboardInterrupt
-        node = failing_node(program, error)
+        node = failing_node(error)
         where = f" in {node_module(node) or 'the model'}" if node else ""
         advice = f" {advice_for(Kind.VIEW_LAYOUT)}" if is_view_error(error) else ""
         self._rig.diagnostics.add(

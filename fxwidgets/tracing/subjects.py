@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import torch
@@ -57,7 +58,8 @@ def as_module(model: object) -> nn.Module:
                 f"The model has more than {MAX_MODULES:,} submodules, which is the "
                 "limit. Explore a part of it, or build it with fewer layers."
             )
-        if isinstance(part, LazyModuleMixin) and any(map(is_lazy, part.parameters())):
+        own = chain(part.parameters(recurse=False), part.buffers(recurse=False))
+        if isinstance(part, LazyModuleMixin) and any(map(is_lazy, own)):
             raise ValueError(
                 f"{path or 'The model'} is a {type(part).__name__} that has never run, "
                 "and its first call would change it. Call the model once first."

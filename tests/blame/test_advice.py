@@ -167,10 +167,14 @@ def test_returning_an_updated_argument_as_advised_gives_ok():
     assert explore(lambda x, memory: (model(x, memory), memory), inputs).outcome == "ok"
 
 
-def test_eager_attention_as_advised_gets_gpt2_past_its_view():
-    (culprit,) = explore(tiny_models.gpt2(1), tiny_models.token_sets(), **ONNX).culprits
-    assert (culprit.module, culprit.kind) == ("transformer.h.0.attn", "view-layout")
+def test_eager_attention_as_advised_gets_t5_past_its_view():
+    inputs = tiny_models.token_sets()
+
+    (culprit,) = explore(tiny_models.t5_encoder(), inputs, **ONNX).culprits
+
+    assert culprit.module == "encoder.block.0.layer.0.SelfAttention"
+    assert culprit.kind == "view-layout"
     assert 'attn_implementation="eager"' in culprit.advice
 
-    model = tiny_models.gpt2(1, attn_implementation="eager")
-    assert explore(model, tiny_models.token_sets(), **ONNX).outcome == "ok"
+    model = tiny_models.t5_encoder(attn_implementation="eager")
+    assert explore(model, inputs, **ONNX).outcome == "ok"

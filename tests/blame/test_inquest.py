@@ -72,14 +72,9 @@ def test_the_search_shows_the_failure_and_then_the_rest_passing():
 
 
 def test_a_fault_in_every_layer_of_a_decoder_is_found_past_its_cache():
-    class Checked(type(tiny_models.llama(1).model.layers[0].self_attn)):
-        def forward(self, hidden_states, **kwargs):
-            assert not hidden_states.isnan().any()  # <- fault
-            return super().forward(hidden_states, **kwargs)
-
     model = tiny_models.llama(3)
     for layer in model.model.layers:
-        layer.self_attn.__class__ = Checked
+        layer.self_attn.__class__ = tiny_models.CheckedAttention
 
     report = explore(model, tiny_models.token_sets())
 
@@ -219,6 +214,15 @@ def test_a_reproducer_shows_the_fault_in_a_fresh_process(mixer, exporter, sympto
 
     assert "Fill in" not in script
     assert symptom in done.stderr
+
+
+def test_a_reproducer_rebuilds_a_transformers_module_with_its_cache():
+    model = tiny_models.llama(1)
+    model.model.layers[0].self_attn.__class__ = tiny_models.CheckedAttention
+    (culprit,) = explore(model, tiny_models.token_sets()).culprits
+
+    with pytest.raises(RuntimeError, match="data-dependent"):
+        exec(culprit.reproducer(), {})
 
 
 def test_a_reproducer_says_what_to_fill_in_and_keeps_names_out_of_its_code():

@@ -13,6 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 import fxwidgets
 from fxwidgets.run import export_alone
 from fxwidgets.running.job import prepare
+from scripts.zoo import ZOO
 from tests import export_cases as cases
 from tests import more_cases, tiny_models
 from tests.exploring import explore, is_marked
@@ -105,6 +106,12 @@ def test_prefill_and_decode_are_exported_as_two_groups():
     torch.export.export(
         model, *calls.inputs[1], dynamic_shapes=report.groups[1].dynamic_shapes
     )
+
+
+def test_a_cache_that_counts_its_length_is_no_false_alarm_in_onnx():
+    model, _ = ZOO["MistralForCausalLM"][1]()
+
+    assert explore(model, tiny_models.token_sets(), exporter="onnx").outcome == "ok"
 
 
 def test_a_write_to_an_input_is_compared():

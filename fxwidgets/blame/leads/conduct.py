@@ -20,11 +20,9 @@ from fxwidgets.blame.watching import (
 from fxwidgets.blame.wording import culprit
 from fxwidgets.exporters import patches
 from fxwidgets.exporters.attempt import Attempt
-from fxwidgets.exporters.results import output_differences
 from fxwidgets.records.culprits import Kind
 from fxwidgets.records.report import Outcome
 from fxwidgets.values.inputs import InputSet
-from fxwidgets.values.nested import copied
 
 _ASKS_IF_EXPORTING = re.compile(r"\bis_(\w*(export|compil|trac|script)\w*)\(")
 _EVIDENCE = "Its inputs agree with eager's, and its results are the first that do not."
@@ -47,7 +45,7 @@ def explain(
         found = culprit(Kind.OTHER, path, None, _EVIDENCE, reason=reason, advice=advice)
         return [Finding(found, path)]
     input_sets = [case.whole.input_sets[i] for i in (attempt.trial.example, failed)]
-    with patches.active(case.rig.patches):
+    with patches.active(case.rig.patches), case.guise():
         example, other = watch(case.rig.specimen, path, input_sets)
         has_memory = _has_memory(case, input_sets)
         kept = [*_kept_state(example, other)] if has_memory else []
@@ -111,7 +109,7 @@ def _hidden_from_export(
         "reason": "runs other code while it is exported",
         "advice": "Make both sides of this condition compute the same thing.",
     }
-    for line in example.lines:
+    for line in () if case.can_pretend else example.lines:
         if _ASKS_IF_EXPORTING.search(at(line).text):
             yield Kind.OTHER, line, words
 
@@ -119,27 +117,15 @@ def _hidden_from_export(
 def _patches_change_results(case: Case, index: int) -> bool:
     if not case.rig.patches:
         return False
-    plain = _last_output(case, [(case.whole.originals or case.whole.input_sets)[index]])
+    plain = case.last_output([(case.whole.originals or case.whole.input_sets)[index]])
     with patches.active(case.rig.patches):
-        return _differ(case, plain, _last_output(case, [case.whole.input_sets[index]]))
+        return case.differ(plain, case.last_output([case.whole.input_sets[index]]))
 
 
 def _has_memory(case: Case, input_sets: list[InputSet]) -> bool:
     """Whether the last input set gives other results after the first than alone."""
-    after = _last_output(case, input_sets)
-    return _differ(case, after, _last_output(case, input_sets[-1:]))
-
-
-def _last_output(case: Case, input_sets: list[InputSet]) -> Any:
-    specimen = case.rig.specimen
-    with specimen.fresh():
-        outputs = [specimen.call(specimen.model, each.copy()) for each in input_sets]
-        return copied(outputs[-1])
-
-
-def _differ(case: Case, first: Any, second: Any) -> bool:
-    differences = output_differences(first, second, case.rig.tolerance, 0)
-    return not all(difference.close for difference in differences)
+    after = case.last_output(input_sets)
+    return case.differ(after, case.last_output(input_sets[-1:]))
 
 
 def _fork(first: list[Line], second: list[Line]) -> Line | None:

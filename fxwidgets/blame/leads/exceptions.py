@@ -1,6 +1,8 @@
 """An exception that says where it was raised: in the model's code, or at a node."""
 
+import linecache
 import re
+import traceback
 from typing import Any
 
 import torch
@@ -33,7 +35,6 @@ _NO_FAKE = re.compile(
     r"no (fake|abstract) impl|fake impl or Meta kernel", re.IGNORECASE
 )
 _CUSTOM_OPERATOR = re.compile(r"(?:CustomOpDef\(|\b)(\w+)::(\w+)|(\w+)\.(\w+)\.default")
-_EXECUTING = re.compile(r"While executing %(\w+) ")
 
 
 def raised_in_model(case: Case, experiment: Experiment) -> list[Finding]:
@@ -49,15 +50,15 @@ def raised_in_model(case: Case, experiment: Experiment) -> list[Finding]:
 
 def raised_at_node(case: Case, experiment: Experiment) -> list[Finding]:
     """Torch names the node that it was running or decomposing."""
-    error, captured = experiment.attempt.error, experiment.attempt.witness.captured
-    if error is None or captured is None:
+    error = experiment.attempt.error
+    if error is None:
         return []
-    node = failing_node(captured, error)
+    node = failing_node(error) or failing_line_of(experiment.attempt.runnable, error)
     path = node and node_module(node)
     if node is None or path not in case.modules:
         return []
     operator = operator_name(node)
-    fields: dict[str, Any] = {"op": operator, "node": node.name}
+    fields: dict[str, Any] = {"op": operator}
     if is_view_error(error):
         kind = Kind.VIEW_LAYOUT
     else:
@@ -65,7 +66,7 @@ def raised_at_node(case: Case, experiment: Experiment) -> list[Finding]:
         fields["reason"] = (
             f"calls `{operator}`, which fails: {summary(root_cause(error))}"
         )
-    evidence = f"Torch failed at the node {node.name}, which this line made."
+    evidence = "Torch failed at a node that this line made."
     return [
         Finding(
             culprit(kind, path, node_location(node), evidence, error, **fields), path
@@ -94,13 +95,30 @@ def raised_at_script_node(case: Case, experiment: Experiment) -> list[Finding]:
     )
 
 
-def failing_node(
-    program: torch.export.ExportedProgram, error: BaseException
-) -> torch.fx.Node | None:
-    """The node that an error says was being executed."""
-    names = [name for link in causes(error) for name in _EXECUTING.findall(str(link))]
-    nodes = {node.name: node for node in program.graph.nodes}
-    return next((nodes[name] for name in reversed(names) if name in nodes), None)
+def failing_node(error: BaseException) -> torch.fx.Node | None:
+    """The node that an interpreter was running, in the innermost graph that knows why.
+
+    The name in the message will not do: a retrace reuses names for other nodes.
+    """
+    nodes = [
+        value
+        for link in causes(error)
+        for frame, _ in traceback.walk_tb(link.__traceback__)
+        if frame.f_code.co_name == "run_node"
+        for value in frame.f_locals.values()
+        if isinstance(value, torch.fx.Node)
+    ]
+    return next((n for n in reversed(nodes) if node_module(n) is not None), None)
+
+
+def failing_line_of(module: Any, error: BaseException) -> torch.fx.Node | None:
+    """The node behind the line of a graph module's generated code that raised."""
+    code = getattr(getattr(module, "forward", None), "__code__", None)
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if frame.f_code is code:
+            name = linecache.getline(code.co_filename, line).split()[0].rstrip(":")
+            return next((n for n in module.graph.nodes if n.name == name), None)
+    return None
 
 
 def is_view_error(error: BaseException) -> bool:
