@@ -13,7 +13,7 @@ from torch.fx import GraphModule, Node
 
 from fxwidgets.compat.capture import helper_lines_kept
 from fxwidgets.compat.fx_graphs import is_input_guard, user_inputs
-from fxwidgets.compat.fx_nodes import node_module, operator_name
+from fxwidgets.compat.fx_nodes import node_module, node_value, operator_name
 from fxwidgets.records.bisections import Item
 from fxwidgets.tracing.state import ModelState
 from fxwidgets.values.inputs import InputSet, grouped, signature_of
@@ -75,6 +75,20 @@ class Subject:
             kinds = zip(returned, specs, strict=True)
             returned = [v for v, spec in kinds if spec.kind == OutputKind.USER_OUTPUT]
         return [value for value in returned if isinstance(value, Node)]
+
+    def takes(self, input_set: InputSet) -> bool:
+        """Whether the sizes that the trace fixed, or tied together, are so here too."""
+        symbols: dict[str, int] = {}
+        for node, value in self.bind(input_set).items():
+            example = node_value(node)
+            if isinstance(example, torch.Tensor) and isinstance(value, torch.Tensor):
+                for traced, size in zip(example.shape, value.shape, strict=False):
+                    name = str(traced)
+                    if size != (
+                        int(name) if name.isdigit() else symbols.setdefault(name, size)
+                    ):
+                        return False
+        return True
 
     def leading_to(self, node: Node, depth: int) -> list[Node]:
         """A node and those at most ``depth`` steps before it, in order."""

@@ -17,14 +17,6 @@ def user_inputs(
     return tree_flatten_spec((tuple(args), dict(kwargs)), program.call_spec.in_spec)
 
 
-def check_inputs(
-    program: ExportedProgram, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> None:
-    """Raise what the program would if it does not take inputs of these sizes."""
-    with_paths, _ = program._get_flat_args_with_check(tuple(args), dict(kwargs))
-    program._check_input_constraints(with_paths)
-
-
 def is_input_guard(node: Node) -> bool:
     """Whether it is the check of input sizes that ``program.module()`` inserts."""
     return node.op == "call_module" and node.target == "_guards_fn"

@@ -112,6 +112,10 @@ class Alignment:
         self, input_sets: Iterable[InputSet], *, optimise: bool
     ) -> list[list[Any]]:
         """The model's outputs on each input set."""
+        if _has_clashing_names(self.model):
+            part = part_of(self.model, list(self.model.graph.outputs), lambda v: False)
+            with onnx_session(part.model, optimise=optimise) as run:
+                return [run(part.feed(self.feed(given))) for given in input_sets]
         with onnx_session(self.model, optimise=optimise) as run:
             feeds = map(self.feed, input_sets)
             return [run({str(v.name): x for v, x in feed.items()}) for feed in feeds]
@@ -126,6 +130,12 @@ class Alignment:
             m for m in self.subject.module.modules() if isinstance(m, GraphModule)
         ]
         return {n.format_node(): n for m in reversed(graphs) for n in m.graph.nodes}
+
+
+def _has_clashing_names(model: ir.Model) -> bool:
+    """Between two passes that is allowed, and a later pass renames the values."""
+    names = [value.name for node in model.graph for value in node.outputs if value.name]
+    return len(names) > len(set(names))
 
 
 def onnx_item(node: ir.Node, origin: Node | None) -> Item:

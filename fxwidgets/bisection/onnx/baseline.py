@@ -38,8 +38,10 @@ class Baseline:
         self.plural = {node for values in every for node in values.plural}
         self.unrepeatable = {node for values in every for node in values.unrepeatable}
 
-    def run(self, model: ir.Model, *, optimise: bool = False) -> Outputs | None:
+    def run(self, model: ir.Model | None, *, optimise: bool = False) -> Outputs | None:
         """A model's outputs; ``None`` if onnxruntime cannot load or run it."""
+        if model is None:
+            return None
         aligned = Alignment(self.subject, model)
         try:
             return aligned.outputs(self.inquiry.input_sets.values(), optimise=optimise)

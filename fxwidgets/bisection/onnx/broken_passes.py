@@ -17,7 +17,7 @@ from fxwidgets.bisection.onnx.alignment import Alignment, describe_onnx
 from fxwidgets.bisection.onnx.backend import translation_options
 from fxwidgets.bisection.onnx.passes import History
 from fxwidgets.bisection.onnx.reproducing import Refusals
-from fxwidgets.bisection.search import Search
+from fxwidgets.bisection.search import Outcome, Search
 from fxwidgets.compat.onnx_translation import export, forget_unbound_sizes
 from fxwidgets.exporters.onnx_session import is_runtime_error, runtime_message
 from fxwidgets.passes.recorder import Recorder
@@ -44,34 +44,32 @@ def breaking_pass(
     final: Alignment,
     program: ExportedProgram,
     nodes: Sequence[Culprit],
+    error: Exception,
     inquiry: Inquiry,
 ) -> list[Culprit]:
     """The first pass after which the model does not run.
 
     Args:
         nodes: The nodes of the final model that were seen to fail, if any.
+        error: What onnxruntime raises on the final model.
     """
     history = History(lambda: _recorded(program, inquiry))
     log, passes = history.recorder.log, history.onnx_passes()
     items = tuple(Item(log[index].name, log[index].stage) for index in passes)
     title = "Passes over the ONNX model"
     search = Search(Bisection("passes", "binary", title, items), inquiry.listen)
-    errors: dict[int, Exception | None] = {}
 
     def fails(place: int) -> bool:
-        errors[place] = run_error(
-            replace(final, model=history.after(passes[place])), inquiry
-        )
+        model = history.after(passes[place])
+        outcome: Outcome = "It is not a valid graph."
+        if model is not None:
+            outcome = run_error(replace(final, model=model), inquiry) or ()
         what = f"the graph after {items[place].name}"
-        search.record([(0, place + 1)], what, errors[place] or ())
-        return errors[place] is not None
+        return search.record([(0, place + 1)], what, outcome).result == "crash"
 
     culprits = []
     if passes and not fails(0) and fails(len(passes) - 1):
         place = first_true(1, len(passes) - 1, fails)
-        error = errors[place]
-        assert error is not None
-        broken = replace(final, model=history.after(passes[place]))
         culprits = [
             replace(
                 raising(culprit, error),
@@ -82,7 +80,7 @@ def breaking_pass(
                 advice=advice.WITHOUT_THE_PASS,
                 evidence="onnxruntime runs the graph before it, but not the next.",
             )
-            for culprit in nodes or [_named_by(error, broken, inquiry)]
+            for culprit in nodes or [_named_by(error, final, inquiry)]
         ]
     search.update(culprits=culprits, finished=True)
     return culprits

@@ -36,6 +36,7 @@ class History:
         return self._export_again()
 
     def after(self, index: int) -> Any:
+        """The graph after a pass; ``None`` if it was too broken to be copied."""
         return self.recorder.graphs(index)[1]
 
     def lowering_passes(self) -> list[int]:
@@ -50,12 +51,12 @@ class History:
             index
             for index, record in enumerate(log)
             if depths[index + 1] <= record.depth
-            and isinstance(self.after(index), ir.Model)
+            and record.after.dialect == "onnx"
             and record.changed
         ]
 
     def models(self) -> Iterator[ir.Model]:
-        return map(self.after, self.onnx_passes())
+        return (m for m in map(self.after, self.onnx_passes()) if m is not None)
 
 
 class _PassSearch:
@@ -91,7 +92,8 @@ class _PassSearch:
         return culprits
 
     def _outputs(self, place: int) -> Outputs | None:
-        return self._run(self._history.after(self._passes[place]))
+        graph = self._history.after(self._passes[place])
+        return None if graph is None else self._run(graph)
 
     def _differs(self, expected: Outputs, start: int, place: int) -> bool:
         place %= len(self._passes)

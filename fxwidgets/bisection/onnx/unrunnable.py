@@ -23,11 +23,9 @@ from fxwidgets.bisection.onnx.reproducing import Refusals
 from fxwidgets.bisection.onnx.runtime import runtime_optimiser_culprits
 from fxwidgets.bisection.onnx.translations import TranslationSearch
 from fxwidgets.bisection.reference import NodeError
-from fxwidgets.compat.fx_graphs import check_inputs
 from fxwidgets.compat.onnx_translation import traced_location, traced_module, translated
 from fxwidgets.exporters.onnx_session import runtime_message
 from fxwidgets.records.culprits import Culprit, Kind
-from fxwidgets.values.inputs import InputSet
 
 _NO_KERNEL = (
     "NOT_IMPLEMENTED",
@@ -51,7 +49,7 @@ def unrunnable(
     if lowered is None or program is None:
         return [] if loads else _unloadable(model, None, error, inquiry)
     final = Alignment(lowered_subject(lowered, program), model)
-    if loads and not all(_accepts(program, s) for s in inquiry.input_sets.values()):
+    if loads and not all(map(final.subject.takes, inquiry.input_sets.values())):
         return []
     plain = final
     with suppress(torch.onnx.OnnxExporterError):  # A custom exporter's translations.
@@ -63,8 +61,8 @@ def unrunnable(
         culprits = _crashing(plain if is_usable else final, error, inquiry)
     else:
         culprits = _unloadable(model, final, error, inquiry)
-    if ran_before_passes and run_error(final, inquiry) is not None:
-        return breaking_pass(final, program, culprits, inquiry) or culprits
+    if ran_before_passes and (broken := run_error(final, inquiry)):
+        return breaking_pass(final, program, culprits, broken, inquiry) or culprits
     return culprits
 
 
@@ -147,12 +145,3 @@ def _crashing(
     culprits = [c if c.exception else raising(c, error) for c in culprits]
     search.finish(culprits)
     return culprits
-
-
-def _accepts(program: ExportedProgram, input_set: InputSet) -> bool:
-    """False if the sizes break an assumption of the capture. ONNX checks none."""
-    try:
-        check_inputs(program, *input_set)
-    except (RuntimeError, AssertionError):
-        return False
-    return True
