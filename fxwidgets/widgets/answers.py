@@ -58,7 +58,8 @@ def picture(
 def opening_questions(report: Report, tabs: Collection[str]) -> Iterator[Question]:
     """What a view shows first, to send ahead: a busy kernel answers nothing."""
     selection = opening_selection(report)
-    if "modules" in tabs and (path := selection.get("module")) in report.modules:
+    path = selection.get("module")
+    if "modules" in tabs and path is not None and path in report.modules:
         place = list(report.modules).index(report.modules[path].path)
         yield ["modules", place // MODULES_IN_A_PAGE]
     if "passes" in tabs:

@@ -78,7 +78,7 @@ class ReportWidget(anywidget.AnyWidget):
 
     def open(self) -> None:
         """Connect to the front end, also after ``close``."""
-        vars(self).pop("_repr_mimebundle_", None)
+        self.__dict__.pop("_repr_mimebundle_", None)
         self.layout.open()
         super().open()
 

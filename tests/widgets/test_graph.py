@@ -25,7 +25,7 @@ def test_modules_are_collapsed_except_on_the_way_to_the_focus():
     inside = ["permute_1", "addmm_1", "relu_1", "tanh_1"]
     assert boxes(data) == ["x", "layers.0", *inside, "layers.2", "output"]
     assert [cluster["module"] for cluster in data["clusters"]] == ["layers", "layers.1"]
-    assert {text for text, _ in data["shapes"]} == {"f32[s0, 8]"}
+    assert {text for text, _ in data["shapes"]} == {"f32[batch, 8]"}
     tops = [box["bounds"][1] for box in data["boxes"]]
     assert tops == sorted(tops)
 

@@ -102,8 +102,8 @@ def hunk_title(rows: Iterable[DiffRow]) -> str:
     if "removed" in kinds and "added" in kinds:
         old, new = _listed(kinds["removed"]), _listed(kinds["added"])
         return f"changed {new}" if old == new else f"{old} → {new}"
-    kind = min(kinds, key=lambda kind: kind == "rewired")
-    return f"{kind} {_listed(kinds[kind])}"
+    main = min(kinds, key=lambda kind: kind == "rewired")
+    return f"{main} {_listed(kinds[main])}"
 
 
 def operator_counts(diff: GraphDiff) -> list[tuple[str, int, int]]:

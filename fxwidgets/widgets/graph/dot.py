@@ -62,11 +62,10 @@ def digraph(
     )
     fill(graph, "")
     for (tail, head), carried in outline.arrows.items():
-        number = shapes.get((tail, _shape_text(carried)))
-        if number is None:
-            graph.edge(f"n{tail}", f"n{head}", minlen="2")
+        if text := _shape_text(carried):
+            graph.edge(f"s{shapes[tail, text]}", f"n{head}")
         else:
-            graph.edge(f"s{number}", f"n{head}")
+            graph.edge(f"n{tail}", f"n{head}", minlen="2")
     return graph
 
 

@@ -57,7 +57,7 @@ def culprit_html(culprit: Culprit, others: Sequence[Culprit] = ()) -> Markup:
             culprit.advice and tag("div", "paragraph", prose(culprit.advice)),
             culprit.traceback
             and folded("Original exception", block(culprit.traceback)),
-            culprit.script and folded("Reproducer", block(culprit.reproducer())),
+            culprit.reproducer() and folded("Reproducer", block(culprit.reproducer())),
         ]
     )
 

@@ -2,7 +2,7 @@
 
 import { svg } from "../parts/dom.js";
 
-const [LEAST_SCALE, MOST_SCALE, READABLE_SCALE] = [0.03, 3, 0.9];
+const [LEAST_SCALE, MOST_SCALE, READABLE_SCALE] = [0.03, 3, 1];
 const MARGIN = 16;
 const DRAG_THRESHOLD = 4;
 
