@@ -58,7 +58,7 @@ def diff():
         old, new = (text.splitlines() for text in texts)
         difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
 
-    theirs, ours = seconds(as_text, lambda: diff_graphs(before, after).unified())
+    theirs, ours = seconds(as_text, partial(diff_graphs, before, after), repeats=9)
     show("print_readable + difflib / diff_graphs", theirs, ours, at_least=3)
 
 

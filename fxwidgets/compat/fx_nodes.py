@@ -12,6 +12,7 @@ from torch import fx
 from fxwidgets.compat.stacks import printed_location
 from fxwidgets.records.source import Location
 
+_OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _SOURCE_KEYS = ("nn_module_stack", "stack_trace", "source_fn_stack", "from_node")
 # Torch gives this in place of a path to the nodes that its own passes add.
 _NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
@@ -75,7 +76,7 @@ def operator_name(node: fx.Node) -> str | None:
 
 def target_name(target: Any) -> str:
     """A callable's name, such as ``aten.add.Tensor`` or ``operator.getitem``."""
-    if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+    if isinstance(target, _OPERATORS):
         return str(target)
     if isinstance(target, torch._ops.HigherOrderOperator):
         return f"higher_order.{target.name()}"

@@ -1,5 +1,6 @@
 """Snapshots of FX graphs."""
 
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -20,6 +21,7 @@ from fxwidgets.records.graphs import REFERENCE, GraphNode, Snapshot, scoped
 from fxwidgets.records.notation import tensor_type
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_SEQUENCES = (list, tuple)
 _PRINTABLE = (int, float, complex, str, bytes, type(None), type(...), range)
 _TORCH_CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 
@@ -52,12 +54,17 @@ def value_type(value: Any) -> str:
     """A value's dtype and sizes, such as ``f32[s0, 8]``; empty if it has none."""
     if hasattr(value, "dtype") and not getattr(value, "is_nested", False):
         sizes = [s if type(s) is int else symbol_text(s) for s in value.shape]
-        return tensor_type(str(value.dtype).removeprefix("torch."), sizes)
+        return _tensor_type(value.dtype, *sizes)
     if isinstance(value, _SYMBOLS):
         return f"Sym[{symbol_text(value)}]"
     if isinstance(value, tuple | list) and any(parts := [*map(value_type, value)]):
         return f"({', '.join(part or '_' for part in parts)})"
     return ""
+
+
+@lru_cache(maxsize=4096)
+def _tensor_type(dtype: torch.dtype, *sizes: int | str) -> str:
+    return tensor_type(str(dtype).removeprefix("torch."), sizes)
 
 
 def _read_graph(
@@ -107,21 +114,26 @@ def _record(
 ) -> GraphNode:
     read: list[fx.Node] = []
     parts = [_text(argument, read) for argument in node.args]
-    parts += [f"{key}={_text(value, read)}" for key, value in node.kwargs.items()]
+    for key, argument in node.kwargs.items():
+        parts.append(f"{key}={_text(argument, read)}")
+    inputs = [source.name for source in read]
     # What torch leaves on these two describes some node that reads or feeds them.
     made = node.op not in ("placeholder", "output")
     origins = node_origins(node) if made else ()
+    if scope:
+        inputs = [scoped(scope, name) for name in inputs]
+        origins = tuple(scoped(scope, name) for name in origins)
     return GraphNode(
         scoped(scope, node.name),
         node.op,
         target if isinstance(target, str) else target_name(target),
         tuple(", ".join(parts).split(REFERENCE)),
-        tuple([scoped(scope, source.name) for source in read]),
+        tuple(inputs),
         "" if node.op == "output" else value_type(value),
         scope,
         node_module(node) if made else None,
         node_location(node) if made else None,
-        tuple([scoped(scope, name) for name in origins]) if scope else origins,
+        origins,
         identity,
     )
 
@@ -133,7 +145,7 @@ def _text(value: Any, read: list[fx.Node]) -> str:
         return REFERENCE
     if isinstance(value, _PRINTABLE):
         return repr(value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         items = ", ".join([_text(item, read) for item in value])
         if isinstance(value, list):
             return f"[{items}]"

@@ -207,11 +207,11 @@ def _shape_changes(old: ModuleRecord, new: ModuleRecord) -> Iterator[ShapeChange
         if place not in news:
             continue
         later = news[place]
-        for change in _differing(call.inputs, later.inputs):
-            yield ShapeChange(old.path, *place, "input", *change)
+        for name, was, now in _differing(call.inputs, later.inputs):
+            yield ShapeChange(old.path, *place, "input", name, was, now)
         if not (call.raised or later.raised):
-            for change in _differing(call.outputs, later.outputs):
-                yield ShapeChange(old.path, *place, "output", *change)
+            for name, was, now in _differing(call.outputs, later.outputs):
+                yield ShapeChange(old.path, *place, "output", name, was, now)
 
 
 def _numbered(calls: tuple[Call, ...]) -> dict[tuple[int, int], Call]:

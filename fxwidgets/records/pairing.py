@@ -35,18 +35,16 @@ class Side:
     """
 
     def __init__(self, snapshot: Snapshot, labels: dict[Hashable, int]) -> None:
-        def label(key: Hashable) -> int:
-            return labels.setdefault(key, len(labels))
-
         self.nodes = snapshot.nodes
         self.places = {node.name: place for place, node in enumerate(self.nodes)}
         find = self.places.get
         self.inputs = [tuple([find(i, NONE) for i in n.inputs]) for n in self.nodes]
         self.partner = [NONE] * len(self.nodes)
         self.free = [True] * len(self.nodes)
-        self.loose = [label(operator_of(node)) for node in self.nodes]
+        label = labels.setdefault
+        self.loose = [label(operator_of(node), len(labels)) for node in self.nodes]
         self.exact = [
-            label((operator, node.arguments))
+            label((operator, node.arguments), len(labels))
             for operator, node in zip(self.loose, self.nodes, strict=True)
         ]
 
@@ -101,7 +99,7 @@ class Pairing:
         return matches == [*self.new.inputs[a]]
 
     def _pair(self, b: int, a: int) -> bool:
-        if NONE in (b, a) or not (self.old.free[b] and self.new.free[a]):
+        if b == NONE or a == NONE or not (self.old.free[b] and self.new.free[a]):
             return False
         self.old.partner[b], self.new.partner[a] = a, b
         self.old.free[b] = self.new.free[a] = False
@@ -118,7 +116,8 @@ class Pairing:
     def _by_identity(self) -> None:
         places = {n.identity: b for b, n in enumerate(self.old.nodes) if n.identity}
         for a, node in enumerate(self.new.nodes):
-            self._pair(places.get(node.identity, NONE), a)
+            if node.identity in places:
+                self._pair(places[node.identity], a)
 
     def _by_provenance(self, *, translated: bool) -> None:
         old, new = self.old, self.new
@@ -146,8 +145,10 @@ class Pairing:
             node = self.new.nodes[a]
             if node.origins in inherited:
                 continue
-            lines = (node.origins[start:] for start in range(len(node.origins)))
-            b = next((places[line] for line in lines if line in places), NONE)
+            line = node.origins
+            while line and line not in places:
+                line = line[1:]
+            b = places.get(line, NONE)
             if b != NONE and old.free[b] and _may_be_kin(old.nodes[b], node):
                 heirs[b].append(a)
         return heirs
