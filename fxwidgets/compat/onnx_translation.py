@@ -94,6 +94,11 @@ def is_missing_translation(error: BaseException) -> bool:
     return isinstance(error, _errors.DispatchError)
 
 
+def onnx_dtype(dtype: torch.dtype) -> ir.DataType:
+    """The type that the exporter gives a tensor. A complex one becomes real pairs."""
+    return _core.torch_dtype_to_onnx_dtype(dtype.to_real())
+
+
 def fx_text(node: ir.Node) -> str | None:
     """The ``format_node()`` of the FX node that an ONNX node was translated from."""
     return node.metadata_props.get("pkg.torch.onnx.fx_node")

@@ -268,3 +268,24 @@ def test_minimize_takes_onnx_by_name():
 
     search = minimize(around(writing), INPUTS[0], "onnx", find_all=True)
     assert [culprit.op for culprit in search.culprits] == ["aten.avg_pool2d"]
+
+
+def test_a_wrong_dtype_is_blamed_and_not_the_node_that_is_handed_it():
+    table = {aten.cos.default: lambda x: op.Cast(op.Cos(x), to=11)}
+    report = explored(lambda x: x.cos() + x, custom_translation_table=table)
+    assert blamed(report) == [("wrong-operator", "1", "aten.cos")]
+    assert "`float64`, not `float32`" in report.culprits[0].reason
+
+
+def test_a_translation_that_returns_its_input_is_blamed_and_not_that_input():
+    table = {aten.neg.default: lambda x: x}
+    report = explored(lambda x: x.cos().neg().exp(), custom_translation_table=table)
+    assert [op for _, _, op in blamed(report)] == ["aten.neg"]
+
+
+def test_batch_norm_in_training_mode_differs_until_eval_is_called():
+    model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8))
+    (culprit,) = explored(model, sample(6, 8)).culprits
+    assert (culprit.module, culprit.kind) == ("1", "wrong-operator")
+    assert "model.eval()" in culprit.advice
+    assert explored(model.eval(), sample(6, 8)).outcome == "ok"

@@ -104,3 +104,9 @@ def test_inline_values_are_exact(x, tmp_path):
     torch.testing.assert_close(
         written, x, atol=0, rtol=0, equal_nan=True, check_stride=True
     )
+
+
+def test_the_right_one_of_several_lambdas_on_a_line_comes_along(tmp_path):
+    _, wrong = lambda g, _: g, lambda g, _: lambda *xs: shifted(g(*xs))
+    (culprit,) = minimize(around(torch.sin), sample(2, 8), wrong).culprits
+    assert_reproduces(culprit, tmp_path)

@@ -109,6 +109,11 @@ def _known_limit(node: Node) -> str | None:
     """The way around an argument that the stock translation is known to mishandle."""
     operator = label_of(node)
     arguments = [*node.args, *node.kwargs.values()]
+    if "batch_norm" in operator and any(argument is True for argument in arguments):
+        return (
+            "In training mode torch normalises by the batch's own statistics, and the "
+            "translation does not. Call `model.eval()` before exporting."
+        )
     if operator == "aten.scatter_reduce" and "mean" in arguments:
         return (
             'ONNX has no `"mean"` reduction. Add the values up with `scatter_add`, '

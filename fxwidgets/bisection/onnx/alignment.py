@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import Any
 
 import onnx_ir as ir
+import torch
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.fx import GraphModule, Node
 
 from fxwidgets.bisection.onnx.parts import Part, cone, part_of
 from fxwidgets.bisection.subject import Subject
-from fxwidgets.compat.fx_nodes import node_module
-from fxwidgets.compat.onnx_translation import fx_text, traced_module
+from fxwidgets.compat.fx_nodes import node_module, node_value
+from fxwidgets.compat.onnx_translation import fx_text, onnx_dtype, traced_module
 from fxwidgets.exporters.onnx_session import onnx_session
 from fxwidgets.records.bisections import Item
 from fxwidgets.values.inputs import InputSet
@@ -48,14 +49,14 @@ class Alignment:
         graph = self.model.graph
         made = [*graph.initializers.values(), *(v for n in graph for v in n.outputs)]
         named = {value.name: value for value in made}
-        found = {node: named.get(node.name) for node in self.subject.nodes}
-        if len(graph.outputs) == len(self.subject.results):
+        found = {n: named[n.name] for n in self.subject.nodes if n.name in named}
+        if len(graph.outputs) == len(self.subject.results):  # Outputs can be renamed.
+            found = {n: v for n, v in found.items() if not v.is_graph_output()}
             found.update(zip(self.subject.results, graph.outputs, strict=True))
         return {
             node: value
-            for node, value in found.items()
-            if value is not None
-            and node in self.subject.position
+            for node in self.subject.nodes
+            if (value := found.get(node)) is not None
             and node.users
             and isinstance(value.type, ir.TensorType)
         }
@@ -79,6 +80,13 @@ class Alignment:
                 return None
             node = readers[0]
         return named[0]
+
+    def mistyped_before(self, node: Node) -> Node | None:
+        """The node at which the dtype of one of ``node``'s inputs first went astray."""
+        found = None
+        while astray := [n for n in node.all_input_nodes if self._is_mistyped(n)]:
+            found = node = astray[0]
+        return found
 
     def onnx_nodes(self, nodes: Iterable[Node]) -> list[ir.Node]:
         """What computes these nodes' values from those of other FX nodes."""
@@ -119,6 +127,12 @@ class Alignment:
         with onnx_session(self.model, optimise=optimise) as run:
             feeds = map(self.feed, input_sets)
             return [run({str(v.name): x for v, x in feed.items()}) for feed in feeds]
+
+    def _is_mistyped(self, node: Node) -> bool:
+        example, value = node_value(node), self.values.get(node)
+        if value is None or not isinstance(example, torch.Tensor):
+            return False
+        return value.dtype != onnx_dtype(example.dtype)
 
     @cached_property
     def _named(self) -> dict[str | None, Node]:

@@ -98,7 +98,7 @@ def remedy(refusal: Refusal) -> tuple[str | None, str | None]:
         order = _COMMON if lacking.is_floating_point() else (*_COMMON[1:], _Type.FLOAT)
         for working in order:
             if working != lacking and _loads_as(refusal.part.model, lacking, working):
-                return _torch_name(lacking), _torch_name(working)
+                return torch_name(lacking), torch_name(working)
     return None, None
 
 
@@ -117,7 +117,7 @@ def _loads_as(model: ir.Model, old: ir.DataType, new: ir.DataType) -> bool:
     return load_error(retyped) is None
 
 
-def _torch_name(dtype: ir.DataType) -> str:
+def torch_name(dtype: ir.DataType) -> str:
     return _TORCH_NAMES.get(dtype, dtype.name.lower())
 
 

@@ -127,7 +127,8 @@ def _culprit(
         trial, backend = exported_alone(baseline, nodes, index)
         if trial.failed:
             break
-    script = trial_reproducer(trial, backend, reason)
+    caveat = "" if trial.failed else ", and only inside the whole model"
+    script = trial_reproducer(trial, backend, reason + caveat)
     return node_culprit(
         [origin], Kind.RUNTIME_OPTIMISER, reason, error=error, script=script, **fields
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import onnx_ir as ir
 from torch.fx import Node
 
 from fxwidgets.bisection.findings import node_culprit, uses
@@ -15,7 +16,11 @@ from fxwidgets.bisection.onnx import advice
 from fxwidgets.bisection.onnx.alignment import Alignment, describe_onnx
 from fxwidgets.bisection.onnx.baseline import Baseline
 from fxwidgets.bisection.onnx.errors import Errors
-from fxwidgets.bisection.onnx.reproducing import Confirmations, with_picks
+from fxwidgets.bisection.onnx.reproducing import (
+    Confirmations,
+    exported_alone,
+    with_picks,
+)
 from fxwidgets.bisection.reference import (
     absolute_tolerance,
     outputs_with,
@@ -118,11 +123,7 @@ class TranslationSearch:
     def culprit(self, suspect: Suspect) -> Culprit:
         """A suspect in words, with a reproducer that one export has confirmed."""
         onnx_nodes = self._aligned.onnx_nodes(suspect.values)
-        origins = {self._aligned.origin(node) for node in onnx_nodes}
-        nodes = sorted(
-            {self._operator(n) for n in origins if n in self._subject.position}
-            or [suspect.node]
-        )
+        nodes = self._makers(suspect, onnx_nodes)
         region = self._aligned.region([suspect.node])
         culprit = node_culprit(
             nodes,
@@ -145,6 +146,18 @@ class TranslationSearch:
 
     def _operator(self, node: Node) -> Node:
         return node.all_input_nodes[0] if is_pick(node, self._baseline.plural) else node
+
+    def _makers(self, suspect: Suspect, onnx_nodes: Sequence[ir.Node]) -> list[Node]:
+        """The operators whose translations compute a suspect's value."""
+        origins = map(self._aligned.origin, onnx_nodes)
+        made = {self._operator(n) for n in origins if n in self._subject.position}
+        if not made or suspect.node in made:
+            return sorted(made | {suspect.node})
+        # A translation that returns its input renames it, so either may be wrong.
+        alone, _ = exported_alone(
+            self._baseline, with_picks([suspect.node]), suspect.input_set
+        )
+        return [suspect.node] if alone.failed else sorted(made)
 
     def _candidates(self) -> list[Suspect]:
         """Each operator on each input set where it is off at all, worst first."""

@@ -17,15 +17,23 @@ from fxwidgets.bisection.onnx.alignment import Alignment, describe_onnx, onnx_it
 from fxwidgets.bisection.onnx.backend import translation_options
 from fxwidgets.bisection.onnx.baseline import Baseline
 from fxwidgets.bisection.onnx.broken_passes import breaking_pass, run_error
-from fxwidgets.bisection.onnx.loading import Refusal, load_error, refused_nodes, remedy
+from fxwidgets.bisection.onnx.loading import (
+    Refusal,
+    load_error,
+    refused_nodes,
+    remedy,
+    torch_name,
+)
 from fxwidgets.bisection.onnx.provenance import lowered_subject
 from fxwidgets.bisection.onnx.reproducing import Refusals
 from fxwidgets.bisection.onnx.runtime import runtime_optimiser_culprits
 from fxwidgets.bisection.onnx.translations import TranslationSearch
 from fxwidgets.bisection.reference import NodeError
+from fxwidgets.compat.fx_nodes import node_value
 from fxwidgets.compat.onnx_translation import traced_location, traced_module, translated
 from fxwidgets.exporters.onnx_session import runtime_message
 from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.values.inputs import dtype_name
 
 _NO_KERNEL = (
     "NOT_IMPLEMENTED",
@@ -82,14 +90,33 @@ def _unloadable(
     scripts = aligned and Refusals(aligned.subject, inquiry)
     culprits = []
     for source, together in by_source.items():
-        culprit = _refused(together, source if isinstance(source, Node) else None)
-        if scripts and isinstance(source, Node):
-            culprit = scripts.with_script(culprit, [source])
+        if not (isinstance(source, Node) and aligned and scripts):
+            culprit = _refused(together, None)
+        elif upstream := aligned.mistyped_before(source):
+            culprit = _mistyped(upstream, source, aligned, inquiry)
+            culprit = scripts.with_script(culprit, [upstream, source])
+        else:
+            culprit = scripts.with_script(_refused(together, source), [source])
         culprits.append(
             raising(culprit, error if len(by_source) == 1 else together[0].error)
         )
     search.update(culprits=culprits, finished=True)
     return culprits
+
+
+def _mistyped(
+    node: Node, reader: Node, aligned: Alignment, inquiry: Inquiry
+) -> Culprit:
+    dtype = torch_name(aligned.values[node].dtype or ir.DataType.UNDEFINED)
+    return node_culprit(
+        [node],
+        Kind.WRONG_OPERATOR,
+        f"{uses([node])}, which in ONNX gives `{dtype}`, not "
+        f"`{dtype_name(node_value(node))}`",
+        onnx_nodes=describe_onnx(aligned.onnx_nodes([node])),
+        advice=advice.for_wrong_numbers(node, inquiry.exporter_kwargs),
+        evidence=f"onnxruntime refuses node {reader.name}, which is handed that dtype.",
+    )
 
 
 def _refused(refusals: Sequence[Refusal], source: Node | None) -> Culprit:
@@ -109,6 +136,7 @@ def _refused(refusals: Sequence[Refusal], source: Node | None) -> Culprit:
         )
     elif not any(sign in str(first.error) for sign in _NO_KERNEL):
         kind = Kind.OPERATOR_CRASH
+        fix = advice.for_missing_kernel(source, None, None)
         fault = (
             f"whose translation onnxruntime refuses: `{runtime_message(first.error)}`"
         )

@@ -5,7 +5,7 @@ import inspect
 import sys
 import textwrap
 from dataclasses import dataclass, field
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from fxwidgets.bisection.reproducers.graph_text import attribute_name, literal
@@ -125,7 +125,7 @@ def _constant(value: Any) -> str | None:
 
 
 def _definition(function: FunctionType) -> ast.FunctionDef | ast.Lambda | None:
-    """A function's syntax tree, unless its source is gone or ambiguous."""
+    """A function's syntax tree, unless its source is gone."""
     try:
         if function.__name__ != "<lambda>":
             first = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
@@ -133,8 +133,19 @@ def _definition(function: FunctionType) -> ast.FunctionDef | ast.Lambda | None:
         tree = ast.parse("".join(inspect.findsource(function)[0]))
     except (OSError, SyntaxError):
         return None
-    line = function.__code__.co_firstlineno
-    found = [
-        n for n in ast.walk(tree) if isinstance(n, ast.Lambda) and n.lineno == line
+    lambdas = [node for node in ast.walk(tree) if isinstance(node, ast.Lambda)]
+    # One line can hold several. The walk meets the innermost of nested ones last.
+    return next((n for n in reversed(lambdas) if _spans(n, function.__code__)), None)
+
+
+def _spans(node: ast.Lambda, code: CodeType) -> bool:
+    """Whether all of a function's instructions come from this lambda's body."""
+    start = (node.body.lineno, node.body.col_offset)
+    end = (node.body.end_lineno or 0, node.body.end_col_offset or 0)
+    places = [
+        (line, column or 0)
+        for line, _, column, end_column in code.co_positions()
+        if line and end_column
     ]
-    return found[0] if len(found) == 1 else None
+    inside = [start <= place < end for place in places]
+    return node.lineno == code.co_firstlineno and bool(inside) and all(inside)
