@@ -12,16 +12,21 @@ from fxwidgets.bisection.inquiry import Inquiry
 from fxwidgets.bisection.node_search import NodeSearch
 from fxwidgets.bisection.reference import NodeError, reference_values
 from fxwidgets.bisection.rounding import exact_results, is_rounding, note_rounding
-from fxwidgets.bisection.subject import Subject, graph_subject
+from fxwidgets.bisection.subject import Subject, graph_subject, label_of
 from fxwidgets.bisection.trials import Trial, Trials
 from fxwidgets.bisection.units import select
 from fxwidgets.compat.fx_graphs import entered_subgraph
+from fxwidgets.compat.fx_nodes import node_value
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import ignore
 from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import tensors_in
 
 # Each finding costs several compilations.
 MAX_FINDINGS = 32
+
+_STEPS = ("aten.round", "aten.floor", "aten.ceil", "aten.trunc", "aten.sign")
+_TIPPED_SHARE = 0.1
 
 
 def faulty_nodes(
@@ -44,8 +49,15 @@ def faulty_nodes(
         listen=inquiry.listen,
     )
 
-    def judge(trial: Trial) -> Culprit:
-        culprit = trial_culprit(trial, search.operators(trial.piece.nodes), backend)
+    def judge(trial: Trial) -> Culprit | None:
+        operators = search.operators(trial.piece.nodes)
+        if len(operators) > 1 and _is_tipped(operators[-1], trial):
+            trials.excused = True
+            search.notes.append(
+                f"Rounding tips a few elements of {operators[-1].name}."
+            )
+            return None
+        culprit = trial_culprit(trial, operators, backend)
         return narrowed(culprit, trial, backend, inquiry)
 
     culprits = search.run(judge, most=MAX_FINDINGS).culprits
@@ -56,6 +68,18 @@ def faulty_nodes(
 
 def only_rounding(trial: Trial) -> bool:
     return is_rounding(trial.expected, trial.actual, exact_results(trial.piece))
+
+
+def _is_tipped(last: Node, trial: Trial) -> bool:
+    """Whether a group only ends in a step, which a last digit can move a whole way."""
+    if trial.difference is None or trial.difference.problem:
+        return False
+    reads = tensors_in([node_value(read) for read in last.all_input_nodes])
+    is_discrete = any(t.is_floating_point() for t in reads) and not all(
+        t.is_floating_point() for t in tensors_in(node_value(last))
+    )
+    is_rare = trial.difference.wrong <= max(1, _TIPPED_SHARE * trial.difference.size)
+    return is_rare and (is_discrete or label_of(last).rstrip("_") in _STEPS)
 
 
 def narrowed(

@@ -58,12 +58,12 @@ class NodeSearch:
         self.search = Search(start, listen)
 
     def run(
-        self, judge: Callable[[Trial], Culprit], *, most: int | None = None
+        self, judge: Callable[[Trial], Culprit | None], *, most: int | None = None
     ) -> Bisection:
         """Search to the end, or until there are ``most`` culprits.
 
         Args:
-            judge: The culprit that a failing slice shows.
+            judge: The culprit that a failing slice shows, or ``None`` to let it off.
         """
         culprits: list[Culprit] = []
         finished = False
@@ -72,8 +72,8 @@ class NodeSearch:
                 if trial.doubt:
                     what = describe_nodes(self.operators(trial.piece.nodes))
                     self.notes.append(f"There is no verdict on {what}: {trial.doubt}.")
-                elif trial.failed:
-                    culprits.append(judge(trial))
+                elif trial.failed and (culprit := judge(trial)):
+                    culprits.append(culprit)
                     self.search.update(culprits=list(culprits))
                 if len(culprits) == most:
                     self.notes += self._stopped_notes(most)

@@ -87,7 +87,8 @@ def _serialised(model: ir.Model) -> Iterator[bytes | str]:
 
 def _ort_value(value: Any, declared: ir.DataType | None) -> Any:
     if not isinstance(value, torch.Tensor):
-        value = torch.from_numpy(np.array(value, declared and declared.numpy()))
+        dtype = None if declared is None else declared.numpy()
+        value = torch.from_numpy(np.array(value, dtype))
     if value.is_complex():
         value = torch.view_as_real(value.resolve_conj())
     return to_ort_value(value.detach().cpu().contiguous())

@@ -73,3 +73,12 @@ def test_amplified_rounding_is_no_operators_fault():
         [],
         ["accumulated-rounding"],
     )
+
+
+def test_a_last_digit_that_tips_a_step_is_no_operators_fault():
+    edge = around(torch.sin)(X).flatten()[0].item()
+    candidate = backend(["sin"], by=1e-7)
+    assert searched(lambda x: (x.sin() > edge) * x, candidate) == (
+        [],
+        ["accumulated-rounding"],
+    )

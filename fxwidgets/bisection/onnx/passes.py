@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import onnx_ir as ir
@@ -81,10 +81,9 @@ class _PassSearch:
 
     def changing(self, expected: Outputs) -> list[Culprit]:
         """Each pass after which the outputs first differ from those before it."""
-        culprits, start = [], 0
-        while start < len(self._passes) and self._differs(expected, start, -1):
-            last = len(self._passes) - 1
-            place = first_true(start, last, lambda p: self._differs(expected, start, p))  # noqa: B023
+        culprits, start, last = [], 0, len(self._passes) - 1
+        while start <= last and self._differs(expected, start, last):
+            place = first_true(start, last, partial(self._differs, expected, start))
             outputs = self._outputs(place) or expected
             culprits.append(self._culprit(place, expected, outputs))
             expected, start = outputs, place + 1
@@ -96,7 +95,6 @@ class _PassSearch:
         return None if graph is None else self._run(graph)
 
     def _differs(self, expected: Outputs, start: int, place: int) -> bool:
-        place %= len(self._passes)
         outputs = self._outputs(place)
         what = f"the graph after {self._items[place].name}"
         if outputs is None:
@@ -135,10 +133,10 @@ def lowering_culprits(
     title = "Passes that lower the program for ONNX"
     search = _PassSearch(title, history.lowering_passes(), run, baseline, history)
     passes = search.changing(eager)
-    backend = lowering_backend(inquiry.exporter_kwargs)
-    nodes = faulty_nodes(captured, backend, inquiry) if passes else []
-    fix = advice.WITHOUT_THE_DECOMPOSITION
-    return _blamed(passes[0], nodes, fix) + passes[1:] if nodes else passes
+    if not passes:
+        return []
+    nodes = faulty_nodes(captured, lowering_backend(inquiry.exporter_kwargs), inquiry)
+    return _blamed(passes[0], nodes, advice.WITHOUT_THE_DECOMPOSITION)
 
 
 def optimiser_culprits(
