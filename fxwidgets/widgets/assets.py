@@ -11,6 +11,10 @@ def read(name: str) -> str:
     return (STATIC / name).read_text(encoding="utf-8")
 
 
+def style(name: str) -> str:
+    return f"<style>{read(name)}</style>"
+
+
 @cache
 def script(entry: str) -> str:
     """An ES module that has every file inside it, and exports what ``entry`` does."""

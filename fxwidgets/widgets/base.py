@@ -62,7 +62,7 @@ class ReportWidget(anywidget.AnyWidget):
     _bisection = _sent()
     _diagnostics = _sent()
 
-    def __init__(self, report: Report, **traits: Any) -> None:
+    def __init__(self, report: Report, *, final: bool = True, **traits: Any) -> None:
         self._report = report
         # Every tab takes the names of passes and the statuses of modules from these.
         self._parts = Parts({*self._areas, "modules", "passes"})
@@ -73,7 +73,7 @@ class ReportWidget(anywidget.AnyWidget):
         self.on_msg(self._receive)
         notebook.close_on_rerun(self)
         with self.hold_sync():
-            self._show(report)
+            self._show(report, running=not final)
             self._settle()
 
     def open(self) -> None:
@@ -155,7 +155,7 @@ class ReportWidget(anywidget.AnyWidget):
         except Exception:
             _logger.exception("The static snapshot could not be made")
             return bundle
-        return bundle | {"text/html": html}
+        return bundle | {"text/html": html + assets.style("reopened.css")}
 
     def _as_html(self) -> str:
         return report_html(self._report, self._areas, self._snapshot_id)

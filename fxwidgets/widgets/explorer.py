@@ -44,7 +44,7 @@ class ExportExplorer(ReportWidget):
         self._has_run = False
         self._is_busy = False
         self._awaits_container = False
-        super().__init__(self._job.first_report(), **traits)
+        super().__init__(self._job.first_report(), final=False, **traits)
         self._announce(None)
         self._awaits_container = True
 

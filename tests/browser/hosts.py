@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
@@ -222,7 +222,7 @@ def _address(process: subprocess.Popen, runtime: Path, log: Path) -> str:
     file = runtime / f"jpserver-{process.pid}.json"
     deadline = time.monotonic() + RUN_PATIENCE_MS / 1000
     while process.poll() is None and time.monotonic() < deadline:
-        if "is running at" in log.read_text():
+        with suppress(FileNotFoundError, json.JSONDecodeError):
             return json.loads(file.read_text())["url"]
         time.sleep(0.1)
     raise RuntimeError(f"Jupyter did not start:\n{log.read_text()}")

@@ -315,6 +315,8 @@ def test_a_saved_notebook_shows_the_results_with_no_kernel(notebook, server, bro
     with notebook.page.context.new_page() as reopened:
         server.open(reopened, copy.name)
         assert_shows_the_results(reopened)
+        expect(reopened.get_by_text("model not found").first).to_be_attached()
+        expect(reopened.get_by_text("model not found").first).to_be_hidden()
     with browser.new_context(offline=True) as context:
         converted = context.new_page()
         converted.goto(copy.with_suffix(".html").as_uri())

@@ -25,7 +25,9 @@ const TABS = {
  * Any change leads to one redraw, in which each view compares what it showed with
  * what it should show. A shadow root keeps the styles and ids of two widgets apart.
  *
- * @param {HTMLElement} element @param {Fx.Host} host @param {string} style
+ * @param {HTMLElement} element
+ * @param {Fx.Host} host
+ * @param {string} style
  */
 export function mount(element, host, style) {
   let due = false;
@@ -36,7 +38,7 @@ export function mount(element, host, style) {
   const [bar, content] = [tabBar(session), panel(session)];
   const views = [
     session.areas.includes("verdict") && guarded(session, "verdict", verdictCard),
-    // With no tabs the bar comes and goes with the selection, and must push nothing down.
+    // With no tabs the bar comes and goes with the selection, so it goes below.
     ...(session.areas.length > 1 ? [bar, content] : [content, bar]),
     guarded(session, null, historyView),
   ].filter((view) => view !== false);
@@ -52,7 +54,10 @@ export function mount(element, host, style) {
   redraw();
 }
 
-/** The open tab. Each is built when it is first opened. @param {Session} session */
+/**
+ * The open tab. Each is built when it is first opened.
+ * @param {Session} session
+ */
 function panel(session) {
   const tabbed = session.areas.length > 1;
   const element = h("div", { id: "panel", role: tabbed && "tabpanel" });
@@ -74,7 +79,8 @@ function panel(session) {
 
 /**
  * A view that, if it or its data has a bug, says so and leaves the others working.
- * @param {Session} session @param {Fx.Area | null} area The part that it shows.
+ * @param {Session} session
+ * @param {Fx.Area | null} area The part that it shows.
  * @param {(session: Session) => Fx.View} build
  * @returns {Fx.View}
  */

@@ -48,7 +48,10 @@ export class Session {
     return this.#host.get("_frame").areas;
   }
 
-  /** Only a widget that can run a model has this. @returns {Fx.Progress | null} */
+  /**
+   * Only a widget that can run a model has this.
+   * @returns {Fx.Progress | null}
+   */
   get progress() {
     return this.#host.get("_progress") ?? null;
   }
@@ -76,7 +79,10 @@ export class Session {
     return this.#host.get(`_${name}`) ?? {};
   }
 
-  /** Lets `to_graphviz` draw what is on the screen. @param {string[]} modules */
+  /**
+   * Lets `to_graphviz` draw what is on the screen.
+   * @param {string[]} modules
+   */
   reportOpened(modules) {
     if (this.live) this.#host.set({ _opened: modules });
   }
@@ -170,7 +176,10 @@ export class Session {
   /** The latest command, until it is done. @type {Fx.Reply<null> | "sent" | null} */
   command = null;
 
-  /** Has the kernel run or export something. @param {unknown[]} command */
+  /**
+   * Has the kernel run or export something.
+   * @param {unknown[]} command
+   */
   async order(command) {
     this.command = "sent";
     this.#changed();
@@ -185,7 +194,10 @@ export class Session {
   }
 }
 
-/** The inverse of `packed` in encoding.py. @param {string} packed */
+/**
+ * The inverse of `packed` in encoding.py.
+ * @param {string} packed
+ */
 export function unpack(packed) {
   const zipped = new Blob([bytesOf(packed)]).stream();
   return new Response(zipped.pipeThrough(new DecompressionStream("gzip"))).json();

@@ -6,7 +6,9 @@ declare namespace Fx {
   // Drawing
 
   type Child = Node | string | false | 0 | null | undefined | Child[];
-  /** A function is a listener, as in `onclick`, and an object holds style properties. */
+  /**
+   * A function is a listener, as in `onclick`, and an object holds style properties.
+   */
   type Attributes = Record<
     string,
     | string

@@ -1,4 +1,6 @@
-/** Things drawn along the searched items: their labels, a step's ranges, their errors. */
+/**
+ * Things drawn along the searched items: their labels, a step's ranges, their errors.
+ */
 
 import { h, svg } from "../parts/dom.js";
 import { magnitude } from "../parts/format.js";
@@ -15,7 +17,10 @@ function span(start, end, { items }) {
   };
 }
 
-/** The modules or stages that the items belong to. @param {Fx.Search} search */
+/**
+ * The modules or stages that the items belong to.
+ * @param {Fx.Search} search
+ */
 export function bands(search) {
   const wide = search.bands.filter(
     ([start, end]) => (end - start) * MOST_BARS >= search.items.length,
@@ -33,7 +38,11 @@ export function bands(search) {
   );
 }
 
-/** What a step tried, over marks for the culprits. @param {Fx.Step} step @param {Fx.Search} search */
+/**
+ * What a step tried, over marks for the culprits.
+ * @param {Fx.Step} step
+ * @param {Fx.Search} search
+ */
 export function tried([ranges, result], search) {
   const guilty = search.guilty.slice(0, MOST_BARS);
   return h(
@@ -54,8 +63,9 @@ export function tried([ranges, result], search) {
 }
 
 /**
- * Each item's error on a log scale: its own as a dot, and with what it inherits as a bar.
- * @param {Fx.Search} search @param {(place: number) => void} pick
+ * Each item's error on a log scale: its own as a dot, with inherited as a bar.
+ * @param {Fx.Search} search
+ * @param {(place: number) => void} pick
  */
 export function errorPlot(search, pick) {
   const { items, tolerance } = search;
@@ -149,7 +159,12 @@ export function errorPlot(search, pick) {
   );
 }
 
-/** @param {Fx.Search} search @param {number} start @param {number} end @param {4 | 5} field */
+/**
+ * @param {Fx.Search} search
+ * @param {number} start
+ * @param {number} end
+ * @param {4 | 5} field
+ */
 function worst({ items }, start, end, field) {
   /** @type {{place: number, error: number} | undefined} */
   let found;

@@ -1,4 +1,6 @@
-/** The Bisection tab: a search's steps as they come, and the report of the chosen one. */
+/**
+ * The Bisection tab: a search's steps as they come, and the report of the chosen one.
+ */
 
 import { menu } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
@@ -21,7 +23,10 @@ const CULPRITS_LISTED = 3;
 
 /** @param {Fx.Session} session @returns {Fx.View} */
 export function bisectionTab(session) {
-  /** The search that the user chose; until then, the latest. @type {number | undefined} */
+  /**
+   * The search that the user chose; until then, the latest.
+   * @type {number | undefined}
+   */
   let preferred;
   let number = 0;
   let current = -1;
@@ -131,7 +136,11 @@ export function bisectionTab(session) {
   );
 
   const showDetail = whenChanged(
-    /** @param {Fx.Search} search @param {number} current @param {Fx.Reply<Fx.StepDetail[]> | undefined} reply */
+    /**
+     * @param {Fx.Search} search
+     * @param {number} current
+     * @param {Fx.Reply<Fx.StepDetail[]> | undefined} reply
+     */
     (search, current, reply) => {
       const step = reply?.value?.[current % search.pageSize];
       const report = step
@@ -185,7 +194,9 @@ function progressText({ steps, finished, remaining, items, over }, running) {
 
 /**
  * The narrowest selection that covers the items in `ranges`.
- * @param {Fx.Search} search @param {Fx.Step[0]} ranges @returns {Partial<Fx.Selection>}
+ * @param {Fx.Search} search
+ * @param {Fx.Step[0]} ranges
+ * @returns {Partial<Fx.Selection>}
  */
 function itemsSelection({ items, over }, ranges) {
   const covered = ranges.flatMap(([start, end]) => items.slice(start, end));
@@ -228,7 +239,10 @@ function findings({ culprits }) {
   return [listed, rest > 0 && h("p", {}, `And ${counted(rest, "more culprit")}.`)];
 }
 
-/** Expected against actual, for each culprit. @param {Fx.Search} search */
+/**
+ * Expected against actual, for each culprit.
+ * @param {Fx.Search} search
+ */
 function comparisons({ culprits }) {
   const compared = culprits.flatMap(({ difference }) => difference ?? []);
   const shown = compared

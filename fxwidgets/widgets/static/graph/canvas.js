@@ -19,13 +19,21 @@ const DIRECTIONS = {
   ArrowRight: [1, 0],
 };
 
-/** Whether `target` has a shape of its own. @param {Fx.Picture} picture @param {Target} target */
+/**
+ * Whether `target` has a shape of its own.
+ * @param {Fx.Picture} picture
+ * @param {Target} target
+ */
 export function isDrawn({ boxes, clusters }, { module, node }) {
   if (node !== null) return boxes.some((box) => box.node === node);
   return [...boxes, ...clusters].some((shape) => shape.module === module);
 }
 
-/** Whether `target` is in the graph at all. @param {Fx.Picture} picture @param {Target} target */
+/**
+ * Whether `target` is in the graph at all.
+ * @param {Fx.Picture} picture
+ * @param {Target} target
+ */
 export function isHeld({ index }, { module, node }) {
   return index.some(([name, , path]) =>
     node === null ? module && isWithin(path, module) : name === node,
@@ -114,7 +122,8 @@ export function graphCanvas(activate) {
     fit: () => viewport.fit(whole),
 
     /**
-     * @param {Fx.Picture} picture @param {import("./drawing.js").Look} look
+     * @param {Fx.Picture} picture
+     * @param {import("./drawing.js").Look} look
      * @param {Fx.Selection} selection
      */
     show(picture, look, selection) {
@@ -133,7 +142,11 @@ export function graphCanvas(activate) {
   };
 }
 
-/** Whether a shape is what is selected. @param {Shape} shape @param {Fx.Selection} selection */
+/**
+ * Whether a shape is what is selected.
+ * @param {Shape} shape
+ * @param {Fx.Selection} selection
+ */
 function stands({ box, module }, selection) {
   if (selection.node !== null) return box?.node === selection.node;
   if (module !== selection.module) return false;

@@ -8,7 +8,11 @@ import { CHANGES } from "../passes/labels.js";
 /**
  * @typedef {"status" | "error" | "changes"} Overlay
  * @typedef {{tone: Fx.Tone, text: string}} Badge
- * @typedef {{overlay: Overlay, statuses: Map<string, Fx.Status>, tolerance: number}} Look
+ *
+ * @typedef {object} Look
+ * @property {Overlay} overlay
+ * @property {Map<string, Fx.Status>} statuses
+ * @property {number} tolerance
  *
  * @typedef {object} Shape Something to click: a box, or the frame of an open module.
  * @property {SVGElement} element
@@ -76,7 +80,12 @@ function rectangle([x, y, width, height], rx) {
   return svg("rect", { x, y, width, height, rx });
 }
 
-/** @param {string} title @param {string} module @param {Fx.Bounds} bounds @param {Look} look */
+/**
+ * @param {string} title
+ * @param {string} module
+ * @param {Fx.Bounds} bounds
+ * @param {Look} look
+ */
 function cluster(title, module, bounds, { overlay, statuses }) {
   const [x, y, width] = bounds;
   const status = overlay === "status" ? statuses.get(module) : undefined;

@@ -54,7 +54,11 @@ export function graphTab(session) {
   const notice = h("div", { class: "notice" });
   const element = h("div", { class: "graph" }, tools, canvas.element, notice);
 
-  /** A page holds two pictures of each graph: the first sight, and all of it. @param {Opened} opened @param {Target} target */
+  /**
+   * A page holds two pictures of each graph: the first sight, and all of it.
+   * @param {Opened} opened
+   * @param {Target} target
+   */
   function open(opened, { module, node }) {
     wanted = session.live
       ? { opened, module, node }
@@ -101,7 +105,11 @@ export function graphTab(session) {
   );
 
   const lookOf = whenChanged(
-    /** @param {keyof typeof OVERLAYS} overlay @param {Fx.Modules | undefined} modules @param {Fx.Search[] | undefined} searches */
+    /**
+     * @param {keyof typeof OVERLAYS} overlay
+     * @param {Fx.Modules | undefined} modules
+     * @param {Fx.Search[] | undefined} searches
+     */
     (overlay, modules, searches) => ({
       overlay,
       statuses: new Map(modules?.rows.map(([path, , , status]) => [path, status])),
@@ -111,7 +119,10 @@ export function graphTab(session) {
     }),
   );
   const tell = whenChanged(
-    /** @param {Fx.Reply<Fx.Picture> | undefined} reply @param {keyof typeof OVERLAYS} overlay */
+    /**
+     * @param {Fx.Reply<Fx.Picture> | undefined} reply
+     * @param {keyof typeof OVERLAYS} overlay
+     */
     (reply, overlay) =>
       fill(notice, reply?.value ? caption(reply.value, overlay) : unanswered(reply)),
   );
@@ -170,7 +181,11 @@ function passAt(point) {
   return point === EAGER ? null : point;
 }
 
-/** What the picture leaves out, or why an overlay shows nothing. @param {Fx.Picture} picture @param {keyof typeof OVERLAYS} overlay */
+/**
+ * What the picture leaves out, or why an overlay shows nothing.
+ * @param {Fx.Picture} picture
+ * @param {keyof typeof OVERLAYS} overlay
+ */
 function caption({ leftOut, boxes }, overlay) {
   const sentences = [
     leftOut > 0 &&
@@ -187,7 +202,8 @@ function caption({ leftOut, boxes }, overlay) {
 
 /**
  * A search box. Enter goes to the next node that matches.
- * @param {() => Fx.Picture | undefined} shown @param {(target: Target) => void} go
+ * @param {() => Fx.Picture | undefined} shown
+ * @param {(target: Target) => void} go
  */
 function nodeFinder(shown, go) {
   const count = h("span", { class: "quiet", role: "status" });

@@ -29,26 +29,40 @@ export class Viewport {
     this.#move(this.#x + dx, this.#y + dy, this.#scale);
   }
 
-  /** Zooms about a point of the frame, by default its centre. @param {number} factor */
+  /**
+   * Zooms about a point of the frame, by default its centre.
+   * @param {number} factor
+   */
   zoom(factor, x = this.#frame.clientWidth / 2, y = this.#frame.clientHeight / 2) {
     const scale = Math.max(LEAST_SCALE, Math.min(MOST_SCALE, this.#scale * factor));
     const grown = scale / this.#scale;
     this.#move(x - (x - this.#x) * grown, y - (y - this.#y) * grown, scale);
   }
 
-  /** Shows the whole drawing, however small that makes it. @param {Fx.Bounds} whole */
+  /**
+   * Shows the whole drawing, however small that makes it.
+   * @param {Fx.Bounds} whole
+   */
   fit(whole) {
     this.#whenSized(() => this.#centre(whole, whole, this.#fitting(whole)));
   }
 
-  /** Centres on `part`, at a size that can be read. @param {Fx.Bounds} part @param {Fx.Bounds} whole */
+  /**
+   * Centres on `part`, at a size that can be read.
+   * @param {Fx.Bounds} part
+   * @param {Fx.Bounds} whole
+   */
   open(part, whole) {
     this.#whenSized(() =>
       this.#centre(part, whole, Math.max(READABLE_SCALE, this.#fitting(whole))),
     );
   }
 
-  /** Centres on `part` if it is out of sight. @param {Fx.Bounds} part @param {Fx.Bounds} whole */
+  /**
+   * Centres on `part` if it is out of sight.
+   * @param {Fx.Bounds} part
+   * @param {Fx.Bounds} whole
+   */
   reveal(part, whole) {
     const [left, top, width, height] = part.map((length) => length * this.#scale);
     const [x, y] = [left + this.#x, top + this.#y];
@@ -70,7 +84,11 @@ export class Viewport {
 
   /** @param {Fx.Bounds} part @param {Fx.Bounds} whole @param {number} scale */
   #centre(part, whole, scale) {
-    /** Centred, but with no room wasted beyond the drawing's ends. @param {0 | 1} axis @param {number} room */
+    /**
+     * Centred, but with no room wasted beyond the drawing's ends.
+     * @param {0 | 1} axis
+     * @param {number} room
+     */
     const offset = (axis, room) => {
       const [start, size] = [whole[axis] * scale, whole[axis + 2] * scale];
       if (size + 2 * MARGIN <= room + 1) return (room - size) / 2 - start;
@@ -101,7 +119,10 @@ export class Viewport {
     this.layer.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
   }
 
-  /** The wheel scrolls the notebook until the user has clicked into the drawing. @param {WheelEvent} event */
+  /**
+   * The wheel scrolls the notebook until the user has clicked into the drawing.
+   * @param {WheelEvent} event
+   */
   #wheel(event) {
     if (event.ctrlKey || event.metaKey) {
       const { left, top } = this.#frame.getBoundingClientRect();

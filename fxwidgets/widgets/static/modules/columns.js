@@ -6,8 +6,13 @@ import { statusLabel, tensorType } from "./notation.js";
 
 /**
  * @typedef {import("./tree.js").Module} Module
- * @typedef {{cells: Fx.Modules["cells"], inputSet: number, testing: Set<string>}} Context
- * @typedef {Fx.Column & {title: string, cell: (module: Module, context: Context) => Fx.Child}} Column
+ * @typedef {(module: Module, context: Context) => Fx.Child} Cell
+ * @typedef {Fx.Column & {title: string, cell: Cell}} Column
+ *
+ * @typedef {object} Context
+ * @property {Fx.Modules["cells"]} cells
+ * @property {number} inputSet
+ * @property {Set<string>} testing
  */
 
 /** The "input set" that stands for them all, with dynamic dimensions by name. */

@@ -32,8 +32,10 @@ export function moduleDetail(session) {
 
   const draw = whenChanged(
     /**
-     * @param {Module} module @param {Fx.Reply<Fx.ModuleDetail[]> | undefined} reply
-     * @param {number} place @param {Fx.Selection["line"]} line
+     * @param {Module} module
+     * @param {Fx.Reply<Fx.ModuleDetail[]> | undefined} reply
+     * @param {number} place
+     * @param {Fx.Selection["line"]} line
      */
     (module, reply, place, line) => {
       const detail = reply?.value?.[place];
@@ -131,8 +133,10 @@ function tensorRows(way, tensors) {
 }
 
 /**
- * @param {Module} module @param {Fx.ModuleDetail} detail
- * @param {Fx.Selection["line"]} selected @param {Fx.Session} session
+ * @param {Module} module
+ * @param {Fx.ModuleDetail} detail
+ * @param {Fx.Selection["line"]} selected
+ * @param {Fx.Session} session
  */
 function source(module, { source }, selected, session) {
   if (!source) return null;

@@ -2,7 +2,9 @@
 
 import { h } from "../parts/dom.js";
 
-/** @type {Record<Fx.Status, {mark: string, short: string, tone: Fx.Tone, hint: string}>} */
+/**
+ * @type {Record<Fx.Status, {mark: string, short: string, tone: Fx.Tone, hint: string}>}
+ */
 export const STATUSES = {
   "not tried": {
     mark: "",
@@ -55,7 +57,10 @@ export function statusLabel(status, form) {
   return h("span", { class: "toned", "data-tone": tone, title: hint }, text);
 }
 
-/** As in `f32[batch, seq, 8]`. @param {Fx.TensorType} type */
+/**
+ * As in `f32[batch, seq, 8]`.
+ * @param {Fx.TensorType} type
+ */
 export function tensorType([dtype, dims, proved]) {
   const dynamic = proved
     ? { class: "dim", title: "Dynamic, as the export's symbolic shapes prove." }
@@ -77,7 +82,10 @@ export function tensorType([dtype, dims, proved]) {
   );
 }
 
-/** Says what italics mean, if any type has them. @param {Fx.Modules["cells"]} cells */
+/**
+ * Says what italics mean, if any type has them.
+ * @param {Fx.Modules["cells"]} cells
+ */
 export function guessesLegend(cells) {
   const guessed = cells.some(([types]) =>
     types.some(([, dims, proved]) => !proved && !dims.every(isSize)),

@@ -1,4 +1,6 @@
-/** The Modules tab: a tree table of shapes and statuses, and the selected row's detail. */
+/**
+ * The Modules tab: a tree table of shapes and statuses, and the selected row's detail.
+ */
 
 import { toggle, twisty } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
@@ -149,14 +151,18 @@ export function modulesTab(session) {
 
   const show = whenChanged(
     /**
-     * @param {Fx.Modules} data @param {Module[]} singled
-     * @param {string[] | undefined} testing @param {number} _edits
+     * @param {Fx.Modules} data
+     * @param {Module[]} singled
+     * @param {string[] | undefined} testing
+     * @param {number} _edits
      */
     (data, singled, testing, _edits) => {
       const tree = treeOf(data);
       const { filter, inputSet } = tools;
-      const rows = filter ? filteredRows(tree, filter) : folding.rows(tree, singled);
       context = { cells: data.cells, inputSet, testing: new Set(testing) };
+      const rows = filter
+        ? filteredRows(tree, filter)
+        : folding.rows(tree, singled, context.testing);
       columns = tools.columns();
       list.columns = [{ title: "module", width: "minmax(150px, 3fr)" }, ...columns];
       list.element.hidden = rows.length === 0;

@@ -63,7 +63,8 @@ export function moduleToolbar(session, { changed, expand, collapse }) {
 
     /**
      * Offers only the choices that there is data for.
-     * @param {number[]} inputSets @param {import("./tree.js").Module[]} modules
+     * @param {number[]} inputSets
+     * @param {import("./tree.js").Module[]} modules
      */
     offer(inputSets, modules) {
       if (!inputSets.includes(tools.inputSet)) tools.inputSet = ALL_SETS;

@@ -21,7 +21,7 @@ import { matches } from "../parts/format.js";
  *
  * @typedef {object} Row
  * @property {Module} module
- * @property {Module[]} run The repeats that it is the first of; empty if there are none.
+ * @property {Module[]} run The repeats that it is the first of, if any.
  * @property {boolean} folded Whether it stands for all of `run`.
  * @property {number} depth
  * @property {boolean | null} open `null` for a leaf.
@@ -75,7 +75,8 @@ export class Folding {
 
   /**
    * Opens the root, and then whole levels while they are short.
-   * @param {Tree} tree @param {boolean} onlyRoot
+   * @param {Tree} tree
+   * @param {boolean} onlyRoot
    */
   start(tree, onlyRoot) {
     this.opened = new Set([""]);
@@ -91,7 +92,10 @@ export class Folding {
     }
   }
 
-  /** Opens the way down to `module`. @param {Module} module */
+  /**
+   * Opens the way down to `module`.
+   * @param {Module} module
+   */
   openTo(module) {
     for (let above = module.parent; above; above = above.parent) {
       this.opened.add(above.path);
@@ -101,15 +105,23 @@ export class Folding {
   /**
    * @param {Tree} tree
    * @param {Module[]} singled Modules that must not vanish into a run of repeats.
+   * @param {Set<string>} testing Paths that may only fold with each other.
    */
-  rows(tree, singled) {
-    const apart = withAncestors(singled);
+  rows(tree, singled, testing = new Set()) {
+    const apart = withAncestors(singled.filter(({ path }) => !testing.has(path)));
+    const around = withAncestors(
+      [...testing].flatMap((path) => tree.byPath.get(path)?.parent ?? []),
+    );
+    /** @param {Module} first @param {Module} next */
+    const mayFold = (first, next) =>
+      !(apart.has(next) || around.has(first) || around.has(next)) &&
+      testing.has(first.path) === testing.has(next.path);
     /** @type {Row[]} */
     const rows = [];
 
     /** @param {Module[]} siblings @param {number} depth */
     const visit = (siblings, depth) => {
-      for (const run of runs(siblings, apart)) {
+      for (const run of runs(siblings, mayFold)) {
         const folded = run.length > 1 && !this.unfolded.has(run[0].path);
         for (const module of folded ? [run[0]] : run) {
           const open = module.children.length ? this.opened.has(module.path) : null;
@@ -125,7 +137,12 @@ export class Folding {
   }
 }
 
-/** The modules that match, under their ancestors. @param {Tree} tree @param {string} filter @returns {Row[]} */
+/**
+ * The modules that match, under their ancestors.
+ * @param {Tree} tree
+ * @param {string} filter
+ * @returns {Row[]}
+ */
 export function filteredRows(tree, filter) {
   const all = [...tree.byPath.values()];
   const kept = withAncestors(
@@ -156,15 +173,16 @@ function withAncestors(modules) {
 
 /**
  * Siblings in runs of numbered layers that look alike.
- * @param {Module[]} siblings @param {Set<Module>} [apart] Each of these starts a run.
+ * @param {Module[]} siblings
+ * @param {(first: Module, next: Module) => boolean} mayFold
  */
-function runs(siblings, apart) {
+function runs(siblings, mayFold = () => true) {
   /** @type {Module[][]} */
   const found = [];
   for (const module of siblings) {
     const run = found.at(-1);
     const repeats = run?.[0].look === module.look && isLayer(run[0]) && isLayer(module);
-    if (repeats && !apart?.has(module)) run.push(module);
+    if (repeats && mayFold(run[0], module)) run.push(module);
     else found.push([module]);
   }
   return found;

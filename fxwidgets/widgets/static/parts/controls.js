@@ -2,12 +2,21 @@
 
 import { fill, h, whenChanged } from "./dom.js";
 
-/** @param {Fx.Child} label @param {() => void} onclick @param {Fx.Attributes} attributes */
+/**
+ * @param {Fx.Child} label
+ * @param {() => void} onclick
+ * @param {Fx.Attributes} attributes
+ */
 export function button(label, onclick, attributes = {}) {
   return h("button", { type: "button", onclick, ...attributes }, label);
 }
 
-/** A button that shows only a sign. @param {string} sign @param {string} name @param {() => void} onclick */
+/**
+ * A button that shows only a sign.
+ * @param {string} sign
+ * @param {string} name
+ * @param {() => void} onclick
+ */
 export function iconButton(sign, name, onclick) {
   return button(sign, onclick, { class: "icon", title: name, "aria-label": name });
 }
@@ -51,7 +60,9 @@ export function menu(name, chosen) {
 /**
  * Buttons of which one is pressed.
  * @template {string} Choice
- * @param {string} name @param {Record<Choice, string>} labels @param {() => void} changed
+ * @param {string} name
+ * @param {Record<Choice, string>} labels
+ * @param {() => void} changed
  */
 export function switcher(name, labels, changed) {
   const choices = /** @type {Choice[]} */ (Object.keys(labels));
@@ -108,7 +119,11 @@ export function drawers(entries, state, others = null) {
   return [h("div", { class: "handles" }, handles, others), content];
 }
 
-/** The triangle of a row that opens. @param {boolean | null} open `null` for a leaf. @param {() => void} toggle */
+/**
+ * The triangle of a row that opens.
+ * @param {boolean | null} open `null` for a leaf.
+ * @param {() => void} toggle
+ */
 export function twisty(open, toggle) {
   if (open === null) return h("span", { class: "twisty" });
   /** @param {Event} event */
@@ -124,7 +139,12 @@ export function twisty(open, toggle) {
   });
 }
 
-/** Adds `item` to `set` or takes it out. @template T @param {Set<T>} set @param {T} item */
+/**
+ * Adds `item` to `set` or takes it out.
+ * @template T
+ * @param {Set<T>} set
+ * @param {T} item
+ */
 export function toggle(set, item) {
   if (!set.delete(item)) set.add(item);
 }

@@ -2,7 +2,9 @@
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag @param {Fx.Attributes} attributes @param {Fx.Child[]} children
+ * @param {Tag} tag
+ * @param {Fx.Attributes} attributes
+ * @param {Fx.Child[]} children
  */
 export function h(tag, attributes = {}, ...children) {
   return dressed(document.createElement(tag), attributes, children);
@@ -10,14 +12,20 @@ export function h(tag, attributes = {}, ...children) {
 
 /**
  * @template {keyof SVGElementTagNameMap} Tag
- * @param {Tag} tag @param {Fx.Attributes} attributes @param {Fx.Child[]} children
+ * @param {Tag} tag
+ * @param {Fx.Attributes} attributes
+ * @param {Fx.Child[]} children
  */
 export function svg(tag, attributes = {}, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   return dressed(element, attributes, children);
 }
 
-/** Replaces the children of `parent`. @param {Element} parent @param {Fx.Child[]} children */
+/**
+ * Replaces the children of `parent`.
+ * @param {Element} parent
+ * @param {Fx.Child[]} children
+ */
 export function fill(parent, ...children) {
   parent.replaceChildren(...flattened(children));
 }
@@ -44,7 +52,9 @@ export function whenChanged(work) {
 
 /**
  * @template {HTMLElement | SVGElement} Built
- * @param {Built} element @param {Fx.Attributes} attributes @param {Fx.Child[]} children
+ * @param {Built} element
+ * @param {Fx.Attributes} attributes
+ * @param {Fx.Child[]} children
  */
 function dressed(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {

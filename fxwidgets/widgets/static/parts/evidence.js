@@ -4,7 +4,11 @@ import { button } from "./controls.js";
 import { h } from "./dom.js";
 import { magnitude } from "./format.js";
 
-/** Text with a button to copy it. @param {string} text @param {Fx.Child} actions */
+/**
+ * Text with a button to copy it.
+ * @param {string} text
+ * @param {Fx.Child} actions
+ */
 export function codeBlock(text, actions = null) {
   const block = h("pre", { tabindex: 0 }, text);
   const copy = button("Copy", async () => {
@@ -54,7 +58,8 @@ export function excerptView({ first, lines }, { marked, guilty, pick }) {
 
 /**
  * A small table, with every row in the page. A short row's last cell spans the rest.
- * @param {string[]} columns @param {Fx.Child[][]} rows
+ * @param {string[]} columns
+ * @param {Fx.Child[][]} rows
  */
 export function table(columns, rows) {
   /** @param {Fx.Child} content @param {number} place @param {Fx.Child[]} row */
@@ -88,7 +93,10 @@ export function differencesTable(differences) {
   );
 }
 
-/** Expected against actual, for the elements that are furthest off. @param {Fx.Difference} difference */
+/**
+ * Expected against actual, for the elements that are furthest off.
+ * @param {Fx.Difference} difference
+ */
 export function worstElements({ summary, tolerance, worst }) {
   return [
     h("p", {}, summary, h("span", { class: "quiet" }, ` (tolerance ${tolerance})`)),

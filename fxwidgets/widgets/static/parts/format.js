@@ -23,7 +23,10 @@ export function duration(seconds) {
   return seconds >= 0.001 ? `${Math.round(seconds * 1000)} ms` : "<1 ms";
 }
 
-/** JSON has no infinity, so the largest float stands for it. @param {number | null} error */
+/**
+ * JSON has no infinity, so the largest float stands for it.
+ * @param {number | null} error
+ */
 export function magnitude(error) {
   if (error === null) return "";
   if (error === Number.MAX_VALUE) return "∞";
@@ -36,7 +39,11 @@ export function moduleName(path) {
   return path || "(root)";
 }
 
-/** Whether the module `path` is `outer` or lies below it. @param {string | null} path @param {string} outer */
+/**
+ * Whether the module `path` is `outer` or lies below it.
+ * @param {string | null} path
+ * @param {string} outer
+ */
 export function isWithin(path, outer) {
   return !outer || path === outer || Boolean(path?.startsWith(`${outer}.`));
 }

@@ -54,7 +54,10 @@ export class List {
     new ResizeObserver(() => this.#draw()).observe(this.element);
   }
 
-  /** A header shows if any column has a title. @param {Fx.Column[]} columns */
+  /**
+   * A header shows if any column has a title.
+   * @param {Fx.Column[]} columns
+   */
   set columns(columns) {
     this.#columns = columns;
     this.element.style.setProperty("--columns", columns.map((c) => c.width).join(" "));
@@ -76,7 +79,10 @@ export class List {
     this.#draw();
   }
 
-  /** Scrolls a row into sight, if it is not. @param {number} place */
+  /**
+   * Scrolls a row into sight, if it is not.
+   * @param {number} place
+   */
   reveal(place) {
     this.#wanted = place < 0 ? null : place;
     this.#draw();

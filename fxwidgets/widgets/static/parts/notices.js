@@ -24,7 +24,10 @@ export function failure({ error = "", traceback }) {
   );
 }
 
-/** For an answer that has failed or not come. @param {Fx.Reply<unknown> | undefined} reply */
+/**
+ * For an answer that has failed or not come.
+ * @param {Fx.Reply<unknown> | undefined} reply
+ */
 export function unanswered(reply) {
   if (reply) return failure(reply);
   const notice = empty(

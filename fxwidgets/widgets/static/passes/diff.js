@@ -16,7 +16,10 @@ const FORMS = {
 };
 const OPERATORS_LISTED = 300;
 
-/** @param {Fx.Session} session @param {(since: number, last: number) => void} compare */
+/**
+ * @param {Fx.Session} session
+ * @param {(since: number, last: number) => void} compare
+ */
 export function diffPane(session, compare) {
   const redraw = () => session.redraw();
   const form = switcher("Form of the diff", FORMS, redraw);
@@ -38,7 +41,12 @@ export function diffPane(session, compare) {
   const element = h("div", { class: "diff" }, heading, tools, body);
 
   const head = whenChanged(
-    /** @param {Fx.Pass[]} passes @param {number} first @param {number} last @param {Fx.Diff | undefined} diff */
+    /**
+     * @param {Fx.Pass[]} passes
+     * @param {number} first
+     * @param {number} last
+     * @param {Fx.Diff | undefined} diff
+     */
     (passes, first, last, diff) => {
       /** @type {[number, string][]} */
       const earlier = [...passes.entries()]
@@ -65,6 +73,8 @@ export function diffPane(session, compare) {
     const reply = needless ? undefined : session.answer(["diff", first, last]);
     const diff = reply?.value;
     head(passes, first, last, diff);
+    // A pass can fail before there is any graph.
+    tools.hidden = body.hidden = diff?.rows.length === 0;
     if (!diff) return place(needless ? idle : waiting(reply));
     if (form.value === "operators") return place(operators(diff));
     place(lines.element);
@@ -81,7 +91,8 @@ function describe(first, last, diff) {
   const speed = compact(Math.round(Math.max(last.before, last.after) / seconds));
   const facts = [
     `${grouped(first.before)} → ${counted(last.after, "node")}`,
-    alone && seconds > 0 && `${duration(seconds)} · ${speed || 0} nodes/s`,
+    alone && seconds > 0 && duration(seconds),
+    alone && seconds > 0 && speed && `${speed} nodes/s`,
   ];
   return [
     h(

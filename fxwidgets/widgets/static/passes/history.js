@@ -13,7 +13,13 @@ export function historyView(session) {
   const element = h("div", { class: "history", hidden: true });
 
   const show = whenChanged(
-    /** @param {Fx.Lineage} lineage @param {Fx.Pass[]} passes @param {string} node @param {number} pass @param {Fx.Side} side */
+    /**
+     * @param {Fx.Lineage} lineage
+     * @param {Fx.Pass[]} passes
+     * @param {string} node
+     * @param {number} pass
+     * @param {Fx.Side} side
+     */
     (lineage, passes, node, pass, side) => {
       const events = historyOf(lineage, passes, { pass, node, side });
       const nodes = events.flatMap((event) => event.nodes);
@@ -62,8 +68,10 @@ function station(title, content) {
 }
 
 /**
- * @param {import("./lineage.js").Event} event @param {Fx.Pass} pass
- * @param {Fx.Lineage} lineage @param {Fx.Session} session
+ * @param {import("./lineage.js").Event} event
+ * @param {Fx.Pass} pass
+ * @param {Fx.Lineage} lineage
+ * @param {Fx.Session} session
  */
 function eventStation({ pass: index, kind, nodes, side }, pass, lineage, session) {
   const buttons = nodes.slice(0, NODES_NAMED).map((node) => {

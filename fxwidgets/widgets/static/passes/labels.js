@@ -42,7 +42,11 @@ export function isIdle(pass) {
   return !pass.tally && !isFaulty(pass);
 }
 
-/** The index after the last pass nested in this one. @param {Fx.Pass[]} passes @param {number} index */
+/**
+ * The index after the last pass nested in this one.
+ * @param {Fx.Pass[]} passes
+ * @param {number} index
+ */
 export function endOf(passes, index) {
   let end = index + 1;
   while (end < passes.length && passes[end].depth > passes[index].depth) end++;

@@ -45,7 +45,11 @@ export function linesOf(diff, choices) {
   return lines;
 }
 
-/** The hunks that change a node in `scope`. @param {Fx.Diff} diff @param {Choices["scope"]} scope */
+/**
+ * The hunks that change a node in `scope`.
+ * @param {Fx.Diff} diff
+ * @param {Choices["scope"]} scope
+ */
 export function hunksIn({ hunks, rows }, scope) {
   if (!scope) return hunks;
   return hunks.filter(([start, end]) =>
@@ -86,7 +90,11 @@ function choose(diff, { whole, scope, unfolded, repeated }) {
   return { shown, headings };
 }
 
-/** A changed node takes two lines. @param {Fx.DiffRow[]} rows @returns {Nodes[]} */
+/**
+ * A changed node takes two lines.
+ * @param {Fx.DiffRow[]} rows
+ * @returns {Nodes[]}
+ */
 function stacked(rows) {
   /** @type {Nodes[]} */
   const lines = [];
@@ -99,7 +107,11 @@ function stacked(rows) {
   return lines;
 }
 
-/** Added nodes go beside the removed ones before them. @param {Fx.DiffRow[]} rows @returns {Nodes[]} */
+/**
+ * Added nodes go beside the removed ones before them.
+ * @param {Fx.DiffRow[]} rows
+ * @returns {Nodes[]}
+ */
 function paired(rows) {
   /** @type {Nodes[]} */
   const lines = [];
@@ -121,7 +133,11 @@ function paired(rows) {
   return lines;
 }
 
-/** An unchanged node is only sent as `after`. @param {Fx.DiffRow} row @param {Fx.Side} side */
+/**
+ * An unchanged node is only sent as `after`.
+ * @param {Fx.DiffRow} row
+ * @param {Fx.Side} side
+ */
 export function nodeOf([, before, after], side) {
   return /** @type {Fx.GraphNode} */ (side === "before" ? (before ?? after) : after);
 }

@@ -13,7 +13,8 @@ import { endOf } from "./labels.js";
 const UNEVENTFUL = ["renamed", "rewired", "moved"];
 
 /**
- * @param {Fx.Lineage} lineage @param {Fx.Pass[]} passes
+ * @param {Fx.Lineage} lineage
+ * @param {Fx.Pass[]} passes
  * @param {{pass: number, node: string, side: Fx.Side}} start
  * @returns {Event[]}
  */

@@ -92,7 +92,13 @@ export function diffLines(session) {
   );
 
   const redraw = whenChanged(
-    /** @param {Fx.Diff} diff @param {boolean} whole @param {Fx.Selection} _selection @param {Form} _form @param {number} _edits */
+    /**
+     * @param {Fx.Diff} diff
+     * @param {boolean} whole
+     * @param {Fx.Selection} _selection
+     * @param {Form} _form
+     * @param {number} _edits
+     */
     (diff, whole, _selection, _form, _edits) => {
       const test = scopeTest(scope, diff);
       const lines = linesOf(diff, { form, whole, scope: test, unfolded, repeated });
@@ -122,7 +128,10 @@ export function diffLines(session) {
 
   return {
     element,
-    /** @param {Fx.Diff} shown @param {{pass: number, form: Form, whole: boolean}} how */
+    /**
+     * @param {Fx.Diff} shown
+     * @param {{pass: number, form: Form, whole: boolean}} how
+     */
     show(shown, how) {
       ({ pass, form } = how);
       begin(shown);
@@ -135,7 +144,9 @@ export function diffLines(session) {
 
 /**
  * A retrace reuses names, so the side that the name was picked on goes first.
- * @param {Fx.Diff} diff @param {string | null} name @param {Fx.Side} likely
+ * @param {Fx.Diff} diff
+ * @param {string | null} name
+ * @param {Fx.Side} likely
  */
 function find(diff, name, likely) {
   if (name === null) return undefined;
@@ -151,7 +162,11 @@ function find(diff, name, likely) {
   return undefined;
 }
 
-/** @param {Scope} scope @param {Fx.Diff} diff @returns {((node: Fx.GraphNode) => boolean) | null} */
+/**
+ * @param {Scope} scope
+ * @param {Fx.Diff} diff
+ * @returns {((node: Fx.GraphNode) => boolean) | null}
+ */
 function scopeTest({ module, line }, diff) {
   if (!module && !line) return null;
   const modules = diff.modules.map((path) => isWithin(path, module ?? ""));

@@ -10,13 +10,18 @@ const MOST_PAIRS = 40_000;
  * The parts of one side of a row. Only the aspects that changed are compared, since a
  * retrace renames nodes without changing them.
  *
- * @param {Fx.DiffRow} row @param {Fx.Side} side
+ * @param {Fx.DiffRow} row
+ * @param {Fx.Side} side
  */
 export function nodeParts(row, side) {
   const [name, opcode, target, args, shape] = nodeOf(row, side);
   const other = row[side === "before" ? 2 : 1];
 
-  /** @param {string} text @param {string | undefined} otherText @param {string[]} aspects */
+  /**
+   * @param {string} text
+   * @param {string | undefined} otherText
+   * @param {string[]} aspects
+   */
   const part = (text, otherText, ...aspects) =>
     otherText !== undefined && aspects.some((aspect) => row[3].includes(aspect))
       ? marked(text, otherText)
@@ -31,7 +36,11 @@ export function nodeParts(row, side) {
   };
 }
 
-/** As `GraphNode.__str__` writes it. @param {ReturnType<typeof nodeParts>} parts @returns {Fx.Child} */
+/**
+ * As `GraphNode.__str__` writes it.
+ * @param {ReturnType<typeof nodeParts>} parts
+ * @returns {Fx.Child}
+ */
 export function nodeCode({ name, opcode, target, args, shape }) {
   if (opcode === "output") return [h("b", {}, "return "), args];
   const typed = [name, shape && h("span", { class: "shape" }, ": ", shape), " = "];
@@ -39,7 +48,12 @@ export function nodeCode({ name, opcode, target, args, shape }) {
   return [typed, h("b", {}, target), opcode !== "get_attr" && ["(", args, ")"]];
 }
 
-/** The selection that stands for a node. @param {Fx.GraphNode} node @param {Fx.NodeTables} tables @returns {Partial<Fx.Selection>} */
+/**
+ * The selection that stands for a node.
+ * @param {Fx.GraphNode} node
+ * @param {Fx.NodeTables} tables
+ * @returns {Partial<Fx.Selection>}
+ */
 export function nodeSelection([name, , , , , module, line], { modules, lines }) {
   const where = lines[line];
   return {
@@ -56,7 +70,11 @@ function marked(text, other) {
   return tokens.map((token, place) => (kept[place] ? token : h("mark", {}, token)));
 }
 
-/** Which of `ours` are in a longest subsequence shared with `theirs`. @param {string[]} ours @param {string[]} theirs */
+/**
+ * Which of `ours` are in a longest subsequence shared with `theirs`.
+ * @param {string[]} ours
+ * @param {string[]} theirs
+ */
 function common(ours, theirs) {
   if (ours.length * theirs.length > MOST_PAIRS) {
     const present = new Set(theirs);

@@ -13,7 +13,10 @@ import { endOf, isFaulty, isIdle, tallyLabel } from "./labels.js";
  * @typedef {{index: number, heading: boolean, open: boolean | null}} Row
  */
 
-/** @param {Fx.Session} session @param {(since: number, last: number) => void} compare */
+/**
+ * @param {Fx.Session} session
+ * @param {(since: number, last: number) => void} compare
+ */
 export function pipelinePane(session, compare) {
   /** @type {Set<string>} */
   const closed = new Set();
@@ -122,8 +125,11 @@ export function pipelinePane(session, compare) {
 
   const redraw = whenChanged(
     /**
-     * @param {Fx.Parts["passes"]} data @param {number} first @param {number} last
-     * @param {string | null} module @param {number} _edits
+     * @param {Fx.Parts["passes"]} data
+     * @param {number} first
+     * @param {number} last
+     * @param {string | null} module
+     * @param {number} _edits
      */
     (data, first, last, module, _edits) => {
       const moved = passes !== data.rows || last !== chosen.last;
@@ -162,7 +168,10 @@ function keyOf({ index, heading }) {
   return `${heading ? "stage" : "pass"} ${index}`;
 }
 
-/** Whether a heading goes above this pass. Nested passes stay under their parent's. @param {Fx.Pass[]} passes */
+/**
+ * Whether a heading goes above this pass. Nested passes stay under their parent's.
+ * @param {Fx.Pass[]} passes
+ */
 function stageStarts(passes) {
   const outer = [...passes.keys()].filter((index) => passes[index].depth === 0);
   return outer.filter(
@@ -181,11 +190,17 @@ function openTo(passes, index, closed) {
 }
 
 /**
- * @param {Fx.Pass[]} passes @param {Set<string>} closed
+ * @param {Fx.Pass[]} passes
+ * @param {Set<string>} closed
  * @param {(pass: Fx.Pass, index: number) => boolean} wanted
  */
 function visibleRows(passes, closed, wanted) {
-  /** The wanted passes in a range, and those around them. @param {number} start @param {number} end @returns {Row[]} */
+  /**
+   * The wanted passes in a range, and those around them.
+   * @param {number} start
+   * @param {number} end
+   * @returns {Row[]}
+   */
   function within(start, end) {
     const rows = [];
     for (let index = start; index < end; index = endOf(passes, index)) {
@@ -196,7 +211,12 @@ function visibleRows(passes, closed, wanted) {
     return rows.flat();
   }
 
-  /** @param {Row[]} inner @param {number} index @param {boolean} heading @returns {Row[]} */
+  /**
+   * @param {Row[]} inner
+   * @param {number} index
+   * @param {boolean} heading
+   * @returns {Row[]}
+   */
   function above(inner, index, heading) {
     const open = inner.length > 0 ? !closed.has(keyOf({ index, heading })) : null;
     return [{ index, heading, open }, ...(open ? inner : [])];
@@ -208,7 +228,11 @@ function visibleRows(passes, closed, wanted) {
   });
 }
 
-/** The number of nodes after each pass that changed the graph. @param {Fx.Pass[]} passes @param {number} chosen */
+/**
+ * The number of nodes after each pass that changed the graph.
+ * @param {Fx.Pass[]} passes
+ * @param {number} chosen
+ */
 function sparkline(passes, chosen) {
   const steps = [...passes.keys()].filter(
     (i) => passes[i].tally && endOf(passes, i) === i + 1,

@@ -26,7 +26,9 @@ export const COLUMNS = {
 };
 
 /**
- * @param {import("./layout.js").Line} line @param {Fx.Diff} diff @param {Form} form
+ * @param {import("./layout.js").Line} line
+ * @param {Fx.Diff} diff
+ * @param {Form} form
  * @returns {Fx.Row}
  */
 export function drawLine(line, diff, form) {
@@ -60,7 +62,11 @@ export function drawLine(line, diff, form) {
   };
 }
 
-/** @param {import("./layout.js").Heading} line @param {Fx.Diff} diff @returns {Fx.Row} */
+/**
+ * @param {import("./layout.js").Heading} line
+ * @param {Fx.Diff} diff
+ * @returns {Fx.Row}
+ */
 function heading({ hunk: [, , module, look], repeats }, diff) {
   const title = `The same change in ${repeats} places. Click to show each.`;
   const cell = [
@@ -100,7 +106,12 @@ function sign([change], side) {
   return h("span", { class: "sign" }, shown !== "same" && CHANGES[shown].sign);
 }
 
-/** The whole node, which a narrow row cuts short. @param {Fx.DiffRow} row @param {Fx.Side} side @param {Fx.Diff} diff */
+/**
+ * The whole node, which a narrow row cuts short.
+ * @param {Fx.DiffRow} row
+ * @param {Fx.Side} side
+ * @param {Fx.Diff} diff
+ */
 function describe(row, side, diff) {
   const [, , , , , module, line, scope] = nodeOf(row, side);
   const origin = diff.lines[line];

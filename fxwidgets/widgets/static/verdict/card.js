@@ -18,7 +18,10 @@ export function verdictCard(session) {
   const top = h("div", { class: "top" }, headline, facts, runner.element);
   const activity = h("div", { class: "activity" });
   const element = h("div", { class: "verdict" }, top, activity, body);
-  /** Which drawer is open: the card's own, then each culprit's. @type {{open?: string}[]} */
+  /**
+   * Which drawer is open: the card's own, then each culprit's.
+   * @type {{open?: string}[]}
+   */
   const opened = [];
   let most = CULPRITS_AT_ONCE;
 
@@ -45,7 +48,7 @@ export function verdictCard(session) {
             h(
               "p",
               {},
-              verdict.remarks.map((text) => [prose(text), " "]),
+              verdict.remarks.map((text) => h("span", {}, prose(text), " ")),
             ),
           drawers(particulars(verdict), opened[0]),
         ),
@@ -73,10 +76,13 @@ export function verdictCard(session) {
 function activityText({ progress, command }) {
   if (progress?.stage) return `${progress.stage}…`;
   if (command === "sent") return "Waiting for the kernel…";
-  return command?.error ?? "";
+  return command?.error ?? (progress?.started === false ? "Not started yet." : "");
 }
 
-/** The choice of exporter, and the button that runs. @param {Fx.Session} session */
+/**
+ * The choice of exporter, and the button that runs.
+ * @param {Fx.Session} session
+ */
 function runControls(session) {
   const exporter = menu("Exporter", (name) => session.order(["run", name]));
   const run = button("", () => session.order(["run"]));

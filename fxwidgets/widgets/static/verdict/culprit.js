@@ -15,7 +15,11 @@ import { bytesOf } from "../session.js";
 
 const OTHERS_NAMED = 4;
 
-/** @param {Fx.Culprit} culprit @param {Fx.Session} session @param {{open?: string}} opened */
+/**
+ * @param {Fx.Culprit} culprit
+ * @param {Fx.Session} session
+ * @param {{open?: string}} opened
+ */
 export function culpritView(culprit, session, opened) {
   const { line, excerpt, advice, traceback, difference, selection } = culprit;
   const where = line
@@ -58,7 +62,11 @@ export function culpritView(culprit, session, opened) {
   );
 }
 
-/** The other places with the same fault. @param {Fx.Culprit} culprit @param {Fx.Session} session */
+/**
+ * The other places with the same fault.
+ * @param {Fx.Culprit} culprit
+ * @param {Fx.Session} session
+ */
 function others({ others }, session) {
   if (others.length === 0) return null;
   const links = others

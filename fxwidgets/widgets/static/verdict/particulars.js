@@ -39,7 +39,10 @@ export function particulars(verdict) {
   ];
 }
 
-/** How each input set was read, and how its group fared. @param {Fx.Verdict} verdict */
+/**
+ * How each input set was read, and how its group fared.
+ * @param {Fx.Verdict} verdict
+ */
 function inputs({ inputs, groups }) {
   const rows = inputs.slice(0, INPUT_SETS_LISTED).map((text, set) => {
     const group = groups.find((each) => each.inputSets.includes(set));
