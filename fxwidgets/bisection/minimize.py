@@ -81,7 +81,7 @@ def minimize(
         groups: Sets of nodes that are tried only together, such as fusions.
         reference: A back end to compare with, in place of eager mode.
         compare: ``(expected, actual)`` for two tensors. They differ if it returns
-            something false other than ``None``, or raises ``AssertionError``.
+            ``False`` or ``(error, False)``, or raises ``AssertionError``.
         atol: The absolute tolerance. By default it follows from the dtype.
         rtol: The relative tolerance. By default it follows from the dtype.
         return_intermediate: With ``"range"``, keep its values in ``intermediates``.

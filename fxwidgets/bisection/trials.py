@@ -19,6 +19,7 @@ from fxwidgets.values.comparing import (
     numbers_in,
     worst,
 )
+from fxwidgets.values.inputs import describe
 from fxwidgets.values.nested import mapped, tensors_in
 from fxwidgets.values.randomness import seeded
 
@@ -205,7 +206,7 @@ class Trials:
             if not found.problem:
                 raise
             verdict = False  # Most comparisons cannot take tensors of two shapes.
-        if verdict is None or bool(verdict):
+        if _agrees(verdict):
             return replace(found, close=True, wrong=0, problem=None, worst=())
         problem = found.problem if not found.close else "rejected by compare"
         return replace(found, close=False, problem=problem)
@@ -283,6 +284,20 @@ def as_kind_of(expected: Any, actual: Any) -> Any:
     if expected.is_complex() and not tensor.is_complex():
         return torch.view_as_complex(tensor.contiguous())
     return tensor
+
+
+def _agrees(verdict: Any) -> bool:
+    """Read what a user's comparison returned. A mere distance would always be true."""
+    if isinstance(verdict, tuple) and len(verdict) == 2:
+        verdict = verdict[1]  # (error, passed), as torch's own minimizer has it.
+    if verdict is None:
+        return True
+    if is_numeric(verdict) and (flags := torch.as_tensor(verdict)).dtype == torch.bool:
+        return bool(flags.all())
+    raise TypeError(
+        "compare must say whether two tensors agree, but it returned "
+        f"{describe(verdict)}. Return a bool, or raise AssertionError if they differ."
+    )
 
 
 def _as_it_is(graph_module: GraphModule, example_inputs: list[Any]) -> GraphModule:

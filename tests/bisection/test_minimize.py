@@ -154,7 +154,12 @@ def test_a_custom_reference_replaces_eager_mode():
 
 @pytest.mark.parametrize(
     "compare",
-    [torch.equal, lambda a, b: torch.testing.assert_close(a, b, atol=0, rtol=0)],
+    [
+        torch.equal,
+        torch.eq,
+        lambda a, b: (0.0, a.equal(b)),
+        lambda a, b: torch.testing.assert_close(a, b, atol=0, rtol=0),
+    ],
 )
 def test_a_custom_comparison_can_be_stricter(compare):
     candidate = backend(["cos"], by=1e-5)

@@ -37,6 +37,7 @@ def test_a_module_that_cannot_be_exported_is_a_result():
         ({"candidate": "onxx"}, ValueError, '"onnx", "inductor"'),
         ({"candidate": lambda graph, inputs: None}, TypeError, "returned NoneType"),
         ({"candidate": lambda graph: graph}, TypeError, "example_inputs"),
+        ({"compare": torch.dist}, TypeError, "Return a bool"),
         ({"graph_module": torch.sin}, TypeError, "symbolic_trace"),
         ({"inputs": X.to("meta")}, ValueError, "real device"),
     ],
