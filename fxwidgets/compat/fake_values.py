@@ -37,10 +37,15 @@ def new_fake_mode() -> FakeTensorMode:
 
 
 def as_fake(value: Any, mode: FakeTensorMode) -> Any:
-    """A tensor as a fake one of the same sizes; anything else as it is."""
-    if not isinstance(value, torch.Tensor) or isinstance(value, FakeTensor):
+    """A tensor as a fake one of ``mode``; anything else as it is."""
+    if not isinstance(value, torch.Tensor):
         return value
-    return mode.from_tensor(value, static_shapes=True)
+    if not isinstance(value, FakeTensor):
+        return mode.from_tensor(value, static_shapes=True)
+    if value.fake_mode is mode:
+        return value
+    with mode:  # make_fx leaves each node with a mode of its own.
+        return example_of(value)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from fxwidgets.passes.shapes import (
     Calls,
     calls_in,
     graph_modules,
+    keep_input_shapes,
     learn_shapes,
     refresh_shapes,
 )
@@ -80,7 +81,7 @@ class Application:
             try:
                 returned = self._call(subject, step)
                 with timeline.stopped():
-                    self._check(step, calls)
+                    self._check(step, before, calls)
                     step.difference = worst_difference(
                         results, self._results, self._tolerance
                     )
@@ -123,7 +124,7 @@ class Application:
                 holders.append(step.graph)
         return returned
 
-    def _check(self, step: Step, calls: Calls) -> None:
+    def _check(self, step: Step, before: fx.GraphModule, calls: Calls) -> None:
         """Lint the graph, bring its shapes up to date, and run it."""
         module = step.graph
         try:
@@ -134,6 +135,7 @@ class Application:
             self._fail(step, verdicts.invalid(error))
             raise
         with self._diagnostics.surviving("refreshing the graph's shapes"):
+            keep_input_shapes(before, module)
             refresh_shapes(module, calls, self._diagnostics)
         results = {}
         for index, earlier in self._results.items():

@@ -14,7 +14,7 @@ SUPERLINEAR_EXPONENT = 1.4
 MIN_FLAGGED_SECONDS = 0.01
 MIN_NODE_RATIO = 1.8
 # A fixed cost hides growth at small sizes, so only this span below the largest counts.
-FITTED_NODE_RATIO = 3.5
+FITTED_NODE_RATIO = 6
 
 _Key = tuple[str, str]
 _Point = tuple[int, float]

@@ -56,6 +56,15 @@ def learn_shapes(module: fx.GraphModule, input_set: InputSet) -> None:
     run_probed(module, input_set, note)
 
 
+def keep_input_shapes(before: fx.GraphModule, after: fx.GraphModule) -> None:
+    """Give the inputs' shapes back to a graph that a pass has built without them."""
+    olds, news = (m.graph.find_nodes(op="placeholder") for m in (before, after))
+    if len(olds) == len(news) and fake_mode_of(after.graph) is None:
+        for old, new in zip(olds, news, strict=True):
+            if (value := node_value(old)) is not None:
+                new.meta["val"] = value
+
+
 def refresh_shapes(
     module: fx.GraphModule, earlier: Calls, diagnostics: DiagnosticLog
 ) -> None:
@@ -121,8 +130,12 @@ def _computed(module: fx.GraphModule, node: fx.Node, mode: FakeTensorMode) -> An
         value = node_value(source)
         if value is None:
             return attribute(module, str(source.target))
+        return map_aggregate(value, private)
+
+    def private(value: Any) -> Any:
         # An in-place operator must not reshape a value that the user's graph shares.
-        return value.detach() if isinstance(value, torch.Tensor) else value
+        is_tensor = isinstance(value, torch.Tensor)
+        return as_fake(value, mode).detach() if is_tensor else value
 
     target: Any = node.target
     if node.op == "call_module":

@@ -31,7 +31,7 @@ def profile_scaling(
     exporter_kwargs: Mapping[str, Any] | None = None,
     passes: Iterable[Any] = (),
     decompose: bool = True,
-    repeats: int = 2,
+    repeats: int = 3,
 ) -> ScalingProfile:
     """Time each pass at several sizes, and flag those that outgrow the graph.
 
@@ -56,21 +56,19 @@ def profile_scaling(
         raise ValueError(f"repeats must be 1 or more, not {repeats!r}.")
     chosen, checked = choose_exporter(exporter, options), check_passes(passes)
 
-    def logs(size: int, times: int) -> list[PassLog]:
+    def log(size: int) -> PassLog:
         model, inputs = _built(build, size)
         try:
-            return [
-                _record(model, inputs, chosen, options, checked, decompose=decompose)
-                for _ in range(times)
-            ]
+            return _record(model, inputs, chosen, options, checked, decompose=decompose)
         except Exception as error:
             error.add_note(f"profile_scaling was exporting the model of size {size}.")
             raise
 
     with seeded(), DiagnosticLog().capturing():
-        logs(ordered[0], 1)  # The first run pays for imports and caches.
-        runs = [logs(size, repeats) for size in ordered]
-    return ScalingProfile(ordered, pass_scalings(runs))
+        log(ordered[0])  # The first run pays for imports and caches.
+        # The sizes take turns, so that a slow spell of the machine hits them all.
+        rounds = [[*map(log, ordered)] for _ in range(repeats)]
+    return ScalingProfile(ordered, pass_scalings([*zip(*rounds, strict=True)]))
 
 
 def _checked_sizes(sizes: Iterable[int]) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import fx, nn
 from torch.fx.experimental.optimization import fuse
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes import pass_manager
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 from torch.fx.passes.infra.pass_manager import (
@@ -288,6 +289,16 @@ def test_a_symbolically_traced_graph_gets_shapes_from_the_inputs():
     assert shapes == [("f32[3, 2]", "f32[3, 7]")] * 2
     assert "where f32[3, 2] was expected" in log.culprits[0].reason
     assert all("val" not in node.meta for node in graph.graph.nodes)
+
+
+@pytest.mark.parametrize(
+    "retrace", [lambda m: fx.Transformer(m).transform(), lambda m: make_fx(m)(X)]
+)
+def test_a_graph_that_a_pass_builds_afresh_has_shapes(program, retrace):
+    log = run_passes(program, [retrace], X)
+    assert (log.culprits, len(log.diagnostics)) == ([], 0)
+    sines = [n for n in log[0].after.nodes if n.target == "aten.sin.default"]
+    assert [node.shape for node in sines] == ["f32[3, 4]"] * 2
 
 
 def test_a_size_that_depends_on_data_keeps_its_symbol():

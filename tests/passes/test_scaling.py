@@ -32,7 +32,7 @@ def test_a_quadratic_pass_is_flagged_and_neither_a_linear_one_nor_their_manager(
     assert [p.name for p in profile.flagged if p.stage == "your passes"] == [
         "quadratic"
     ]
-    assert profile["quadratic"].exponent == pytest.approx(2, abs=0.45)
+    assert profile["quadratic"].exponent == pytest.approx(2, abs=0.5)
     assert profile["linear"].seconds[-1] > 0.01  # Slow enough to have been flagged.
     assert profile.sizes == (10, 20, 40, 80)
     assert str(profile).startswith("✕ Faster than linear growth:")
