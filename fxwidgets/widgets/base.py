@@ -93,9 +93,12 @@ class ReportWidget(anywidget.AnyWidget):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"
 
+    def __str__(self) -> str:
+        return self._as_text()
+
     def _ipython_display_(self) -> None:
         if notebook.kernel() is None:
-            print(self._as_text())
+            print(self)
         else:
             self._publish()
 

@@ -96,6 +96,11 @@ class ExportExplorer(ReportWidget):
             self._publish()
             self._run_once()
 
+    def _as_text(self) -> str:
+        if self._has_run:
+            return super()._as_text()
+        return "This explorer has not run yet. Outside a notebook, print its .report."
+
     def _run_once(self) -> None:
         if not self._has_run:
             self.run()

@@ -11,6 +11,7 @@ from fxwidgets.records.modules import Status, amended
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.report import Report
 from fxwidgets.widgets import parts
+from tests.browser.accessibility import serious_findings
 from tests.widgets.reports import HOSTILE, layered, worded
 
 TABS = ["Modules", "Passes", "Graph", "Bisection", "Diagnostics"]
@@ -219,6 +220,23 @@ def test_markup_in_a_report_stays_text_in_every_view(opened):
     for tab in TABS:
         expect(open_tab(page, tab).locator("> div:visible")).to_contain_text(HOSTILE)
     assert page.locator("img").count() == 0
+
+
+def test_nothing_is_cut_off_at_700_pixels(opened, page):
+    page.set_viewport_size({"width": 700, "height": 900})
+    opened(worded("encoder.layers.11.attention.output"))
+    overflow = "app => app.scrollWidth - app.clientWidth"
+    for tab in TABS:
+        expect(open_tab(page, tab).locator(".waiting:visible")).to_have_count(0)
+        assert page.locator(".app").evaluate(overflow) == 0, tab
+
+
+def test_the_accessibility_scan_passes_and_would_notice_faint_text(opened):
+    page = opened(worded("fault"))
+    expect(page.locator(".module-detail .excerpt")).to_be_visible()
+    assert serious_findings(page) == []
+    page.locator(".app").evaluate("app => app.style.setProperty('--ink', '#999')")
+    assert any("toned" in finding for finding in serious_findings(page))
 
 
 def test_a_reproducer_downloads_as_it_is(opened):

@@ -21,9 +21,11 @@ class Counting(torch.nn.Module):
 def test_the_model_first_runs_when_the_report_is_read_and_only_then():
     start = Counting.calls
     explorer = ExportExplorer(Counting(), torch.ones(2), decompose=False)
+    assert "has not run yet" in str(explorer)
     assert Counting.calls == start
     report = explorer.report
     calls = Counting.calls
+    assert str(explorer).startswith("✓ Counting exports")
     assert (report.outcome, calls > start) == ("ok", True)
     assert (explorer.report, Counting.calls) == (report, calls)
 
