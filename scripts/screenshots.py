@@ -36,7 +36,9 @@ def save_tab(cell: Locator, tab: str, content: str) -> None:
 
 
 def failing_model(notebook: Notebook) -> None:
-    notebook.run("model, inputs = speech.limited(), speech.clips()")
+    notebook.run(
+        "model, inputs = speech_net(None, PeakLimiter(), *[None] * 4), clips()"
+    )
     notebook.clear()
     cell = notebook.run("display(ExportExplorer(model, inputs))")
     expect(cell.locator(".module-detail .excerpt")).to_be_visible()
@@ -45,7 +47,10 @@ def failing_model(notebook: Notebook) -> None:
 
 def wrong_operator(notebook: Notebook) -> None:
     notebook.clear()
-    cell = notebook.run("ExportExplorer(speech.pooled(), inputs, exporter='onnx')")
+    cell = notebook.run("""
+        model = speech_net(None, NeighbourSum(), None)
+        ExportExplorer(model, inputs, exporter="onnx")
+    """)
     expect(cell.locator(".history")).to_be_visible()
     save_tab(cell, "Graph", ".box")
     cell.get_by_label("Deselect the module").click()
@@ -71,14 +76,15 @@ def main() -> None:
         chromium() as browser,
         jupyter(Path(home)) as server,
     ):
-        shutil.copy(Path(__file__).with_name("speech.py"), server.folder)
+        shutil.copy(Path(__file__).with_name("mixers.py"), server.folder)
         size = {"width": WIDTH, "height": HEIGHT}
         page = browser.new_page(viewport=size, device_scale_factor=1.5)
         notebook = server.create(page, "pictures.ipynb")
         notebook.command("application:toggle-left-area")
         notebook.run("""
-            import speech
             from fxwidgets import ExportExplorer
+            from fxwidgets.demos.speech import clips, speech_net
+            from mixers import NeighbourSum, PeakLimiter
             from tests.tiny_models import llama, token_sets
         """)
         for scene in (failing_model, wrong_operator, healthy_model):

@@ -1,0 +1,19 @@
+"""The faulty modules in the screenshots."""
+
+import torch.nn.functional as F
+from torch import nn
+
+
+class PeakLimiter(nn.Module):
+    def forward(self, x):
+        peak = x.abs().max()
+        if peak > 1.0:
+            x = x / peak
+        return x
+
+
+class NeighbourSum(nn.Module):
+    def forward(self, x):
+        plane = x.unsqueeze(1)
+        total = F.avg_pool2d(plane, 3, 1, 1, divisor_override=1)
+        return total.squeeze(1).tanh()
