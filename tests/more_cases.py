@@ -327,10 +327,12 @@ class Prints(nn.Module):
         return x + 1
 
 
-class Gathers(nn.Module):
+class Broadcasts(nn.Module):
+    """Eager broadcasts the one peak. The export asserts that both sizes are equal."""
+
     def forward(self, x):
-        positive = x.flatten()[x.flatten() > 0]
-        return x + positive[30]  # <- fault
+        positive, peak = x[x > 0], x[x == x.max()]
+        return x + (positive / peak).mean()  # <- fault
 
 
 # Healthy
@@ -436,12 +438,7 @@ CASES = [
     Case("iterates_batch", net(PerRow), FAILED, {FIRST: FIXED}),
     Case("range_of_size", net(None, PerStep), FAILED, {SECOND: FIXED}),
     Case("stock_module", net(Packs), FAILED, {f"{FIRST}.rnn": FIXED}),
-    Case(
-        "runtime_assertion",
-        net(Gathers, sizes=((3, 10), (2, 2))),
-        REFUSED,
-        {FIRST: "other"},
-    ),
+    Case("runtime_assertion", net(Broadcasts), REFUSED, {FIRST: "value-as-size"}),
     Case("parity", net(ParityPad, None), REFUSED, {FIRST: SIZE}),
     Case(
         "two_size_branches",

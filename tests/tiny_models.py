@@ -51,5 +51,5 @@ def gpt2(layers=2, **overrides):
 
 def t5_encoder(**overrides):
     settings = {"vocab_size": VOCABULARY, "d_model": 32, "d_kv": 8, "d_ff": 64}
-    config = transformers.T5Config(**settings | overrides, num_layers=1, num_heads=4)
+    config = transformers.T5Config(**settings | overrides, num_layers=2, num_heads=4)
     return built(transformers.T5EncoderModel, config)

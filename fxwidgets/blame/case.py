@@ -2,10 +2,10 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -170,8 +170,7 @@ class Case:
         }
         for input_sets in (everything, few):
             try:
-                with self.guise(), patches.active(rig.patches):
-                    return record(rig.specimen, input_sets, scene, rig.memory_budget)
+                return self._record(scene, input_sets)
             except OverBudgetError:
                 continue
             except Exception as error:
@@ -241,6 +240,15 @@ class Case:
         self.rig.diagnostics.add(
             "untested", logging.WARNING, message, sections=sections
         )
+
+    def _record(self, scene: Scene, input_sets: Mapping[int, InputSet]) -> Recording:
+        rig = self.rig
+        run = partial(record, rig.specimen, input_sets, scene, rig.memory_budget)
+        with self.guise(), patches.active(rig.patches):
+            if rig.exporter.capture == "export" and torch.is_grad_enabled():
+                with suppress(RuntimeError):  # It may run only without autograd.
+                    return run(with_grad=True)
+            return run(with_grad=False)
 
     def _trial(self, scene: Scene, recording: Recording) -> Trial | None:
         specimen = self.rig.specimen

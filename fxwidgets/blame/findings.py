@@ -37,6 +37,7 @@ _LEADS: dict[Outcome, Sequence[Lead]] = {
     Outcome.RUN_FAILED: (
         boundary.static_by_option,
         guards.broken_guard,
+        guards.broken_assertion,
         operators.unrunnable,
         exceptions.raised_in_model,
         exceptions.raised_at_node,

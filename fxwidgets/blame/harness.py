@@ -61,7 +61,8 @@ class _Template:
             tensor = inputs[part.position]
             if part.offset is not None:
                 return tensor.shape[0] + part.offset
-            return tensor.clone() if fresh else tensor
+            # Autograd forbids writing in place to an input that it tracks.
+            return tensor.clone() if fresh or tensor.requires_grad else tensor
 
         return rebuild(self.layout, [leaf(part) for part in self.leaves])
 

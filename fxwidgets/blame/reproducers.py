@@ -252,6 +252,8 @@ class _Writer:
         if type(value) is tuple:
             return f"({', '.join(map(code, value))}{',' * (len(value) == 1)})"
         if is_cache(value) and type(value).__name__ == "DynamicCache":
+            if any(type(layer).__name__ != "DynamicLayer" for layer in value.layers):
+                return None
             layers = [(x.keys, x.values) for x in value.layers if x.keys is not None]
             fields = {"ddp_cache_data": layers or None}
         elif hasattr(value, "to_diff_dict"):  # A transformers configuration.

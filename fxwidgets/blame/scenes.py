@@ -5,11 +5,14 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import torch
+from torch.autograd.graph import saved_tensors_hooks
+
 from fxwidgets.compat.tensors import functions_unobserved
 from fxwidgets.tracing.observing import Forward, observed
 from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.values.inputs import InputSet, leaf_kind
-from fxwidgets.values.nested import copied, mapped, size_in_bytes, take_apart
+from fxwidgets.values.nested import copy_leaf, mapped, size_in_bytes, take_apart
 
 # Calls of one module that are replayed, of those whose arguments are alike.
 MAX_ALIKE_CALLS = 4
@@ -80,19 +83,35 @@ class Recording:
 
 
 def record(
-    specimen: Specimen, input_sets: Mapping[int, InputSet], scene: Scene, budget: int
+    specimen: Specimen,
+    input_sets: Mapping[int, InputSet],
+    scene: Scene,
+    budget: int,
+    *,
+    with_grad: bool,
 ) -> Recording:
     """Run the whole model, and keep the values that ``scene`` needs.
+
+    Args:
+        with_grad: Whether to note which values require gradients. Operators such as
+            attention choose their kernel, and so their result's strides, by that.
 
     Raises:
         OverBudgetError: If they take more than ``budget`` bytes.
     """
+
+    def tracked(*args: Any, **kwargs: Any) -> None:
+        keep_nothing = saved_tensors_hooks(lambda _: None, lambda _: torch.empty(0))
+        with torch.enable_grad(), keep_nothing:
+            specimen.model(*args, **kwargs)
+
     recorder = _Recorder(specimen, scene, budget)
+    run = tracked if with_grad and not specimen.needs_grad else specimen.model
     values = {}
     with specimen.fresh(), observed(specimen.paths, recorder.around):
         for index, input_set in input_sets.items():
             values[index] = recorder.begin()
-            specimen.call(specimen.model, input_set.copy())
+            specimen.call(run, input_set.copy())
     return Recording(values, recorder.executed)
 
 
@@ -164,6 +183,9 @@ class _Recorder:
             self._budget -= size_in_bytes(value)
             if self._budget < 0:
                 raise OverBudgetError
-            self._values[slot] = copied(value)
-            if self._weightless:
-                self._values[slot] = mapped(self._weightless.settle, self._values[slot])
+            self._values[slot] = mapped(self._copy, value)
+
+    def _copy(self, leaf: Any) -> Any:
+        copy = self._weightless.settle(leaf) if self._weightless else copy_leaf(leaf)
+        is_tensor = isinstance(leaf, torch.Tensor)
+        return copy.requires_grad_(leaf.requires_grad) if is_tensor else copy

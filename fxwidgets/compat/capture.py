@@ -89,6 +89,12 @@ def lacks_data(error: BaseException) -> bool:
     )
 
 
+def without_fake_mode() -> AbstractContextManager[Any]:
+    from torch._subclasses.fake_tensor import unset_fake_temporarily
+
+    return unset_fake_temporarily()
+
+
 def new_fake_mode() -> Any:
     from torch._subclasses.fake_tensor import FakeTensorMode
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import nn
 
 from fxwidgets.compat.patching import patch
@@ -14,6 +15,17 @@ _FORWARD_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 def children(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     """Like ``named_children()``, but a child with two names comes twice."""
     return ((k, child) for k, child in module._modules.items() if child is not None)
+
+
+def own_parameters(module: nn.Module) -> list[nn.Parameter]:
+    """Like ``parameters(recurse=False)``, at a tenth of its cost."""
+    return [each for each in module._parameters.values() if each is not None]
+
+
+def own_tensors(module: nn.Module) -> list[torch.Tensor]:
+    """Its own parameters and buffers."""
+    buffers = (each for each in module._buffers.values() if each is not None)
+    return [*own_parameters(module), *buffers]
 
 
 def share_members(module: nn.Module, owner: nn.Module) -> None:

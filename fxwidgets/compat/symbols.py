@@ -97,8 +97,9 @@ def guards_reported(
         ) -> None:
             known = env.backed_var_to_val
             symbols = guard.free_symbols
-            if "suppressed" not in prefix and symbols and symbols <= known.keys():
-                sizes = {s.name: int(known[s]) for s in symbols if s.is_integer}
+            if "suppressed" not in prefix and symbols:
+                backed = symbols & known.keys()
+                sizes = {s.name: int(known[s]) for s in backed if s.is_integer}
                 report(Formula(guard), sizes, sys._getframe(1))
             log_guard(env, prefix, guard, *args, **kwargs)
 

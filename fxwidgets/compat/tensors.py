@@ -15,7 +15,10 @@ def storage_key(tensor: torch.Tensor) -> int | None:
 
 def version(tensor: torch.Tensor) -> int | None:
     """A count that in-place operators raise; ``None`` for inference tensors."""
-    return None if tensor.is_inference() else tensor._version
+    try:
+        return tensor._version
+    except RuntimeError:
+        return None
 
 
 def written_arguments(operator: Any) -> list[tuple[int, str]] | None:

@@ -50,6 +50,10 @@ class Rig:
     diagnostics: DiagnosticLog
     is_stateful: bool
 
+    def recorder(self, **options: Any) -> Recorder:
+        """A new recorder for the exporter's passes."""
+        return Recorder(self.diagnostics, pipelines=self.exporter.pipelines, **options)
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -179,7 +183,7 @@ def _apply_passes(
         captured.module(),
         rig.passes,
         done.trial.input_sets if can_run else {},
-        recorder or Recorder(rig.diagnostics),
+        recorder or rig.recorder(),
         rig.tolerance,
         rig.diagnostics,
         group,

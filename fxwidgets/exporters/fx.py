@@ -17,6 +17,7 @@ FX = Exporter(
     "torch.export",
     export,
     "export",
+    pipelines=("export", "pass_manager"),
     accepts=lambda: torch.export.export,
     script="""\
 exported = torch.export.export(

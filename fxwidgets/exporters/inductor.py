@@ -42,6 +42,7 @@ INDUCTOR = Exporter(
     "torch.compile",
     export,
     "compile",
+    pipelines=("export", "inductor", "pass_manager"),
     accepts=lambda: torch.compile,
     script="exported = torch.compile(module, **options)",
 )

@@ -23,6 +23,7 @@ ONNX_DYNAMO = Exporter(
     "torch.onnx.export",
     export,
     "export",
+    pipelines=("export", "onnx", "pass_manager"),
     packages=("onnx", "onnxscript", "onnxruntime"),
     accepts=lambda: torch.onnx.export,
     script="""\

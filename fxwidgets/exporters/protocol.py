@@ -6,6 +6,8 @@ from typing import Any, Literal, Protocol
 
 from torch import nn
 
+from fxwidgets.passes.recorder import PIPELINES
+
 
 class Export(Protocol):
     """Makes a program. The built-in exporters and the user's own look alike.
@@ -34,6 +36,7 @@ class Exporter:
         capture: How it reads the model: ``export`` is ``torch.export``, ``trace`` runs
             it on real values, ``compile`` compiles it on the first call. For the
             user's own it is ``unknown``.
+        pipelines: Those whose passes are recorded. Watching one imports it.
         packages: What it needs besides torch, all from the ``onnx`` extra.
         accepts: Gives the function whose keywords are its ``exporter_kwargs``.
         script: A reproducer's lines that export ``module``, and set ``exported`` to
@@ -44,6 +47,7 @@ class Exporter:
     title: str
     export: Export
     capture: Literal["export", "trace", "compile", "unknown"]
+    pipelines: tuple[str, ...] = PIPELINES
     packages: tuple[str, ...] = ()
     accepts: Callable[[], Callable[..., Any]] | None = None
     script: str = ""

@@ -76,6 +76,7 @@ TORCH_SCRIPT = Exporter(
     "TorchScript's ONNX exporter",
     export,
     "trace",
+    pipelines=("export", "torchscript", "pass_manager"),
     packages=("onnx", "onnxscript", "onnxruntime"),
     accepts=lambda: torch.onnx.export,
     script="""\

@@ -175,8 +175,11 @@ def amended(tree: ModuleTree, changes: Mapping[str, Mapping[str, Any]]) -> Modul
 
 def ancestors(path: str) -> list[str]:
     """The paths above ``path``, from the root down."""
-    parts = path.split(".") if path else []
-    return [".".join(parts[:depth]) for depth in range(len(parts))]
+    found = []
+    while path:
+        path = path.rpartition(".")[0]
+        found.append(path)
+    return found[::-1]
 
 
 def is_within(path: str, outer: str) -> bool:

@@ -44,10 +44,8 @@ def remarks(report: Report) -> list[str]:
     ]
     errors = [d.absolute for group in report.groups for d in group.differences]
     if report.outcome == Outcome.OK and report.compared and errors:
-        sentences.append(
-            f"The largest error in {counted(len(errors), 'compared value')} "
-            f"is {max(errors):.2g}."
-        )
+        results = counted(len(errors), "result")
+        sentences.append(f"{results} compared; the largest error is {max(errors):.2g}.")
     if report.rest_exports:
         sentences.append("The rest of the model exports.")
     return [*sentences, *report.notes]

@@ -88,7 +88,9 @@ def _checked(
 ) -> Job:
     options = read_options(given)
     exporter = choose_exporter(options.exporter, options.exporter_kwargs)
-    if exporter.capture in ("trace", "compile") and Weightless.of(model, input_sets):
+    if exporter.capture in ("trace", "compile") and Weightless.of(
+        model.modules(), input_sets
+    ):
         raise ValueError(
             f"exporter={exporter.name!r} runs the model on real values, and this model "
             'or its inputs have none. Load the weights, or use "fx" or "onnx_dynamo".'

@@ -105,7 +105,9 @@ def _record(
     decompose: bool,
 ) -> PassLog:
     diagnostics = DiagnosticLog()
-    recorder = Recorder(diagnostics, clock=time.thread_time)
+    recorder = Recorder(
+        diagnostics, pipelines=exporter.pipelines, clock=time.thread_time
+    )
     args, kwargs = inputs.copy()
     with collector_paused(), recorder.recording():
         if passes:

@@ -18,7 +18,6 @@ from fxwidgets.diagnostics import summary, traceback_text
 from fxwidgets.exporters import programs
 from fxwidgets.exporters.attempt import Attempt, attempt
 from fxwidgets.exporters.module_errors import module_errors
-from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.culprits import Culprit, Kind
 from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.modules import amended
@@ -42,7 +41,7 @@ class Stages:
     def __init__(self, study: Study, journal: Journal) -> None:
         self._study, self._rig, self._journal = study, study.rig, journal
         self._surviving = study.rig.diagnostics.surviving
-        self._recorder = Recorder(study.rig.diagnostics, on_change=self._show_passes)
+        self._recorder = study.rig.recorder(on_change=self._show_passes)
         self._proofs: dict[int, Proof] = {}
         self._labels = group_labels(study)
         self._is_complete = True
@@ -250,7 +249,7 @@ class Stages:
             )
 
     def _show_passes(self, log: PassLog) -> None:
-        self._journal.found(passes=PassLog(log.records))
+        self._journal.found(passes=log)
 
     def _note_failed_decomposition(self, error: Exception) -> None:
         if interrupts.is_interrupt(error):

@@ -77,7 +77,7 @@ def plan(study: Study, indices: list[int]) -> tuple[Group, Trial]:
 
 def _study(job: Job, specimen: Specimen, diagnostics: DiagnosticLog) -> Study:
     options = job.options
-    eager = run_eagerly(specimen, flops=options.flops)
+    eager = run_eagerly(specimen, flops=options.flops, for_export=True)
     names = {s.dtype for v in eager.trace.visits for s in (v.outputs or {}).values()}
     dtypes = [_FLOATS[name] for name in names & _FLOATS.keys()]
     dtypes += {parameter.dtype for parameter in job.model.parameters()}

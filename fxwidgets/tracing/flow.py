@@ -15,7 +15,7 @@ from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.source import Location
 from fxwidgets.tracing.observing import Forward, observed
 from fxwidgets.tracing.specimen import Specimen
-from fxwidgets.tracing.visits import Arguments, named_tensors
+from fxwidgets.tracing.visits import named_arguments, named_tensors
 from fxwidgets.values.inputs import InputSet, describe
 from fxwidgets.values.nested import tensors_in
 
@@ -47,7 +47,7 @@ class _Flow(TorchFunctionMode):
     def around(self, path: str, forward: Forward, arguments: InputSet) -> Any:
         caller, self._module = self._module, path
         if caller is None:
-            for name, value in Arguments().named(forward, arguments).items():
+            for name, value in named_arguments(forward, arguments).items():
                 for label, tensor in named_tensors("", name, value):
                     self.add("placeholder", label, [], [tensor])
         try:

@@ -1,7 +1,7 @@
 """A model under study, which every run finds as the user left it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -29,7 +29,7 @@ class Specimen:
         self.model = model
         self.paths = ModulePaths(model)
         self.state = ModelState(model)
-        self.weightless = Weightless.of(model, input_sets)
+        self.weightless = Weightless.of(self.paths.modules.values(), input_sets)
         if self.weightless:
             input_sets = [self.weightless.convert(each) for each in input_sets]
         self.input_sets = input_sets
@@ -65,18 +65,15 @@ class Specimen:
         Args:
             eager: False for compiled code, which would try to compile our watching.
         """
-        with ExitStack() as stack:
-            random_state = stack.enter_context(seeded())
-            stack.enter_context(torch.set_grad_enabled(self.needs_grad))
-            if eager:
-                stack.enter_context(_uncompiled())
-                watching = self.weightless and self.weightless.running()
-                stack.enter_context(watching or self.state.writes)
-            result = function(*arguments.args, **arguments.kwargs)
+        with seeded() as random_state, torch.set_grad_enabled(self.needs_grad):
+            with self._watching() if eager else nullcontext():
+                result = function(*arguments.args, **arguments.kwargs)
             self.draws_randomly |= random_state.has_moved()
             return result
 
-
-def _uncompiled() -> Any:
-    """A context in which ``torch.cond`` and compiled submodules run as plain Python."""
-    return torch.compiler.set_stance("force_eager")
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        mode = self.weightless.running() if self.weightless else self.state.writes
+        # So that torch.cond and compiled submodules run as plain Python.
+        with torch.compiler.set_stance("force_eager"), mode:
+            yield

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from fxwidgets.compat.tensors import storage_key
-from fxwidgets.values.nested import form_of, has_data
+from fxwidgets.values.nested import ATOMS, form_of, has_data
 from fxwidgets.values.randomness import generator_state, set_generator_state
 from fxwidgets.values.writes import WriteLog
 
@@ -21,7 +21,7 @@ MAX_STATE_DEPTH = 6
 MAX_STATE_ITEMS = 100_000
 MAX_ARRAY_BYTES = 1 << 24
 
-_ATOMS = frozenset({bool, int, float, str, type(None), torch.dtype, torch.device})
+_CONTAINERS = (dict, list, set, deque, tuple)
 _TABLES = (OrderedDict, dict, set)
 
 
@@ -84,7 +84,7 @@ class ModelState:
         if depth > MAX_STATE_DEPTH or id(value) in self._seen:
             return
         self._seen.add(id(value))
-        if isinstance(value, dict | list | set | deque | tuple):
+        if isinstance(value, _CONTAINERS):
             self._keep_container(value, depth)
         elif isinstance(value, torch.Tensor):
             if (
@@ -112,12 +112,12 @@ class ModelState:
             )
         for item in container.values() if is_dict else container:
             cls = type(item)
-            if cls in _ATOMS:
+            if cls in ATOMS:
                 continue
             # Each module has a dozen empty hook tables, so these get a short cut.
             if cls in _TABLES and not item:
                 self._empty.append(item)
-            else:
+            elif not isinstance(item, nn.Module):
                 self._keep(item, depth + 1)
 
 

@@ -58,8 +58,7 @@ def as_module(model: object) -> nn.Module:
                 f"The model has more than {MAX_MODULES:,} submodules, which is the "
                 "limit. Explore a part of it, or build it with fewer layers."
             )
-        own = chain(part.parameters(recurse=False), part.buffers(recurse=False))
-        if isinstance(part, LazyModuleMixin) and any(map(is_lazy, own)):
+        if isinstance(part, LazyModuleMixin) and _is_unshaped(part):
             raise ValueError(
                 f"{path or 'The model'} is a {type(part).__name__} that has never run, "
                 "and its first call would change it. Call the model once first."
@@ -74,6 +73,10 @@ def name_of(module: nn.Module) -> str:
     owner = getattr(module.forward, "__self__", None)
     name = getattr(module.forward, "__name__", "function")
     return name if owner is None else f"{type(owner).__name__}.{name}"
+
+
+def _is_unshaped(module: nn.Module) -> bool:
+    return any(map(is_lazy, chain(module.parameters(), module.buffers())))
 
 
 def _refuse_non_models(model: object) -> None:

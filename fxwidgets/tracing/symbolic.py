@@ -11,7 +11,7 @@ from fxwidgets.compat.symbols import Formula, formula_of
 from fxwidgets.compat.tensors import functions_unobserved
 from fxwidgets.tracing.dimensions import Axis
 from fxwidgets.tracing.observing import Forward
-from fxwidgets.tracing.visits import Arguments, Seen, named_tensors
+from fxwidgets.tracing.visits import Seen, named_arguments, named_tensors
 from fxwidgets.values.inputs import InputSet
 
 Slot = tuple[str, int, str, str]
@@ -29,7 +29,6 @@ class SymbolicLog:
         self.nodes: dict[Slot, torch.fx.Node] = {}
         self._shapes: dict[Slot, torch.Size] = {}
         self._counts: Counter[str] = Counter()
-        self._arguments = Arguments()
         self._depth = 0
 
     def around(self, path: str, forward: Forward, arguments: InputSet) -> Any:
@@ -39,7 +38,7 @@ class SymbolicLog:
             self.nodes.clear()
         nth = self._counts[path]
         self._counts[path] += 1
-        for name, value in self._arguments.named(forward, arguments).items():
+        for name, value in named_arguments(forward, arguments).items():
             self._keep(path, nth, "in", name, value)
         self._depth += 1
         try:

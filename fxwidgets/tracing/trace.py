@@ -55,7 +55,7 @@ def trace_modules(model: object, inputs: object, *, flops: bool = False) -> Modu
     """
     module = as_module(model)
     specimen = Specimen(module, read_inputs(inputs, module.forward))
-    run = run_eagerly(specimen, flops=flops)
+    run = run_eagerly(specimen, flops=flops, for_export=False)
     tree = run.trace.tree()
     if run.error is None:
         return tree
@@ -64,15 +64,16 @@ def trace_modules(model: object, inputs: object, *, flops: bool = False) -> Modu
     return amended(tree, {place.modules[0] if place else "": fault})
 
 
-def run_eagerly(specimen: Specimen, *, flops: bool) -> EagerRun:
-    run = _run(specimen, flops)
+def run_eagerly(specimen: Specimen, *, flops: bool, for_export: bool) -> EagerRun:
+    """Run every input set, and ``for_export`` also see what a call changes and gives."""
+    run = _run(specimen, flops, for_export)
     if run.error is not None and "grad" in str(run.error):
         specimen.needs_grad = True
-        return _run(specimen, flops)
+        return _run(specimen, flops, for_export)
     return run
 
 
-def _run(specimen: Specimen, flops: bool) -> EagerRun:
+def _run(specimen: Specimen, flops: bool, for_export: bool) -> EagerRun:
     counter = FlopCounterMode(display=False) if flops else None
     log = VisitLog(counter)
     classes: dict[type, Any] = {}
@@ -87,8 +88,9 @@ def _run(specimen: Specimen, flops: bool) -> EagerRun:
                 except Exception as raised:
                     error = raised
                     break
-                classes |= {type(each): each for each in objects_in(output)}
-        is_stateful = specimen.has_changed()
+                if for_export:
+                    classes |= {type(each): each for each in objects_in(output)}
+        is_stateful = for_export and specimen.has_changed()
     trace = Trace(specimen.paths, log.visits, grouped(specimen.input_sets))
     return EagerRun(trace, error, index, is_stateful, log.is_full, [*classes.values()])
 

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from torch import nn
 
-from fxwidgets.compat.modules import children, has_forward
+from fxwidgets.compat.modules import children, has_forward, own_parameters
 from fxwidgets.compat.stacks import function_source
 from fxwidgets.records.modules import (
     Call,
@@ -16,6 +17,7 @@ from fxwidgets.records.modules import (
     TensorInfo,
     ancestors,
 )
+from fxwidgets.records.source import Excerpt
 from fxwidgets.tracing.dimensions import Dimensions, sizes_of
 from fxwidgets.tracing.observing import ModulePaths
 from fxwidgets.tracing.subjects import Facade, name_of
@@ -54,7 +56,8 @@ class Trace:
     def tree(self) -> ModuleTree:
         """The modules with their calls, and guessed dimensions."""
         calls = self.calls({})
-        used = {path for called in calls for path in (called, *ancestors(called))}
+        parents = {path.rpartition(".")[0] for path in calls} - calls.keys()
+        used = {*calls, *parents, *(up for path in parents for up in ancestors(path))}
         aliases = _aliases(self.paths)
         sizes = _ParameterCounts()
         return ModuleTree(
@@ -67,7 +70,7 @@ class Trace:
                     calls.get(path, ()),
                     tuple(aliases[path]),
                     module.training,
-                    function_source(module.forward) if has_forward(module) else None,
+                    _source(module),
                     Status.NOT_TRIED if path in used else Status.NEVER_CALLED,
                 )
                 for path, module in self.paths.modules.items()
@@ -111,10 +114,12 @@ class Trace:
     def _guess(self, visit: Visit, side: str, name: str) -> tuple[str, ...]:
         group = self._group_of[visit.input_set]
         twins = self._twins[group, visit.path, visit.nth]
-        dimensions = self.dimensions.get(group)
+        if len(twins) < max(2, len(self._groups[group])):
+            return _spelt(_side(visit, side)[name].shape)
+        dimensions = self.dimensions[group]
         sizes = sizes_of([_side(twin, side).get(name) for twin in twins])
-        if not sizes or dimensions is None or len(twins) < len(self._groups[group]):
-            return tuple(map(str, _side(visit, side)[name].shape))
+        if not sizes:
+            return _spelt(_side(visit, side)[name].shape)
         own = dimensions.axes if not visit.path and side == "in" else {}
         return tuple(
             own.get((name, axis)) or dimensions.guess(each, axis)
@@ -122,8 +127,23 @@ class Trace:
         )
 
 
+@lru_cache(maxsize=1024)
+def _spelt(shape: tuple[int, ...]) -> tuple[str, ...]:
+    return tuple(map(str, shape))
+
+
 def _side(visit: Visit, side: str) -> dict[str, Seen]:
     return visit.inputs if side == "in" else visit.outputs or {}
+
+
+def _source(module: nn.Module) -> Excerpt | None:
+    if not has_forward(module):
+        return None
+    function = getattr(module.forward, "__func__", None)
+    return _method_source(function) if function else function_source(module.forward)
+
+
+_method_source = lru_cache(maxsize=1024)(function_source)
 
 
 def _package(module: nn.Module) -> str:
@@ -152,7 +172,7 @@ class _ParameterCounts:
 
     def _sizes(self, module: nn.Module) -> dict[int, int]:
         if id(module) not in self._below:
-            sizes = {id(p): p.numel() for p in module.parameters(recurse=False)}
+            sizes = {id(p): p.numel() for p in own_parameters(module)}
             self._below[id(module)] = sizes
             for _, child in children(module):
                 sizes |= self._sizes(child)

@@ -3,9 +3,10 @@
 import math
 import weakref
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from inspect import Signature
+from functools import lru_cache
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,16 +20,15 @@ from fxwidgets.values.inputs import (
     by_name,
     describe,
     dtype_name,
+    positional_names,
     signature_of,
 )
-from fxwidgets.values.nested import form_of, has_data, take_apart
+from fxwidgets.values.nested import ATOMS, arrays_by_name, has_data
 
 MAX_CALLS = 1_000_000
 # A cache with every layer's tensors is passed to every layer. Without a limit, the
 # descriptions would grow with the square of the depth.
-MAX_PARTS_OF_AN_ARGUMENT = 200
-
-_TENSORS = (torch.Tensor, np.ndarray)
+MAX_TENSORS_OF_AN_ARGUMENT = 64
 
 
 class Seen(NamedTuple):
@@ -62,30 +62,32 @@ class Visit:
     flops: int | None = None
 
 
-class Arguments:
-    """Names the arguments of calls, looking up each signature once."""
-
-    def __init__(self) -> None:
-        self._signatures: dict[object, Signature] = {}
-
-    def named(self, forward: Forward, arguments: InputSet) -> dict[str, Any]:
-        if not arguments.args:
-            return arguments.kwargs
-        key = getattr(forward, "__func__", forward)
-        if key not in self._signatures:
-            self._signatures[key] = signature_of(forward)
-        return by_name(self._signatures[key], arguments)
+def named_arguments(forward: Forward, arguments: InputSet) -> dict[str, Any]:
+    """Every argument of a call under its name."""
+    args, kwargs = arguments
+    if not args:
+        return kwargs
+    function = getattr(forward, "__func__", None)
+    if function is None:
+        return by_name(signature_of(forward), arguments)
+    return dict(zip(_method_names(function, len(args)), args, strict=True)) | kwargs
 
 
-def named_tensors(path: str, name: str, value: Any) -> Iterator[tuple[str, Any]]:
+@lru_cache(maxsize=1024)
+def _method_names(function: Forward, count: int) -> list[str]:
+    return positional_names(signature_of(MethodType(function, object)), count)
+
+
+def named_tensors(path: str, name: str, value: Any) -> Iterable[tuple[str, Any]]:
     """The tensors and arrays in an argument or result of the module at ``path``."""
-    if isinstance(value, _TENSORS):
-        yield name or "output", value
-    elif form_of(type(value)) != "leaf":
-        parts = take_apart(value, most=MAX_PARTS_OF_AN_ARGUMENT if path else None)
-        for label, leaf in parts.named(name):
-            if isinstance(leaf, _TENSORS):
-                yield "output" + label if label.startswith("[") else label, leaf
+    if isinstance(value, torch.Tensor):
+        return ((name or "output", value),)
+    found = arrays_by_name(
+        value, name, MAX_TENSORS_OF_AN_ARGUMENT if path else math.inf
+    )
+    if name:
+        return found.items()
+    return [(f"output{k}" if k[:1] in "[" else k, v) for k, v in found.items()]
 
 
 class VisitLog:
@@ -100,7 +102,6 @@ class VisitLog:
         self.visits: list[Visit] = []
         self.is_full = False
         self._flops = flops
-        self._arguments = Arguments()
         self._seen: dict[int, tuple[weakref.ref[torch.Tensor], int, Seen]] = {}
         self.begin(0)
 
@@ -120,13 +121,8 @@ class VisitLog:
         visit = Visit(path, self._input_set, order, self._counts[path], self._running)
         self._counts[path] += 1
         self.visits.append(visit)
-        others = []
-        for name, value in self._arguments.named(forward, arguments).items():
-            tensors = self._described(path, name, value)
-            visit.inputs |= tensors
-            if not tensors:
-                others.append((name, describe(value)))
-        visit.other_inputs = tuple(others)
+        with functions_unobserved():
+            self._describe_inputs(visit, named_arguments(forward, arguments))
         flops_before = self._flops.get_total_flops() if self._flops else 0
         self._running = visit
         try:
@@ -135,22 +131,31 @@ class VisitLog:
             self._running = visit.caller
         if self._flops:
             visit.flops = self._flops.get_total_flops() - flops_before
-        visit.outputs = self._described(path, "", result)
+        with functions_unobserved():
+            outputs = named_tensors(path, "", result)
+            visit.outputs = {label: self._look(tensor) for label, tensor in outputs}
         return result
 
-    def _described(self, path: str, name: str, value: Any) -> dict[str, Seen]:
-        with functions_unobserved():
-            return {k: self._look(v) for k, v in named_tensors(path, name, value)}
+    def _describe_inputs(self, visit: Visit, arguments: dict[str, Any]) -> None:
+        inputs, others = visit.inputs, []
+        for name, value in arguments.items():
+            count = len(inputs)
+            if type(value) not in ATOMS:
+                for label, tensor in named_tensors(visit.path, name, value):
+                    inputs[label] = self._look(tensor)
+            if len(inputs) == count:
+                others.append((name, describe(value)))
+        visit.other_inputs = tuple(others)
 
     def _look(self, tensor: Any) -> Seen:
-        if isinstance(tensor, np.ndarray):
+        if not isinstance(tensor, torch.Tensor):
             return _array_seen(tensor)
         now = version(tensor)
         known = self._seen.get(id(tensor))
         if known and known[0]() is tensor and known[1] == now:
             return known[2]
-        shape = _shape(tensor)
-        seen = Seen(shape, dtype_name(tensor), str(tensor.device), *_range(tensor))
+        device = "cpu" if tensor.is_cpu else str(tensor.device)
+        seen = Seen(_shape(tensor), dtype_name(tensor), device, *_range(tensor))
         if now is not None:
             self._seen[id(tensor)] = weakref.ref(tensor), now, seen
         return seen
@@ -160,6 +165,8 @@ def _shape(tensor: torch.Tensor) -> tuple[int, ...]:
     if tensor.is_nested:  # The shape that it would have if it were padded.
         rows = [row.shape for row in tensor.unbind()]
         return (len(rows), *map(max, zip(*rows, strict=True)))
+    if has_data(tensor):
+        return tuple(tensor.shape)
     return tuple(size if isinstance(size, int) else -1 for size in tensor.shape)
 
 
@@ -170,7 +177,8 @@ def _range(tensor: torch.Tensor) -> tuple[float | None, float | None, bool]:
     try:
         if tensor.is_complex():
             return None, None, bool(tensor.isfinite().all())
-        low, high = (end.item() for end in torch.aminmax(tensor.detach()))
+        ends = torch.aminmax(tensor.detach() if tensor.requires_grad else tensor)
+        low, high = ends[0].item(), ends[1].item()
         if math.isfinite(low) and math.isfinite(high):
             return low + 0, high + 0, True  # Adding turns a bool into an int.
         return *_range(tensor[tensor.isfinite()])[:2], False

@@ -1,6 +1,6 @@
 """Running a model that has shapes but no data: on the meta device, or fake."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import Any
@@ -10,10 +10,11 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from fxwidgets.compat.capture import new_fake_mode
+from fxwidgets.compat.capture import new_fake_mode, without_fake_mode
+from fxwidgets.compat.modules import own_tensors
 from fxwidgets.compat.patching import patched
 from fxwidgets.values.inputs import InputSet
-from fxwidgets.values.nested import has_data, mapped, tensors_in
+from fxwidgets.values.nested import copy_leaf, has_data, mapped, tensors_in
 
 _CHECKS = frozenset({"equal", "allclose"})
 _NUMBERS = frozenset({"item", "__int__", "__index__", "__float__"})
@@ -38,11 +39,11 @@ class Weightless(TorchFunctionMode):
         self._holding: torch.Tensor | None = None
 
     @staticmethod
-    def of(model: nn.Module, input_sets: list[InputSet]) -> "Weightless | None":
+    def of(
+        modules: Iterable[nn.Module], input_sets: list[InputSet]
+    ) -> "Weightless | None":
         """``None`` if the model and its inputs all have data."""
-        tensors = chain(
-            model.parameters(), model.buffers(), tensors_in(input_sets[0][:])
-        )
+        tensors = chain(*map(own_tensors, modules), tensors_in(input_sets[0][:]))
         return next((Weightless(t) for t in tensors if not has_data(t)), None)
 
     def convert(self, input_set: InputSet) -> InputSet:
@@ -58,10 +59,11 @@ class Weightless(TorchFunctionMode):
         return InputSet(*mapped(without_data, input_set[:]))
 
     def settle(self, leaf: Any) -> Any:
-        """A value of an eager run, as an input that an export of the model accepts."""
+        """A copy of an eager run's value, as an input that an export accepts."""
         if not self._is_meta or not isinstance(leaf, torch.Tensor):
-            return leaf
-        return torch.empty(leaf.shape, dtype=leaf.dtype, device="meta")
+            return copy_leaf(leaf)
+        with without_fake_mode():
+            return torch.empty(leaf.shape, dtype=leaf.dtype, device="meta")
 
     @contextmanager
     def placing(self) -> Iterator[None]:

@@ -5,13 +5,14 @@ import reprlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from enum import Enum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from fxwidgets.records.notation import counted, tensor_type
-from fxwidgets.values.nested import copied, take_apart
+from fxwidgets.values.nested import arrays_by_name, copied, take_apart
 
 MAX_INPUT_SETS = 10_000
 
@@ -112,18 +113,25 @@ def describe_arguments(input_set: InputSet, names: Sequence[str] = ()) -> str:
 
 def describe(value: Any) -> str:
     """A few words for any value."""
+    if value is None or value is True or value is False:
+        return repr(value)
     if isinstance(value, torch.Tensor | np.ndarray):
         dims = ["nested"] if getattr(value, "is_nested", False) else value.shape
         return tensor_type(dtype_name(value), dims)
-    if value is None or isinstance(value, (*_BY_VALUE, torch.dtype)):
+    if isinstance(value, (*_BY_VALUE, torch.dtype)):
         return reprlib.repr(value)
-    tensors = sum(isinstance(v, torch.Tensor) for v in take_apart(value).leaves)
+    tensors = len(arrays_by_name(value, ""))
     name = type(value).__name__
     return f"{name} of {counted(tensors, 'tensor')}" if tensors else name
 
 
 def dtype_name(value: "torch.Tensor | np.ndarray[Any, Any]") -> str:
-    return str(value.dtype).removeprefix("torch.")
+    return _spelt(value.dtype)
+
+
+@lru_cache(maxsize=64)
+def _spelt(dtype: Hashable) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def read_input_set(entry: Any) -> InputSet:

@@ -21,6 +21,11 @@ MAX_LEAVES = 1_000_000
 
 Form = Literal["leaf", "sequence", "mapping", "object", "repeat"]
 _Fact = TypeVar("_Fact")
+_Seen = dict[int, tuple[int, Any]]
+
+ATOMS = frozenset({bool, int, float, str, type(None), torch.dtype, torch.device})
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_ARRAYS = (torch.Tensor, np.ndarray)
 
 
 def _per_class(function: Callable[[type], _Fact]) -> Callable[[type], _Fact]:
@@ -59,21 +64,55 @@ class Parts(NamedTuple):
         return zip(leaf_names(self.layout, name), self.leaves, strict=True)
 
 
-def take_apart(value: Any, *, most: int | None = None) -> Parts:
-    """The layout of ``value`` and its leaves in order. Cycles are fine.
-
-    Args:
-        most: Once it has so many leaves, leave the remaining parts whole.
-    """
-    walk = _Walk([], {}, math.inf if most is None else most)
-    return Parts(_walk(value, walk, 0), walk.leaves)
+def take_apart(value: Any) -> Parts:
+    """The layout of ``value`` and its leaves in order. Cycles are fine."""
+    leaves: list[Any] = []
+    return Parts(_walk(value, leaves, {}, 0), leaves)
 
 
 def objects_in(value: Any) -> list[Any]:
     """The mutable containers and the objects that ``value`` is made of."""
-    walk = _Walk([], {}, math.inf)
-    _walk(value, walk, 0)
-    return [found for _, found in walk.seen.values()]
+    seen: _Seen = {}
+    _walk(value, [], seen, 0)
+    return [found for _, found in seen.values()]
+
+
+def arrays_by_name(value: Any, name: str, most: float = math.inf) -> dict[str, Any]:
+    """The first tensors and arrays of ``take_apart(value).named(name)``.
+
+    This runs for every argument of every call, so it builds no layout.
+    """
+    found: dict[str, Any] = {}
+    seen: set[int] = set()
+
+    def search(parts: Iterable[tuple[Any, Any]], name: str, depth: int) -> None:
+        for step, part in parts:
+            if (cls := type(part)) in ATOMS:
+                continue
+            if len(found) >= most:
+                return
+            label = name if depth == 0 else _joined(name, step)
+            if (form := form_of(cls)) == "leaf":
+                if isinstance(part, _ARRAYS):
+                    found[label] = part
+            elif depth < MAX_DEPTH and (cls is tuple or id(part) not in seen):
+                seen.add(id(part))
+                search(_steps(part, form), label, depth + 1)
+
+    search([(None, value)], name, 0)
+    return found
+
+
+def _steps(value: Any, form: Form) -> Iterable[tuple[Any, Any]]:
+    if type(value) in _BARE:
+        return value.items() if form == "mapping" else enumerate(value)  # type: ignore[no-any-return]
+    state = attributes_of(value)
+    if form == "mapping":
+        return {**value, **{k: v for k, v in state.items() if k not in value}}.items()
+    if form == "sequence":
+        keys = getattr(value, "_fields", None) or range(len(value))
+        return [*zip(keys, value, strict=True), *state.items()]
+    return state.items()
 
 
 def rebuild(layout: Layout, leaves: Iterable[Any]) -> Any:
@@ -111,7 +150,8 @@ def size_in_bytes(value: Any) -> int:
 
 def has_data(tensor: torch.Tensor) -> bool:
     """False for meta and fake tensors."""
-    return not tensor.is_meta and not hasattr(tensor, "fake_mode")
+    is_fake = type(tensor) not in _PLAIN and hasattr(tensor, "fake_mode")
+    return not (is_fake or tensor.is_meta)
 
 
 @lru_cache(maxsize=512)
@@ -128,10 +168,14 @@ def _names(layout: Layout, name: str) -> Iterator[str]:
         for step, child in zip(
             [*steps, *layout.attributes], layout.children, strict=True
         ):
-            if isinstance(step, str) and step.isidentifier():
-                yield from _names(child, f"{name}.{step}" if name else step)
-            else:
-                yield from _names(child, f"{name}[{step!r}]")
+            yield from _names(child, _joined(name, step))
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _joined(name: str, step: Hashable) -> str:
+    if isinstance(step, str) and step.isidentifier():
+        return f"{name}.{step}" if name else step
+    return f"{name}[{step!r}]"
 
 
 @_per_class
@@ -164,16 +208,9 @@ def _slots(cls: type) -> tuple[str, ...]:
     return tuple(k for k, v in members if isinstance(v, MemberDescriptorType))
 
 
-class _Walk(NamedTuple):
-    leaves: list[Any]
-    seen: dict[int, tuple[int, Any]]
-    most: float
-
-
-def _walk(value: Any, walk: _Walk, depth: int) -> Layout:
-    leaves, seen, most = walk
+def _walk(value: Any, leaves: list[Any], seen: _Seen, depth: int) -> Layout:
     cls = type(value)
-    form = form_of(cls) if len(leaves) < most else "leaf"
+    form = form_of(cls)
     state = {} if form == "leaf" or cls in _BARE else attributes_of(value)
     # An object with no attributes may be a sentinel, known by its identity.
     if form == "leaf" or (form == "object" and not state):
@@ -194,7 +231,7 @@ def _walk(value: Any, walk: _Walk, depth: int) -> Layout:
         keys, items = tuple(value.keys()), tuple(value.values())
         # A ModelOutput mirrors its items as attributes, and does so again when rebuilt.
         state = {k: v for k, v in state.items() if k not in keys}
-    children = [_walk(v, walk, depth + 1) for v in (*items, *state.values())]
+    children = [_walk(v, leaves, seen, depth + 1) for v in (*items, *state.values())]
     return Layout(form, _maker(value), keys, tuple(state), tuple(children))
 
 

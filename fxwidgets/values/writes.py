@@ -19,6 +19,7 @@ _IN_PLACE_OPERATORS = frozenset(
         *("ipow", "iand", "ior", "ixor", "ilshift", "irshift"),
     )
 )
+_WRITING_KEYWORDS = frozenset({"inplace", "max_norm", "out"})
 # These update running statistics, though neither their names nor their schemas say so.
 _SILENT_WRITERS = ("batch_norm", "instance_norm", "fused_moving_avg")
 
@@ -62,7 +63,7 @@ class WriteLog(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if kwargs or _written(func):
+        if _written(func) or (kwargs and not _WRITING_KEYWORDS.isdisjoint(kwargs)):
             for tensor in write_targets(func, args, kwargs or {}):
                 self.save(tensor)
         return func(*args, **kwargs) if kwargs else func(*args)

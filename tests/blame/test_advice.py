@@ -170,11 +170,13 @@ def test_returning_an_updated_argument_as_advised_gives_ok():
 def test_eager_attention_as_advised_gets_t5_past_its_view():
     inputs = tiny_models.token_sets()
 
-    (culprit,) = explore(tiny_models.t5_encoder(), inputs, **ONNX).culprits
+    culprits = explore(tiny_models.t5_encoder(), inputs, **ONNX).culprits
 
-    assert culprit.module == "encoder.block.0.layer.0.SelfAttention"
-    assert culprit.kind == "view-layout"
-    assert 'attn_implementation="eager"' in culprit.advice
+    # The second layer fails only because the first one's bias requires gradients.
+    assert [(c.module, c.kind) for c in culprits] == [
+        (f"encoder.block.{i}.layer.0.SelfAttention", "view-layout") for i in (0, 1)
+    ]
+    assert 'attn_implementation="eager"' in culprits[0].advice
 
     model = tiny_models.t5_encoder(attn_implementation="eager")
     assert explore(model, inputs, **ONNX).outcome == "ok"

@@ -148,6 +148,16 @@ def test_a_static_export_of_varying_inputs_is_put_down_to_the_option():
     assert report.culprits[0].line is None
 
 
+def test_code_with_no_source_gets_its_kind_and_no_line():
+    namespace = {}
+    exec("def model(x): return x / 2 if x.max() > 1 else x", namespace)
+
+    (culprit,) = explore(namespace["model"], torch.ones(2)).culprits
+
+    assert (culprit.kind, culprit.line) == ("value-branch", None)
+    assert "No line was established" in str(culprit)
+
+
 def test_a_module_that_holds_its_parent_is_named():
     model = nn.Sequential(nn.Linear(2, 2)).eval()
     model[0].owner = model

@@ -261,6 +261,7 @@ def test_a_model_without_weights_is_exported_and_blamed(without_data):
 
     assert (report.outcome, report.compared) == ("ok", False)
     assert "numbers were not compared" in str(report)
+    assert "made-up" not in str(report)
     assert report.modules["head"].calls[0].outputs[0].dims == ("batch", "seq", "3")
     culprits = explore(bad, inputs).culprits
     assert [c.module for c in culprits] == ["blocks.0.mixer", "blocks.2.mixer"]
@@ -371,6 +372,19 @@ X = torch.ones(2, 4)
 def test_misuse_raises_with_its_cause_and_fix(model, inputs, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fxwidgets.explore(model, inputs, **options)
+
+
+def test_fx_imports_no_extra():
+    script = """
+import sys, torch, fxwidgets
+fxwidgets.explore(torch.nn.ReLU(), torch.ones(2), progress=False)
+print({"onnx", "onnxscript", "transformers", "ipywidgets"} & {*sys.modules})
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True
+    )
+
+    assert done.stdout == "set()\n"
 
 
 def test_with_no_extra_fx_works_and_onnx_names_its_install_command():

@@ -1,5 +1,6 @@
 """An exception that says where it was raised: in the model's code, or at a node."""
 
+import dis
 import linecache
 import re
 import traceback
@@ -11,6 +12,7 @@ from fxwidgets.blame.case import Case, Experiment, Finding
 from fxwidgets.blame.wording import culprit
 from fxwidgets.compat.capture import failing_script_node
 from fxwidgets.compat.fx_nodes import node_location, node_module, operator_name
+from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.diagnostics import summary
 from fxwidgets.exporters.attempt import root_cause
 from fxwidgets.records.culprits import Kind
@@ -18,7 +20,7 @@ from fxwidgets.records.source import Location
 from fxwidgets.tracing.places import Place, causes, place_of_error, place_of_lines
 
 _BRANCHING = re.compile(
-    r"\b(if|elif|while|assert|and|or|not|bool|any|all|in)\b|\b(max|min)\("
+    r"\b(if|elif|while|assert|and|or|not|bool|any|all)\b|\b(max|min)\("
 )
 _DECISION = re.compile(
     r"Could not guard on data-dependent|Data-dependent (branching|assertion|jump)"
@@ -55,7 +57,8 @@ def raised_at_node(case: Case, experiment: Experiment) -> list[Finding]:
         return []
     node = failing_node(error) or failing_line_of(experiment.attempt.runnable, error)
     path = node and node_module(node)
-    if node is None or path not in case.modules:
+    # An assertion takes the line of the node before it, which did not ask for it.
+    if node is None or path not in case.modules or "_assert_scalar" in node.name:
         return []
     operator = operator_name(node)
     fields: dict[str, Any] = {"op": operator}
@@ -161,10 +164,8 @@ def _classify(error: BaseException, at: Location | None) -> tuple[Kind, dict[str
     if _NO_FAKE.search(text) or "UnsupportedOperatorException" in gist:
         return Kind.NO_FAKE_KERNEL, _custom_operator(text)
     if _DECISION.search(gist):
-        line = at.text if at else ""
-        if "aten." in gist or _BRANCHING.search(
-            line.partition("#")[0].replace(" in range", "")
-        ):
+        line = at.text.partition("#")[0] if at else ""
+        if "aten." in gist or _is_at_jump(cause) or _BRANCHING.search(line):
             return Kind.VALUE_BRANCH, {}
         is_float = re.search(r"\bzuf\d", gist) is not None
         return Kind.ESCAPE if is_float else Kind.VALUE_AS_SIZE, {}
@@ -177,6 +178,19 @@ def _classify(error: BaseException, at: Location | None) -> tuple[Kind, dict[str
             "reason": f"uses what Dynamo cannot trace: {summary(cause)}"
         }
     return Kind.OTHER, {"reason": f"raises while it is exported: {summary(cause)}"}
+
+
+def _is_at_jump(error: BaseException) -> bool:
+    """Whether Python was testing a condition. This needs no source."""
+    entry = error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        if is_user_file(code.co_filename) or code.co_filename == "<string>":
+            instruction = dis.opname[code.co_code[entry.tb_lasti]]
+            if "JUMP" in instruction or instruction in ("TO_BOOL", "UNARY_NOT"):
+                return True
+        entry = entry.tb_next
+    return False
 
 
 def _custom_operator(text: str) -> dict[str, Any]:

@@ -25,6 +25,25 @@ def broken_guard(case: Case, experiment: Experiment) -> list[Finding]:
     return finding_at(case, experiment, guards[0]) if guards else []
 
 
+def broken_assertion(case: Case, experiment: Experiment) -> list[Finding]:
+    """The program checks, as it runs, something of a size that depends on values."""
+    error = str(experiment.attempt.error)
+    for guard in experiment.attempt.witness.guards:
+        if f"for expression {guard.condition.expression} on node" in error:
+            return located(
+                case,
+                experiment,
+                guard.place,
+                Kind.VALUE_AS_SIZE,
+                f"Here the export came to assume that {guard.condition.expression}.",
+                reason="makes the export assume what is not so of a size that depends "
+                "on values",
+                advice="Keep sizes independent of values, with `torch.where` in place "
+                "of a boolean index.",
+            )
+    return []
+
+
 def broken_guards(attempt: Attempt) -> list[Guard]:
     """The guards that some input set breaks; the user's own conditions first."""
     failed = attempt.failed_set

@@ -58,7 +58,7 @@ def wrong_in_onnx(case: Case, experiment: Experiment) -> list[Finding]:
         return []
 
     def export_again() -> Recorder:
-        recorder = Recorder(case.rig.diagnostics, runnable=True)
+        recorder = case.rig.recorder(runnable=True)
         attempt(replace(case.rig, check=False), done.trial, recorder)
         return recorder
 

@@ -1,0 +1,102 @@
+import doctest
+import importlib
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import fxwidgets
+from fxwidgets.records.culprits import Kind
+from fxwidgets.running.options import Options
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES_WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted((ROOT / "fxwidgets").rglob("*.py"))
+    if ">>>" in path.read_text()
+]
+
+
+def examples(page):
+    return re.findall(
+        r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE
+    )
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES[1:]), ids=lambda p: p.name)
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = tmp_path / "example.py"
+    script.write_text("\n".join(examples(page)))
+    namespace = {"__name__": "example"}
+
+    exec(compile(script.read_text(), str(script), "exec"), namespace)
+
+    if check := namespace.get("test_it_exports"):
+        check("fx", tmp_path)
+
+
+@pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
+def test_the_examples_in_docstrings_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    failed, attempted = doctest.testmod(importlib.import_module(name))
+
+    assert (failed, attempted > 0) == (0, True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_each_kind_of_fault_has_its_section():
+    assert set(Kind) <= anchors(ROOT / "docs/faults.md")
+
+
+def test_each_public_name_and_option_is_in_the_reference():
+    reference = (ROOT / "docs/api.md").read_text()
+    names = [*fxwidgets.__all__, *inspect.signature(Options).parameters]
+
+    assert [name for name in names if f"`{name}`" not in reference] == []
+
+
+def test_the_public_names_are_these():
+    assert {name: callable(getattr(fxwidgets, name)) for name in fxwidgets.__all__} == (
+        dict.fromkeys(
+            [
+                "Analysis",
+                "BisectionView",
+                "ExportExplorer",
+                "GraphView",
+                "ModuleView",
+                "OperatorCounts",
+                "PassView",
+                "Report",
+                "Transform",
+                "UntranslatableOperators",
+                "compare_reports",
+                "diff_graphs",
+                "explore",
+                "load_report",
+                "minimize",
+                "profile_scaling",
+                "record_calls",
+                "record_passes",
+                "run_passes",
+                "trace_modules",
+            ],
+            True,
+        )
+    )
