@@ -18,6 +18,7 @@ MAX_DIAGNOSTICS = 1_000
 MAX_TEXT = 20_000
 
 _NOISY_PACKAGES = ("torch", "onnx", "transformers")
+_CHATTER = ("torchvision is not installed", "Unable to find user code")
 
 # Every kept diagnostic is also logged here, for programs that configure ``logging``.
 _logger = logging.getLogger("fxwidgets")
@@ -115,7 +116,9 @@ class DiagnosticLog:
 
     def _keep_log_record(self, record: logging.LogRecord) -> None:
         # A library's own errors are ones that it got past, or that the verdict shows.
-        level = logging.INFO if record.levelno >= logging.WARNING else logging.DEBUG
+        matters = not str(record.msg).startswith(_CHATTER)
+        is_kept = matters and record.levelno >= logging.WARNING
+        level = logging.INFO if is_kept else logging.DEBUG
         self.add(record.name, level, record.getMessage)
 
 

@@ -125,7 +125,7 @@ class Case:
 
     @cached_property
     def can_pretend(self) -> bool:
-        """Whether the model gives the same results if told that it is being exported."""
+        """Whether the results stay the same if the model is told of an export."""
         if self.rig.specimen.weightless:
             return True  # There are no results to differ.
         input_sets = [self.whole.input_sets[self.whole.example]]

@@ -142,7 +142,7 @@ def _unexplained(case: Case, experiment: Experiment, *, is_edge: bool) -> Findin
     return Finding(found, None)
 
 
-def alike(case: Case, scene: Scene, finding: Finding) -> list[Finding]:
+def in_later_instances(case: Case, scene: Scene, finding: Finding) -> list[Finding]:
     """The same fault in later instances of the class, up to the first healthy one.
 
     Exporting each alone costs far less than a round for each.

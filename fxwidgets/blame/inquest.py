@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from fxwidgets.blame.case import Case, Experiment, Finding, describe
-from fxwidgets.blame.findings import alike, by_evidence, by_search
+from fxwidgets.blame.findings import by_evidence, by_search, in_later_instances
 from fxwidgets.blame.leads.boundary import definition
 from fxwidgets.blame.scenes import Scene
 from fxwidgets.blame.watching import call_site
@@ -45,7 +45,7 @@ def inquest(
         is_new = _add(case, verdict, findings)
         if is_new:
             update(verdict)
-            findings = alike(case, scene, findings[0])
+            findings = in_later_instances(case, scene, findings[0])
             scene = scene.cutting(f.cut for f in findings if f.cut is not None)
             if _add(case, verdict, findings):
                 update(verdict)

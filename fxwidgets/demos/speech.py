@@ -29,8 +29,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.mixer(self.norm(x))
-        x = x + self.feed_forward(x)
-        return x
+        y: Tensor = x + self.feed_forward(x)
+        return y
 
 
 class SpeechNet(nn.Module):

@@ -10,6 +10,7 @@ import gc
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.compat.torch_state import TorchState, is_safe_to_raise_in
 from fxwidgets.tracing.places import causes
 from fxwidgets.values.randomness import HostRandomState, RandomState
+
+MAX_WAIT_SECONDS = 2.0
 
 _requests = 0
 
@@ -71,27 +74,21 @@ def is_interrupt(error: BaseException) -> bool:
 def _on_interrupt(_: int, frame: FrameType | None) -> None:
     global _requests
     _requests += 1
-    if _requests > 1 or (frame and _is_in_model(frame)):
+    if _requests > 1 or _is_users(frame):
         sys.setprofile(None)
         raise KeyboardInterrupt
-    sys.setprofile(_raise_when_safe)
+    deadline = time.monotonic() + MAX_WAIT_SECONDS
+
+    def raise_when_safe(frame: FrameType, event: str, _: Any) -> None:
+        is_safe = is_safe_to_raise_in(frame) or _is_users(frame.f_back)
+        if event == "call" and (is_safe or time.monotonic() > deadline):
+            raise KeyboardInterrupt
+
+    sys.setprofile(raise_when_safe)
 
 
-def _raise_when_safe(frame: FrameType, event: str, _: Any) -> None:
-    if event == "call" and (
-        is_safe_to_raise_in(frame) or (frame.f_back and _is_in_model(frame.f_back))
-    ):
-        raise KeyboardInterrupt
-
-
-def _is_in_model(frame: FrameType) -> bool:
-    """Whether it is a module's ``forward``, or user code that one has called."""
-    for outer, _ in traceback.walk_stack(frame):
-        if not is_user_file(outer.f_code.co_filename):
-            return False
-        if outer.f_code.co_name == "forward":
-            return True
-    return False
+def _is_users(frame: FrameType | None) -> bool:
+    return frame is not None and is_user_file(frame.f_code.co_filename)
 
 
 def _finish_abandoned_contexts(error: BaseException) -> None:

@@ -80,8 +80,12 @@ class _Flow(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        result = func(*args, **kwargs or {})
         name = getattr(func, "__name__", "call").strip("_")
+        try:
+            result = func(*args, **kwargs or {})
+        except Exception:
+            self.add("call_function", name, tensors_in((args, kwargs)), [])
+            raise
         made = tensors_in(args[0] if name == "setitem" else result)
         # What leaves the graph as a Python value is often the very fault.
         if made or name in ("bool", "item", "int", "float", "tolist", "numpy"):

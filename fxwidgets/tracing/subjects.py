@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import torch
@@ -11,7 +10,13 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
-from fxwidgets.compat.modules import adopt, has_forward, share_members, uncompiled
+from fxwidgets.compat.modules import (
+    adopt,
+    has_forward,
+    own_tensors,
+    share_members,
+    uncompiled,
+)
 
 MAX_MODULES = 100_000
 
@@ -58,7 +63,7 @@ def as_module(model: object) -> nn.Module:
                 f"The model has more than {MAX_MODULES:,} submodules, which is the "
                 "limit. Explore a part of it, or build it with fewer layers."
             )
-        if isinstance(part, LazyModuleMixin) and _is_unshaped(part):
+        if _is_unshaped(part):
             raise ValueError(
                 f"{path or 'The model'} is a {type(part).__name__} that has never run, "
                 "and its first call would change it. Call the model once first."
@@ -76,7 +81,8 @@ def name_of(module: nn.Module) -> str:
 
 
 def _is_unshaped(module: nn.Module) -> bool:
-    return any(map(is_lazy, chain(module.parameters(), module.buffers())))
+    is_lazy_class = issubclass(type(module), LazyModuleMixin)
+    return is_lazy_class and any(map(is_lazy, own_tensors(module)))
 
 
 def _refuse_non_models(model: object) -> None:

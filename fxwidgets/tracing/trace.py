@@ -65,7 +65,7 @@ def trace_modules(model: object, inputs: object, *, flops: bool = False) -> Modu
 
 
 def run_eagerly(specimen: Specimen, *, flops: bool, for_export: bool) -> EagerRun:
-    """Run every input set, and ``for_export`` also see what a call changes and gives."""
+    """Run every input set, and ``for_export`` see what a call changes and gives."""
     run = _run(specimen, flops, for_export)
     if run.error is not None and "grad" in str(run.error):
         specimen.needs_grad = True

@@ -105,7 +105,7 @@ def arrays_by_name(value: Any, name: str, most: float = math.inf) -> dict[str, A
 
 def _steps(value: Any, form: Form) -> Iterable[tuple[Any, Any]]:
     if type(value) in _BARE:
-        return value.items() if form == "mapping" else enumerate(value)  # type: ignore[no-any-return]
+        return value.items() if form == "mapping" else enumerate(value)
     state = attributes_of(value)
     if form == "mapping":
         return {**value, **{k: v for k, v in state.items() if k not in value}}.items()

@@ -137,6 +137,7 @@ def test_a_model_that_raises_in_eager_mode_has_its_module_line_and_shapes():
     assert (report.outcome, culprit.module) == ("eager_failed", "second")
     assert is_marked(culprit)
     assert report.modules["second"].calls[0].inputs[0].shape == (5, 3)
+    assert report.traced_graph.nodes[-1].module == "second"
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def passes_data(log: PassLog) -> Json:
 
 def is_shown(record: PassRecord) -> bool:
     """Whether a pass did something; the others are idle."""
-    return record.changed or record.error is not None
+    return record.changed or bool(record.findings)
 
 
 def opening_pass(log: PassLog) -> int | None:

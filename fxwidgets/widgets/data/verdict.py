@@ -1,12 +1,10 @@
 """The card at the top: the answer, the culprits and what qualifies them."""
 
-from collections.abc import Sequence
-
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group, Outcome, Report
 from fxwidgets.records.source import Location
-from fxwidgets.records.verdict import headline, mark, remarks
+from fxwidgets.records.verdict import alike, headline, mark, remarks
 from fxwidgets.widgets.data.encoding import Json
 from fxwidgets.widgets.data.places import culprit_selection
 from fxwidgets.widgets.data.source import difference_data, excerpt_data, line_data
@@ -56,15 +54,6 @@ def facts(report: Report) -> str:
     if report.seconds:
         parts.append(f"{report.seconds:.1f} s")
     return " · ".join(parts)
-
-
-def alike(culprits: Sequence[Culprit]) -> list[list[Culprit]]:
-    """Culprits gathered by fault, since one line is often at fault in every layer."""
-    faults: dict[object, list[Culprit]] = {}
-    for c in culprits:
-        fault = (c.kind, c.module_type, c.file, c.line, c.op, c.pass_name)
-        faults.setdefault(fault if c.file else (fault, c.reason), []).append(c)
-    return list(faults.values())
 
 
 def _culprit(culprit: Culprit, report: Report) -> Json:

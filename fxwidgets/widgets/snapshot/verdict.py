@@ -6,8 +6,8 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
-from fxwidgets.records.verdict import headline, mark, remarks
-from fxwidgets.widgets.data.verdict import alike, facts, tone
+from fxwidgets.records.verdict import alike, headline, mark, remarks
+from fxwidgets.widgets.data.verdict import facts, tone
 from fxwidgets.widgets.snapshot.markup import (
     Markup,
     block,

@@ -1,0 +1,138 @@
+"""Write ``docs/models.md``: verdicts on transformers models, and their check."""
+
+import multiprocessing
+import re
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+import transformers
+
+import fxwidgets
+from scripts.zoo import ZOO
+
+PAGE = Path(__file__).parents[1] / "docs/models.md"
+EXPORTERS = {"fx": torch.export.export, "onnx": torch.onnx.export}
+
+INTRODUCTION = """\
+# Verdicts on transformers models
+
+`make models` writes this page. It was made with {versions}.
+
+Each model has its default attention and cache. The tiny ones have two layers and random
+weights. Each has input sets of two batch sizes and lengths; a decoder has the prefill
+and decode calls of `generate`. `scripts/zoo.py` builds them.
+
+Each failure is repeated with plain torch, on the same inputs and dynamic shapes. The
+script stops unless that raises the same error.
+
+| Model | Family | Programs | `"fx"` | `"onnx"` |
+|---|---|---|---|---|
+"""
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: str
+    failures: list[str]
+    versions: dict[str, str]
+
+
+def explored(name: str) -> Row:
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    family, build = ZOO[name]
+    model, inputs = build()
+    verdicts, failures = [], []
+    for exporter in EXPORTERS:
+        report = fxwidgets.explore(model, inputs, exporter=exporter, progress=False)
+        assert all(found.rule != "internal-error" for found in report.diagnostics), name
+        verdicts.append(verdict(report))
+        if report.outcome != "ok":
+            confirm(model, inputs, exporter, report)
+            failures += culprit_rows(name, exporter, report)
+        failures += decomposition_rows(name, report)
+    print(name, *verdicts, flush=True)
+    cells = " | ".join([name, family, str(len(report.groups)), *verdicts])
+    return Row(f"| {cells} |", failures, dict(report.versions))
+
+
+def verdict(report: fxwidgets.Report) -> str:
+    if report.outcome != "ok":
+        return f"**{report.outcome}**"
+    if not report.compared:
+        return "ok, not compared"
+    error = max(d.absolute for group in report.groups for d in group.differences)
+    lowers = all(found.rule != "decomposition-failed" for found in report.diagnostics)
+    return f"ok ({error:.0g})" + ("" if lowers else ", **does not decompose**")
+
+
+def confirm(model: Any, inputs: list[Any], exporter: str, report: Any) -> None:
+    """Raise unless plain torch fails as the report says."""
+    group = next(group for group in report.groups if group.outcome != "ok")
+    example = inputs[group.example]
+    args, kwargs = deepcopy(example) if isinstance(example, tuple) else ((), example)
+    quiet = {"verbose": False} if exporter == "onnx" else {}
+    assert group.outcome == "export_failed", report
+    with pytest.raises(
+        Exception, match=re.escape(group.failure.partition(": ")[2][:30])
+    ):
+        EXPORTERS[exporter](
+            model, args, kwargs=kwargs, dynamic_shapes=group.dynamic_shapes, **quiet
+        )
+
+
+def decomposition_rows(name: str, report: Any) -> list[str]:
+    rows = []
+    for found in report.diagnostics:
+        if found.rule == "decomposition-failed":
+            module = re.search(r" in (\S+):", found.message)[1]
+            where = f"{found.location}: `{found.location.text}`"
+            rows.append(
+                f"| {name} | decomposition | `{module}` | view-layout | {where} |"
+            )
+            assert "Cannot view" in found.message, found
+    if rows:
+        with pytest.raises(ValueError, match="Cannot view"):
+            [group.program.run_decompositions() for group in report.groups]
+    return rows[:1]
+
+
+def culprit_rows(name: str, exporter: str, report: Any) -> list[str]:
+    by_line: dict[Any, list[Any]] = {}
+    for culprit in report.culprits:
+        by_line.setdefault((culprit.where, culprit.kind), []).append(culprit)
+    rows = []
+    for (where, kind), (first, *others) in by_line.items():
+        modules = f"`{first.module}`" + (f" and {len(others)} more" if others else "")
+        text = first.excerpt.lines[first.line - first.excerpt.first_line].strip()
+        cells = [name, f'`"{exporter}"`', modules, kind, f"{where}: `{text}`"]
+        rows.append(f"| {' | '.join(cells)} |")
+    return rows
+
+
+def main() -> None:
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(2, spawn) as pool:
+        rows = list(pool.map(explored, ZOO))
+    shown = ("torch", "transformers", "onnxscript", "onnxruntime")
+    versions = ", ".join(f"{name} {rows[0].versions[name]}" for name in shown)
+    PAGE.write_text(
+        INTRODUCTION.format(versions=versions)
+        + "".join(f"{row.cells}\n" for row in rows)
+        + "\nThe number after `ok` is the largest absolute error against eager.\n"
+        + "\n## Who is at fault\n\n"
+        + "[Faults](faults.md) has the fix for each kind.\n\n"
+        + "| Model | Under | Module | Kind | Line |\n|---|---|---|---|---|\n"
+        + "".join(f"{failure}\n" for row in rows for failure in row.failures)
+    )
+
+
+if __name__ == "__main__":
+    main()
