@@ -127,5 +127,5 @@ def transform():
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (diff, growth, transform, export, onnx)}
-    for name in sys.argv[1:] or [name for name in parts if name != "onnx"]:
+    for name in sys.argv[1:] or parts:
         parts[name]()

@@ -25,6 +25,7 @@ from tests.export_cases import (
     Mlp,
     Net,
     PeakLimiter,
+    PreciseSmoother,
     RunningPeak,
     ShiftRight,
     seeded,
@@ -497,6 +498,13 @@ CASES = [
     Case("script_numpy", net(MedianCentre), REFUSED, {FIRST: CONSTANT}, SCRIPT),
     Case("script_data", net(WritesData), WRONG, {FIRST: LOST}, SCRIPT),
     Case("script_view", net(WritesView), WRONG, {FIRST: LOST}, SCRIPT),
+    Case(
+        "script_kernel",
+        net(PreciseSmoother),
+        REFUSED,
+        {FIRST: "no-runtime-kernel"},
+        SCRIPT,
+    ),
     Case("script_op", net(RunningPeak), FAILED, {FIRST: "no-translation"}, SCRIPT),
     Case(
         "script_stock", net(Pools), WRONG, {f"{FIRST}.pool": "wrong-operator"}, SCRIPT

@@ -8,13 +8,12 @@ from torch.fx import Node
 
 from fxwidgets.bisection.backends import Backend
 from fxwidgets.bisection.reproducers.script import slice_reproducer
-from fxwidgets.bisection.search import root_cause
 from fxwidgets.bisection.subject import label_of
 from fxwidgets.bisection.trials import Trial
 from fxwidgets.compat.fx_graphs import namespace_of, origin_operator
 from fxwidgets.compat.fx_nodes import node_location, node_module
 from fxwidgets.compat.stacks import excerpt
-from fxwidgets.diagnostics import summary, traceback_text
+from fxwidgets.diagnostics import root_cause, summary, traceback_text
 from fxwidgets.records.culprits import Culprit, Kind, Reproducer
 from fxwidgets.records.source import Location
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fxwidgets.diagnostics import summary, traceback_text
+from fxwidgets.diagnostics import root_cause, summary, traceback_text
 from fxwidgets.records.bisections import Bisection, Step
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.events import Listener, Searched, Stepped, ignore
@@ -77,15 +77,6 @@ def halve(span: Range, fails: Callable[[Range], bool]) -> Iterator[Range]:
             yield from halve(half, fails)
     if not explained:
         yield span
-
-
-def root_cause(error: BaseException) -> BaseException:
-    """The innermost exception: torch wraps the one that says what went wrong."""
-    seen = {id(error)}
-    while (cause := error.__cause__) and id(cause) not in seen:
-        seen.add(id(cause))
-        error = cause
-    return error
 
 
 def _judged(step: Step, outcome: Outcome) -> Step:

@@ -14,9 +14,9 @@ from fxwidgets.bisection.search import Range, Search, halve
 from fxwidgets.blame.harness import Harness
 from fxwidgets.blame.scenes import OverBudgetError, Recording, Scene, record
 from fxwidgets.compat.capture import as_if_captured
-from fxwidgets.diagnostics import summary, traceback_text
+from fxwidgets.diagnostics import root_cause, summary, traceback_text
 from fxwidgets.exporters import patches
-from fxwidgets.exporters.attempt import Attempt, Rig, Trial, attempt, root_cause
+from fxwidgets.exporters.attempt import Attempt, Rig, Trial, attempt
 from fxwidgets.exporters.results import output_differences
 from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit

@@ -14,8 +14,7 @@ from fxwidgets.blame.leads import (
 )
 from fxwidgets.blame.scenes import Scene
 from fxwidgets.blame.wording import culprit
-from fxwidgets.diagnostics import summary
-from fxwidgets.exporters.attempt import root_cause
+from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.records.culprits import Kind
 from fxwidgets.records.report import Outcome
 

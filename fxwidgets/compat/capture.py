@@ -1,6 +1,5 @@
 """Private parts of torch's two ways to capture a graph: running it, and Dynamo."""
 
-import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -9,10 +8,9 @@ from typing import Any
 import torch
 
 from fxwidgets.compat.patching import patch, patch_scope, patched
-from fxwidgets.compat.stacks import is_user_file
+from fxwidgets.compat.stacks import is_user_file, script_frames
 
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
-_SCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): ", re.MULTILINE)
 
 
 def dynamo_frames(error: BaseException | None = None) -> list[tuple[str, int]]:
@@ -126,6 +124,5 @@ def failing_script_node(
     for frame, _ in traceback.walk_tb(error.__traceback__):
         node = frame.f_locals.get("node")
         if frame.f_code.co_name == "_run_symbolic_function" and node is not None:
-            lines = _SCRIPT_FRAME.findall(node.sourceRange())
-            return node.kind(), [(file, int(line)) for file, line in reversed(lines)]
+            return node.kind(), script_frames(node.sourceRange())
     return None

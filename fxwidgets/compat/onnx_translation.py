@@ -1,6 +1,5 @@
 """The steps of ``torch.onnx.export`` one at a time, and their marks on ONNX nodes."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,7 +12,7 @@ from torch.fx import Node
 from torch.onnx._internal.exporter import _core, _errors, _tensors
 
 from fxwidgets.compat.patching import patched
-from fxwidgets.compat.stacks import user_location
+from fxwidgets.compat.stacks import script_frames, user_location
 from fxwidgets.records.source import Location
 
 LOWERING_PASSES = ("decompose_with_registry", "insert_type_promotion_nodes")
@@ -21,7 +20,6 @@ LOWERING_PASSES = ("decompose_with_registry", "insert_type_promotion_nodes")
 _LOWER = "_prepare_exported_program_for_export"
 _TRANSLATE = "_exported_program_to_onnx_program"
 _TRANSLATE_NODE = "_handle_call_function_node_with_lowering"
-_SCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): ", re.MULTILINE)
 
 
 class _Stop(BaseException):
@@ -121,8 +119,7 @@ def traced_module(node: ir.Node) -> str | None:
 
 def traced_location(node: ir.Node) -> Location | None:
     """The user's line in the stack that a verbose TorchScript export leaves."""
-    frames = _SCRIPT_FRAME.findall(node.doc_string or "")
-    return user_location((file, int(line)) for file, line in reversed(frames))
+    return user_location(script_frames(node.doc_string or ""))
 
 
 @contextmanager

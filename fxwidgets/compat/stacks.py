@@ -18,6 +18,7 @@ _OWN_FOLDER = PurePath(__file__).parents[1]
 _STANDARD_LIBRARY = PurePath(sysconfig.get_path("stdlib"))
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
+_SCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): ", re.MULTILINE)
 _GENERATED = re.compile(r"<(eval_with_key|string>|frozen|attrs|dataclass)")
 
 # Packages that a model calls into but is never written in.
@@ -63,6 +64,11 @@ def user_location(frames: Iterable[tuple[str, int]]) -> Location | None:
 def printed_frames(stack_trace: str) -> list[tuple[str, int]]:
     """The (file, line) pairs of a formatted stack, such as a node's ``stack_trace``."""
     return [(file, int(line)) for file, line in _FRAME.findall(stack_trace)]
+
+
+def script_frames(source_range: str) -> list[tuple[str, int]]:
+    """The same for a stack as TorchScript prints it, which is innermost first."""
+    return [(f, int(line)) for f, line in reversed(_SCRIPT_FRAME.findall(source_range))]
 
 
 @lru_cache(maxsize=4096)

@@ -12,7 +12,7 @@ from torch import nn
 
 from fxwidgets.compat.capture import is_compile_error
 from fxwidgets.compat.symbols import size_one_is_ordinary
-from fxwidgets.diagnostics import DiagnosticLog, summary
+from fxwidgets.diagnostics import DiagnosticLog, root_cause, summary
 from fxwidgets.exporters import patches, programs, results
 from fxwidgets.exporters.fx import FX
 from fxwidgets.exporters.protocol import Export, Exporter
@@ -23,7 +23,6 @@ from fxwidgets.passes.runner import apply_passes
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.report import Outcome
-from fxwidgets.tracing.places import causes
 from fxwidgets.tracing.shape_specs import Axes, small_axes
 from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.values.comparing import Tolerance, worst
@@ -136,12 +135,6 @@ def check(rig: Rig, done: Attempt) -> None:
         done.notes.append("The model has no weights, so the program was not run.")
     else:
         _run_and_compare(rig, done)
-
-
-def root_cause(error: BaseException) -> BaseException:
-    """The error behind those in which the ONNX exporter wraps every failure."""
-    wrappers = ("TorchExportError", "ConversionError", "GraphConstructionError")
-    return next((e for e in causes(error) if type(e).__name__ not in wrappers), error)
 
 
 def _export(rig: Rig, done: Attempt, recorder: Recorder | None, group: int) -> Any:

@@ -56,6 +56,7 @@ def export(
         # EVAL would switch the model to eval mode, and TRAIN all of it to training.
         "training": modes.PRESERVE if is_training else modes.EVAL,
         "do_constant_folding": not is_training,
+        "verbose": True,  # Or the nodes forget their lines.
     }
     options = defaults | options | {"dynamo": False, "input_names": names}
     flat = Facade(forward, module)

@@ -20,7 +20,7 @@ from typing import Any
 from fxwidgets.compat.patching import patch_depth, undo_patches
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.compat.torch_state import TorchState, is_safe_to_raise_in
-from fxwidgets.tracing.places import causes
+from fxwidgets.diagnostics import causes
 from fxwidgets.values.randomness import HostRandomState, RandomState
 
 MAX_WAIT_SECONDS = 2.0

@@ -9,6 +9,7 @@ from types import FrameType
 from fxwidgets.compat.capture import dynamo_frames
 from fxwidgets.compat.modules import is_call_frame
 from fxwidgets.compat.stacks import function_source, is_user_file, user_location
+from fxwidgets.diagnostics import causes
 from fxwidgets.records.source import Location
 from fxwidgets.tracing.observing import ModulePaths
 
@@ -42,14 +43,6 @@ def place_of_error(error: BaseException, paths: ModulePaths) -> Place | None:
 def place_of_frame(frame: FrameType | None, paths: ModulePaths) -> Place | None:
     """Where the running code is; ``None`` if outside the model."""
     return _place([*traceback.walk_stack(frame)][::-1], dynamo_frames(), paths)
-
-
-def causes(error: BaseException) -> list[BaseException]:
-    """``error``, then what it was raised from or during, and so on."""
-    chain = [error]
-    while (link := chain[-1].__cause__ or chain[-1].__context__) and link not in chain:
-        chain.append(link)
-    return chain
 
 
 def place_of_lines(

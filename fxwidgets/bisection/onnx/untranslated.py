@@ -14,7 +14,6 @@ from fxwidgets.bisection.onnx import advice
 from fxwidgets.bisection.onnx.backend import lowering_backend, translation_options
 from fxwidgets.bisection.onnx.provenance import lowered_subject
 from fxwidgets.bisection.onnx.reproducing import Refusals
-from fxwidgets.bisection.search import root_cause
 from fxwidgets.bisection.subject import program_subject
 from fxwidgets.compat.fx_nodes import node_location
 from fxwidgets.compat.onnx_translation import (
@@ -23,7 +22,7 @@ from fxwidgets.compat.onnx_translation import (
     translation_failures,
 )
 from fxwidgets.compat.stacks import printed_location
-from fxwidgets.diagnostics import summary
+from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.records.culprits import Culprit, Kind
 
 

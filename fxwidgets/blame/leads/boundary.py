@@ -13,8 +13,8 @@ from fxwidgets.blame.wording import culprit
 from fxwidgets.compat.modules import children
 from fxwidgets.compat.pytrees import is_cache, unregistered, untraceable
 from fxwidgets.compat.stacks import function_source, is_user_file, location
+from fxwidgets.diagnostics import root_cause
 from fxwidgets.exporters import patches
-from fxwidgets.exporters.attempt import root_cause
 from fxwidgets.exporters.results import named_inputs, written_name
 from fxwidgets.records.culprits import Kind
 from fxwidgets.records.modules import ancestors

@@ -13,11 +13,10 @@ from fxwidgets.blame.wording import culprit
 from fxwidgets.compat.capture import failing_script_node
 from fxwidgets.compat.fx_nodes import node_location, node_module, operator_name
 from fxwidgets.compat.stacks import is_user_file
-from fxwidgets.diagnostics import summary
-from fxwidgets.exporters.attempt import root_cause
+from fxwidgets.diagnostics import causes, root_cause, summary
 from fxwidgets.records.culprits import Kind
 from fxwidgets.records.source import Location
-from fxwidgets.tracing.places import Place, causes, place_of_error, place_of_lines
+from fxwidgets.tracing.places import Place, place_of_error, place_of_lines
 
 _BRANCHING = re.compile(
     r"\b(if|elif|while|assert|and|or|not|bool|any|all)\b|\b(max|min)\("
