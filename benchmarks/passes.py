@@ -1,7 +1,7 @@
 """What recording and diffing cost. Run as ``python -m benchmarks.passes [PART ...]``.
 
 The parts are ``diff``, ``growth``, ``transform``, ``export`` and ``onnx``. With none
-named, all but ``onnx`` run; that one takes as long as the rest together.
+named, all run.
 """
 
 import difflib

@@ -19,7 +19,12 @@ from fxwidgets.widgets.data.searches import STEPS_IN_A_PAGE, step_details
 from fxwidgets.widgets.graph.layout import LayoutError
 from fxwidgets.widgets.graph.outline import Focus, every_module
 from fxwidgets.widgets.graph.picture import Picture
-from fxwidgets.widgets.graph.points import graph_at, opening_point, points
+from fxwidgets.widgets.graph.points import (
+    graph_at,
+    opening_point,
+    points,
+    shape_speller,
+)
 from fxwidgets.widgets.parts import internal_error, opening_selection
 
 Question = list[Any]
@@ -102,7 +107,7 @@ def _value(report: Report, question: Question) -> object:
         case ["modules", int(page)]:
             return module_details(report.modules, page)
         case ["diff", int(first), int(last)]:
-            return diff_data(_diff(report, first, last))
+            return diff_data(_diff(report, first, last), shape_speller(report, last))
         case ["lineage"]:
             return lineage_data(report.passes)
         case ["steps", int(number), int(page)]:

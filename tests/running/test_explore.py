@@ -2,9 +2,11 @@ import functools
 import logging
 import subprocess
 import sys
+import tempfile
 import threading
 import warnings
 
+import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -405,3 +407,22 @@ fxwidgets.explore(torch.nn.ReLU(), torch.ones(2), exporter="onnx")
 
     assert done.stdout == "ok\n"
     assert 'pip install "fxwidgets[onnx]"' in done.stderr
+
+
+def test_large_onnx_weights_go_through_a_folder_that_is_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    model = nn.Linear(4200, 4200).eval()
+    seen = []
+    load = onnxruntime.InferenceSession
+
+    def loading(source, *arguments):
+        seen.extend(path.name for path in tmp_path.glob("fxwidgets-*/*"))
+        return load(source, *arguments)
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", loading)
+
+    report = explore(model, torch.ones(2, 4200), exporter="onnx")
+
+    assert (report.outcome, report.compared) == ("ok", True)
+    assert "model.data" in seen
+    assert not list(tmp_path.glob("fxwidgets-*"))

@@ -4,12 +4,14 @@ import subprocess
 import sys
 import tempfile
 
+import nbformat
 import psutil
 import pytest
 import torch
 from torch import nn
 
 from fxwidgets.running import isolation
+from scripts.notebooks import execute
 from tests.exploring import explore, is_marked
 from tests.export_cases import Net, PeakLimiter, seeded
 
@@ -95,3 +97,32 @@ def test_a_kill_during_the_export_keeps_the_shapes_and_names_the_module():
 def test_misuse_in_the_child_is_raised_in_the_parent():
     with pytest.raises(TypeError, match="returned int"):
         explore(nn.ReLU(), torch.ones(2), exporter=lambda *a, **k: 3, isolate=True)
+
+
+def test_a_real_kernel_outlives_an_abort_and_an_endless_loop():
+    setup = """
+import os, torch
+from fxwidgets import ExportExplorer
+
+class Aborts(torch.nn.Module):
+    def forward(self, x):
+        os.abort()
+
+class Spins(torch.nn.Module):
+    def forward(self, x):
+        while True:
+            x = x + 1
+
+def show(fault, **options):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), fault()).eval()
+    explorer = ExportExplorer(model, torch.ones(2, 4), **options)
+    display(explorer)
+    (culprit,) = explorer.report.culprits
+    return explorer.report.outcome, culprit.module, culprit.excerpt is not None
+"""
+    calls = "show(Aborts, isolate=True)", "show(Spins, timeout=8)"
+
+    _, *cells = execute(nbformat.v4.new_notebook(), setup, *calls)
+
+    results = [cell.outputs[-1].data["text/plain"] for cell in cells]
+    assert results == ["('crashed', '1', True)"] * 2

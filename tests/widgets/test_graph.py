@@ -10,9 +10,10 @@ import torch
 from fxwidgets import GraphView, explore, record_passes
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.answers import picture
+from fxwidgets.widgets.data.diffs import diff_data
 from fxwidgets.widgets.graph import layout
 from fxwidgets.widgets.graph.outline import MAX_BOXES
-from fxwidgets.widgets.graph.points import opening_point, points
+from fxwidgets.widgets.graph.points import opening_point, points, shape_speller
 from tests.widgets.reports import HOSTILE, layered, worded
 
 
@@ -45,11 +46,13 @@ def test_weights_are_left_out_at_every_point_of_a_real_export():
         assert len(picture(report, point, None, None, None).data()["boxes"]) == 3
 
 
-def test_arrows_name_dimensions_as_the_module_table_does():
+def test_arrows_and_diffs_name_dimensions_as_the_module_table_does():
     inputs = [torch.ones(2, 4), torch.ones(3, 4)]
     report = explore(torch.nn.Linear(4, 5), inputs, decompose=False, progress=False)
     data = picture(report, opening_point(report), None, None, None).data()
     assert [text for text, _ in data["shapes"]] == ["f32[batch, 4]", "f32[batch, 5]"]
+    diff = diff_data(report.passes[0].diff, shape_speller(report, 0))
+    assert "f32[batch, 5]" in str(diff)
 
 
 def test_names_stay_text_in_dot():

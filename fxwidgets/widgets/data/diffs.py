@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -35,7 +35,8 @@ class Hunk:
 class NodeWriter:
     """Writes nodes as arrays, with their modules and source lines in tables."""
 
-    def __init__(self) -> None:
+    def __init__(self, spell: Callable[[str], str] = str) -> None:
+        self._spell = spell
         self._modules: Table[str | None] = Table()
         self._lines: Table[Location | None] = Table()
 
@@ -45,7 +46,7 @@ class NodeWriter:
             node.opcode,
             node.target,
             node.args,
-            node.shape,
+            self._spell(node.shape),
             self._modules.place(node.module),
             self._lines.place(node.location),
             node.scope,
@@ -56,8 +57,8 @@ class NodeWriter:
         return {"modules": self._modules.values, "lines": lines}
 
 
-def diff_data(diff: GraphDiff) -> Json:
-    write = NodeWriter()
+def diff_data(diff: GraphDiff, spell: Callable[[str], str]) -> Json:
+    write = NodeWriter(spell)
     rows = [_row(row, write) for row in diff.rows]
     found = hunks(diff)
     titles: dict[int, str] = {}

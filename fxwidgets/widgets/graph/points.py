@@ -1,7 +1,9 @@
 """The points of a report at which there is a graph to draw, and those graphs."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 
 from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.modules import TensorInfo
@@ -51,7 +53,7 @@ def graph_at(report: Report, point: int, *, keep: str | None = None) -> Snapshot
     graph = report.passes[point].after
     names = _input_names(report, point)
     given = _root_inputs(report, report.passes[point].group)
-    dims = _dimension_names(graph, names, given)
+    spell = shape_speller(report, point)
 
     def is_clutter(node: GraphNode) -> bool:
         name = names.get(node.name, "")
@@ -59,11 +61,19 @@ def graph_at(report: Report, point: int, *, keep: str | None = None) -> Snapshot
         return lifted or node.opcode == "get_attr" or node.target in _BOOKKEEPING
 
     def named(node: GraphNode) -> GraphNode:
-        shape = _SYMBOL.sub(lambda found: dims.get(found[0], found[0]), node.shape)
+        shape = spell(node.shape)
         return node if shape == node.shape else replace(node, shape=shape)
 
     kept = (node for node in graph.nodes if node.name == keep or not is_clutter(node))
     return Snapshot(graph.dialect, tuple(map(named, kept)))
+
+
+def shape_speller(report: Report, point: int) -> Callable[[str], str]:
+    """A function that gives a shape at this point the module table's names."""
+    record = report.passes[point]
+    given = _root_inputs(report, record.group)
+    dims = _dimension_names(record.after, _input_names(report, point), given)
+    return cache(partial(_SYMBOL.sub, lambda found: dims.get(found[0], found[0])))
 
 
 def _root_inputs(report: Report, group: int) -> dict[str, TensorInfo]:
