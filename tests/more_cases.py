@@ -336,7 +336,92 @@ class Broadcasts(nn.Module):
         return x + (positive / peak).mean()  # <- fault
 
 
+class IsLoud(nn.Module):
+    def forward(self, x):
+        return bool(x.abs().sum() > 100)  # <- fault
+
+
+class Steered(nn.Module):
+    """Only the second input set is loud, and so reaches ``loud``."""
+
+    def __init__(self, loud=nn.Tanh):
+        super().__init__()
+        self.test, self.loud, self.quiet = IsLoud(), loud(), nn.ReLU()
+
+    def forward(self, x):
+        return self.loud(x) if self.test(x) else self.quiet(x)
+
+
+class Decays(nn.Module):
+    def forward(self, x, rounds):
+        for _ in range(rounds):
+            x = x * 0.9
+        return x
+
+
+class PicksRounds(nn.Module):
+    """The rounds that it picks equal the batch size, by chance."""
+
+    def __init__(self):
+        super().__init__()
+        self.decay = Decays()
+
+    def forward(self, x):
+        return self.decay(x, 3 if x.abs().sum() > 100 else 2)  # <- fault
+
+
+class PassesLength(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = Scale()
+
+    def forward(self, x):
+        return self.scale(x, len(x))  # <- fault
+
+
+class Balanced(PeakLimiter):
+    def forward(self, x):
+        self.balance = x.mean(-1, keepdim=True)
+        return super().forward(x)
+
+
+class ReadsBalance(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = Balanced()
+
+    def forward(self, x):
+        y = self.inner(x) + self.inner.balance
+        return y * float(y.detach().numpy().max())  # <- fault
+
+
+class Rewraps(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = PeakLimiter()
+
+    def forward(self, x):
+        try:
+            return self.inner(x)
+        except RuntimeError as error:
+            raise ValueError("the limiter failed") from error
+
+
+class BadBranch(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.left, self.right = Mlp(), PeakLimiter()
+
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, self.left, self.right, (x,))
+
+
 # Healthy
+
+
+class TimeMajor(nn.Module):
+    def forward(self, x):
+        return x.transpose(0, 1).reshape(-1, WIDTH)
 
 
 class Conditional(nn.Module):
@@ -512,6 +597,47 @@ CASES = [
     Case(
         "script_class", net(head=Classifier), FAILED, {"head": "output-class"}, SCRIPT
     ),
+    Case(
+        "answer_steers_to_a_fault",
+        net(lambda: Steered(MedianCentre)),
+        FAILED,
+        {f"{FIRST}.test": BRANCH, f"{FIRST}.loud": "escape"},
+    ),
+    Case("int_equals_a_size", net(PicksRounds), FAILED, {FIRST: BRANCH}),
+    Case(
+        "culprit_sets_attribute",
+        net(ReadsBalance),
+        FAILED,
+        {f"{FIRST}.inner": BRANCH, FIRST: "escape"},
+    ),
+    Case(
+        "branch_hides_output_class",
+        net(PeakLimiter, head=Classifier),
+        FAILED,
+        {FIRST: BRANCH, "head": "output-class"},
+    ),
+    Case("rewrapped_error", net(Rewraps), FAILED, {f"{FIRST}.inner": BRANCH}),
+    Case(
+        "beside_cond",
+        net(Conditional, PeakLimiter, PerRow),
+        FAILED,
+        {SECOND: BRANCH, THIRD: FIXED},
+    ),
+    Case("inside_cond", net(BadBranch), FAILED, {f"{FIRST}.right": BRANCH}),
+    Case(
+        "script_returns_bool", net(Steered), WRONG, {f"{FIRST}.test": CONSTANT}, SCRIPT
+    ),
+    Case("script_passes_len", net(PassesLength), WRONG, {FIRST: FIXED}, SCRIPT),
+    Case(
+        "healthy_script_attention",
+        net(
+            lambda: nn.TransformerEncoderLayer(WIDTH, 2, 16, batch_first=True),
+            sizes=((2, 4),),
+        ),
+        "ok",
+        {},
+        SCRIPT,
+    ),
     Case("healthy_cond", net(Conditional), "ok"),
     Case("healthy_variadic", seeded(Variadic, variadic), "ok"),
     Case("healthy_variadic_strict", seeded(Variadic, variadic), "ok", {}, STRICT),
@@ -524,7 +650,11 @@ CASES = [
     Case("healthy_vmap", net(Differentiates), "ok"),
     Case("healthy_inner_dataclass", net(Unpacks), "ok"),
     Case("healthy_size_one", net(None, sizes=((1, 1), (3, 5), (1, 7))), "ok"),
-    Case("healthy_no_set_above_one", net(None, sizes=((1, 4), (3, 1))), "ok"),
+    Case(
+        "healthy_no_set_above_one",
+        net(None, head=TimeMajor, sizes=((1, 4), (3, 1))),
+        "ok",
+    ),
     Case("healthy_dropout_onnx", net(nn.Dropout, training=True), "ok", {}, ONNX),
     Case("healthy_graph_break", net(PeakLimiter), "ok", {}, {"exporter": "inductor"}),
 ]

@@ -2,53 +2,36 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
 
 import torch
 
 from fxwidgets.bisection.search import Range, Search, halve
-from fxwidgets.blame.harness import Harness
-from fxwidgets.blame.scenes import OverBudgetError, Recording, Scene, record
-from fxwidgets.compat.capture import as_if_captured
+from fxwidgets.blame.eager import Eager
+from fxwidgets.blame.harness import Harness, is_at_fault
+from fxwidgets.blame.scenes import OverBudgetError, Recording, Replay, Scene
+from fxwidgets.blame.templates import Flattened
+from fxwidgets.blame.trials import name_differences, trial_of
 from fxwidgets.diagnostics import root_cause, summary, traceback_text
-from fxwidgets.exporters import patches
-from fxwidgets.exporters.attempt import Attempt, Rig, Trial, attempt
-from fxwidgets.exporters.results import output_differences
+from fxwidgets.exporters.attempt import Attempt, Rig, attempt
+from fxwidgets.exporters.trial import Trial
 from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.events import Event, Listener, Progress, Searched, Stepped
-from fxwidgets.records.modules import ancestors
-from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Outcome
-from fxwidgets.tracing.shape_specs import (
-    Axes,
-    best_example,
-    shape_spec,
-    tensors_of,
-    to_torch,
-    varying_axes,
-)
 from fxwidgets.tracing.subjects import name_of
 from fxwidgets.tracing.tree import Trace
 from fxwidgets.values.inputs import InputSet
-from fxwidgets.values.nested import copied
 
 MAX_EXPERIMENTS = 500
 
 # These describe the whole model's inputs, outputs or file.
 _ROOT_ONLY = frozenset(
-    {
-        "f",
-        "input_names",
-        "output_names",
-        "dynamic_axes",
-        "preserve_module_call_signature",
-    }
+    {"f", "input_names", "output_names", "dynamic_axes"}
+    | {"preserve_module_call_signature"}
 )
 
 
@@ -85,6 +68,7 @@ class Case:
         kwargs = {k: v for k, v in rig.exporter_kwargs.items() if k not in _ROOT_ONLY}
         self.rig = replace(rig, exporter_kwargs=kwargs)
         self.whole = whole
+        self.eager = Eager(self.rig, whole.input_sets[whole.example])
         self._listen = listen
         self._newer_searches = 0
         self.modules = rig.specimen.paths.modules
@@ -123,41 +107,6 @@ class Case:
     def call_order(self) -> list[str]:
         return [*dict.fromkeys(visit.path for visit in self.visits)]
 
-    @cached_property
-    def can_pretend(self) -> bool:
-        """Whether the results stay the same if the model is told of an export."""
-        if self.rig.specimen.weightless:
-            return True  # There are no results to differ.
-        input_sets = [self.whole.input_sets[self.whole.example]]
-        with patches.active(self.rig.patches), suppress(Exception):
-            plain = self.last_output(input_sets)
-            with as_if_captured(self.rig.exporter.capture):
-                told = self.last_output(input_sets)
-            return not self.differ(plain, told)
-        return False
-
-    def guise(self) -> AbstractContextManager[None]:
-        """The context in which eager code takes the ways that it takes in an export.
-
-        Models pass other values around then, such as a mask in place of ``None``. A
-        part must get those, and differing from plain eager code there is no fault.
-        """
-        capture = self.rig.exporter.capture
-        return as_if_captured(capture) if self.can_pretend else nullcontext()
-
-    def last_output(self, input_sets: Sequence[InputSet]) -> Any:
-        """What the model returns for the last of these, when it gets them in order."""
-        specimen = self.rig.specimen
-        with specimen.fresh():
-            outputs = [
-                specimen.call(specimen.model, each.copy()) for each in input_sets
-            ]
-            return copied(outputs[-1])
-
-    def differ(self, first: Any, second: Any) -> bool:
-        differences = output_differences(first, second, self.rig.tolerance, 0)
-        return not all(difference.close for difference in differences)
-
     def caller(self, path: str) -> str | None:
         callers = (v.caller for v in self.visits if v.path == path and v.caller)
         return next((caller.path for caller in callers), None)
@@ -170,7 +119,7 @@ class Case:
         }
         for input_sets in (everything, few):
             try:
-                return self._record(scene, input_sets)
+                return self.eager.record(scene, input_sets)
             except OverBudgetError:
                 continue
             except Exception as error:
@@ -192,17 +141,35 @@ class Case:
             message = f"The search stopped at its limit of {MAX_EXPERIMENTS} exports."
             self.rig.diagnostics.add("search-limit", logging.WARNING, message)
             return None
+        if not self.takes_harnesses:
+            self.note_limit("This exporter cannot export the model's parts", None)
+            return None
         recording = recording.only(scene.tops) if recording else self.record(scene)
         if recording is None or not any(recording.values.values()):
             return None
         executed = sorted(set().union(*recording.executed.values()))
-        self.listen(Progress(f"Exporting {describe(scene)}", tuple(executed)))
-        trial = self._trial(scene, recording)
-        if trial is None:
-            return None
-        done = attempt(self.rig, trial)
-        _name_differences(done)
-        self.show(done, executed, describe(scene))
+        self.listen(Progress(f"Exporting {scene}", tuple(executed)))
+        example = self.whole.example
+        flat = Flattened(recording, example)
+        for lead in (example, *flat.others):
+            own = flat if lead == example else Flattened(recording, lead)
+            if (done := self._attempt(scene, own, lead)) is None:
+                return None
+            if done.outcome != Outcome.OK and own.has_sizes:
+                # An integer may equal a size by chance. If so, it can stay as it is.
+                fixed = self._attempt(
+                    scene, Flattened(recording, lead, sizes=False), lead
+                )
+                if (
+                    fixed
+                    and fixed.trial.input_sets.keys() == done.trial.input_sets.keys()
+                ):
+                    done = fixed
+            values = "" if lead == example else f", as on input set {lead}"
+            self.show(done, executed, f"{scene}{values}")
+            if done.outcome != Outcome.OK:
+                break
+        assert done is not None
         return Experiment(scene, done, recording)
 
     def first_failing(
@@ -241,96 +208,37 @@ class Case:
             "untested", logging.WARNING, message, sections=sections
         )
 
-    def _record(self, scene: Scene, input_sets: Mapping[int, InputSet]) -> Recording:
-        rig = self.rig
-        run = partial(record, rig.specimen, input_sets, scene, rig.memory_budget)
-        with self.guise(), patches.active(rig.patches):
-            if rig.exporter.capture == "export" and torch.is_grad_enabled():
-                with suppress(RuntimeError):  # It may run only without autograd.
-                    return run(with_grad=True)
-            return run(with_grad=False)
+    def control(self, *, in_harness: bool) -> Attempt:
+        """An attempt on a model that no exporter should fail on."""
+        module: torch.nn.Module = torch.nn.Identity().eval()
+        example = InputSet((torch.ones(2, 3),), {})
+        if in_harness:
+            recording = Recording({0: {Replay("a", "a", 0): example[:]}}, {})
+            module = Harness({"a": module}, Scene(("a",)), Flattened(recording, 0))
+            module(*example.args)
+        return attempt(self.rig, Trial(module, {0: example}, 0, [()], None))
 
-    def _trial(self, scene: Scene, recording: Recording) -> Trial | None:
-        specimen = self.rig.specimen
-        harness = Harness(self.modules, scene, recording, self.whole.example)
-        input_sets = harness.input_sets
-        axes, auto = self._axes(harness)
-        example = best_example(
-            {self.whole.example: input_sets[self.whole.example]} | input_sets, axes
-        )
+    @cached_property
+    def takes_harnesses(self) -> bool:
+        """False for an exporter that needs a module's source or signature."""
+        is_own = self.rig.exporter.capture == "unknown"
+        return not is_own or self.control(in_harness=True).error is None
+
+    def _attempt(self, scene: Scene, flat: Flattened, lead: int) -> Attempt | None:
+        harness = Harness(self.modules, scene, flat)
         try:
-            with self.guise(), harness.setting():
-                for indices in ([example], input_sets):
-                    with specimen.fresh():
-                        for index in indices:
-                            specimen.call(harness, input_sets[index].copy())
+            trial = trial_of(harness, lead, self.whole, self.rig, self.eager)
         except Exception as error:
-            self.note_limit(f"It was not possible to run {describe(scene)}", error)
+            self.note_limit(f"It was not possible to run {scene}", error)
             return None
         if not harness.events:
             return None
-        spec = shape_spec(harness, input_sets[example], axes, auto)
-        shapes = None if spec.is_static else to_torch(spec)
-        return Trial(
-            harness,
-            input_sets,
-            example,
-            axes,
-            shapes,
-            setting=harness.setting,
-            guise=self.guise,
-        )
-
-    def _axes(self, harness: Harness) -> tuple[Axes, Axes]:
-        """The axes that must be dynamic, and those that torch may decide about."""
-        axes = varying_axes([*harness.input_sets.values()])
-        if self.whole.axes == varying_axes([*self.whole.input_sets.values()]):
-            return axes, [()] * len(axes)
-        # The user has freed axes that no input set varies, so there is no telling
-        # which sizes further inside follow from them.
-        for position, own in zip(harness.root_inputs, self.whole.axes, strict=False):
-            axes[position] = tuple({*axes[position], *own})
-        tensors = tensors_of(harness.input_sets[self.whole.example])
-        return axes, [
-            tuple(axis for axis in range(tensor.dim()) if axis not in dynamic)
-            for tensor, dynamic in zip(tensors, axes, strict=True)
-        ]
-
-    def exports_anything(self) -> Attempt:
-        """The control: an attempt on a model that no exporter should fail on."""
-        example = InputSet((torch.ones(2, 3),), {})
-        return attempt(
-            self.rig, Trial(torch.nn.Identity().eval(), {0: example}, 0, [()], None)
-        )
-
-
-def describe(scene: Scene) -> str:
-    """What is exported, to follow the word "exporting"."""
-    whole = scene.tops == ("",)
-    text = "the model" if whole else f"{_listed(scene.tops)} alone"
-    if scene.taps:
-        return f"{text} with the values of {counted(len(scene.taps), 'module')}"
-    cuts = [cut for cut in sorted(scene.cuts) if {cut, *ancestors(cut)} & {*scene.tops}]
-    if "" in cuts:
-        return "what the model calls"
-    return f"{text} without {_listed(cuts)}" if cuts else text
-
-
-def _listed(paths: Sequence[str]) -> str:
-    return (
-        f"{paths[0]} and {len(paths) - 1} more"
-        if len(paths) > 2
-        else " and ".join(paths)
-    )
-
-
-def _name_differences(done: Attempt) -> None:
-    harness = done.trial.module
-    assert isinstance(harness, Harness)
-    names = {f"output[{i}]": str(event) for i, event in enumerate(harness.events)}
-    done.differences = [
-        replace(d, name=names.get(d.name, d.name)) for d in done.differences
-    ]
+        done = attempt(self.rig, trial)
+        if is_at_fault(done.error):
+            self.note_limit(f"It was not possible to export {scene}", done.error)
+            return None
+        name_differences(done, harness)
+        return done
 
 
 def _ranges(indices: list[int]) -> list[Range]:

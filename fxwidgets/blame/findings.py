@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fxwidgets.blame.case import Case, Experiment, Finding
+from fxwidgets.blame.direct import deepest_failing, failing_alone
 from fxwidgets.blame.leads import (
     boundary,
     conduct,
@@ -67,6 +68,8 @@ def by_search(case: Case, experiment: Experiment) -> list[Finding]:
     if experiment.recording is None:
         if broken := _broken_exporter(case):
             return broken
+        if not case.takes_harnesses:
+            return deepest_failing(case, experiment)
         flat = case.experiment(experiment.scene)
         if flat is None or flat.attempt.outcome != experiment.attempt.outcome:
             return [_unexplained(case, experiment, is_edge=flat is not None)]
@@ -94,17 +97,11 @@ def _searched(case: Case, alone: Experiment, path: str) -> list[Finding]:
         return conduct.explain(case, alone, path, done.failed_set)
     if found := operators.operator_in_module(case, alone, path):
         return found
-    evidence = "It fails when it is exported alone, and nothing that it calls does."
-    reason = f"makes the export fail: {done.failure}"
-    return [
-        Finding(
-            culprit(Kind.OTHER, path, None, evidence, done.error, reason=reason), path
-        )
-    ]
+    return [failing_alone(path, alone)]
 
 
 def _broken_exporter(case: Case) -> list[Finding]:
-    control = case.exports_anything()
+    control = case.control(in_harness=False)
     if control.error is None:
         return []
     found = culprit(
@@ -133,6 +130,7 @@ def _unexplained(case: Case, experiment: Experiment, *, is_edge: bool) -> Findin
     if is_edge:
         found = replace(
             found,
+            module="",
             evidence="The same code exports when it takes and gives flat tensors.",
             reason=f"fails at the model's inputs or outputs. {done.failure}",
             advice="Check `dynamic_shapes`, `exporter_kwargs` and `patches` against "

@@ -6,29 +6,36 @@ What a stand-in is given goes out as outputs, so that the code before it is chec
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from traceback import walk_tb
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-from fxwidgets.blame.scenes import Answer, Recording, Replay, Scene, Slot
+from fxwidgets.blame.scenes import Answer, Replay, Scene, Slot
+from fxwidgets.blame.templates import Flattened, Input, Template
+from fxwidgets.compat.capture import dynamo_frames
 from fxwidgets.compat.modules import adopt, share_members, silence_hooks
 from fxwidgets.compat.patching import patch, patch_scope
+from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.compat.tensors import version
+from fxwidgets.diagnostics import causes
 from fxwidgets.records.modules import ancestors
-from fxwidgets.values.inputs import InputSet, leaf_kind
-from fxwidgets.values.nested import Layout, rebuild, take_apart
+from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import arrays_by_name
 
 _FEW = 8
+_VALUES = (torch.Tensor, bool, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 class Event(NamedTuple):
-    """One output of a harness: a tensor that a call took or gave.
+    """One output of a harness: a value that a call took or gave.
 
     Attributes:
         maker: The module whose own code ran last before it, as far as taps show.
+        is_number: Whether it is a Python value, which goes out as a tensor.
     """
 
     path: str
@@ -36,35 +43,11 @@ class Event(NamedTuple):
     nth: int
     name: str
     maker: str
+    is_number: bool
 
     def __str__(self) -> str:
         call = f", call {self.nth}" if self.nth else ""
         return f"{self.name} of {self.path or 'the model'}{call}"
-
-
-class _Input(NamedTuple):
-    """A leaf that comes in as an input: a tensor, or an integer as a tensor's size."""
-
-    position: int
-    offset: int | None = None
-
-
-@dataclass(frozen=True)
-class _Template:
-    layout: Layout
-    leaves: list[Any]
-
-    def filled(self, inputs: Sequence[torch.Tensor], *, fresh: bool = False) -> Any:
-        def leaf(part: Any) -> Any:
-            if not isinstance(part, _Input):
-                return part
-            tensor = inputs[part.position]
-            if part.offset is not None:
-                return tensor.shape[0] + part.offset
-            # Autograd forbids writing in place to an input that it tracks.
-            return tensor.clone() if fresh or tensor.requires_grad else tensor
-
-        return rebuild(self.layout, [leaf(part) for part in self.leaves])
 
 
 class Harness(nn.Module):
@@ -78,29 +61,24 @@ class Harness(nn.Module):
     """
 
     def __init__(
-        self,
-        modules: Mapping[str, nn.Module],
-        scene: Scene,
-        recording: Recording,
-        example: int,
+        self, modules: Mapping[str, nn.Module], scene: Scene, flat: Flattened
     ) -> None:
         super().__init__()
         self.training = False
         _mirror(self, modules, scene.tops)
-        flat: dict[int, list[torch.Tensor]] = {i: [] for i in recording.values}
-        ordered = [recording.values[example], *recording.values.values()]
-        slots = dict.fromkeys(slot for values in ordered for slot in values)
-        templates = {s: _template(s, recording, ordered, flat) for s in slots}
-        self.input_sets = {i: InputSet(tuple(each), {}) for i, each in flat.items()}
-        root = templates.get(Replay("", "", 0))
+        self.input_sets = {i: InputSet((*t,), {}) for i, t in flat.tensors.items()}
+        root = flat.templates.get(Replay("", "", 0))
         parts = root.leaves if root else []
-        self.root_inputs = [p.position for p in parts if isinstance(p, _Input)]
+        self.root_inputs = [p.position for p in parts if isinstance(p, Input)]
         # Apart from the module, since an export copies and inspects its attributes.
-        self.player = _Player(modules, scene, templates).handle()
+        self.player = _Player(modules, scene, flat.templates).handle()
 
     @property
     def events(self) -> list[Event]:
         return self.player().events or []
+
+    def forget_events(self) -> None:
+        self.player().events = None
 
     @contextmanager
     def setting(self) -> Iterator[None]:
@@ -118,7 +96,7 @@ class _Player:
         self,
         modules: Mapping[str, nn.Module],
         scene: Scene,
-        templates: dict[Slot, _Template],
+        templates: dict[Slot, Template],
     ) -> None:
         self.events: list[Event] | None = None
         self._modules = {p: modules[p] for p in (*scene.cuts, *scene.taps)}
@@ -147,9 +125,9 @@ class _Player:
     def play(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         self._tensors = tensors
         self._noted: dict[tuple[str, str, int, str], torch.Tensor] = {}
-        self._new: dict[object, tuple[Event, torch.Tensor]] = {}
+        self._new: dict[object, tuple[Event, Any]] = {}
         self._counts: dict[tuple[str, str], int] = {}
-        self._wanted = {event[:4] for event in self.events or ()}
+        self._wanted = {event[:4]: event.is_number for event in self.events or ()}
         for path, module, template, answers in self._replays:
             self._answers = {cut: list(values) for cut, values in answers.items()}
             self._running = [path]
@@ -164,7 +142,11 @@ class _Player:
     def _standing_in(self, path: str, _: object) -> Callable[..., Any]:
         def forward(*args: Any, **kwargs: Any) -> Any:
             self._note(path, "in", dict(enumerate(args)) | kwargs)
-            return self._answers[path].pop(0).filled(self._tensors, fresh=True)
+            answer = self._answers[path].pop(0)
+            result, attributes = answer.filled(self._tensors, fresh=True)
+            for name, value in attributes.items():
+                setattr(self._modules[path], name, value)
+            return result
 
         return forward
 
@@ -186,74 +168,76 @@ class _Player:
     def _note(self, path: str, side: str, value: Any) -> None:
         nth = self._counts.get((path, side), 0)
         self._counts[path, side] = nth + 1
-        tensors = _tensors(value, f"{side}put")
-        for name, tensor in tensors:
-            key = path, side, nth, name
+        # A Python value that differs may be harmless, so it counts only once the
+        # results are known to be wrong.
+        leaves = [
+            (name, leaf)
+            for name, leaf in _leaves(value, f"{side}put")
+            if isinstance(leaf, torch.Tensor)
+            or (self._scene.taps and (leaf is not None or name == "output"))
+        ]
+        for name, leaf in leaves:
+            key, is_tensor = (path, side, nth, name), isinstance(leaf, torch.Tensor)
             if self.events is None:
                 # A cache passes through every layer, mostly unchanged.
-                state = (id(tensor), version(tensor)) if len(tensors) > _FEW else key
-                self._new.setdefault(state, (Event(*key, self._running[-1]), tensor))
-            if self.events is None or key in self._wanted:
-                self._noted[key] = tensor.clone()
+                is_shared = is_tensor and len(leaves) > _FEW
+                state = (id(leaf), version(leaf)) if is_shared else key
+                event = Event(*key, self._running[-1], not is_tensor)
+                self._new.setdefault(state, (event, leaf))
+                self._wanted[key] = not is_tensor
+            if self._wanted.get(key):
+                self._noted[key] = _as_number(leaf)
+            elif key in self._wanted and is_tensor:
+                self._noted[key] = leaf.clone()
 
 
-def _tensors(value: Any, name: str) -> list[tuple[str, torch.Tensor]]:
-    """The tensors in ``value`` by name, in a form that Dynamo can mostly trace."""
-    if isinstance(value, torch.Tensor):
+def _leaves(value: Any, name: str) -> list[tuple[str, Any]]:
+    """The tensors, numbers and ``None``s in ``value``, in a way that Dynamo traces."""
+    if value is None or isinstance(value, _VALUES):
         return [(name, value)]
     if isinstance(value, (tuple, list, dict)):
         items = value.items() if isinstance(value, dict) else enumerate(value)
-        return [found for k, item in items for found in _tensors(item, f"{name}[{k}]")]
-    if value is None or isinstance(value, (bool, int, float, str)):
+        return [found for k, item in items for found in _leaves(item, f"{name}[{k}]")]
+    if hasattr(value, "__dataclass_fields__"):
+        fields = value.__dataclass_fields__
+        return [
+            x for k in fields for x in _leaves(getattr(value, k, None), f"{name}.{k}")
+        ]
+    if isinstance(value, str) or callable(value):
         return []
-    named = take_apart(value).named(name)
-    return [(label, leaf) for label, leaf in named if isinstance(leaf, torch.Tensor)]
+    return [i for i in arrays_by_name(value, name).items() if torch.is_tensor(i[1])]
 
 
-def _answers(replay: Replay, templates: dict[Slot, _Template]) -> dict[str, list[Any]]:
+def _as_number(value: Any) -> torch.Tensor:
+    """A tracer has tensors where eager code has sizes."""
+    if isinstance(value, torch.Tensor):
+        return value.to(torch.float32).sum()
+    if isinstance(value, (bool, torch.SymBool)):
+        value = torch.sym_ite(value, 1, 0)
+    return torch.full((), -torch.inf if value is None else value, dtype=torch.float32)
+
+
+def is_at_fault(error: BaseException | None) -> bool:
+    """Whether it is a harness's own code that an export has failed on."""
+    package = str(Path(__file__).parents[1])
+    for link in causes(error) if error else ():
+        real = [frame.f_code.co_filename for frame, _ in walk_tb(link.__traceback__)]
+        files = [file for file, _ in dynamo_frames(link)] or real
+        if (
+            __file__ in files
+            and files[-1].startswith(package)
+            and not is_user_file(files[-1])
+        ):
+            return True
+    return False
+
+
+def _answers(replay: Replay, templates: dict[Slot, Template]) -> dict[str, list[Any]]:
     answers: dict[str, list[Any]] = {}
     own = [s for s in templates if isinstance(s, Answer) and s.replay == replay]
     for slot in sorted(own):
         answers.setdefault(slot.path, []).append(templates[slot])
     return answers
-
-
-def _template(
-    slot: Slot,
-    recording: Recording,
-    ordered: list[dict[Slot, Any]],
-    flat: dict[int, list[torch.Tensor]],
-) -> _Template:
-    """The form of a slot's value. Its tensors on each input set are added to ``flat``.
-
-    An input set on which the slot is empty, or of another form, borrows the value.
-    """
-    layout, model = take_apart(
-        next(values[slot] for values in ordered if slot in values)
-    )
-    by_set = {}
-    for index, values in recording.values.items():
-        own = take_apart(values.get(slot))
-        fits = own.layout == layout and _kinds(own.leaves) == _kinds(model)
-        by_set[index] = own.leaves if fits else model
-    leaves = []
-    for at, leaf in enumerate(model):
-        column = {index: each[at] for index, each in by_set.items()}
-        offset = None
-        if type(leaf) is int and len(set(column.values())) > 1:
-            offset = min(column.values()) - 2  # Sizes 0 and 1 would be specialised.
-            column = {i: torch.empty(n - offset, 0) for i, n in column.items()}
-        elif not isinstance(leaf, torch.Tensor):
-            leaves.append(leaf)
-            continue
-        leaves.append(_Input(len(next(iter(flat.values()))), offset))
-        for index, tensor in column.items():
-            flat[index].append(tensor)
-    return _Template(layout, leaves)
-
-
-def _kinds(leaves: list[Any]) -> list[Any]:
-    return [leaf_kind(x) if isinstance(x, torch.Tensor) else type(x) for x in leaves]
 
 
 def _mirror(

@@ -7,13 +7,17 @@ takes about one export for each fault, and shows that there is no other.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from fxwidgets.blame.case import Case, Experiment, Finding, describe
+from fxwidgets.blame.case import Case, Experiment, Finding
+from fxwidgets.blame.direct import deepest_failing
 from fxwidgets.blame.findings import by_evidence, by_search, in_later_instances
-from fxwidgets.blame.leads.boundary import definition
+from fxwidgets.blame.leads.boundary import definition, unregistered_outputs
 from fxwidgets.blame.scenes import Scene
+from fxwidgets.blame.trials import frees_other_axes
 from fxwidgets.blame.watching import call_site
 from fxwidgets.compat.stacks import excerpt
 from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.report import Outcome
+from fxwidgets.tracing.shape_specs import tensors_of
 from fxwidgets.tracing.subjects import name_of
 
 
@@ -35,6 +39,22 @@ def inquest(
     case: Case, first: Experiment, update: Callable[[Verdict], None]
 ) -> Verdict:
     """Find the culprits of ``first``, calling ``update`` whenever more is known."""
+    verdict = _rounds(case, first, update)
+    hidden: list[Finding] = []
+    if first.attempt.outcome == Outcome.EXPORT_FAILED and not _is_futile(verdict):
+        # The flat outputs of a harness cannot show a fault of the model's own.
+        hidden = unregistered_outputs(case, first)
+        blamed = {culprit.module for culprit in verdict.culprits}
+        others = [] if case.takes_harnesses else deepest_failing(case, first)
+        hidden += [f for f in others if f.culprit.module not in {"", *blamed}]
+    if _add(case, verdict, hidden):
+        update(verdict)
+    return verdict
+
+
+def _rounds(
+    case: Case, first: Experiment, update: Callable[[Verdict], None]
+) -> Verdict:
     verdict = Verdict()
     current: Experiment | None = first
     if first.attempt.failed_set is not None:
@@ -51,12 +71,10 @@ def inquest(
                 update(verdict)
         if not is_new or not _can_go_on(current, scene, verdict):
             if current is not first:
-                case.note_limit(
-                    f"Exporting {describe(scene)} fails too", current.attempt.error
-                )
+                case.note_limit(f"Exporting {scene} fails too", current.attempt.error)
             return verdict
         current = _without(case, scene)
-    if current and current.recording:
+    if current and current.recording and not _may_hide_a_fault(case, current):
         verdict.cleared = set().union(*current.recording.executed.values())
         blamed = {culprit.module for culprit in verdict.culprits}
         verdict.is_complete = current.scene.cuts <= blamed
@@ -118,9 +136,36 @@ def _identity(culprit: Culprit) -> object:
 
 def _can_go_on(current: Experiment, scene: Scene, verdict: Verdict) -> bool:
     """Whether another export could get further than this one."""
-    if any(culprit.module is None or culprit.pass_name for culprit in verdict.culprits):
-        return False  # No stand-in gets past a fault of the pipeline.
+    if _is_futile(verdict):
+        return False
     return current.recording is None or scene != current.scene
+
+
+def _is_futile(verdict: Verdict) -> bool:
+    """No stand-in gets past a fault of the pipeline."""
+    return any(c.module is None or c.pass_name for c in verdict.culprits)
+
+
+def _may_hide_a_fault(case: Case, passed: Experiment) -> bool:
+    """Whether it passed by fixing a size that may follow from a freed one."""
+    if not frees_other_axes(case.whole):
+        return False
+    example = tensors_of(case.whole.input_sets[case.whole.example])
+    freed = {
+        t.shape[a]
+        for t, axes in zip(example, case.whole.axes, strict=True)
+        for a in axes
+    }
+    for guard in passed.attempt.witness.guards:
+        if (
+            guard.is_direct
+            and guard.condition.fixes_a_size
+            and freed & {*guard.sizes.values()}
+        ):
+            where = guard.place.location
+            case.note_limit(f"The rest exports only with a size fixed at {where}", None)
+            return True
+    return False
 
 
 def _without(case: Case, scene: Scene) -> Experiment | None:

@@ -85,7 +85,11 @@ def _calls(
                 calls[path].append(InputSet(*mapped(_sampled, arguments[:])))
         return forward(*arguments.args, **arguments.kwargs)
 
-    with specimen.fresh(), observed(specimen.paths, around), suppress(Exception):
+    with (
+        specimen.fresh(),
+        observed(specimen.paths, around),
+        suppress(Exception, SystemExit),
+    ):
         for input_set in input_sets.values():
             specimen.call(specimen.model, input_set.copy())
     return calls

@@ -1,18 +1,28 @@
 """Parts of a model, and the recorded values that let them run without the rest."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch.autograd.graph import saved_tensors_hooks
 
+from fxwidgets.compat.pytrees import unregistered
 from fxwidgets.compat.tensors import functions_unobserved
+from fxwidgets.records.modules import is_within
+from fxwidgets.records.notation import counted
 from fxwidgets.tracing.observing import Forward, observed
 from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.values.inputs import InputSet, leaf_kind
-from fxwidgets.values.nested import copy_leaf, mapped, size_in_bytes, take_apart
+from fxwidgets.values.nested import (
+    copy_leaf,
+    mapped,
+    size_in_bytes,
+    take_apart,
+    tensors_in,
+)
 
 # Calls of one module that are replayed, of those whose arguments are alike.
 MAX_ALIKE_CALLS = 4
@@ -40,6 +50,21 @@ class Scene:
     def cutting(self, paths: Iterable[str]) -> "Scene":
         return replace(self, cuts=self.cuts.union(paths))
 
+    def __str__(self) -> str:
+        """What is exported, worded to follow "exporting"."""
+        text = "the model" if self.tops == ("",) else f"{_listed(self.tops)} alone"
+        if self.taps:
+            return f"{text} with the values of {counted(len(self.taps), 'module')}"
+        cuts = [c for c in sorted(self.cuts) if any(is_within(c, t) for t in self.tops)]
+        if "" in cuts:
+            return "what the model calls"
+        return f"{text} without {_listed(cuts)}" if cuts else text
+
+
+def _listed(paths: Sequence[str]) -> str:
+    is_short = len(paths) <= 2
+    return " and ".join(paths) if is_short else f"{paths[0]} and {len(paths) - 1} more"
+
 
 class Replay(NamedTuple):
     """The ``nth`` call of the module at ``path``, made on behalf of ``top``."""
@@ -50,7 +75,10 @@ class Replay(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """What the cut module at ``path`` returned, the ``nth`` time during a replay."""
+    """What the cut module at ``path`` returned, the ``nth`` time during a replay.
+
+    Its value is the result, and the attributes that the call set on the module.
+    """
 
     replay: Replay
     path: str
@@ -66,19 +94,24 @@ class Recording:
 
     Attributes:
         executed: For each top, the modules whose own code runs in the scene.
+        classes: Those in the tops' arguments and results that an export cannot open.
     """
 
     values: Mapping[int, dict[Slot, Any]]
     executed: Mapping[str, set[str]]
+    classes: frozenset[str] = frozenset()
 
     def only(self, tops: Collection[str]) -> "Recording":
         """The part that some of the scene's tops need."""
-        return Recording(
-            {
+        return replace(
+            self,
+            values={
                 index: {s: v for s, v in slots.items() if _top(s) in tops}
                 for index, slots in self.values.items()
             },
-            {top: paths for top, paths in self.executed.items() if top in tops},
+            executed={
+                top: paths for top, paths in self.executed.items() if top in tops
+            },
         )
 
 
@@ -112,7 +145,7 @@ def record(
         for index, input_set in input_sets.items():
             values[index] = recorder.begin()
             specimen.call(run, input_set.copy())
-    return Recording(values, recorder.executed)
+    return Recording(values, recorder.executed, frozenset(recorder.classes))
 
 
 def _top(slot: Slot) -> str:
@@ -132,6 +165,8 @@ class _Context:
 class _Recorder:
     def __init__(self, specimen: Specimen, scene: Scene, budget: int) -> None:
         self.executed: dict[str, set[str]] = {top: set() for top in scene.tops}
+        self.classes: set[str] = set()
+        self._modules = specimen.paths.modules
         self._weightless = specimen.weightless
         self._cuts = scene.cuts
         self._budget = budget
@@ -147,12 +182,25 @@ class _Recorder:
         outer = self._context
         self._context = self._enter(path, arguments, outer)
         self._calls[path] += 1
+        attributes = vars(self._modules[path])
+        before = dict(attributes) if path in self._cuts else {}
         try:
             result = forward(*arguments.args, **arguments.kwargs)
         finally:
             self._context = outer
+        if outer is None and path in self.executed:
+            with suppress(RecursionError):
+                refused = unregistered((arguments[:], result))
+                self.classes.update(type(value).__name__ for value in refused)
         if path in self._cuts and outer and outer.replay:
-            self._keep(Answer(outer.replay, path, outer.answers[path]), result)
+            written = {
+                name: value
+                for name, value in attributes.items()
+                if before.get(name) is not value and tensors_in(value)
+            }
+            self._keep(
+                Answer(outer.replay, path, outer.answers[path]), (result, written)
+            )
             outer.answers[path] += 1
         return result
 
@@ -179,7 +227,7 @@ class _Recorder:
         return _Context(top, replay)
 
     def _keep(self, slot: Slot, value: Any) -> None:
-        with functions_unobserved():
+        with functions_unobserved(), torch.inference_mode(False):
             self._budget -= size_in_bytes(value)
             if self._budget < 0:
                 raise OverBudgetError
@@ -187,5 +235,5 @@ class _Recorder:
 
     def _copy(self, leaf: Any) -> Any:
         copy = self._weightless.settle(leaf) if self._weightless else copy_leaf(leaf)
-        is_tensor = isinstance(leaf, torch.Tensor)
-        return copy.requires_grad_(leaf.requires_grad) if is_tensor else copy
+        is_tracked = isinstance(leaf, torch.Tensor) and leaf.requires_grad
+        return copy.requires_grad_() if is_tracked else copy

@@ -63,3 +63,8 @@ def has_forward(module: nn.Module) -> bool:
 def is_call_frame(function_name: str) -> bool:
     """Whether a frame of this name, with a module as ``self``, is a call of it."""
     return function_name in ("forward", "_call_impl")
+
+
+def is_input_check(module: nn.Module) -> bool:
+    """Whether it is the part of an exported program that checks the inputs' sizes."""
+    return type(module).__name__ == "GuardsFn"

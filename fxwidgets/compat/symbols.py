@@ -28,7 +28,8 @@ class Formula:
     @property
     def fixes_a_size(self) -> bool:
         """Whether it says that a single symbol has one value."""
-        return bool(self.expression.is_Equality) and len(self.symbols) == 1
+        sides = self.expression.args if self.expression.is_Equality else ()
+        return len(self.symbols) == 1 and any(side.is_number for side in sides)
 
     def value(self, sizes: Mapping[str, int]) -> int | None:
         """Its value, 0 or 1 for a condition; ``None`` if ``sizes`` do not decide it."""
@@ -56,7 +57,7 @@ class Formula:
             left, right = (Formula(side).text(names) for side in expression.args)
             return f"{left} {expression.rel_op} {right}"
         spelt = {
-            symbol: sympy.Symbol(name if name.isidentifier() else f"({name})")
+            symbol: sympy.Symbol(f"({name})" if {*name} & {*"+-"} else name)
             for symbol in expression.free_symbols
             if (name := names.get(symbol.name))
         }

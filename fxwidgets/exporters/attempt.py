@@ -1,7 +1,7 @@
 """One export: make the program, run it on every input set, compare it with eager."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -15,15 +15,17 @@ from fxwidgets.compat.symbols import size_one_is_ordinary
 from fxwidgets.diagnostics import DiagnosticLog, root_cause, summary
 from fxwidgets.exporters import patches, programs, results
 from fxwidgets.exporters.fx import FX
+from fxwidgets.exporters.guards import Guards
 from fxwidgets.exporters.protocol import Export, Exporter
 from fxwidgets.exporters.results import Result
+from fxwidgets.exporters.trial import Trial
 from fxwidgets.exporters.witness import Witness
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.passes.runner import apply_passes
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.report import Outcome
-from fxwidgets.tracing.shape_specs import Axes, small_axes
+from fxwidgets.tracing.shape_specs import small_axes, widened
 from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.values.comparing import Tolerance, worst
 from fxwidgets.values.inputs import InputSet
@@ -52,29 +54,6 @@ class Rig:
     def recorder(self, **options: Any) -> Recorder:
         """A new recorder for the exporter's passes."""
         return Recorder(self.diagnostics, pipelines=self.exporter.pipelines, **options)
-
-
-@dataclass(frozen=True)
-class Trial:
-    """What to export: the model with one group of input sets, or a part of it.
-
-    Attributes:
-        input_sets: As the program gets them, by their index in the report.
-        example: The index of the one to export from.
-        axes: Those that must stay dynamic.
-        originals: The input sets for eager code, where patches rewrote them.
-        setting: The context in which ``module`` can be called.
-        guise: A further context for its eager calls.
-    """
-
-    module: nn.Module
-    input_sets: Mapping[int, InputSet]
-    example: int
-    axes: Axes
-    dynamic_shapes: Any
-    originals: Mapping[int, InputSet] | None = None
-    setting: Callable[[], AbstractContextManager[Any]] = nullcontext
-    guise: Callable[[], AbstractContextManager[Any]] = nullcontext
 
 
 @dataclass
@@ -114,9 +93,11 @@ def attempt(
 ) -> Attempt:
     """Export, run and compare. The ``recorder`` gets the passes of the export."""
     done = Attempt(trial, Witness(rig.specimen.paths))
-    with patches.active(rig.patches), trial.setting(), rig.specimen.fresh():
+    with patches.active(rig.patches):
+        done.witness.sample = _sample(rig, trial)
         try:
-            done.program = _export(rig, done, recorder, group)
+            with rig.specimen.fresh(), trial.setting():
+                done.program = _export(rig, done, recorder, group)
         except Exception as error:
             done.outcome, done.error = Outcome.EXPORT_FAILED, error
             return done
@@ -133,13 +114,14 @@ def check(rig: Rig, done: Attempt) -> None:
         done.notes.append("The program was not run, because of `check=False`.")
     elif rig.specimen.weightless:
         done.notes.append("The model has no weights, so the program was not run.")
+        _check_sizes(rig, done)
     else:
         _run_and_compare(rig, done)
 
 
 def _export(rig: Rig, done: Attempt, recorder: Recorder | None, group: int) -> Any:
     trial, specimen, capture = done.trial, rig.specimen, rig.exporter.capture
-    example = trial.input_sets[trial.example]
+    example = done.witness.sample or trial.input_sets[trial.example]
 
     def export(function: Export, module: nn.Module, options: Mapping[str, Any]) -> Any:
         args, kwargs = example.copy()
@@ -152,7 +134,7 @@ def _export(rig: Rig, done: Attempt, recorder: Recorder | None, group: int) -> A
             stack.enter_context(size_one_is_ordinary())
         if specimen.weightless:
             stack.enter_context(specimen.weightless.placing())
-        if capture in ("compile", "trace"):  # These run the model for real.
+        if capture == "compile":  # Or it would compile again for the checks.
             stack.enter_context(torch.set_grad_enabled(specimen.needs_grad))
         module, options = trial.module, rig.exporter_kwargs
         by_running = not options.get("strict")
@@ -166,6 +148,37 @@ def _export(rig: Rig, done: Attempt, recorder: Recorder | None, group: int) -> A
             calls=by_running and capture == "export" and not rig.passes
         ):
             return export(rig.exporter.export, module, options)
+
+
+def _sample(rig: Rig, trial: Trial) -> InputSet:
+    """What to export from: the example, with no dynamic size below 2 if that runs."""
+    example = trial.input_sets[trial.example]
+    if any(small_axes(example, trial.axes)):
+        with suppress(Exception), rig.specimen.fresh(), trial.setting():
+            wide = widened(example, trial.axes, [*trial.input_sets.values()])
+            rig.specimen.call(trial.module, wide.copy())
+            return wide
+    return example
+
+
+def _check_sizes(rig: Rig, done: Attempt) -> None:
+    """With no weights, see at least whether the program accepts each input set."""
+    guards = Guards(done.trial, done.witness)
+    for index, input_set in done.trial.input_sets.items():
+        broken = guards.broken([index])
+        if broken and isinstance(done.program, torch.export.ExportedProgram):
+            try:
+                with rig.specimen.fresh(), done.trial.setting():
+                    rig.specimen.call(done.program.module(), input_set.copy())
+            except AssertionError as error:
+                done.outcome, done.error = Outcome.RUN_FAILED, error
+                done.failed_set = index
+                return
+        elif broken and broken[0].is_direct:
+            done.notes.append(
+                f"Input set {index} breaks what the export assumed at "
+                f"{broken[0].place.location}, so its results may be wrong."
+            )
 
 
 def _apply_passes(
@@ -206,7 +219,7 @@ def _run_and_compare(rig: Rig, done: Attempt) -> None:
         trial.module, example, rig.exporter_kwargs.get("input_names")
     )
     with ExitStack() as stack:
-        for context in (patches.active(rig.patches), trial.setting(), specimen.fresh()):
+        for context in (patches.active(rig.patches), specimen.fresh(), trial.setting()):
             stack.enter_context(context)
         try:
             program = stack.enter_context(programs.loaded(done.program, example, names))

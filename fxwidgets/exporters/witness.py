@@ -17,6 +17,7 @@ from fxwidgets.compat.symbols import Formula, guards_reported
 from fxwidgets.tracing.observing import ModulePaths, observed
 from fxwidgets.tracing.places import Place, place_of_frame
 from fxwidgets.tracing.symbolic import SymbolicLog
+from fxwidgets.values.inputs import InputSet
 
 MAX_SIGHTINGS = 5_000
 
@@ -50,6 +51,7 @@ class Witness:
     """Evidence from one export.
 
     Attributes:
+        sample: The arguments that it was made from.
         captured: What ``torch.export`` last gave, before any decomposition.
     """
 
@@ -58,6 +60,7 @@ class Witness:
         self.warnings: list[TracerWarning] = []
         self.symbolic = SymbolicLog()
         self.captured: torch.export.ExportedProgram | None = None
+        self.sample: InputSet | None = None
         self._paths = paths
 
     @contextmanager

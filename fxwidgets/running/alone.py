@@ -27,12 +27,13 @@ def export_each(study: Study, journal: Journal, paths: Sequence[str] | None) -> 
             if path in case.call_order:
                 experiments.append(case.experiment(Scene((path,))))
         # The root's status is the verdict, which a harness must not overrule.
-        changes = _changes(tree[path], experiments) if path else {}
+        minds = study.rig.exporter.capture in ("export", "trace")
+        changes = _changes(tree[path], experiments, minds_classes=minds) if path else {}
         journal.found(modules=amended(journal.report.modules, {path: changes}))
 
 
 def _changes(
-    record: ModuleRecord, experiments: list[Experiment | None]
+    record: ModuleRecord, experiments: list[Experiment | None], *, minds_classes: bool
 ) -> dict[str, Any]:
     if not experiments:
         return {"note": "It is never called itself, so there is nothing to export."}
@@ -42,6 +43,9 @@ def _changes(
     errors = [d.absolute for done in attempts for d in done.differences]
     changes: dict[str, Any] = {"error": max(errors)} if errors else {}
     failure = next(filter(None, (done.failure for done in attempts)), None)
+    classes = {c for e in experiments if e and e.recording for c in e.recording.classes}
+    if classes and minds_classes and not failure:
+        failure = f"It takes or returns a {min(classes)}, which an export cannot open."
     status = Status.FAILS_ALONE if failure else Status.EXPORTED_ALONE
     if is_stronger(status, record.status):
         changes["status"] = status

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from fxwidgets.compat.modules import is_input_check
 from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache
 from fxwidgets.records.notation import counted
 from fxwidgets.running.study import MAX_GROUPS, Study
@@ -75,7 +76,7 @@ def group_labels(study: Study) -> list[str]:
 def _is_training(module: nn.Module) -> bool:
     """An exported graph and the holders of its weights have no mode to speak of."""
     is_exported = isinstance(module, torch.fx.GraphModule) or type(module) is nn.Module
-    return module.training and not is_exported and type(module).__name__ != "GuardsFn"
+    return module.training and not is_exported and not is_input_check(module)
 
 
 def _leaves_by_group(study: Study) -> list[dict[str, Any]]:

@@ -10,7 +10,8 @@ import torch
 from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache, register_caches
 from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.exporters import patches
-from fxwidgets.exporters.attempt import Rig, Trial
+from fxwidgets.exporters.attempt import Rig
+from fxwidgets.exporters.trial import Trial
 from fxwidgets.records.report import Group
 from fxwidgets.running import interrupts
 from fxwidgets.running.job import Job

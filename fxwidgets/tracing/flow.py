@@ -31,7 +31,11 @@ def flow_graph(specimen: Specimen, input_set: InputSet) -> Snapshot:
             output = specimen.model(*args, **kwargs)
         flow.add("output", "output", tensors_in(output), [])
 
-    with specimen.fresh(), observed(specimen.paths, flow.around), suppress(Exception):
+    with (
+        specimen.fresh(),
+        observed(specimen.paths, flow.around),
+        suppress(Exception, SystemExit),
+    ):
         specimen.call(run, input_set.copy())
     return Snapshot("eager", tuple(flow.nodes))
 

@@ -1,5 +1,6 @@
 """From a stack to the module whose code it is in, and the user's line."""
 
+import dis
 import inspect
 import traceback
 from collections.abc import Iterable, Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from types import FrameType
 
 from fxwidgets.compat.capture import dynamo_frames
-from fxwidgets.compat.modules import is_call_frame
+from fxwidgets.compat.modules import is_call_frame, is_input_check
 from fxwidgets.compat.stacks import function_source, is_user_file, user_location
 from fxwidgets.diagnostics import causes
 from fxwidgets.records.source import Location
@@ -33,11 +34,24 @@ class Place:
 
 def place_of_error(error: BaseException, paths: ModulePaths) -> Place | None:
     """Where ``error``, or the error behind it, was raised; ``None`` if outside."""
+    found = None
     for link in causes(error):
         frames = [*traceback.walk_tb(link.__traceback__)]
         if place := _place(frames, dynamo_frames(link), paths):
-            return place
-    return None
+            found = place
+            if not _is_raised_anew(link):
+                break
+    return found
+
+
+def _is_raised_anew(error: BaseException) -> bool:
+    """Whether a ``raise`` of the user's made it, perhaps only to wrap another."""
+    entry = error.__traceback__
+    while entry and entry.tb_next:
+        entry = entry.tb_next
+    if entry is None or not is_user_file(entry.tb_frame.f_code.co_filename):
+        return False
+    return dis.opname[entry.tb_frame.f_code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
 
 
 def place_of_frame(frame: FrameType | None, paths: ModulePaths) -> Place | None:
@@ -54,17 +68,20 @@ def place_of_lines(
         for path, module in paths.modules.items()
         if inspect.isroutine(getattr(module, "forward", None))
     }
-    for file, line in reversed(lines):
-        owners = tuple(
+    owners = [
+        tuple(
             path
             for path, source in sources.items()
             if source
             and source.file == file
             and 0 <= line - source.first_line < len(source.lines)
         )
-        if owners:
-            return Place(owners, None, user_location(lines))
-    return None
+        for file, line in lines
+    ]
+    inside = [index for index, found in enumerate(owners) if found]
+    if not inside:
+        return None
+    return Place(owners[inside[-1]], None, user_location(lines[inside[0] :]))
 
 
 def _place(
@@ -73,8 +90,10 @@ def _place(
     paths: ModulePaths,
 ) -> Place | None:
     owned = [*_owned(frames, paths)]
-    if not owned:
-        return place_of_lines(traced, paths) if traced else None
+    inner = place_of_lines(traced, paths) if traced else None
+    # Even a non-strict export has Dynamo trace the branches of a torch.cond.
+    if not owned or (inner and inner.location and owned[-1][1] not in inner.modules):
+        return inner
     calls = [path for i, path in owned if is_call_frame(frames[i][0].f_code.co_name)]
     lines = [(f.f_code.co_filename, line) for f, line in frames[owned[0][0] :]]
     call = calls[-1] if calls else None
@@ -92,5 +111,5 @@ def _owned(
             is_call_frame(code.co_name) or is_user_file(code.co_filename)
         ):
             path = paths.path_of(frame.f_locals.get("self"))
-            if path is not None:
+            if path is not None and not is_input_check(paths.modules[path]):
                 yield index, path

@@ -11,7 +11,7 @@ from fxwidgets.compat.pytrees import registered_children, specified_axes
 from fxwidgets.records.shapes import ShapeSpec
 from fxwidgets.tracing.subjects import Facade
 from fxwidgets.values.inputs import InputSet, positional_names, signature_of
-from fxwidgets.values.nested import tensors_in
+from fxwidgets.values.nested import mapped, tensors_in
 
 Axes = list[tuple[int, ...]]
 """Some axes of each tensor of an input set, in the order of ``tensors_of``."""
@@ -44,6 +44,24 @@ def small_axes(input_set: InputSet, axes: Axes) -> Axes:
         tuple(axis for axis in dynamic if tensor.shape[axis] < 2)
         for tensor, dynamic in zip(tensors_of(input_set), axes, strict=True)
     ]
+
+
+def widened(example: InputSet, axes: Axes, input_sets: Sequence[InputSet]) -> InputSet:
+    """The example, with each small dynamic axis repeated to its largest size."""
+    example = example.copy()
+    wide = {}
+    for tensor, small, sizes in zip(
+        tensors_of(example),
+        small_axes(example, axes),
+        sizes_by_axis(input_sets),
+        strict=True,
+    ):
+        shape = [
+            max(2, *sizes[a]) if a in small else n for a, n in enumerate(tensor.shape)
+        ]
+        filled = tensor.expand(shape) if tensor.numel() else tensor.new_zeros(shape)
+        wide[id(tensor)] = filled.contiguous() if small else tensor
+    return InputSet(*mapped(lambda leaf: wide.get(id(leaf), leaf), example[:])).copy()
 
 
 def best_example(input_sets: Mapping[int, InputSet], axes: Axes) -> int:

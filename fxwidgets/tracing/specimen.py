@@ -39,10 +39,16 @@ class Specimen:
         self._host_random = HostRandomState()
 
     @contextmanager
-    def fresh(self) -> Iterator[None]:
-        """Start from the model's first state, and go back to it afterwards."""
+    def fresh(self, state: ModelState | None = None) -> Iterator[None]:
+        """Undo afterwards what the block does to the model.
+
+        It goes back to how the model is now, so that patches which are active stay so.
+
+        Args:
+            state: The model's, if that is already at hand.
+        """
         try:
-            with self.state.restoring():
+            with (state or ModelState(self.model, self.state.writes)).restoring():
                 for input_set in self.prelude:
                     self.call(self.model, input_set.copy())
                 yield

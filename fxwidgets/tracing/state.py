@@ -31,9 +31,12 @@ class ModelState:
     Containers are copied shallowly at once. Tensor data is copied only when code that
     runs under ``watching`` is about to write to it; ``restore`` then also undoes the
     later writes of compiled code to those same tensors.
+
+    Args:
+        writes: Those of an earlier state of the model, which has the same data.
     """
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, writes: WriteLog | None = None) -> None:
         self._containers: list[tuple[Any, Any]] = []
         self._empty: list[Any] = []
         self._tensors: list[tuple[torch.Tensor, torch.Tensor, bool, Any]] = []
@@ -43,7 +46,8 @@ class ModelState:
             self._keep(vars(module), 0)
         scripted = [m for m in modules if isinstance(m, torch.jit.ScriptModule)]
         unseen = [buffer for module in scripted for buffer in module.buffers()]
-        self.writes = WriteLog([*(data for _, data, *_ in self._tensors), *unseen])
+        watched = (data for _, data, *_ in self._tensors)
+        self.writes: WriteLog = writes or WriteLog([*watched, *unseen])
         for buffer in unseen:  # No mode sees the calls that TorchScript makes.
             self.writes.save(buffer)
 

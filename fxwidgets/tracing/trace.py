@@ -31,7 +31,7 @@ class EagerRun:
     """
 
     trace: Trace
-    error: Exception | None
+    error: BaseException | None
     failed_set: int
     is_stateful: bool
     is_truncated: bool
@@ -78,14 +78,14 @@ def _run(specimen: Specimen, flops: bool, for_export: bool) -> EagerRun:
     log = VisitLog(counter)
     classes: dict[type, Any] = {}
     error = None
-    with specimen.fresh():
+    with specimen.fresh(specimen.state):
         with observed(specimen.paths, log.around), counter or nullcontext():
             for index, input_set in enumerate(specimen.input_sets):
                 log.begin(index)
                 arguments = input_set.copy()
                 try:
                     output = specimen.call(specimen.model, arguments)
-                except Exception as raised:
+                except (Exception, SystemExit) as raised:
                     error = raised
                     break
                 if for_export:

@@ -117,6 +117,36 @@ def test_an_exporter_that_fails_on_everything_is_not_held_against_a_module():
     assert "no licence" in culprit.reason
 
 
+def test_an_exporter_that_cannot_take_a_harness_blames_no_healthy_module():
+    def symbolic(module, args, **options):
+        return torch.fx.symbolic_trace(module)
+
+    build = seeded(lambda: Net(cases.PeakLimiter(), None, cases.FiniteCheck()))
+
+    culprits = explore(*build(), exporter=symbolic).culprits
+
+    assert [c.module for c in culprits] == ["blocks.0.mixer", "blocks.2.mixer"]
+
+
+def test_a_range_that_an_input_set_exceeds_is_no_fault_of_a_submodule():
+    spec = {"x": {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim("seq", max=6)}}
+
+    (culprit,) = explore(*seeded(lambda: Net(None))(), dynamic_shapes=spec).culprits
+
+    assert culprit.module == ""
+    assert "`dynamic_shapes`" in culprit.advice
+
+
+def test_the_rest_is_not_cleared_if_it_may_have_fixed_a_freed_size():
+    model = nn.Sequential(cases.PeakLimiter(), cases.ShiftRight()).eval()
+    spec = {"input": {0: torch.export.Dim("batch")}}
+
+    report = explore(model, torch.ones(2, 4, 8), dynamic_shapes=spec)
+
+    assert report.rest_exports is None
+    assert report.modules["1"].status == "not tried"
+
+
 def test_a_small_memory_budget_keeps_the_first_culprit_and_says_what_is_untested():
     build = seeded(lambda: Net(cases.PeakLimiter(), cases.MedianCentre()))
 
@@ -183,6 +213,19 @@ def test_a_patch_is_active_for_the_export_and_not_for_the_reference():
     assert wrong.outcome == "mismatch"
     assert [culprit.module for culprit in wrong.culprits] == ["blocks.0.mixer"]
     assert "patch" in wrong.culprits[0].reason
+
+
+def test_a_patch_of_an_instance_stays_active_while_the_culprits_are_sought():
+    model, inputs = seeded(lambda: Net(cases.FiniteCheck(), cases.FadeIn()))()
+    before = fingerprint(model)
+
+    def patch():
+        return mock.patch.object(model.blocks[0].mixer, "forward", torch.relu)
+
+    report = explore(model, inputs, patches=[patch])
+
+    assert [culprit.module for culprit in report.culprits] == ["blocks.1.mixer"]
+    assert fingerprint(model) == before
 
 
 @pytest.mark.parametrize(

@@ -271,6 +271,15 @@ def test_a_model_without_weights_is_exported_and_blamed(without_data):
     assert all(map(is_marked, culprits))
 
 
+def test_without_weights_a_size_that_the_program_refuses_is_still_found():
+    model, inputs = seeded(lambda: Net(cases.LongInputDamper()))()
+
+    report = explore(model.to("meta"), inputs)
+
+    assert report.outcome == "run_failed"
+    assert [culprit.module for culprit in report.culprits] == ["blocks.0.mixer"]
+
+
 def test_a_decoder_on_the_meta_device_exports_to_onnx():
     with torch.device("meta"):
         model = tiny_models.llama(1)
@@ -299,6 +308,15 @@ def test_submodules_are_exported_alone_with_the_arguments_that_they_get():
     assert tree[paths[1]].status == "culprit"
     assert "data-dependent" in tree[paths[1]].note
     assert "never called itself" in tree[paths[2]].note
+
+
+def test_a_submodule_with_a_class_of_its_own_fails_alone_and_does_no_harm():
+    explorer = fxwidgets.ExportExplorer(*more_cases.net(more_cases.Unpacks)())
+
+    record = explorer.export_module("blocks.0.mixer.classifier")
+
+    assert (explorer.report.outcome, record.status) == ("ok", "fails alone")
+    assert "Prediction" in record.note
 
 
 def test_warnings_and_prints_become_diagnostics(capfd):

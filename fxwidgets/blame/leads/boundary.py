@@ -1,10 +1,12 @@
 """Faults at the model's edge: its inputs, its outputs, and how it is put together."""
 
 from contextlib import suppress
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from fxwidgets.blame.case import Case, Experiment, Finding
@@ -15,12 +17,16 @@ from fxwidgets.compat.pytrees import is_cache, unregistered, untraceable
 from fxwidgets.compat.stacks import function_source, is_user_file, location
 from fxwidgets.diagnostics import root_cause
 from fxwidgets.exporters import patches
+from fxwidgets.exporters.attempt import attempt
 from fxwidgets.exporters.results import named_inputs, written_name
+from fxwidgets.exporters.trial import Trial
 from fxwidgets.records.culprits import Kind
 from fxwidgets.records.modules import ancestors
 from fxwidgets.records.source import Location
 from fxwidgets.tracing.places import Place, place_of_frame
 from fxwidgets.tracing.shape_specs import tensors_of, varying_axes
+from fxwidgets.tracing.subjects import Facade
+from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import objects_in, take_apart
 
 OLDEST_TRANSFORMERS_WITH_CACHES = "5.13"
@@ -44,12 +50,17 @@ def unregistered_inputs(case: Case, experiment: Experiment) -> list[Finding]:
 
 def unregistered_outputs(case: Case, experiment: Experiment) -> list[Finding]:
     """The culprit makes the object; the modules above it only pass it on."""
-    error = experiment.attempt.error
-    if not _is_about_classes(case, error):
+    if not _is_about_classes(case, experiment.attempt.error):
         return []
+    example = case.whole.input_sets[case.whole.example]
+    with patches.active(case.rig.patches), suppress(Exception):
+        if not _refused(case, case.eager.last_output([example])):
+            return []
     output, makers = _run_noting_makers(case)
     findings = []
     for value in {type(each): each for each in _refused(case, output)}.values():
+        if (error := _error_on_returning(case, value)) is None:
+            continue
         place = makers.get(id(value), (None, None))[1]
         found = culprit(
             Kind.OUTPUT_CLASS,
@@ -154,6 +165,13 @@ def _refused(case: Case, value: Any) -> list[Any]:
     with patches.active(case.rig.patches):  # They may register classes.
         is_traced = case.rig.exporter.capture == "trace"
         return untraceable(value) if is_traced else unregistered(value)
+
+
+def _error_on_returning(case: Case, value: Any) -> Exception | None:
+    """What the exporter says to a model that does nothing but return ``value``."""
+    example = InputSet((torch.ones(2),), {})
+    trial = Trial(Facade(lambda x: (x + 1, value)), {0: example}, 0, [()], None)
+    return attempt(replace(case.rig, check=False, passes=()), trial).error
 
 
 def _is_about_classes(case: Case, error: BaseException | None) -> bool:

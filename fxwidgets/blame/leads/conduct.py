@@ -45,7 +45,7 @@ def explain(
         found = culprit(Kind.OTHER, path, None, _EVIDENCE, reason=reason, advice=advice)
         return [Finding(found, path)]
     input_sets = [case.whole.input_sets[i] for i in (attempt.trial.example, failed)]
-    with patches.active(case.rig.patches), case.guise():
+    with patches.active(case.rig.patches), case.eager.guise():
         example, other = watch(case.rig.specimen, path, input_sets)
         has_memory = _has_memory(case, input_sets)
         kept = [*_kept_state(example, other)] if has_memory else []
@@ -109,7 +109,7 @@ def _hidden_from_export(
         "reason": "runs other code while it is exported",
         "advice": "Make both sides of this condition compute the same thing.",
     }
-    for line in () if case.can_pretend else example.lines:
+    for line in () if case.eager.can_pretend else example.lines:
         if _ASKS_IF_EXPORTING.search(at(line).text):
             yield Kind.OTHER, line, words
 
@@ -117,15 +117,19 @@ def _hidden_from_export(
 def _patches_change_results(case: Case, index: int) -> bool:
     if not case.rig.patches:
         return False
-    plain = case.last_output([(case.whole.originals or case.whole.input_sets)[index]])
+    plain = case.eager.last_output(
+        [(case.whole.originals or case.whole.input_sets)[index]]
+    )
     with patches.active(case.rig.patches):
-        return case.differ(plain, case.last_output([case.whole.input_sets[index]]))
+        return case.eager.differ(
+            plain, case.eager.last_output([case.whole.input_sets[index]])
+        )
 
 
 def _has_memory(case: Case, input_sets: list[InputSet]) -> bool:
     """Whether the last input set gives other results after the first than alone."""
-    after = case.last_output(input_sets)
-    return case.differ(after, case.last_output(input_sets[-1:]))
+    after = case.eager.last_output(input_sets)
+    return case.eager.differ(after, case.eager.last_output(input_sets[-1:]))
 
 
 def _fork(first: list[Line], second: list[Line]) -> Line | None:

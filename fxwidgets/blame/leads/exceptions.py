@@ -23,7 +23,7 @@ _BRANCHING = re.compile(
 )
 _DECISION = re.compile(
     r"Could not guard on data-dependent|Data-dependent (branching|assertion|jump)"
-    r"|aten\.(equal|allclose|is_nonzero)"
+    r"|as inputs to control flow|aten\.(equal|allclose|is_nonzero)"
 )
 _NUMBER = re.compile(
     r"extract specialized integer|data-dependent|unbacked|SymInt|_local_scalar",
@@ -56,8 +56,10 @@ def raised_at_node(case: Case, experiment: Experiment) -> list[Finding]:
         return []
     node = failing_node(error) or failing_line_of(experiment.attempt.runnable, error)
     path = node and node_module(node)
+    if node is None or node.op != "call_function":
+        return []
     # An assertion takes the line of the node before it, which did not ask for it.
-    if node is None or path not in case.modules or "_assert_scalar" in node.name:
+    if path not in case.modules or "_assert_scalar" in node.name:
         return []
     operator = operator_name(node)
     fields: dict[str, Any] = {"op": operator}
@@ -144,8 +146,8 @@ def located(
     if len(suspects) > 1:
         alone = case.first_failing(suspects, scene, attempt.outcome)
         suspects = [alone.scene.tops[0]] if alone else []
-    elif place.call is not None:
-        suspects = [*place.modules]
+    elif place.call is not None or (not suspects and len(place.modules) == 1):
+        suspects = [*place.modules]  # A branch of torch.cond may never have run.
     return [
         Finding(
             culprit(kind, path, place.location, evidence, attempt.error, **fields),

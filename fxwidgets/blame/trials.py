@@ -1,0 +1,84 @@
+"""From a harness to a trial of it, and back to results that name the model's parts."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from fxwidgets.blame.eager import Eager
+from fxwidgets.blame.harness import Harness
+from fxwidgets.exporters.attempt import Attempt, Rig
+from fxwidgets.exporters.trial import Trial
+from fxwidgets.records.differences import Difference
+from fxwidgets.tracing import shape_specs
+from fxwidgets.tracing.shape_specs import Axes, varying_axes
+from fxwidgets.values.inputs import InputSet
+
+
+def trial_of(
+    harness: Harness, lead: int, whole: Trial, rig: Rig, eager: Eager
+) -> Trial:
+    """A trial on the input sets that the harness runs on in eager mode.
+
+    Raises:
+        Exception: Whatever it raises on ``lead``, whose Python values it has.
+    """
+
+    def run(index: int) -> InputSet:
+        with rig.specimen.fresh(), eager.guise(), harness.setting():
+            rig.specimen.call(harness, harness.input_sets[index].copy())
+        return harness.input_sets[index]
+
+    input_sets = {lead: run(lead)}
+    for index in harness.input_sets.keys() - {lead}:
+        with suppress(Exception):
+            input_sets[index] = run(index)
+    axes, auto = _axes(harness, [*input_sets.values()], whole)
+    example = shape_specs.best_example(input_sets, axes)
+    if example != lead:  # Its outputs are those of the run that is exported.
+        harness.forget_events()
+        run(example)
+    spec = shape_specs.shape_spec(harness, input_sets[example], axes, auto)
+    return Trial(
+        harness,
+        dict(sorted(input_sets.items())),
+        example,
+        axes,
+        None if spec.is_static else shape_specs.to_torch(spec),
+        setting=harness.setting,
+        guise=eager.guise,
+    )
+
+
+def frees_other_axes(whole: Trial) -> bool:
+    """Whether the user's specification is not just what the input sets vary."""
+    return whole.axes != varying_axes([*whole.input_sets.values()])
+
+
+def name_differences(done: Attempt, harness: Harness) -> None:
+    """Say of each difference which value of which module it is about."""
+    events = {f"output[{i}]": event for i, event in enumerate(harness.events)}
+
+    def named(difference: Difference) -> Difference:
+        event = events.get(difference.name)
+        if event is None:
+            return difference
+        if "f32[]" in (difference.problem or ""):  # The NaN of a missed event.
+            difference = replace(difference, problem="computed on one side only")
+        return replace(difference, name=str(event))
+
+    done.differences = [*map(named, done.differences)]
+
+
+def _axes(
+    harness: Harness, input_sets: list[InputSet], whole: Trial
+) -> tuple[Axes, Axes]:
+    """The axes that must be dynamic, and those that torch may decide about."""
+    axes = varying_axes(input_sets)
+    if not frees_other_axes(whole):
+        return axes, [()] * len(axes)
+    # There is no telling which sizes further inside follow from those axes.
+    for position, own in zip(harness.root_inputs, whole.axes, strict=False):
+        axes[position] = tuple({*axes[position], *own})
+    return axes, [
+        tuple(axis for axis in range(tensor.dim()) if axis not in dynamic)
+        for tensor, dynamic in zip(input_sets[0].args, axes, strict=True)
+    ]
