@@ -122,11 +122,13 @@ def test_registering_the_dataclasses_as_advised_gives_ok():
         return Made(given.x + 1)
 
     inputs = (Given(torch.ones(2)),)
-    for cls, kind in ((Given, "input-class"), (Made, "output-class")):
-        (culprit,) = explore(model, inputs).culprits
-        assert culprit.kind == kind
+    culprits = explore(model, inputs).culprits
+    assert [culprit.kind for culprit in culprits] == ["input-class", "output-class"]
+    for cls, culprit in zip((Given, Made), culprits, strict=True):
         assert "register_dataclass" in culprit.advice
-        torch.export.register_dataclass(cls, serialized_type_name=f"tests.{kind}")
+        torch.export.register_dataclass(
+            cls, serialized_type_name=f"tests.{culprit.kind}"
+        )
     assert explore(model, inputs).outcome == "ok"
 
 
