@@ -31,7 +31,7 @@ def global_state():
             if callable(value)
         },
         "exporting": (torch.compiler.is_exporting(), torch.compiler.is_compiling()),
-        "fx tracing": torch.fx._symbolic_trace._is_fx_tracing_flag,
+        "fx tracing": torch.fx._symbolic_trace.is_fx_symbolic_tracing(),
         "node meta": torch.fx.traceback.has_preserved_node_meta(),
         "grad": torch.is_grad_enabled(),
         "modes": (

@@ -30,7 +30,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES[1:]), ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES[1:])], ids=lambda p: p.name)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "example.py"

@@ -81,6 +81,11 @@ _WORDS = {
         'Write it with other operators, or try `exporter="onnx_dynamo"`, which '
         "translates more.",
     ),
+    Kind.ROUNDING: (
+        "differs only by rounding, which adds up or which the model amplifies",
+        "If errors of this size do no harm, raise `atol` and `rtol`. Otherwise compute "
+        "in a wider dtype.",
+    ),
     Kind.EAGER_ERROR: (
         "raises",
         "The model fails on these inputs with no export involved. Compare the shapes "

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -102,13 +102,19 @@ def new_fake_mode() -> Any:
 @contextmanager
 def as_if_captured(capture: str) -> Iterator[None]:
     """Tell eager code that asks that it is being exported, traced or compiled."""
-    with patch_scope():
+    compiler: Any = torch.compiler
+    with patch_scope(), ExitStack() as stack:
         if capture == "trace":
             patch(torch.jit, "is_tracing", lambda _: lambda: True)
             patch(torch.onnx, "is_in_onnx_export", lambda _: lambda: True)
+        elif hasattr(compiler, "_session_flags"):  # Newer releases keep them by thread.
+            exporting = [compiler._IS_EXPORTING] * (capture != "compile")
+            stack.enter_context(
+                compiler._session_flags(compiler._IS_COMPILING, *exporting)
+            )
         else:
-            patch(torch.compiler, "_is_compiling_flag", lambda _: True)
-            patch(torch.compiler, "_is_exporting_flag", lambda _: capture != "compile")
+            patch(compiler, "_is_compiling_flag", lambda _: True)
+            patch(compiler, "_is_exporting_flag", lambda _: capture != "compile")
         yield
 
 

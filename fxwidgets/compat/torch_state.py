@@ -5,6 +5,7 @@ import importlib
 import logging
 import math
 import sys
+import threading
 import warnings
 from types import FrameType
 from typing import Any
@@ -52,7 +53,9 @@ class TorchState:
             (config, config.get_config_copy())
             for config in map(importlib.import_module, _CONFIGS)
         ]
-        self._local = dict(vars(torch._guards._TLS))
+        values = [v for owner in (*owners, torch._guards) for v in vars(owner).values()]
+        self._locals = [(v, dict(vars(v))) for v in values if _is_thread_local(v)]
+        self._sessions = _session_flags()
         self._flags = {
             name: getattr(torch._C, f"_get_{name}_enabled")() for name in _FLAGS
         }
@@ -77,8 +80,11 @@ class TorchState:
         for config, settings in self._configs:
             now = config.get_config_copy()
             config.load_config({k: v for k, v in settings.items() if now[k] != v})
-        vars(torch._guards._TLS).clear()
-        vars(torch._guards._TLS).update(self._local)
+        for local, attributes in self._locals:
+            vars(local).clear()
+            vars(local).update(attributes)
+        for key in _session_flags() - self._sessions:
+            torch._C._remove_obj_from_tls(key)
         for name, enabled in self._flags.items():
             getattr(torch._C, f"_set_{name}_enabled")(enabled)
         torch._C._set_grad_enabled(self._grad)
@@ -112,6 +118,17 @@ _SWITCHED_KEYS = frozenset(
     {"Python", "PythonTLSSnapshot", "PythonDispatcher", "PreDispatch", "Functionalize"}
     | {"Meta", "Dense", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView"}
 )
+
+
+def _is_thread_local(value: object) -> bool:
+    return issubclass(type(value), threading.local)
+
+
+def _session_flags() -> set[str]:
+    """Which of "is compiling" and its like are set, where C++ keeps them by thread."""
+    names = ("_IS_COMPILING", "_IS_EXPORTING", "_IS_NON_STRICT_TRACING")
+    keys = (getattr(torch.compiler, name, None) for name in names)
+    return {key for key in keys if key and torch._C._is_key_in_tls(key)}
 
 
 def _restore_namespace(owner: Any, before: dict[str, Any]) -> None:

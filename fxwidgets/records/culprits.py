@@ -35,6 +35,7 @@ class Kind(StrEnum):
     WRONG_PASS = "wrong-pass"
     FAILED_PASS = "failed-pass"
     RUNTIME_OPTIMISER = "runtime-optimiser"
+    ROUNDING = "rounding"
     EAGER_ERROR = "eager-error"
     CRASH = "crash"
     OTHER = "other"

@@ -225,7 +225,7 @@ def test_an_error_within_tolerance_is_blamed_if_a_later_node_amplifies_it(tmp_pa
 def test_rounding_that_the_model_amplifies_is_no_operators_fault():
     report = explored(lambda x: F.layer_norm(x + 3000, (8,)))
     assert report.outcome == "mismatch"
-    assert not any(culprit.op for culprit in report.culprits)
+    assert blamed(report) == [("rounding", None, None)]
     assert "accumulated-rounding" in {d.rule for d in report.diagnostics}
 
 

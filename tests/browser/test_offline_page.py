@@ -124,7 +124,7 @@ def test_each_form_of_a_diff_shows_the_change(opened):
         "addmm_0",
         "aten.addmm.default",
         "permute_0",
-        "f32[s0, 8]",
+        "f32[batch, 8]",
         "stack.py:7",
     ]
     expect(cells).to_have_text(["+call_function", *described])

@@ -1,7 +1,9 @@
 """Faults of an operator or a pass, which the searches over nodes find."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,12 +11,14 @@ import torch
 from fxwidgets.bisection import operators
 from fxwidgets.blame.case import Case, Experiment, Finding
 from fxwidgets.blame.scenes import Scene
+from fxwidgets.blame.wording import culprit
+from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.exporters import programs
 from fxwidgets.exporters.attempt import Attempt, attempt, check
 from fxwidgets.exporters.fx import FX
 from fxwidgets.exporters.results import input_names
 from fxwidgets.passes.recorder import Recorder
-from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.culprits import Culprit, Kind
 from fxwidgets.records.report import Outcome
 from fxwidgets.values.inputs import InputSet
 
@@ -25,10 +29,10 @@ def untranslated(case: Case, experiment: Experiment) -> list[Finding]:
         return []
     if type(done.error).__name__ != "ConversionError":
         return []
-    inquiry = _inquiry(case, done)
-    return _findings(
-        operators.untranslated_operators(done.witness.captured, done.error, inquiry)
+    search = partial(
+        operators.untranslated_operators, done.witness.captured, done.error
     )
+    return _asked(case, done, search)
 
 
 def unrunnable(case: Case, experiment: Experiment) -> list[Finding]:
@@ -40,10 +44,9 @@ def unrunnable(case: Case, experiment: Experiment) -> list[Finding]:
     if captured is None and has_run:
         return []
     model = done.program if captured else programs.onnx_model(done.program)
-    found = operators.unrunnable_operators(
-        model, captured, done.error, _inquiry(case, done)
-    )
-    return _findings([c for c in found if c.module in case.modules or c.pass_name])
+    search = partial(operators.unrunnable_operators, model, captured, done.error)
+    findings = _asked(case, done, search)
+    return [f for f in findings if f.cut in case.modules or f.culprit.pass_name]
 
 
 def wrong_in_onnx(case: Case, experiment: Experiment) -> list[Finding]:
@@ -62,10 +65,8 @@ def wrong_in_onnx(case: Case, experiment: Experiment) -> list[Finding]:
         attempt(replace(case.rig, check=False), done.trial, recorder)
         return recorder
 
-    inquiry = _inquiry(case, done)
-    return _findings(
-        operators.wrong_onnx_operators(done.program, captured, inquiry, export_again)
-    )
+    search = partial(operators.wrong_onnx_operators, done.program, captured)
+    return _asked(case, done, lambda inquiry: search(inquiry, export_again))
 
 
 def wrong_when_compiled(case: Case, experiment: Experiment) -> list[Finding]:
@@ -94,10 +95,8 @@ def _minimized(case: Case, done: Attempt) -> list[Finding]:
         case.rig.exporter.name == "inductor" and not case.rig.exporter_kwargs
     )
     backend = "inductor" if is_plain_inductor else _as_backend(case)
-    inquiry = _inquiry(case, done)
-    return _findings(
-        operators.wrong_compiled_operators(captured.program, backend, inquiry)
-    )
+    search = partial(operators.wrong_compiled_operators, captured.program, backend)
+    return _asked(case, done, search)
 
 
 def _as_backend(case: Case) -> Callable[..., Any]:
@@ -127,18 +126,25 @@ def _as_backend(case: Case) -> Callable[..., Any]:
     return backend
 
 
-def _inquiry(case: Case, done: Attempt) -> operators.Inquiry:
-    rig, trial = case.rig, done.trial
-    return operators.Inquiry(
-        {trial.example: trial.input_sets[trial.example], **trial.input_sets},
-        rig.exporter_kwargs,
-        rig.tolerance,
-        rig.memory_budget,
-        case.listen,
-        rig.diagnostics,
-        has_data=rig.specimen.weightless is None,
+def _asked(
+    case: Case, done: Attempt, search: Callable[[operators.Inquiry], list[Culprit]]
+) -> list[Finding]:
+    """What a search over the nodes of an attempt finds."""
+    rig, trial, log = case.rig, done.trial, DiagnosticLog(logging.DEBUG)
+    culprits = search(
+        operators.Inquiry(
+            {trial.example: trial.input_sets[trial.example], **trial.input_sets},
+            rig.exporter_kwargs,
+            rig.tolerance,
+            rig.memory_budget,
+            case.listen,
+            log,
+            has_data=rig.specimen.weightless is None,
+        )
     )
-
-
-def _findings(culprits: Sequence[Culprit]) -> list[Finding]:
-    return [Finding(culprit, culprit.module) for culprit in culprits]
+    for found in log.result():
+        rig.diagnostics.keep(found)
+    if not culprits and any(d.rule == "accumulated-rounding" for d in log.result()):
+        evidence = "Fed eager's values, every operator agrees as well as its dtype can."
+        culprits = [culprit(Kind.ROUNDING, None, None, evidence)]
+    return [Finding(found, found.module) for found in culprits]
