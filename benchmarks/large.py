@@ -1,8 +1,9 @@
-"""Large models, deep models and many runs. Each memory figure has a fresh process."""
+"""Large models, deep models and many runs. Name some of the parts to run only those."""
 
 import cProfile
 import multiprocessing
 import resource
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -16,7 +17,7 @@ from jupyter_client.manager import start_new_kernel
 
 import fxwidgets
 from benchmarks.blame import bare, explored
-from benchmarks.measuring import show
+from benchmarks.measuring import seconds, show
 from tests import tiny_models
 from tests.interrupting import by_raising, by_sigint, interrupted_runs
 
@@ -35,21 +36,16 @@ def gpt2() -> tuple[torch.nn.Module, list[Any]]:
     return model, tiny_models.token_sets(((2, 32), (3, 64)))
 
 
-def measured(
-    work: Callable[..., None], build: Callable[[], Any]
-) -> tuple[float, float]:
-    """The seconds that ``work`` takes, and the process's peak memory in MB."""
+def peak_after(work: Callable[..., None], build: Callable[[], Any]) -> float:
     transformers.logging.disable_progress_bar()
-    model, input_sets = build()
-    start = time.perf_counter()
-    work(model, input_sets)
-    taken = time.perf_counter() - start
-    return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    work(*build())
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def in_fresh_process(work: Callable[..., None], build: Callable[[], Any]) -> Any:
+def peak(work: Callable[..., None], build: Callable[[], Any]) -> float:
+    """The peak memory in MB of a fresh process that does ``work``."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measured, work, build).result()
+        return pool.submit(peak_after, work, build).result()
 
 
 def own_seconds(layers: int) -> float:
@@ -82,34 +78,47 @@ def kernel_memory(runs: int) -> list[float]:
         run_cell(
             "import gc, fxwidgets\nfrom tests.tiny_models import llama, token_sets"
         )
-        cell = "display(fxwidgets.ExportExplorer(llama(2), token_sets())); gc.collect()"
+        cell = "display(fxwidgets.ExportExplorer(llama(1), token_sets())); gc.collect()"
         return [run_cell(cell) for _ in range(runs)]
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
 
 
-def clean_interrupts(count: int) -> None:
-    for interrupt in (by_sigint, by_raising):
-        runs = list(interrupted_runs(count, interrupt))
-        landed, dirty = (sum(map(bool, each)) for each in zip(*runs, strict=True))
-        print(f"{interrupt.__name__}: {landed} of {count} landed; {dirty} left a trace")
+def meta() -> None:
+    built = llama_7b()
+    times = seconds(lambda: explored(*built), lambda: bare(*built), repeats=3)
+    show("explore / bare export, 6.7B Llama on meta", *times, at_most=1.5)
 
 
-def main() -> None:
-    (ours, peak), (theirs, _) = (
-        in_fresh_process(w, llama_7b) for w in (explored, bare)
-    )
-    show("explore / bare export, 6.7B Llama on meta", ours, theirs, at_most=1.5)
-    show("its peak memory / 1 GB", peak, 1024, unit="MB", at_most=1)
-    (_, ours), (_, theirs) = (in_fresh_process(w, gpt2) for w in (explored, bare))
-    show("peak memory, pretrained GPT-2", ours, theirs, unit="MB", at_most=1.3)
+def memory() -> None:
+    used = peak(explored, llama_7b)
+    show("peak memory, 6.7B Llama on meta / 1 GB", used, 1024, unit="MB", at_most=1)
+    peaks = peak(explored, gpt2), peak(bare, gpt2)
+    show("peak memory, pretrained GPT-2", *peaks, unit="MB", at_most=1.3)
+
+
+def depth() -> None:
     _, few, many = map(own_seconds, (1, 12, 120))
     show("own time, 120 layers / 12 layers", many, few, at_most=15)
-    memory = kernel_memory(55)
-    show("a kernel's memory after 55 runs / after 5", memory[-1], memory[4], unit="MB")
-    clean_interrupts(200)
+
+
+def kernel() -> None:
+    used = kernel_memory(55)
+    show("a kernel's memory after 55 runs / after 5", used[-1], used[4], unit="MB")
+
+
+def interrupts() -> None:
+    for interrupt in (by_sigint, by_raising):
+        runs = list(interrupted_runs(220, interrupt))
+        landed = sum(was_interrupted for was_interrupted, _ in runs)
+        traces = [changed for _, changed in runs if changed]
+        print(
+            f"{interrupt.__name__}: {landed} landed; traces left: {traces}", flush=True
+        )
 
 
 if __name__ == "__main__":
-    main()
+    parts = {part.__name__: part for part in (meta, memory, depth, kernel, interrupts)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

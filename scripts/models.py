@@ -120,7 +120,10 @@ def culprit_rows(name: str, exporter: str, report: Any) -> list[str]:
 def main() -> None:
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(2, spawn) as pool:
-        rows = list(pool.map(explored, ZOO))
+        write(list(pool.map(explored, ZOO)))
+
+
+def write(rows: list[Row]) -> None:
     shown = ("torch", "transformers", "onnxscript", "onnxruntime")
     versions = ", ".join(f"{name} {rows[0].versions[name]}" for name in shown)
     PAGE.write_text(

@@ -67,24 +67,20 @@ def observed(paths: ModulePaths, around: Around) -> Iterator[None]:
     by_class: dict[type, dict[int, str]] = {}
     with patch_scope():
         for path, module in paths.modules.items():
-            if not has_forward(module):
-                continue
-            if inspect.isfunction(_own_or_class_forward(module)):
-                by_class.setdefault(type(module), {})[id(vars(module))] = path
-            else:
+            cls, attributes = type(module), vars(module)
+            if "forward" not in attributes and (cls in by_class or _has_method(cls)):
+                by_class.setdefault(cls, {})[id(attributes)] = path
+            elif has_forward(module):
                 patch(module, "forward", functools.partial(_bound, call, path))
         for cls, instances in by_class.items():
             patch(cls, "forward", functools.partial(_method, call, instances))
         yield
 
 
-def _own_or_class_forward(module: nn.Module) -> object:
-    """The class's ``forward`` as it was defined; ``None`` if the instance has one."""
-    if "forward" in vars(module):
-        return None
-    return next(
-        vars(c)["forward"] for c in type(module).__mro__ if "forward" in vars(c)
-    )
+def _has_method(cls: type) -> bool:
+    """Whether the class defines ``forward`` as an ordinary method."""
+    forward = next(vars(c)["forward"] for c in cls.__mro__ if "forward" in vars(c))
+    return inspect.isfunction(forward) and forward is not nn.Module.forward
 
 
 def _method(call: Forward, instances: dict[int, str], forward: Forward) -> Forward:

@@ -29,7 +29,9 @@ class Specimen:
         self.model = model
         self.paths = ModulePaths(model)
         self.state = ModelState(model)
-        self.weightless = Weightless.of(self.paths.modules.values(), input_sets)
+        # The state has looked at every tensor of the model already.
+        doubtful = [] if self.state.has_data else self.paths.modules.values()
+        self.weightless = Weightless.of(doubtful, input_sets)
         if self.weightless:
             input_sets = [self.weightless.convert(each) for each in input_sets]
         self.input_sets = input_sets

@@ -34,16 +34,21 @@ class ModelState:
 
     Args:
         writes: Those of an earlier state of the model, which has the same data.
+
+    Attributes:
+        has_data: Whether none of the tensors is a meta or a fake one.
     """
 
     def __init__(self, model: nn.Module, writes: WriteLog | None = None) -> None:
+        self.has_data = True
         self._containers: list[tuple[Any, Any]] = []
         self._empty: list[Any] = []
         self._tensors: list[tuple[torch.Tensor, torch.Tensor, bool, Any]] = []
         self._seen: set[int] = set()
         modules = list(model.modules())
         for module in modules:
-            self._keep(vars(module), 0)
+            self._seen.add(id(vars(module)))
+            self._keep_container(vars(module), 0)
         scripted = [m for m in modules if isinstance(m, torch.jit.ScriptModule)]
         unseen = [buffer for module in scripted for buffer in module.buffers()]
         watched = (data for _, data, *_ in self._tensors)
@@ -91,11 +96,9 @@ class ModelState:
         if isinstance(value, _CONTAINERS):
             self._keep_container(value, depth)
         elif isinstance(value, torch.Tensor):
-            if (
-                not nn.parameter.is_lazy(value)
-                and has_data(value)
-                and not value.is_nested
-            ):
+            if not has_data(value):
+                self.has_data = False
+            elif not nn.parameter.is_lazy(value) and not value.is_nested:
                 grad = value.grad if value.is_leaf else None
                 self._tensors.append((value, value.data, value.requires_grad, grad))
         elif isinstance(value, np.ndarray):

@@ -100,15 +100,16 @@ class Trace:
         self, visit: Visit, side: str, proof: Proof | None, made: dict[Any, TensorInfo]
     ) -> tuple[TensorInfo, ...]:
         infos = []
+        is_static = proof is None and len(self._group_of) == 1
         for name, seen in _side(visit, side).items():
-            if (key := (name, id(seen))) not in made:
+            if (info := made.get(key := (name, id(seen)))) is None:
                 slot = visit.path, visit.nth, side, name
                 proved = proof.dims(slot, visit.input_set, seen) if proof else None
-                dims = self._guess(visit, side, name) if proved is None else proved
-                made[key] = TensorInfo(
-                    name, seen.shape, dims, *seen[1:], proved=proved is not None
-                )
-            infos.append(made[key])
+                dims = _spelt(seen.shape) if is_static else proved
+                dims = self._guess(visit, side, name) if dims is None else dims
+                info = TensorInfo(name, seen.shape, dims, *seen[1:], proved is not None)
+                made[key] = info
+            infos.append(info)
         return tuple(infos)
 
     def _guess(self, visit: Visit, side: str, name: str) -> tuple[str, ...]:

@@ -2,9 +2,8 @@
 
 import math
 import weakref
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from types import MethodType
 from typing import Any, NamedTuple
@@ -56,7 +55,7 @@ class Visit:
     order: int
     nth: int
     caller: "Visit | None"
-    inputs: dict[str, Seen] = field(default_factory=dict)
+    inputs: dict[str, Seen]
     other_inputs: tuple[tuple[str, str], ...] = ()
     outputs: dict[str, Seen] | None = None
     flops: int | None = None
@@ -109,7 +108,7 @@ class VisitLog:
         """The calls from now on are those of this input set."""
         self._input_set = input_set
         self._first = len(self.visits)
-        self._counts: Counter[str] = Counter()
+        self._counts: dict[str, int] = {}
         self._running: Visit | None = None
         self._seen.clear()
 
@@ -118,8 +117,9 @@ class VisitLog:
             self.is_full = True
             return forward(*arguments.args, **arguments.kwargs)
         order = len(self.visits) - self._first
-        visit = Visit(path, self._input_set, order, self._counts[path], self._running)
-        self._counts[path] += 1
+        nth = self._counts.get(path, 0)
+        self._counts[path] = nth + 1
+        visit = Visit(path, self._input_set, order, nth, self._running, {})
         self.visits.append(visit)
         with functions_unobserved():
             self._describe_inputs(visit, named_arguments(forward, arguments))
@@ -154,25 +154,27 @@ class VisitLog:
         known = self._seen.get(id(tensor))
         if known and known[0]() is tensor and known[1] == now:
             return known[2]
+        is_real = has_data(tensor)
+        limits = _range(tensor) if is_real else (None, None, True)
         device = "cpu" if tensor.is_cpu else str(tensor.device)
-        seen = Seen(_shape(tensor), dtype_name(tensor), device, *_range(tensor))
+        seen = Seen(_shape(tensor, is_real), dtype_name(tensor), device, *limits)
         if now is not None:
             self._seen[id(tensor)] = weakref.ref(tensor), now, seen
         return seen
 
 
-def _shape(tensor: torch.Tensor) -> tuple[int, ...]:
+def _shape(tensor: torch.Tensor, is_real: bool) -> tuple[int, ...]:
     if tensor.is_nested:  # The shape that it would have if it were padded.
         rows = [row.shape for row in tensor.unbind()]
         return (len(rows), *map(max, zip(*rows, strict=True)))
-    if has_data(tensor):
+    if is_real:
         return tuple(tensor.shape)
     return tuple(size if isinstance(size, int) else -1 for size in tensor.shape)
 
 
 def _range(tensor: torch.Tensor) -> tuple[float | None, float | None, bool]:
     """The least and greatest finite elements, and whether all are finite."""
-    if not has_data(tensor) or not tensor.numel():
+    if not tensor.numel():
         return None, None, True
     try:
         if tensor.is_complex():

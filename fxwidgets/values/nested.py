@@ -107,12 +107,12 @@ def _steps(value: Any, form: Form) -> Iterable[tuple[Any, Any]]:
     if type(value) in _BARE:
         return value.items() if form == "mapping" else enumerate(value)
     state = attributes_of(value)
+    if form == "object":
+        return state.items()
     if form == "mapping":
         return {**value, **{k: v for k, v in state.items() if k not in value}}.items()
-    if form == "sequence":
-        keys = getattr(value, "_fields", None) or range(len(value))
-        return [*zip(keys, value, strict=True), *state.items()]
-    return state.items()
+    keys = getattr(value, "_fields", None) or range(len(value))
+    return [*zip(keys, value, strict=True), *state.items()]
 
 
 def rebuild(layout: Layout, leaves: Iterable[Any]) -> Any:
