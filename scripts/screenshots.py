@@ -4,6 +4,7 @@ Run it as ``python -m scripts.screenshots``.
 """
 
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -55,7 +56,15 @@ def wrong_operator(notebook: Notebook) -> None:
     save_tab(cell, "Graph", ".box")
     cell.get_by_label("Deselect the module").click()
     save_tab(cell, "Bisection", ".plot")
-    save_tab(cell, "Diagnostics", ".finding")
+
+
+def failed_decomposition(notebook: Notebook) -> None:
+    notebook.clear()
+    cell = notebook.run("ExportExplorer(gpt2(1), token_sets())")
+    cell.get_by_role("tab", name="Diagnostics").click()
+    # The traceback would show local paths.
+    cell.get_by_role("tabpanel").get_by_text("Traceback", exact=True).click()
+    save_tab(cell, "Diagnostics", "[role=tabpanel] :text('decomposition-failed')")
 
 
 def healthy_model(notebook: Notebook) -> None:
@@ -85,10 +94,12 @@ def main() -> None:
             from fxwidgets import ExportExplorer
             from fxwidgets.demos.speech import clips, speech_net
             from mixers import NeighbourSum, PeakLimiter
-            from tests.tiny_models import llama, token_sets
+            from tests.tiny_models import gpt2, llama, token_sets
         """)
-        for scene in (failing_model, wrong_operator, healthy_model):
-            scene(notebook)
+        scenes = failing_model, wrong_operator, failed_decomposition, healthy_model
+        for scene in scenes:
+            if scene.__name__ in sys.argv or len(sys.argv) == 1:
+                scene(notebook)
 
 
 if __name__ == "__main__":

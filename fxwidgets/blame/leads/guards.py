@@ -55,7 +55,8 @@ def finding_at(case: Case, experiment: Experiment, guard: Guard) -> list[Finding
     kind = Kind.SPECIALISED if is_fixed else Kind.SIZE_BRANCH
     if guard.is_direct:
         return located(case, experiment, guard.place, kind, evidence)
-    reason = f"calls an operator that torch can trace only if {condition}"
+    does = "fixes" if is_fixed else "branches on"
+    reason = f"calls an operator that {does} a dynamic size: `{condition}`"
     advice = (
         "If that must hold, keep it true in every input set. If not, do this step in "
         "another way, or export once for each range of sizes."
