@@ -80,6 +80,8 @@ def interrupted_runs(count, interrupt, seed=0):
         runs.append((model, inputs, time.process_time() - start, outcome))
     moments = random.Random(seed)
     handler = signal.signal(signal.SIGPROF, interrupt)
+    # A shell starts a background job with SIGINT ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         for number in range(count):
             model, inputs, seconds, _ = runs[number % len(runs)]
@@ -98,5 +100,6 @@ def interrupted_runs(count, interrupt, seed=0):
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, handler)
+        signal.signal(signal.SIGINT, inherited)
     for model, inputs, _, outcome in runs:
         assert fxwidgets.explore(model, inputs, progress=False).outcome == outcome
