@@ -32,6 +32,8 @@ _CONFIGS = (
 )
 # Functions that torch calls once for each node or instruction, in every pipeline.
 _STEPS = frozenset({"run_node", "create_node", "step", "node_copy", "_call_impl"})
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_AUTOGRAD = torch._C.DispatchKey.AutogradCPU
 _FLAGS = ("mkldnn", "cudnn", "nnpack")
 
 
@@ -56,6 +58,7 @@ class TorchState:
         values = [v for owner in (*owners, torch._guards) for v in vars(owner).values()]
         self._locals = [(v, dict(vars(v))) for v in values if _is_thread_local(v)]
         self._sessions = _session_flags()
+        self._kernels = [(op, op.py_kernels.copy()) for op in _known_operators()]
         self._flags = {
             name: getattr(torch._C, f"_get_{name}_enabled")() for name in _FLAGS
         }
@@ -83,6 +86,15 @@ class TorchState:
         for local, attributes in self._locals:
             vars(local).clear()
             vars(local).update(attributes)
+        for operator, kernels in self._kernels:
+            current = operator.py_kernels
+            # A decomposition swaps this kernel, and others with it.
+            if current.get(_COMPOSITE) is not kernels.get(_COMPOSITE) or (
+                _AUTOGRAD in current and _AUTOGRAD not in kernels
+            ):
+                current.clear()
+                current.update(kernels)
+                operator._dispatch_cache.clear()
         for key in _session_flags() - self._sessions:
             torch._C._remove_obj_from_tls(key)
         for name, enabled in self._flags.items():
@@ -118,6 +130,18 @@ _SWITCHED_KEYS = frozenset(
     {"Python", "PythonTLSSnapshot", "PythonDispatcher", "PreDispatch", "Functionalize"}
     | {"Meta", "Dense", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView"}
 )
+
+
+def _known_operators() -> list[Any]:
+    """The ATen operators that Python has asked for so far."""
+    packets = vars(torch.ops.aten).values()
+    return [
+        value
+        for packet in packets
+        if isinstance(packet, torch._ops.OpOverloadPacket)
+        for value in vars(packet).values()
+        if isinstance(value, torch._ops.OpOverload)
+    ]
 
 
 def _is_thread_local(value: object) -> bool:
