@@ -3,12 +3,13 @@
 import builtins
 import logging
 import math
-import os
 import random
 import signal
 import sys
 import time
 import warnings
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,12 +18,16 @@ import fxwidgets
 from tests import export_cases as cases
 from tests.exploring import fingerprint
 
+aten = torch.ops.aten
+_DECOMPOSED = aten.linear.default, aten.layer_norm.default, aten.dropout.default
+
 
 def global_state():
     """What torch and fxwidgets change while they work, read without their help."""
     owners = (builtins, math, torch, torch.export, torch.Tensor, torch.nn.Module)
     owners += (torch.fx.Graph, torch.fx.proxy.TracerBase, logging.Logger)
     owners += (torch.export._trace, torch.export.exported_program)
+    owners += (torch.fx.graph_module, torch.fx.experimental.symbolic_shapes.ShapeEnv)
     return {
         **{
             f"{owner.__name__}.{name}": value
@@ -47,7 +52,7 @@ def global_state():
         "context": torch._guards.TracingContext.try_get(),
         "backends": (torch.backends.mkldnn.enabled, torch.backends.cudnn.enabled),
         "dynamo": torch._dynamo.config.get_config_copy(),
-        "kernels": dict(torch.ops.aten.linear.default.py_kernels),
+        "kernels": [dict(operator.py_kernels) for operator in _DECOMPOSED],
         "warnings": (warnings.filters[:], warnings.showwarning),
         "process": (sys.stdout, sys.stderr, sys.gettrace(), sys.getprofile()),
         "handler": signal.getsignal(signal.SIGINT),
@@ -55,8 +60,9 @@ def global_state():
     }
 
 
-def by_sigint(*_):
-    os.kill(os.getpid(), signal.SIGINT)
+def by_sigint(_, frame):
+    """``os.kill`` would have the handler see this frame, not the interrupted one."""
+    signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
 
 def by_raising(*_):
@@ -64,8 +70,9 @@ def by_raising(*_):
     raise KeyboardInterrupt
 
 
-def interrupted_runs(count, interrupt, seed=0):
+def interrupted_runs(count, interrupt, seed=0, exporter="fx"):
     """For each run: whether it was interrupted, and the names of what it changed."""
+    explore = partial(fxwidgets.explore, exporter=exporter, progress=False)
     mixers = cases.NoisyNorm, cases.FadeIn, cases.PeakLimiter
     builds = [
         cases.seeded(lambda: cases.Net(*(m() for m in mixers)), training=True),
@@ -76,30 +83,43 @@ def interrupted_runs(count, interrupt, seed=0):
         model, inputs = build()
         for _ in range(2):  # The first run imports much of torch.
             start = time.process_time()
-            outcome = fxwidgets.explore(model, inputs, progress=False).outcome
+            outcome = explore(model, inputs).outcome
         runs.append((model, inputs, time.process_time() - start, outcome))
     moments = random.Random(seed)
-    handler = signal.signal(signal.SIGPROF, interrupt)
-    # A shell starts a background job with SIGINT ignored.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
+    with receiving_sigint(), _handled(signal.SIGPROF, interrupt):
         for number in range(count):
             model, inputs, seconds, _ = runs[number % len(runs)]
             before = global_state() | {"model": fingerprint(model)}
-            try:
-                signal.setitimer(
-                    signal.ITIMER_PROF, moments.uniform(0.001, 0.8 * seconds)
-                )
-                fxwidgets.explore(model, inputs, progress=False)
-                signal.setitimer(signal.ITIMER_PROF, 0)
-                was_interrupted = False
-            except KeyboardInterrupt:
-                was_interrupted = True
+            was_interrupted = _stopped_after(
+                moments.uniform(0.001, 0.8 * seconds), partial(explore, model, inputs)
+            )
             after = global_state() | {"model": fingerprint(model)}
             yield was_interrupted, [k for k in before if after.get(k) != before[k]]
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, handler)
-        signal.signal(signal.SIGINT, inherited)
     for model, inputs, _, outcome in runs:
-        assert fxwidgets.explore(model, inputs, progress=False).outcome == outcome
+        assert explore(model, inputs).outcome == outcome
+
+
+def receiving_sigint():
+    """A shell starts a background job with SIGINT ignored."""
+    return _handled(signal.SIGINT, signal.default_int_handler)
+
+
+@contextmanager
+def _handled(number, handler):
+    before = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, before)
+
+
+def _stopped_after(seconds, work):
+    try:
+        try:
+            signal.setitimer(signal.ITIMER_PROF, seconds)
+            work()
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+    except KeyboardInterrupt:
+        return True
+    return False

@@ -15,7 +15,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
 
 from fxwidgets.compat.patching import patch_depth, undo_patches
 from fxwidgets.compat.stacks import is_user_file
@@ -24,6 +23,8 @@ from fxwidgets.diagnostics import causes
 from fxwidgets.values.randomness import HostRandomState, RandomState
 
 MAX_WAIT_SECONDS = 2.0
+
+_Handler = Callable[[int, FrameType | None], object]
 
 _requests = 0
 
@@ -34,61 +35,125 @@ def stop_if_asked() -> None:
         raise KeyboardInterrupt
 
 
-@contextmanager
-def guarded() -> Iterator[list[Callable[[], None]]]:
-    """Leave no trace of the block. Add to the list what else restores something."""
-    global _requests
-    torch_state, depth = TorchState(), patch_depth()
-    restorers = [RandomState().restore, HostRandomState().restore]
-    is_main = threading.current_thread() is threading.main_thread()
-    may_wait = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    profiler = sys.getprofile()
-    try:
-        if may_wait:
-            signal.signal(signal.SIGINT, _on_interrupt)
-        yield restorers
-        stop_if_asked()
-    except BaseException as error:
-        # A half-undone export raises whatever it trips over next.
-        if not _requests and not is_interrupt(error):
-            raise
-        sys.setprofile(profiler)
-        if may_wait:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-        _finish_abandoned_contexts(error)
-        undo_patches(depth)
-        torch_state.restore()
-        raise KeyboardInterrupt from None
-    finally:
-        for restore in restorers:
-            restore()
-        _requests = 0
-        if may_wait:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
 def is_interrupt(error: BaseException) -> bool:
     return any(isinstance(link, KeyboardInterrupt) for link in causes(error))
 
 
-def _on_interrupt(_: int, frame: FrameType | None) -> None:
+@contextmanager
+def guarded() -> Iterator[list[Callable[[], None]]]:
+    """Leave no trace of the block. Add to the list what else restores something."""
+    with _interrupts_held() as handle_with:
+        torch_state, depth = TorchState(), patch_depth()
+        restorers = [RandomState().restore, HostRandomState().restore]
+        try:
+            try:
+                handle_with(_raise_when_safe)
+                stop_if_asked()
+                yield restorers
+                stop_if_asked()
+            finally:
+                handle_with(_hold)
+        except BaseException as error:
+            # A half-undone export raises whatever it trips over next.
+            if not _requests and not is_interrupt(error):
+                raise
+            _finish_abandoned_contexts(error)
+            undo_patches(depth)
+            torch_state.restore()
+            raise KeyboardInterrupt from None
+        finally:
+            for restore in restorers:
+                restore()
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[Callable[[_Handler], None]]:
+    """Put off SIGINT until the block ends, and give a way to handle it otherwise.
+
+    A handler of the user's own is left in place.
+    """
+    global _requests
+    is_main = threading.current_thread() is threading.main_thread()
+    is_ours = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+    def handle_with(handler: _Handler) -> None:
+        if is_ours:
+            signal.signal(signal.SIGINT, handler)
+            _stop_waiting()
+
+    try:
+        handle_with(_hold)
+        yield handle_with
+    finally:
+        try:
+            handle_with(signal.default_int_handler)
+        finally:
+            was_asked, _requests = _requests, 0
+    if was_asked:
+        raise KeyboardInterrupt
+
+
+def _hold(_: int, __: FrameType | None) -> None:
     global _requests
     _requests += 1
-    if _requests > 1 or _is_users(frame):
-        sys.setprofile(None)
+
+
+def _raise_when_safe(number: int, frame: FrameType | None) -> None:
+    _hold(number, frame)
+    is_safe = _is_users(frame) and _import_under_way(frame) is None
+    # Waiting takes the place of a profiler, which could not be put back.
+    if _requests > 1 or is_safe or sys.getprofile() is not None:
+        _stop_waiting()
         raise KeyboardInterrupt
-    deadline = time.monotonic() + MAX_WAIT_SECONDS
+    sys.setprofile(_Wait())
 
-    def raise_when_safe(frame: FrameType, event: str, _: Any) -> None:
+
+class _Wait:
+    """A profile function that raises the interrupt at the next call where it may.
+
+    It lets an import end, however long that takes: half of torch, imported again,
+    registers things twice and fails until the kernel is restarted.
+    """
+
+    def __init__(self) -> None:
+        self._deadline = time.monotonic() + MAX_WAIT_SECONDS
+        self._import: FrameType | None = None
+
+    def __call__(self, frame: FrameType, event: str, _: object) -> None:
+        if self._import is not None:
+            if event == "return" and frame is self._import:
+                self._import = None
+        elif event == "call" and self._is_time(frame):
+            self._import = _import_under_way(frame)
+            if self._import is None:
+                raise KeyboardInterrupt
+
+    def _is_time(self, frame: FrameType) -> bool:
         is_safe = is_safe_to_raise_in(frame) or _is_users(frame.f_back)
-        if event == "call" and (is_safe or time.monotonic() > deadline):
-            raise KeyboardInterrupt
+        is_late = time.monotonic() > self._deadline
+        return (is_safe or is_late) and frame.f_globals is not globals()
 
-    sys.setprofile(raise_when_safe)
+
+def _stop_waiting() -> None:
+    if isinstance(sys.getprofile(), _Wait):
+        sys.setprofile(None)
 
 
 def _is_users(frame: FrameType | None) -> bool:
     return frame is not None and is_user_file(frame.f_code.co_filename)
+
+
+def _import_under_way(frame: FrameType | None) -> FrameType | None:
+    """The outermost frame of an import that began inside fxwidgets."""
+    outermost = inside_ours = None
+    while frame is not None:
+        module = frame.f_globals.get("__name__") or ""
+        if module in ("importlib._bootstrap", "_frozen_importlib"):
+            outermost = frame
+        elif module.startswith("fxwidgets."):
+            inside_ours = outermost
+        frame = frame.f_back
+    return inside_ours
 
 
 def _finish_abandoned_contexts(error: BaseException) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache, register_caches
+from fxwidgets.compat.torch_caches import leftovers_dropped
 from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.exporters import patches
 from fxwidgets.exporters.attempt import Rig
@@ -54,7 +55,11 @@ def studied(job: Job, journal: Journal) -> Iterator[Study]:
     for earlier in journal.report.diagnostics:
         diagnostics.keep(earlier)
     try:
-        with interrupts.guarded() as restorers, diagnostics.capturing():
+        with (
+            interrupts.guarded() as restorers,
+            leftovers_dropped(),
+            diagnostics.capturing(),
+        ):
             specimen = Specimen(job.model, job.input_sets)
             restorers.append(specimen.state.restore)
             journal.begin("Running the model")

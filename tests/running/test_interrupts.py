@@ -1,10 +1,16 @@
+import cProfile
+import signal
+import sys
+
 import pytest
 import torch
 from torch import nn
 
 from fxwidgets import ExportExplorer
-from tests.export_cases import Net, seeded
-from tests.interrupting import by_raising, by_sigint, interrupted_runs
+from fxwidgets.tracing.state import ModelState
+from tests.exploring import explore, fingerprint
+from tests.export_cases import Net, NoisyNorm, seeded
+from tests.interrupting import by_raising, by_sigint, interrupted_runs, receiving_sigint
 
 
 @pytest.mark.parametrize("interrupt", [by_sigint, by_raising])
@@ -38,3 +44,48 @@ def test_an_interrupted_explorer_keeps_what_it_found_and_runs_again(disguised):
     assert explorer.report.modules["head"].calls
     armed.clear()
     assert explorer.run().outcome == "ok"
+
+
+def test_an_interrupt_lets_an_import_end(tmp_path, monkeypatch):
+    source = "import signal\nsignal.raise_signal(signal.SIGINT)\nis_whole = bool(1)\n"
+    (tmp_path / "slow_to_import.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def imports(x):
+        import slow_to_import  # noqa: F401
+
+        return x + 1
+
+    with receiving_sigint(), pytest.raises(KeyboardInterrupt):
+        explore(imports, torch.ones(2))
+
+    assert sys.modules.pop("slow_to_import").is_whole
+
+
+def test_an_interrupt_lets_the_model_be_put_back(monkeypatch):
+    model, inputs = seeded(lambda: Net(NoisyNorm()), training=True)()
+    before = fingerprint(model)
+    restore = ModelState.restore
+
+    def interrupted_restore(state):
+        signal.raise_signal(signal.SIGINT)
+        restore(state)
+
+    monkeypatch.setattr(ModelState, "restore", interrupted_restore)
+
+    with receiving_sigint(), pytest.raises(KeyboardInterrupt):
+        explore(model, inputs)
+
+    assert fingerprint(model) == before
+
+
+def test_an_interrupt_leaves_a_profiler_in_place():
+    def stops(x):
+        signal.raise_signal(signal.SIGINT)
+        return x + 1
+
+    with receiving_sigint(), cProfile.Profile():
+        profiler = sys.getprofile()
+        with pytest.raises(KeyboardInterrupt):
+            explore(stops, torch.ones(2))
+        assert sys.getprofile() is profiler

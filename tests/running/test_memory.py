@@ -1,0 +1,52 @@
+import gc
+import inspect
+import linecache
+import weakref
+
+import torch
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from tests.exploring import explore
+from tests.export_cases import Net, PeakLimiter, seeded
+
+
+def held_by_torch():
+    gc.collect()
+    environments = sum(type(each) is ShapeEnv for each in gc.get_objects())
+    return environments, sum(n.startswith("<eval_with_key>") for n in linecache.cache)
+
+
+def test_runs_leave_no_more_behind_than_one_does():
+    def run():
+        explore(*seeded(lambda: Net(PeakLimiter()))())
+        explore(*seeded(lambda: Net(None))(), decompose=True)
+        return held_by_torch()
+
+    _, second, *_, fifth = (run() for _ in range(5))
+
+    assert fifth == second
+
+
+def test_the_weights_are_freed_with_the_model_and_the_report():
+    model, inputs = seeded(lambda: Net(PeakLimiter()))()
+    watched = [weakref.ref(each) for each in (model, *model.parameters())]
+
+    explore(model, inputs)
+    del model
+    gc.collect()
+
+    assert [each() for each in watched if each() is not None] == []
+
+
+def test_a_program_keeps_all_it_needs_through_later_runs(tmp_path):
+    model, inputs = seeded(lambda: Net(None))()
+    program = explore(model, inputs).program
+    gc.collect()
+
+    explore(model, inputs)
+
+    assert "aten.linear" in inspect.getsource(program.graph_module.forward)
+    torch.export.save(program.run_decompositions(), tmp_path / "net.pt2")
+    loaded = torch.export.load(tmp_path / "net.pt2").module()
+    x = torch.randn(5, 7, 8)
+    torch.testing.assert_close(loaded(x), model(x))
