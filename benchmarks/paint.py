@@ -36,8 +36,8 @@ def open_file(page: Page, file: Path) -> None:
     paint_diff(page)
 
 
-def display_report(notebook: Notebook, name: str) -> tuple[float, float]:
-    """Seconds from running the cell to the table, and from a click to the diff."""
+def display_report(notebook: Notebook, name: str) -> tuple[float, float, float]:
+    """Seconds to the table, from a click to the diff's first rows, and to all rows."""
     notebook.clear()
     start = time.perf_counter()
     cell = notebook.start(f"display({name})")
@@ -46,7 +46,9 @@ def display_report(notebook: Notebook, name: str) -> tuple[float, float]:
     notebook.wait(cell)
     start = time.perf_counter()
     paint_diff(notebook.page)
-    return first_screen, time.perf_counter() - start
+    first_rows = time.perf_counter() - start
+    notebook.page.evaluate(_PAINTED, ".banner:empty")
+    return first_screen, first_rows, time.perf_counter() - start
 
 
 def main() -> None:
@@ -71,9 +73,10 @@ def main() -> None:
             for name, layers in LAYERS.items():
                 notebook.run(f"{name} = layered({layers}, alike=False)")
             rounds = [[display_report(notebook, n) for n in LAYERS] for _ in range(6)]
-            screens, diffs = np.median(rounds[1:], axis=0).T
+            screens, starts, diffs = np.median(rounds[1:], axis=0).T
             show("JupyterLab, first screen, huge / tiny", *screens, at_most=3)
-            show("JupyterLab, a click on Passes, huge / tiny", *diffs)
+            show("JupyterLab, a click on Passes, huge / tiny", *starts, at_most=3)
+            show("The same, until all rows have come", *diffs)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import Any
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.matching import diff_snapshots
 from fxwidgets.records.report import Report
-from fxwidgets.widgets.data.diffs import diff_data
+from fxwidgets.widgets.data.diffs import diff_data, diff_start
 from fxwidgets.widgets.data.encoding import packed
 from fxwidgets.widgets.data.lineage import lineage_data
 from fxwidgets.widgets.data.modules import MODULES_IN_A_PAGE, module_details
@@ -31,7 +31,7 @@ Question = list[Any]
 
 PICTURES_IN_A_PAGE = 12
 NODES_SENT_AHEAD = 5_000
-"""A larger diff waits until it is asked for, so that the first screen does not."""
+"""Of a larger diff only the start is sent ahead, so that the first screen is quick."""
 
 
 def answer(report: Report, question: Question) -> str:
@@ -70,8 +70,9 @@ def opening_questions(report: Report, tabs: Collection[str]) -> Iterator[Questio
     if "passes" in tabs:
         index = selection.get("pass")
         index = opening_pass(report.passes) if index is None else index
-        if index is not None and report.passes[index].nodes_after <= NODES_SENT_AHEAD:
-            yield ["diff", index, index]
+        if index is not None:
+            is_large = report.passes[index].nodes_after > NODES_SENT_AHEAD
+            yield ["start", index] if is_large else ["diff", index, index]
 
 
 def page_questions(report: Report) -> Iterator[Question]:
@@ -108,6 +109,8 @@ def _value(report: Report, question: Question) -> object:
             return module_details(report.modules, page)
         case ["diff", int(first), int(last)]:
             return diff_data(_diff(report, first, last), shape_speller(report, last))
+        case ["start", int(index)]:
+            return diff_start(report.passes[index].diff, shape_speller(report, index))
         case ["lineage"]:
             return lineage_data(report.passes)
         case ["steps", int(number), int(page)]:

@@ -245,6 +245,26 @@ def test_any_two_points_of_a_pipeline_can_be_compared(notebook):
     expect(changed.locator("b")).to_contain_text(["sin", "tan"])
 
 
+def test_a_large_diff_shows_its_start_while_the_kernel_is_busy(notebook, tmp_path):
+    flag = tmp_path / "go-on"
+    cell = notebook.start(f"""
+        import os, time
+        from tests.widgets.reports import layered
+        display(layered(1500))
+        while not os.path.exists({str(flag)!r}):
+            time.sleep(0.05)
+    """)
+    try:
+        panel = open_tab(cell, "Passes")
+        expect(panel).to_contain_text("addmm_0")
+        expect(panel).to_contain_text("Loading the rest")
+    finally:
+        flag.touch()
+        notebook.wait(cell)
+    expect(panel).to_contain_text("×1500")
+    expect(panel).not_to_contain_text("Loading the rest")
+
+
 def test_results_of_every_other_kind_display_themselves(notebook):
     notebook.run("""
         def wide(width):

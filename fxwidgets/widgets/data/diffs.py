@@ -3,15 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from fxwidgets.records.collector import collector_paused
 from fxwidgets.records.diffs import DiffRow, GraphDiff
 from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.source import Location
 from fxwidgets.widgets.data.encoding import Json, Table
 from fxwidgets.widgets.data.passes import tally
 from fxwidgets.widgets.data.source import line_data
+
+ROWS_AT_THE_START = 300
 
 _NUMBER = re.compile(r"\d+")
 _OPERATORS_IN_A_TITLE = 4
@@ -57,6 +60,14 @@ class NodeWriter:
         return {"modules": self._modules.values, "lines": lines}
 
 
+def diff_start(diff: GraphDiff, spell: Callable[[str], str]) -> Json:
+    """The first rows alone, to show while a large diff is on its way."""
+    nothing = replace(diff.after, nodes=())
+    start = GraphDiff(nothing, nothing, diff.rows[:ROWS_AT_THE_START])
+    return diff_data(start, spell) | {"tally": tally(diff), "partial": True}
+
+
+@collector_paused()
 def diff_data(diff: GraphDiff, spell: Callable[[str], str]) -> Json:
     write = NodeWriter(spell)
     rows = [_row(row, write) for row in diff.rows]

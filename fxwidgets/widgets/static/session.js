@@ -10,6 +10,7 @@ const ANSWERS_KEPT = 24;
 const BASES = {
   modules: ["_modules", "_answers"],
   diff: ["_passes"],
+  start: ["_passes"],
   lineage: ["_passes"],
   steps: ["_bisection"],
   graph: ["_graph", "_passes", "_answers"],

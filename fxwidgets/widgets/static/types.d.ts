@@ -83,6 +83,7 @@ declare namespace Fx {
   interface Answers {
     modules: ModuleDetail[];
     diff: Diff;
+    start: Diff;
     lineage: Lineage;
     steps: StepDetail[];
     graph: Picture;
@@ -258,6 +259,8 @@ declare namespace Fx {
   type Hunk = [start: number, end: number, module: string | null, look: number];
 
   interface Diff extends NodeTables {
+    /** Whether it has only the first rows, and no operators. */
+    partial?: boolean;
     rows: DiffRow[];
     hunks: Hunk[];
     titles: string[];

@@ -15,6 +15,7 @@ const FORMS = {
   operators: "Operators",
 };
 const OPERATORS_LISTED = 300;
+const LARGE = 5_000; // As NODES_SENT_AHEAD in answers.py.
 
 /**
  * @param {Fx.Session} session
@@ -70,7 +71,7 @@ export function diffPane(session, compare) {
     chosen = last;
     const needless =
       first === last && isIdle(passes[last]) && !(whole.box.checked && session.live);
-    const reply = needless ? undefined : session.answer(["diff", first, last]);
+    const reply = needless ? undefined : replySoFar(passes, first, last);
     const diff = reply?.value;
     head(passes, first, last, diff);
     // A pass can fail before there is any graph.
@@ -78,7 +79,19 @@ export function diffPane(session, compare) {
     if (!diff) return place(needless ? idle : waiting(reply));
     if (form.value === "operators") return place(operators(diff));
     place(lines.element);
-    lines.show(diff, { pass: last, form: form.value, whole: whole.box.checked });
+    const how = { form: form.value, whole: whole.box.checked };
+    lines.show(diff, { passes, first, pass: last, ...how });
+  }
+
+  /**
+   * The start of a large diff stands in until all of it has come.
+   * @param {Fx.Pass[]} passes @param {number} first @param {number} last
+   */
+  function replySoFar(passes, first, last) {
+    const isSlow = session.live && first === last && passes[last].after > LARGE;
+    const start = isSlow ? session.answer(["start", last]) : undefined;
+    const all = session.answer(["diff", first, last]);
+    return all ?? (form.value === "operators" ? undefined : start);
   }
 
   return { element, show };

@@ -73,12 +73,15 @@ export function diffLines(session) {
     changed();
   }
 
-  const begin = whenChanged((/** @type {Fx.Diff} */ next) => {
-    diff = next;
-    unfolded = [];
-    repeated = new Set();
-    list.reveal(0);
-  });
+  /** When all of a diff replaces its start, what was opened and scrolled stays so. */
+  const begin = whenChanged(
+    /** @param {Fx.Pass[]} _passes @param {number} _first @param {number} _last */
+    (_passes, _first, _last) => {
+      unfolded = [];
+      repeated = new Set();
+      list.reveal(0);
+    },
+  );
 
   /** A module or line narrows the diff to its changes. A node is shown among all. */
   const follow = whenChanged(
@@ -106,9 +109,15 @@ export function diffLines(session) {
         scope = EVERYWHERE;
         changed();
       });
+      const loading = `These are the first ${diff.rows.length} nodes. Loading the rest…`;
       fill(
         banner,
-        test && [h("span", {}, scopeText(scope, hunksIn(diff, test).length)), showAll],
+        diff.partial
+          ? h("span", {}, loading)
+          : test && [
+              h("span", {}, scopeText(scope, hunksIn(diff, test).length)),
+              showAll,
+            ],
       );
       element.dataset.form = form;
       list.columns = COLUMNS[form];
@@ -130,11 +139,13 @@ export function diffLines(session) {
     element,
     /**
      * @param {Fx.Diff} shown
-     * @param {{pass: number, form: Form, whole: boolean}} how
+     * @param {{passes: Fx.Pass[], first: number, pass: number, form: Form,
+     *   whole: boolean}} how
      */
     show(shown, how) {
       ({ pass, form } = how);
-      begin(shown);
+      diff = shown;
+      begin(how.passes, how.first, pass);
       follow(shown, session.selection);
       lines = redraw(shown, how.whole, session.selection, form, edits);
       if (selected) reveal(shown, session.selection, form);
