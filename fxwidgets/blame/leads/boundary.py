@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from types import FrameType
 from typing import Any
 
@@ -190,7 +191,7 @@ def _words(verb: str, value: Any, case: Case) -> dict[str, str]:
         words["advice"] = "Use a tensor for the array: `torch.from_numpy(array)`."
     elif is_cache(value) and is_traced:
         words["advice"] = 'Pass `use_cache=False`, or use `exporter="onnx_dynamo"`.'
-    elif is_cache(value):
+    elif is_cache(value) and find_spec("transformers.exporters") is None:
         words["advice"] = (
             f"Caches need transformers {OLDEST_TRANSFORMERS_WITH_CACHES} or later. "
             "Upgrade it, or pass `use_cache=False`."
