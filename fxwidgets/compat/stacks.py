@@ -3,6 +3,7 @@
 import inspect
 import linecache
 import re
+import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterable
@@ -24,7 +25,7 @@ _GENERATED = re.compile(r"<(eval_with_key|string>|frozen|attrs|dataclass)")
 # Packages that a model calls into but is never written in.
 _MACHINERY = frozenset(
     {"torch", "functorch", "numpy", "scipy", "sympy", "einops", "opt_einsum"}
-    | {"onnx", "onnx_ir", "onnxscript", "onnxruntime", "typing_extensions.py"}
+    | {"onnx", "onnx_ir", "onnxscript", "onnxruntime", "typing_extensions"}
     | {"IPython", "ipykernel", "_pytest", "pluggy"}
 )
 # Decorators that transformers puts around a model's own ``forward``.
@@ -43,12 +44,25 @@ def is_user_file(file: str) -> bool:
     path = PurePath(file)
     if path.is_relative_to(_OWN_FOLDER):
         return path.is_relative_to(_OWN_FOLDER / "demos")
+    if _DECORATOR_FILES.search(path.as_posix()) or _is_in_loaded_machinery(path):
+        return False
+    # The stacks in a saved program name the folders of the machine that made it.
     for folder in ("site-packages", "dist-packages"):
         if folder in path.parts:
             package = path.parts[path.parts.index(folder) + 1]
-            decorator = _DECORATOR_FILES.search(path.as_posix())
-            return package not in _MACHINERY and not decorator
+            return package.removesuffix(".py") not in _MACHINERY
     return not path.is_relative_to(_STANDARD_LIBRARY)
+
+
+def _is_in_loaded_machinery(path: PurePath) -> bool:
+    """Wherever the package is: a checkout of torch is in no ``site-packages``."""
+    modules = [sys.modules.get(name) for name in _MACHINERY]
+    return any(
+        path.is_relative_to(place)
+        for module in modules
+        if module is not None
+        for place in getattr(module, "__path__", None) or [str(module.__file__)]
+    )
 
 
 def location(file: str, line: int) -> Location:

@@ -81,7 +81,7 @@ class ModelState:
             if not _same(container, old):
                 _refill(container, old)
         for tensor, data, requires_grad, grad in self._tensors:
-            if storage_key(tensor) != storage_key(data) or tensor.shape != data.shape:
+            if _view(tensor) != _view(data):
                 tensor.data = data
             if tensor.requires_grad != requires_grad:
                 tensor.detach_().requires_grad_(requires_grad)
@@ -126,6 +126,13 @@ class ModelState:
                 self._empty.append(item)
             elif not isinstance(item, nn.Module):
                 self._keep(item, depth + 1)
+
+
+def _view(tensor: torch.Tensor) -> tuple[object, ...]:
+    """Which memory a tensor shows, and how. ``t_()`` changes this and writes nothing."""
+    if tensor.layout != torch.strided:
+        return storage_key(tensor), tensor.shape
+    return storage_key(tensor), tensor.shape, tensor.stride(), tensor.storage_offset()
 
 
 def _same(container: Any, old: Any) -> bool:
