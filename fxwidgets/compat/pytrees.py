@@ -86,7 +86,8 @@ def register_caches(model: nn.Module) -> bool:
     # It also registers the cache classes of the file that defines what it is given.
     by_file = {type(module).__module__: module for module in model.modules()}
     for name, module in by_file.items():
-        if is_user_file(getattr(sys.modules.get(name), "__file__", None) or "<stdin>"):
+        file = getattr(sys.modules.get(name), "__file__", None) or "<stdin>"
+        if name == type(model).__module__ or is_user_file(file):
             exporter_dynamo.register_cache_pytrees_for_model(module)  # type: ignore[arg-type]
     return True
 

@@ -129,7 +129,7 @@ class ModelState:
 
 
 def _view(tensor: torch.Tensor) -> tuple[object, ...]:
-    """Which memory a tensor shows, and how. ``t_()`` changes this and writes nothing."""
+    """Which memory a tensor shows, and how: ``t_()`` changes this without a write."""
     if tensor.layout != torch.strided:
         return storage_key(tensor), tensor.shape
     return storage_key(tensor), tensor.shape, tensor.stride(), tensor.storage_offset()

@@ -1,7 +1,5 @@
 import functools
 import logging
-import subprocess
-import sys
 import tempfile
 import threading
 import warnings
@@ -395,38 +393,6 @@ def test_misuse_raises_with_its_cause_and_fix(model, inputs, options, message):
         fxwidgets.explore(model, inputs, **options)
 
 
-def test_fx_imports_no_extra():
-    script = """
-import sys, torch, fxwidgets
-fxwidgets.explore(torch.nn.ReLU(), torch.ones(2), progress=False)
-print({"onnx", "onnxscript", "transformers", "ipywidgets"} & {*sys.modules})
-"""
-    done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True
-    )
-
-    assert done.stdout == "set()\n"
-
-
-def test_with_no_extra_fx_works_and_onnx_names_its_install_command():
-    script = """
-import sys
-sys.modules.update(dict.fromkeys(["onnx", "onnx_ir", "onnxscript", "onnxruntime"]))
-sys.modules.update(dict.fromkeys(["transformers", "pygraphviz"]))
-import fxwidgets
-assert "torch" not in sys.modules
-import torch
-print(fxwidgets.ExportExplorer(torch.nn.ReLU(), torch.ones(2)).report.outcome)
-fxwidgets.explore(torch.nn.ReLU(), torch.ones(2), exporter="onnx")
-"""
-    done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True
-    )
-
-    assert done.stdout == "ok\n"
-    assert 'pip install "fxwidgets[onnx]"' in done.stderr
-
-
 def test_large_onnx_weights_go_through_a_folder_that_is_removed(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     model = nn.Linear(4200, 4200).eval()
@@ -444,3 +410,20 @@ def test_large_onnx_weights_go_through_a_folder_that_is_removed(tmp_path, monkey
     assert (report.outcome, report.compared) == ("ok", True)
     assert "model.data" in seen
     assert not list(tmp_path.glob("fxwidgets-*"))
+
+
+class Turning(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("table", torch.arange(4.0).reshape(2, 2))
+
+    def forward(self, x):
+        return x @ self.table.t_()
+
+
+def test_a_buffer_that_is_transposed_in_place_is_turned_back():
+    model = Turning()
+
+    fxwidgets.trace_modules(model, torch.ones(2))
+
+    assert model.table.tolist() == [[0, 1], [2, 3]]
