@@ -1,5 +1,6 @@
 """Private facts about ``nn.Module`` and the wrappers that torch puts around one."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,12 +47,13 @@ def silence_hooks(module: nn.Module) -> None:
 
 def uncompiled(model: Any) -> Any:
     """What ``torch.compile`` was given, if ``model`` is its result."""
-    inner = (
-        "_orig_mod" if isinstance(model, nn.Module) else "_torchdynamo_orig_callable"
-    )
-    while hasattr(model, inner) and not hasattr(model, "__self__"):
-        model = getattr(model, inner)
-    return model
+    dynamo = sys.modules.get("torch._dynamo.eval_frame")  # It is slow to import.
+    if dynamo is None:
+        return model
+    # A wrapper of the user's may pass on or copy the attributes that mark these.
+    while isinstance(model, dynamo.OptimizedModule):
+        model = model._orig_mod
+    return model if isinstance(model, nn.Module) else dynamo.innermost_fn(model)
 
 
 def has_forward(module: nn.Module) -> bool:

@@ -33,6 +33,6 @@ def from_ort_value(value: Any) -> Any:
     dtype = _TORCH_DTYPES.get(value.element_type())
     if dtype is None:
         return torch.from_numpy(value.numpy().copy())
-    tensor = torch.empty(value.shape(), dtype=dtype)
+    tensor = torch.empty(value.shape(), dtype=dtype, device="cpu")
     ctypes.memmove(tensor.data_ptr(), value.data_ptr(), tensor.nbytes)
     return tensor

@@ -67,7 +67,7 @@ class TorchState:
             torch._C._dispatch_tls_local_exclude_set(),
         )
         self._function_modes = torch.overrides._get_current_function_mode_stack()
-        self._function_state = torch._C._get_torch_function_state()
+        self._function_state = torch._C._get_torch_function_state()  # type: ignore[attr-defined]
         self._dispatch_modes = _python_dispatch._get_current_dispatch_mode_stack()
         self._grad = torch.is_grad_enabled()
         self._stance = torch._dynamo.eval_frame._stance
@@ -113,7 +113,7 @@ class TorchState:
             torch._C._pop_torch_function_stack()
         for mode in self._function_modes:
             torch._C._push_on_torch_function_stack(mode)
-        torch._C._set_torch_function_state(self._function_state)
+        torch._C._set_torch_function_state(self._function_state)  # type: ignore[attr-defined]
         while torch._C._len_torch_dispatch_stack():
             torch._C._pop_torch_dispatch_stack(None)
         for mode in self._dispatch_modes:

@@ -174,6 +174,27 @@ def closure(net):
     return lambda x: net(x) + 1
 
 
+def guarded(function):
+    @functools.wraps(function)
+    def checked(x):
+        return function(x) if x.sum() > 0 else x  # <- fault
+
+    return checked
+
+
+class Delegating(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.base = torch.compile(nn.ReLU(), backend="eager")
+
+    def __getattr__(self, name):
+        base = super().__getattr__("base")
+        return base if name == "base" else getattr(base, name)
+
+    def forward(self, x):
+        return self.base(x) if x.sum() > 0 else x  # <- fault
+
+
 @pytest.mark.parametrize(
     ("make", "path"),
     [
@@ -182,6 +203,9 @@ def closure(net):
         (lambda: Coder().encode, "limit"),
         (lambda: closure(Net(cases.PeakLimiter())), "net.blocks.0.mixer"),
         (lambda: torch.compile(Net(cases.PeakLimiter())), "blocks.0.mixer"),
+        (lambda: torch.compile(more_cases.normalised), ""),
+        (lambda: guarded(torch.compile(lambda x: x + 1, backend="eager")), ""),
+        (Delegating, ""),
     ],
 )
 def test_functions_methods_and_wrappers_are_blamed_like_modules(make, path):

@@ -1,4 +1,4 @@
-"""Runs in interpreters where packages are missing, old or in unusual places."""
+"""Runs in interpreters where packages are missing, or torch is set up unusually."""
 
 import subprocess
 import sys
@@ -52,6 +52,18 @@ print(report.outcome, report.culprits[0].advice)
 
     assert done.stdout.startswith("export_failed"), done.stderr
     assert "5.13" in done.stdout
+
+
+def test_another_default_device_does_not_crash_a_bfloat16_onnx_run():
+    done = run("""
+import torch
+from tests.exploring import explore
+x = torch.ones(2)
+torch.set_default_device("meta")
+print(explore(lambda x: x.to(torch.bfloat16), x, exporter="onnx").outcome)
+""")
+
+    assert done.stdout == "ok\n", done.stderr
 
 
 def test_a_torch_outside_site_packages_is_not_taken_for_the_users_code(tmp_path):
