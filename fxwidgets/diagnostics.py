@@ -25,6 +25,20 @@ _logger = logging.getLogger("fxwidgets")
 _logger.addHandler(logging.NullHandler())
 
 
+class Printed(io.TextIOWrapper):
+    """A stand-in for ``sys.stdout`` that, like it, has a buffer and a descriptor."""
+
+    def __init__(self) -> None:
+        self._bytes = io.BytesIO()
+        super().__init__(self._bytes, "utf-8", "replace", "\n", write_through=True)
+
+    def fileno(self) -> int:
+        return 1  # What is written there is not kept.
+
+    def text(self) -> str:
+        return "" if self.closed else self._bytes.getvalue().decode(errors="replace")
+
+
 class DiagnosticLog:
     """Keeps the diagnostics at or above a level, counting repeats."""
 
@@ -90,7 +104,7 @@ class DiagnosticLog:
 
             return handle
 
-        printed = io.StringIO()
+        printed = Printed()
         try:
             with (
                 warnings.catch_warnings(action="always"),
@@ -101,7 +115,7 @@ class DiagnosticLog:
                 warnings.showwarning = self._keep_warning
                 yield
         finally:
-            if text := printed.getvalue().strip():
+            if text := printed.text().strip():
                 sections = (Section("Output", clipped(text)),)
                 message = "The model or torch printed during the run."
                 self.add("printed", logging.DEBUG, message, sections=sections)

@@ -65,7 +65,7 @@ def run(job: Job, listen: Listener) -> Report:
     with journal.timed():
         if not job.options.is_isolated:
             _run(job, journal)
-        elif death := run_in_child(partial(_run, job), journal, job.options.timeout):
+        elif death := run_in_child(partial(_run, job), journal, job):
             report_death(job, journal, death)
     return journal.report
 
@@ -89,7 +89,7 @@ def export_alone(
     work = partial(_export_alone, job, paths)
     if not job.options.is_isolated:
         work(journal)
-    elif death := run_in_child(work, journal, job.options.timeout):
+    elif death := run_in_child(work, journal, job):
         note_death(journal, death)
     return journal.report
 

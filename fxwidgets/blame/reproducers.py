@@ -99,13 +99,22 @@ def _sampled(leaf: Any) -> Any:
     """For a tensor: one with no data, and with the ``code`` that makes one like it."""
     if not isinstance(leaf, torch.Tensor):
         return leaf
-    sample: Any = torch.empty(leaf.shape, dtype=leaf.dtype, device="meta")
+    shape = () if leaf.is_nested else leaf.shape
+    dtype = None if leaf.is_quantized else leaf.dtype
+    sample: Any = torch.empty(shape, dtype=dtype, device="meta")
     sample.code = _tensor_code(leaf)
     return sample
 
 
 def _tensor_code(tensor: torch.Tensor) -> str:
+    if tensor.is_nested:
+        parts = ", ".join(map(_tensor_code, tensor.unbind()))
+        return f"torch.nested.nested_tensor([{parts}], layout={tensor.layout})"
     shape = tuple(tensor.shape)
+    if tensor.is_quantized:
+        return (
+            f"torch.quantize_per_tensor(torch.randn({shape}), 0.1, 0, {tensor.dtype})"
+        )
     dtype = "" if tensor.dtype == torch.float32 else f", dtype={tensor.dtype}"
     if not has_data(tensor) or not tensor.numel():
         return f"torch.ones({shape}{dtype})"

@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+GRADIENT_HOOKS = "_backward_hooks"
+
 
 def storage_key(tensor: torch.Tensor) -> int | None:
     """Equal for tensors that share memory; ``None`` if it has no single storage."""
@@ -11,6 +13,20 @@ def storage_key(tensor: torch.Tensor) -> int | None:
         return int(torch._C._storage_id(tensor))  # type: ignore[attr-defined]
     except RuntimeError:
         return None
+
+
+def dense_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """The tensors whose storages hold its data: itself, unless it is sparse."""
+    match tensor.layout:
+        case torch.sparse_coo:
+            return tensor._values(), tensor._indices()
+        case torch.sparse_csr | torch.sparse_bsr:
+            return tensor.values(), tensor.crow_indices(), tensor.col_indices()
+        case torch.sparse_csc | torch.sparse_bsc:
+            return tensor.values(), tensor.ccol_indices(), tensor.row_indices()
+        case torch.jagged:
+            return (tensor._values,)  # type: ignore[return-value]
+    return (tensor,)
 
 
 def version(tensor: torch.Tensor) -> int | None:

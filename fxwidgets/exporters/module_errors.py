@@ -71,6 +71,8 @@ def module_errors(rig: Rig, done: Attempt) -> dict[str, float]:
     is_small = size_in_bytes([*rig.specimen.model.parameters()]) <= MAX_BYTES
     if captured is None or rig.passes or not (is_graph or (is_onnx and is_small)):
         return {}
+    if rig.specimen.guests:  # The graph takes their tensors as inputs of its own.
+        return {}
     # The export's passes copy and rename nodes, but leave each its example value.
     wanted: dict[int, list[tuple[str, torch.Tensor]]] = defaultdict(list)
     for slot, tensor in _eager_outputs(rig, done).items():

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import dataclasses
 import faulthandler
-import io
 import linecache
 import mmap
 import multiprocessing
@@ -16,13 +15,17 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import cloudpickle
 import torch
 
+from fxwidgets.compat.tensors import storage_key
+from fxwidgets.diagnostics import Printed
 from fxwidgets.records.report import Report
+from fxwidgets.running.job import Job
 from fxwidgets.running.journal import Journal
 from fxwidgets.running.wire import Receiver, Sender, sendable, without_live
 from fxwidgets.tracing.observing import whereabouts
@@ -30,9 +33,7 @@ from fxwidgets.tracing.observing import whereabouts
 Work = Callable[[Journal], None]
 
 _PATH_BYTES = 4096
-_STACK_SECONDS = (
-    1.0  # How long a child that is out of time may take to print its stack.
-)
+_STACK_SECONDS = 1.0  # For a child that is out of time to print its stack.
 _SET_PARENT_DEATH_SIGNAL = 1  # For Linux's prctl.
 
 
@@ -52,14 +53,17 @@ class Death:
     stack: str
 
 
-def run_in_child(work: Work, journal: Journal, timeout: float | None) -> Death | None:
+def run_in_child(work: Work, journal: Journal, job: Job) -> Death | None:
     """Do ``work`` in a child, which will not outlive this, and pass on its events."""
+    timeout = job.options.timeout
+    start = _forked if can_fork() and not _shares_memory(job.model) else _spawned
     deadline = None if timeout is None else time.monotonic() + timeout
     with tempfile.TemporaryDirectory(prefix="fxwidgets-") as name:
         folder = Path(name)
         (folder / "module").write_bytes(bytes(_PATH_BYTES))
         (folder / "stack").touch()
-        with _started(work, journal.report, folder) as (child, connection):
+        begin = partial(start, work, journal.report, folder)
+        with _started(begin) as (child, connection):
             ending = _follow(child, connection, journal, deadline)
             if ending == "done":
                 return None
@@ -83,19 +87,29 @@ class _Child:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.status: int | None = None
+        self._is_gone = False
 
     def has_ended(self, *, wait: bool = False) -> bool:
-        if self.status is None:
-            pid, status = os.waitpid(self.pid, 0 if wait else os.WNOHANG)
-            self.status = os.waitstatus_to_exitcode(status) if pid else None
-        return self.status is not None
+        if not self._is_gone:
+            try:
+                pid, status = os.waitpid(self.pid, 0 if wait else os.WNOHANG)
+            except ChildProcessError:  # With SIGCHLD ignored, no status is kept.
+                self._is_gone = True
+            else:
+                self._is_gone = pid != 0
+                self.status = os.waitstatus_to_exitcode(status) if pid else None
+        return self._is_gone
+
+    def send(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            if not self._is_gone:
+                os.kill(self.pid, number)
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
-        if self.status is None:
-            os.kill(self.pid, signal.SIGKILL)
-            self.has_ended(wait=True)
+        self.send(signal.SIGKILL)
+        self.has_ended(wait=True)
 
 
 def can_fork() -> bool:
@@ -104,15 +118,18 @@ def can_fork() -> bool:
     return sys.platform == "linux" and not uses_device
 
 
+def _shares_memory(model: torch.nn.Module) -> bool:
+    """What a forked child wrote there before it died would stay written."""
+    tensors = (*model.parameters(), *model.buffers())
+    return any(t.is_cpu and storage_key(t) and t.is_shared() for t in tensors)
+
+
 @contextlib.contextmanager
-def _started(
-    work: Work, report: Report, folder: Path
-) -> Iterator[tuple[_Child, Connection]]:
+def _started(start: Callable[[Connection], int]) -> Iterator[tuple[_Child, Connection]]:
     receiving, sending = multiprocessing.Pipe(duplex=False)
     with receiving:
         with sending:
-            start = _forked if can_fork() else _spawned
-            child = _Child(start(work, report, folder, sending))
+            child = _Child(start(sending))
         try:
             yield child, receiving
         finally:
@@ -157,7 +174,7 @@ def _serve(
     os.setpgid(0, 0)
     _die_with(parent)
     tempfile.tempdir = str(folder)  # The parent removes it, however this ends.
-    sys.stdout = sys.stderr = io.StringIO()  # A kernel's streams need its threads.
+    sys.stdout = sys.stderr = Printed()  # A kernel's streams need its threads.
     sender = Sender(connection)
     with (folder / "stack").open("w") as stack, (folder / "module").open("r+b") as file:
         faulthandler.enable(stack, all_threads=False)
@@ -172,10 +189,10 @@ def _serve(
         try:
             work, report = load()
             work(Journal(report, sender.send))
-        except (Exception, KeyboardInterrupt) as error:
-            sender.send(sendable(error))
         except SystemExit as error:
             os._exit(error.code if isinstance(error.code, int) else 1)
+        except BaseException as error:
+            sender.send(sendable(error))
         else:
             sender.send(None)
 
@@ -217,7 +234,7 @@ def _follow(
 
 
 def _ask_for_stack(child: _Child, file: Path) -> None:
-    os.kill(child.pid, signal.SIGUSR1)
+    child.send(signal.SIGUSR1)
     deadline, size = time.monotonic() + _STACK_SECONDS, -1
     while time.monotonic() < deadline and (size <= 0 or size != file.stat().st_size):
         size = file.stat().st_size
@@ -226,12 +243,14 @@ def _ask_for_stack(child: _Child, file: Path) -> None:
 
 def _cause(child: _Child) -> str:
     child.has_ended(wait=True)
-    status = child.status or 0
+    if (status := child.status) is None:
+        return "ended"
     if status >= 0:
         return f"exited with status {status}"
     if -status == signal.SIGKILL:
         return "was killed (SIGKILL), most likely for lack of memory"
-    return f"died of {signal.Signals(-status).name} ({signal.strsignal(-status)})"
+    names = {each.value: each.name for each in signal.Signals}
+    return f"died of {names.get(-status, 'a signal')} ({signal.strsignal(-status)})"
 
 
 def _main(folder: str, descriptor: str, parent: str) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from fxwidgets.compat.capture import without_fake_mode
 from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache, register_caches
 from fxwidgets.compat.torch_caches import leftovers_dropped
 from fxwidgets.diagnostics import DiagnosticLog
@@ -56,6 +57,7 @@ def studied(job: Job, journal: Journal) -> Iterator[Study]:
         diagnostics.keep(earlier)
     try:
         with (
+            without_fake_mode(),
             interrupts.guarded() as restorers,
             leftovers_dropped(),
             diagnostics.capturing(),

@@ -11,6 +11,7 @@ from fxwidgets.tracing.observing import ModulePaths
 from fxwidgets.tracing.state import ModelState
 from fxwidgets.tracing.weightless import Weightless
 from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import take_apart
 from fxwidgets.values.randomness import HostRandomState, seeded
 
 
@@ -19,6 +20,7 @@ class Specimen:
 
     Attributes:
         input_sets: The user's, never to be passed to a call without a copy.
+        guests: The modules among the inputs, which are not copied with them.
         needs_grad: Whether the model uses autograd itself. If not it runs without,
             since autograd would keep every activation.
         prelude: Input sets to run first, for a model that they leave in another state.
@@ -28,7 +30,9 @@ class Specimen:
     def __init__(self, model: nn.Module, input_sets: list[InputSet]) -> None:
         self.model = model
         self.paths = ModulePaths(model)
-        self.state = ModelState(model)
+        given = (leaf for each in input_sets for leaf in take_apart(each[:]).leaves)
+        self.guests = [leaf for leaf in given if isinstance(leaf, nn.Module)]
+        self.state = ModelState(model, guests=self.guests)
         # The state has looked at every tensor of the model already.
         doubtful = [] if self.state.has_data else self.paths.modules.values()
         self.weightless = Weightless.of(doubtful, input_sets)
@@ -49,8 +53,9 @@ class Specimen:
         Args:
             state: The model's, if that is already at hand.
         """
+        state = state or ModelState(self.model, self.state.writes, self.guests)
         try:
-            with (state or ModelState(self.model, self.state.writes)).restoring():
+            with state.restoring():
                 for input_set in self.prelude:
                     self.call(self.model, input_set.copy())
                 yield
@@ -81,7 +86,7 @@ class Specimen:
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        mode = self.weightless.running() if self.weightless else self.state.writes
+        mode = self.weightless.running() if self.weightless else nullcontext()
         # So that torch.cond and compiled submodules run as plain Python.
-        with torch.compiler.set_stance("force_eager"), mode:
+        with torch.compiler.set_stance("force_eager"), self.state.writes, mode:
             yield

@@ -1,7 +1,7 @@
 """A model's state at one moment, so that any run can be undone."""
 
 from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from operator import is_
 from typing import Any
@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from fxwidgets.compat.tensors import storage_key
-from fxwidgets.values.nested import ATOMS, form_of, has_data
+from fxwidgets.compat.tensors import GRADIENT_HOOKS, dense_parts, storage_key
+from fxwidgets.values.nested import ATOMS, form_of, has_data, slots_of
 from fxwidgets.values.randomness import generator_state, set_generator_state
 from fxwidgets.values.writes import WriteLog
 
@@ -23,6 +23,7 @@ MAX_ARRAY_BYTES = 1 << 24
 
 _CONTAINERS = (dict, list, set, deque, tuple)
 _TABLES = (OrderedDict, dict, set)
+_DELETED = object()
 
 
 class ModelState:
@@ -34,27 +35,32 @@ class ModelState:
 
     Args:
         writes: Those of an earlier state of the model, which has the same data.
+        guests: Modules that the model is handed as arguments.
 
     Attributes:
         has_data: Whether none of the tensors is a meta or a fake one.
     """
 
-    def __init__(self, model: nn.Module, writes: WriteLog | None = None) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        writes: WriteLog | None = None,
+        guests: Iterable[nn.Module] = (),
+    ) -> None:
         self.has_data = True
         self._containers: list[tuple[Any, Any]] = []
         self._empty: list[Any] = []
         self._tensors: list[tuple[torch.Tensor, torch.Tensor, bool, Any]] = []
+        self._attributes: list[tuple[Any, str, Any]] = []
+        self._nested: list[torch.Tensor] = []
         self._seen: set[int] = set()
-        modules = list(model.modules())
-        for module in modules:
-            self._seen.add(id(vars(module)))
+        self._modules: list[nn.Module] = []
+        for root in (model, *guests):
+            self._list_modules(root)
+        for module in self._modules:  # It grows by those that no module has registered.
+            self._attributes.append((module, "__class__", type(module)))
             self._keep_container(vars(module), 0)
-        scripted = [m for m in modules if isinstance(m, torch.jit.ScriptModule)]
-        unseen = [buffer for module in scripted for buffer in module.buffers()]
-        watched = (data for _, data, *_ in self._tensors)
-        self.writes: WriteLog = writes or WriteLog([*watched, *unseen])
-        for buffer in unseen:  # No mode sees the calls that TorchScript makes.
-            self.writes.save(buffer)
+        self.writes: WriteLog = writes or self._new_write_log()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -72,7 +78,11 @@ class ModelState:
 
     def python_state_changed(self) -> bool:
         """Whether an attribute or a container differs now from what it was."""
-        return any(self._empty) or not all(_same(*pair) for pair in self._containers)
+        return (
+            any(self._empty)
+            or not all(_same(*pair) for pair in self._containers)
+            or any(_differs(*attribute) for attribute in self._attributes)
+        )
 
     def restore(self) -> None:
         for container in filter(None, self._empty):
@@ -80,8 +90,12 @@ class ModelState:
         for container, old in self._containers:
             if not _same(container, old):
                 _refill(container, old)
+        for owner, name, value in self._attributes:
+            if _differs(owner, name, value):
+                object.__setattr__(owner, name, value)
         for tensor, data, requires_grad, grad in self._tensors:
-            if _view(tensor) != _view(data):
+            # A quantised tensor's scale is outside its storage.
+            if tensor.is_quantized or _view(tensor) != _view(data):
                 tensor.data = data
             if tensor.requires_grad != requires_grad:
                 tensor.detach_().requires_grad_(requires_grad)
@@ -89,25 +103,62 @@ class ModelState:
                 tensor.grad = grad
         self.writes.undo()
 
+    def _new_write_log(self) -> WriteLog:
+        scripted = [m for m in self._modules if isinstance(m, torch.jit.ScriptModule)]
+        unseen = [buffer for module in scripted for buffer in module.buffers()]
+        writes = WriteLog(
+            [*(data for _, data, *_ in self._tensors), *self._nested, *unseen],
+            [grad for *_, grad in self._tensors if grad is not None],
+        )
+        for buffer in unseen:  # No mode sees the calls that TorchScript makes.
+            writes.save(buffer)
+        writes.keep_spares(t for t, *_ in self._tensors if type(t) is torch.Tensor)
+        return writes
+
+    def _list_modules(self, root: nn.Module) -> None:
+        for module in root.modules():
+            if id(module) not in self._seen:
+                self._seen.update((id(module), id(vars(module))))
+                self._modules.append(module)
+
     def _keep(self, value: Any, depth: int) -> None:
         if depth > MAX_STATE_DEPTH or id(value) in self._seen:
+            return
+        if isinstance(value, nn.Module):
+            self._list_modules(value)
             return
         self._seen.add(id(value))
         if isinstance(value, _CONTAINERS):
             self._keep_container(value, depth)
         elif isinstance(value, torch.Tensor):
-            if not has_data(value):
-                self.has_data = False
-            elif not nn.parameter.is_lazy(value) and not value.is_nested:
-                grad = value.grad if value.is_leaf else None
-                self._tensors.append((value, value.data, value.requires_grad, grad))
+            self._keep_tensor(value, depth)
         elif isinstance(value, np.ndarray):
             if value.nbytes <= MAX_ARRAY_BYTES and value.flags.writeable:
                 self._containers.append((value, value.copy()))
         elif (state := generator_state(value)) is not None:
             self._containers.append((value, state))
-        elif form_of(type(value)) == "object" and hasattr(value, "__dict__"):
-            self._keep(vars(value), depth + 1)
+        elif form_of(type(value)) == "object":
+            self._keep(getattr(value, "__dict__", ()), depth + 1)
+            for name in slots_of(type(value)):
+                if hasattr(value, name):
+                    self._attributes.append((value, name, getattr(value, name)))
+                    self._keep(getattr(value, name), depth + 1)
+
+    def _keep_tensor(self, tensor: torch.Tensor, depth: int) -> None:
+        if not has_data(tensor):
+            self.has_data = False
+            self._attributes.append((tensor, "requires_grad", tensor.requires_grad))
+        elif nn.parameter.is_lazy(tensor):
+            return
+        elif tensor.is_nested:
+            self._nested.append(tensor)
+        else:
+            grad = tensor.grad if tensor.is_leaf else None
+            self._tensors.append((tensor, tensor.data, tensor.requires_grad, grad))
+            hooks = getattr(tensor, GRADIENT_HOOKS)
+            self._attributes.append((tensor, GRADIENT_HOOKS, hooks))
+            if hooks is not None:
+                self._keep_container(hooks, depth)
 
     def _keep_container(self, container: Any, depth: int) -> None:
         if len(container) > MAX_STATE_ITEMS:
@@ -124,21 +175,25 @@ class ModelState:
             # Each module has a dozen empty hook tables, so these get a short cut.
             if cls in _TABLES and not item:
                 self._empty.append(item)
-            elif not isinstance(item, nn.Module):
+            elif id(item) not in self._seen:
                 self._keep(item, depth + 1)
 
 
 def _view(tensor: torch.Tensor) -> tuple[object, ...]:
     """Which memory a tensor shows, and how: ``t_()`` changes this without a write."""
     if tensor.layout != torch.strided:
-        return storage_key(tensor), tensor.shape
+        return *map(storage_key, dense_parts(tensor)), tensor.shape
     return storage_key(tensor), tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
+def _differs(owner: object, name: str, old: object) -> bool:
+    return getattr(owner, name, _DELETED) is not old
 
 
 def _same(container: Any, old: Any) -> bool:
     if isinstance(container, dict):
         same_values = all(map(is_, container.values(), old.values()))
-        return same_values and container.keys() == old.keys()
+        return same_values and [*container] == [*old]
     if isinstance(container, np.ndarray):
         return bool(container.tobytes() == old.tobytes())
     if not isinstance(container, list | set | deque):

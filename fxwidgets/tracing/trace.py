@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from fxwidgets.compat.capture import without_fake_mode
 from fxwidgets.diagnostics import summary
 from fxwidgets.records.modules import ModuleTree, Status, amended
 from fxwidgets.tracing.observing import Forward, ModulePaths, observed
@@ -54,8 +55,9 @@ def trace_modules(model: object, inputs: object, *, flops: bool = False) -> Modu
         flops: Whether to count each call's floating-point operations.
     """
     module = as_module(model)
-    specimen = Specimen(module, read_inputs(inputs, module.forward))
-    run = run_eagerly(specimen, flops=flops, for_export=False)
+    with without_fake_mode():
+        specimen = Specimen(module, read_inputs(inputs, module.forward))
+        run = run_eagerly(specimen, flops=flops, for_export=False)
     tree = run.trace.tree()
     if run.error is None:
         return tree

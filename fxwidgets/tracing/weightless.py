@@ -11,7 +11,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from fxwidgets.compat.capture import new_fake_mode, without_fake_mode
-from fxwidgets.compat.modules import own_tensors
+from fxwidgets.compat.modules import own_parameters, own_tensors
 from fxwidgets.compat.patching import patched
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import copy_leaf, has_data, mapped, tensors_in
@@ -42,8 +42,12 @@ class Weightless(TorchFunctionMode):
     def of(
         modules: Iterable[nn.Module], input_sets: list[InputSet]
     ) -> "Weightless | None":
-        """``None`` if the model and its inputs all have data."""
-        tensors = chain(*map(own_tensors, modules), tensors_in(input_sets[0][:]))
+        """``None`` if the model and its inputs have the data to run for real."""
+        modules = [*modules]
+        own = chain.from_iterable(map(own_tensors, modules))
+        if _is_loaded(modules):  # A part that was left on meta may never be called.
+            own = chain(tensor for tensor in own if not tensor.is_meta)
+        tensors = chain(own, tensors_in(input_sets[0][:]))
         return next((Weightless(t) for t in tensors if not has_data(t)), None)
 
     def convert(self, input_set: InputSet) -> InputSet:
@@ -110,3 +114,9 @@ class Weightless(TorchFunctionMode):
             name == "item" and tensor.is_floating_point()
         )
         return 1.0 if is_float else 1
+
+
+def _is_loaded(modules: Iterable[nn.Module]) -> bool:
+    """Whether most of the weights have data."""
+    weights = chain.from_iterable(map(own_parameters, modules))
+    return sum(w.numel() if has_data(w) else -w.numel() for w in weights) > 0

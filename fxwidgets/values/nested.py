@@ -189,20 +189,20 @@ def form_of(cls: type) -> Form:
         return "leaf"
     # Only an object whose whole state is in its attributes can be put together again.
     plain = cls.__new__ is object.__new__ and cls.__reduce__ is object.__reduce__
-    has_state = cls.__dictoffset__ != 0 or _slots(cls)
+    has_state = cls.__dictoffset__ != 0 or slots_of(cls)
     return "object" if (plain and has_state) or cls is SimpleNamespace else "leaf"
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
     """What is in an object's ``__dict__`` and slots."""
     state: dict[str, Any] = getattr(value, "__dict__", {})
-    if slots := _slots(type(value)):
+    if slots := slots_of(type(value)):
         return state | {s: getattr(value, s) for s in slots if hasattr(value, s)}
     return state
 
 
 @_per_class
-def _slots(cls: type) -> tuple[str, ...]:
+def slots_of(cls: type) -> tuple[str, ...]:
     bases = [base for base in cls.__mro__ if "__slots__" in vars(base)]
     members = [item for base in bases for item in vars(base).items()]
     return tuple(k for k, v in members if isinstance(v, MemberDescriptorType))

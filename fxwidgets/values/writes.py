@@ -2,15 +2,24 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from fxwidgets.compat.tensors import storage_key, written_arguments
+from fxwidgets.compat.capture import without_fake_mode
+from fxwidgets.compat.tensors import (
+    dense_parts,
+    storage_key,
+    version,
+    written_arguments,
+)
 from fxwidgets.values.nested import has_data, tensors_in
 
+MAX_SPARE_BYTES = 1 << 24
+
 _Where = tuple[tuple[int, str], ...]
+_Copy = tuple[Any, Any]  # A storage, and what it held.
 
 _IN_PLACE_OPERATORS = frozenset(
     f"__{name}__"
@@ -19,6 +28,7 @@ _IN_PLACE_OPERATORS = frozenset(
         *("ipow", "iand", "ior", "ixor", "ilshift", "irshift"),
     )
 )
+_BACKWARD = frozenset({torch.Tensor.backward, torch.autograd.backward})
 _WRITING_KEYWORDS = frozenset({"inplace", "max_norm", "out"})
 # These update running statistics, though neither their names nor their schemas say so.
 _SILENT_WRITERS = ("batch_norm", "instance_norm", "fused_moving_avg")
@@ -27,15 +37,41 @@ _SILENT_WRITERS = ("batch_norm", "instance_norm", "fused_moving_avg")
 class WriteLog(TorchFunctionMode):
     """While it is entered, saves each watched tensor's data before the first write.
 
-    It sees the torch calls that Python makes. For code that it cannot see, such as a
-    compiled kernel, ``save`` what will be written beforehand.
+    It sees the torch calls that Python makes on this thread. For code that it cannot
+    see, such as a compiled kernel, ``save`` what will be written beforehand.
+
+    Args:
+        gradients: Watched as well, and saved when ``backward`` is called.
     """
 
-    def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
+    def __init__(
+        self, tensors: Iterable[torch.Tensor], gradients: Iterable[torch.Tensor] = ()
+    ) -> None:
         super().__init__()
-        self._watched = {storage_key(t): t for t in tensors if has_data(t)}
+        self._gradients = [*gradients]
+        self._watched = {
+            storage_key(part): part
+            for tensor in (*tensors, *self._gradients)
+            if has_data(tensor)
+            for part in dense_parts(tensor)
+        }
         self._watched.pop(None, None)
-        self._saved: dict[int | None, tuple[Any, Any]] = {}
+        self._saved: dict[int | None, _Copy] = {}
+        self._spares: list[tuple[torch.Tensor, int, _Copy]] = []
+        self._versions: list[list[int | None]] = []
+
+    def __enter__(self) -> Self:
+        self._versions.append([version(tensor) for tensor, *_ in self._spares])
+        super().__enter__()  # type: ignore[no-untyped-call]
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
+        for (tensor, key, copy), old in zip(
+            self._spares, self._versions.pop(), strict=True
+        ):
+            if version(tensor) != old:
+                self._saved[key] = copy
 
     @property
     def written(self) -> list[torch.Tensor]:
@@ -44,10 +80,22 @@ class WriteLog(TorchFunctionMode):
 
     def save(self, tensor: torch.Tensor) -> None:
         """Keep the data behind ``tensor``, if it is watched and not yet kept."""
-        key = storage_key(tensor)
-        if key in self._watched and key not in self._saved:
-            storage = tensor.untyped_storage()
-            self._saved[key] = storage, storage.clone()
+        for part in dense_parts(tensor):
+            key = storage_key(part)
+            if key in self._watched and key not in self._saved:
+                self._saved[key] = _copy(part)
+
+    def keep_spares(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Copy the smallest of these now, for writes that show only afterwards.
+
+        Those are the ones that TorchScript or another thread makes.
+        """
+        room = MAX_SPARE_BYTES
+        dense = [tensor for tensor in tensors if storage_key(tensor) in self._watched]
+        for tensor in sorted(dense, key=lambda t: t.untyped_storage().nbytes()):
+            room -= tensor.untyped_storage().nbytes()
+            if room >= 0 and (key := storage_key(tensor)):
+                self._spares.append((tensor, key, _copy(tensor)))
 
     def undo(self) -> None:
         """Put the saved data back. It stays saved, so this can be done again."""
@@ -66,7 +114,16 @@ class WriteLog(TorchFunctionMode):
         if _written(func) or (kwargs and not _WRITING_KEYWORDS.isdisjoint(kwargs)):
             for tensor in write_targets(func, args, kwargs or {}):
                 self.save(tensor)
+        elif func in _BACKWARD:
+            for tensor in self._gradients:
+                self.save(tensor)
         return func(*args, **kwargs) if kwargs else func(*args)
+
+
+def _copy(tensor: torch.Tensor) -> _Copy:
+    storage = tensor.untyped_storage()
+    with without_fake_mode():
+        return storage, storage.clone()
 
 
 def write_targets(

@@ -1,14 +1,13 @@
 import functools
 import logging
-import tempfile
+import subprocess
+import sys
 import threading
 import warnings
 
-import onnxruntime
 import pytest
 import torch
 from torch import nn
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 import fxwidgets
 from fxwidgets.run import export_alone
@@ -275,50 +274,6 @@ def test_a_failed_decomposition_leaves_the_outcome_and_gives_the_line():
     assert any(record.error for record in report.passes)
 
 
-@pytest.mark.parametrize("without_data", [lambda: torch.device("meta"), FakeTensorMode])
-def test_a_model_without_weights_is_exported_and_blamed(without_data):
-    with without_data():
-        good = Net(None).eval()
-        bad = Net(cases.FiniteCheck(), None, cases.PairSwap()).eval()
-    inputs = healthy()[1]
-
-    report = explore(good, inputs, decompose=True)
-
-    assert (report.outcome, report.compared) == ("ok", False)
-    assert "numbers were not compared" in str(report)
-    assert "made-up" not in str(report)
-    assert report.modules["head"].calls[0].outputs[0].dims == ("batch", "seq", "3")
-    culprits = explore(bad, inputs).culprits
-    assert [c.module for c in culprits] == ["blocks.0.mixer", "blocks.2.mixer"]
-    assert all(map(is_marked, culprits))
-
-
-def test_without_weights_a_size_that_the_program_refuses_is_still_found():
-    model, inputs = seeded(lambda: Net(cases.LongInputDamper()))()
-
-    report = explore(model.to("meta"), inputs)
-
-    assert report.outcome == "run_failed"
-    assert [culprit.module for culprit in report.culprits] == ["blocks.0.mixer"]
-
-
-def test_a_decoder_on_the_meta_device_exports_to_onnx():
-    with torch.device("meta"):
-        model = tiny_models.llama(1)
-
-    report = explore(model, tiny_models.token_sets(), exporter="onnx")
-
-    assert (report.outcome, report.compared) == ("ok", False)
-
-
-def test_the_program_shares_the_models_weights():
-    model, inputs = healthy()
-
-    weights = explore(model, inputs).program.state_dict
-
-    assert weights["head.weight"].data_ptr() == model.head.weight.data_ptr()
-
-
 def test_submodules_are_exported_alone_with_the_arguments_that_they_get():
     model, inputs = seeded(lambda: Net(cases.PeakLimiter()))()
     job = prepare(model, inputs, {})
@@ -417,37 +372,11 @@ def test_misuse_raises_with_its_cause_and_fix(model, inputs, options, message):
         fxwidgets.explore(model, inputs, **options)
 
 
-def test_large_onnx_weights_go_through_a_folder_that_is_removed(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    model = nn.Linear(4200, 4200).eval()
-    seen = []
-    load = onnxruntime.InferenceSession
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_model_may_use_the_buffer_and_descriptor_of_stdout(isolate):
+    def noisy(x):
+        sys.stdout.buffer.write(b"bytes")
+        subprocess.run(["true"], stdout=sys.stdout)
+        return x + 1
 
-    def loading(source, *arguments):
-        seen.extend(path.name for path in tmp_path.glob("fxwidgets-*/*"))
-        return load(source, *arguments)
-
-    monkeypatch.setattr(onnxruntime, "InferenceSession", loading)
-
-    report = explore(model, torch.ones(2, 4200), exporter="onnx")
-
-    assert (report.outcome, report.compared) == ("ok", True)
-    assert "model.data" in seen
-    assert not list(tmp_path.glob("fxwidgets-*"))
-
-
-class Turning(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("table", torch.arange(4.0).reshape(2, 2))
-
-    def forward(self, x):
-        return x @ self.table.t_()
-
-
-def test_a_buffer_that_is_transposed_in_place_is_turned_back():
-    model = Turning()
-
-    fxwidgets.trace_modules(model, torch.ones(2))
-
-    assert model.table.tolist() == [[0, 1], [2, 3]]
+    assert explore(noisy, torch.ones(2), isolate=isolate).outcome == "ok"

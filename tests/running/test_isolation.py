@@ -94,6 +94,39 @@ def test_a_kill_during_the_export_keeps_the_shapes_and_names_the_module():
     assert report.modules["head"].calls[0].outputs[0].shape == (2, 4, 3)
 
 
+class Vandal(nn.Linear):
+    def forward(self, x):
+        self.weight.data.zero_()
+        os.abort()
+
+
+def test_a_child_that_dies_has_not_written_to_shared_memory():
+    model = Vandal(2, 2).share_memory()
+    before = model.weight.tolist()
+
+    report = explore(model, torch.ones(2), isolate=True)
+
+    assert "SIGABRT" in report.culprits[0].reason
+    assert model.weight.tolist() == before
+
+
+def test_a_signal_without_a_name_is_a_crash_too():
+    def model(x):
+        os.kill(os.getpid(), signal.SIGRTMIN + 1)
+
+    assert explore(model, torch.ones(2), isolate=True).outcome == "crashed"
+
+
+def test_a_process_that_ignores_its_children_still_learns_how_they_end():
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        reports = [explore(m(), torch.ones(2), isolate=True) for m in (nn.ReLU, Aborts)]
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+
+    assert [report.outcome for report in reports] == ["ok", "crashed"]
+
+
 def test_misuse_in_the_child_is_raised_in_the_parent():
     with pytest.raises(TypeError, match="returned int"):
         explore(nn.ReLU(), torch.ones(2), exporter=lambda *a, **k: 3, isolate=True)
