@@ -112,9 +112,8 @@ def _tensor_code(tensor: torch.Tensor) -> str:
         return f"torch.nested.nested_tensor([{parts}], layout={tensor.layout})"
     shape = tuple(tensor.shape)
     if tensor.is_quantized:
-        return (
-            f"torch.quantize_per_tensor(torch.randn({shape}), 0.1, 0, {tensor.dtype})"
-        )
+        floats = f"torch.randn({shape})"
+        return f"torch.quantize_per_tensor({floats}, 0.1, 0, {tensor.dtype})"
     dtype = "" if tensor.dtype == torch.float32 else f", dtype={tensor.dtype}"
     if not has_data(tensor) or not tensor.numel():
         return f"torch.ones({shape}{dtype})"
