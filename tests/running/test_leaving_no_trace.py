@@ -12,7 +12,7 @@ from torch.nn.utils import parametrizations, parametrize
 
 from tests.exploring import explore
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*torch.jit")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 X = torch.arange(6.0).reshape(2, 3)
 
@@ -53,12 +53,12 @@ def normalise_once(layer):
         parametrizations.weight_norm(layer)
 
 
-def add_one(total: torch.Tensor):
-    total.add_(1)
+def add_in_torchscript(total):
+    torch.jit.CompilationUnit("def add(t: Tensor):\n  t.add_(1)\n").add(total)
 
 
 def add_in_a_thread(total):
-    thread = threading.Thread(target=add_one, args=(total,))
+    thread = threading.Thread(target=total.add_, args=(1,))
     thread.start()
     thread.join()
 
@@ -112,7 +112,7 @@ CASES = {
         lambda tensor: tensor.copy_(quantised(4.0)),
         lambda tensor: values(tensor.dequantize()),
     ),
-    "TorchScript": (X.clone, lambda total: torch.jit.script(add_one)(total), values),
+    "TorchScript": (X.clone, add_in_torchscript, values),
     "thread": (X.clone, add_in_a_thread, values),
     "slots": (lambda: Slotted(0, torch.zeros(1)), Slotted.step, repr),
     "order": (lambda: OrderedDict(a=0, b=0), lambda d: d.move_to_end("a"), list),
