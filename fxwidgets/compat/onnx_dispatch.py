@@ -7,6 +7,8 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.onnx._internal.exporter import _core, _dispatching, _registration
 
+from fxwidgets.compat.onnx_registry import signatures_remembered
+
 
 def untranslatable_nodes(
     program: ExportedProgram, translations: dict[object, object]
@@ -15,7 +17,8 @@ def untranslatable_nodes(
 
     The exporter itself stops at the first.
     """
-    registry = _registration.ONNXRegistry.from_torchlib()
+    with signatures_remembered():
+        registry = _registration.ONNXRegistry.from_torchlib()
     for target, function in translations.items():
         registry.register_op(target, function)  # type: ignore[arg-type]
     lowered = _core._prepare_exported_program_for_export(program, registry=registry)

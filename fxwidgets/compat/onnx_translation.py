@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.onnx._internal.exporter import _core, _errors, _tensors
 
+from fxwidgets.compat.onnx_registry import signatures_remembered
 from fxwidgets.compat.patching import patched
 from fxwidgets.compat.stacks import script_frames, user_location
 from fxwidgets.records.source import Location
@@ -27,7 +28,8 @@ class _Stop(BaseException):
 
 
 def export(model: Any, args: Any, options: Mapping[str, Any]) -> torch.onnx.ONNXProgram:
-    program = torch.onnx.export(model, args, dynamo=True, verbose=False, **options)
+    with signatures_remembered():
+        program = torch.onnx.export(model, args, dynamo=True, verbose=False, **options)
     assert program is not None  # It is None only for dynamo=False.
     return program
 

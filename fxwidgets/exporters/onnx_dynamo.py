@@ -11,11 +11,14 @@ from fxwidgets.values.nested import has_data
 
 
 def export(module: nn.Module, args: tuple[Any, ...], **options: Any) -> Any:
+    from fxwidgets.compat.onnx_registry import signatures_remembered  # Needs the extra.
+
     forget_recurrent_kernels()
     # The optimiser folds constants, for which it reads the weights.
     optimize = all(map(has_data, (*module.parameters(), *module.buffers())))
     defaults: dict[str, Any] = {"dynamo": True, "verbose": False, "optimize": optimize}
-    return torch.onnx.export(module, args, **defaults | options)
+    with signatures_remembered():
+        return torch.onnx.export(module, args, **defaults | options)
 
 
 ONNX_DYNAMO = Exporter(
