@@ -7,6 +7,8 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ import fxwidgets
 from benchmarks.blame import bare, explored
 from benchmarks.measuring import seconds, show
 from tests import tiny_models
-from tests.interrupting import by_raising, by_sigint, interrupted_runs
+from tests.interrupting import interrupted_runs
 
 MEGABYTE = 1 << 20
 
@@ -109,13 +111,10 @@ def kernel() -> None:
 
 
 def interrupts() -> None:
-    for interrupt in (by_sigint, by_raising):
-        runs = list(interrupted_runs(220, interrupt))
-        landed = sum(was_interrupted for was_interrupted, _ in runs)
-        traces = [changed for _, changed in runs if changed]
-        print(
-            f"{interrupt.__name__}: {landed} landed; traces left: {traces}", flush=True
-        )
+    for way, group in groupby(interrupted_runs(230), key=itemgetter(0)):
+        _, landed, changes = zip(*group, strict=True)
+        traces = [changed for changed in changes if changed]
+        print(f"{way.__name__}: {sum(landed)} landed; traces: {traces}", flush=True)
 
 
 if __name__ == "__main__":

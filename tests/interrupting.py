@@ -10,6 +10,7 @@ import time
 import warnings
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
@@ -70,31 +71,34 @@ def by_raising(*_):
     raise KeyboardInterrupt
 
 
-def interrupted_runs(count, interrupt, seed=0, exporter="fx"):
-    """For each run: whether it was interrupted, and the names of what it changed."""
+def interrupted_runs(count, seed=0, exporter="fx"):
+    """Interrupt ``count`` runs in each way.
+
+    Yields the way, whether the interrupt landed, and the names of what the run changed.
+    """
     explore = partial(fxwidgets.explore, exporter=exporter, progress=False)
     mixers = cases.NoisyNorm, cases.FadeIn, cases.PeakLimiter
     builds = [
         cases.seeded(lambda: cases.Net(*(m() for m in mixers)), training=True),
         cases.seeded(lambda: cases.Net(cases.NoisyNorm()), training=True),
     ]
+    explore(*builds[-1]())  # The first run imports much of torch.
     runs = []
     for build in builds:
         model, inputs = build()
-        for _ in range(2):  # The first run imports much of torch.
-            start = time.process_time()
-            outcome = explore(model, inputs).outcome
+        start = time.process_time()
+        outcome = explore(model, inputs).outcome
         runs.append((model, inputs, time.process_time() - start, outcome))
     moments = random.Random(seed)
-    with receiving_sigint(), _handled(signal.SIGPROF, interrupt):
-        for number in range(count):
-            model, inputs, seconds, _ = runs[number % len(runs)]
+    for way, number in product((by_sigint, by_raising), range(count)):
+        model, inputs, seconds, _ = runs[number % len(runs)]
+        with receiving_sigint(), _handled(signal.SIGPROF, way):
             before = global_state() | {"model": fingerprint(model)}
-            was_interrupted = _stopped_after(
+            landed = _stopped_after(
                 moments.uniform(0.001, 0.8 * seconds), partial(explore, model, inputs)
             )
             after = global_state() | {"model": fingerprint(model)}
-            yield was_interrupted, [k for k in before if after.get(k) != before[k]]
+        yield way, landed, [k for k in before if after.get(k) != before[k]]
     for model, inputs, _, outcome in runs:
         assert explore(model, inputs).outcome == outcome
 

@@ -24,6 +24,8 @@ from fxwidgets.values.randomness import HostRandomState, RandomState
 
 MAX_WAIT_SECONDS = 2.0
 
+_WEAK_CONTAINERS = ("weakref", "_weakrefset", "torch.utils.weak")
+
 _Handler = Callable[[int, FrameType | None], object]
 
 _requests = 0
@@ -131,7 +133,8 @@ class _Wait:
     def _is_time(self, frame: FrameType) -> bool:
         is_safe = is_safe_to_raise_in(frame) or _is_users(frame.f_back)
         is_late = time.monotonic() > self._deadline
-        return (is_safe or is_late) and frame.f_globals is not globals()
+        is_ours = frame.f_globals is globals()
+        return (is_safe or is_late) and not is_ours and not _is_finalizing(frame)
 
 
 def _stop_waiting() -> None:
@@ -141,6 +144,12 @@ def _stop_waiting() -> None:
 
 def _is_users(frame: FrameType | None) -> bool:
     return frame is not None and is_user_file(frame.f_code.co_filename)
+
+
+def _is_finalizing(frame: FrameType) -> bool:
+    """Whether Python would print an exception from this call, and carry on."""
+    module = frame.f_globals.get("__name__") or ""
+    return frame.f_code.co_name == "__del__" or module in _WEAK_CONTAINERS
 
 
 def _import_under_way(frame: FrameType | None) -> FrameType | None:

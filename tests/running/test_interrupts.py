@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 from torch import nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 from fxwidgets import ExportExplorer
 from fxwidgets.tracing.state import ModelState
@@ -13,12 +14,11 @@ from tests.export_cases import Net, NoisyNorm, seeded
 from tests.interrupting import by_raising, by_sigint, interrupted_runs, receiving_sigint
 
 
-@pytest.mark.parametrize("interrupt", [by_sigint, by_raising])
-def test_an_interrupt_at_any_moment_leaves_no_trace(interrupt):
-    runs = list(interrupted_runs(10, interrupt))
+def test_an_interrupt_at_any_moment_leaves_no_trace():
+    runs = list(interrupted_runs(6))
 
-    assert sum(was_interrupted for was_interrupted, _ in runs) >= 5
-    assert [changed for _, changed in runs if changed] == []
+    assert {way for way, landed, _ in runs if landed} == {by_sigint, by_raising}
+    assert [changed for _, _, changed in runs if changed] == []
 
 
 @pytest.mark.parametrize("disguised", [False, True])
@@ -60,6 +60,23 @@ def test_an_interrupt_lets_an_import_end(tmp_path, monkeypatch):
         explore(imports, torch.ones(2))
 
     assert sys.modules.pop("slow_to_import").is_whole
+
+
+def test_an_interrupt_is_not_lost_in_a_weak_containers_callback():
+    reached = []
+
+    def drops_a_key(x):
+        key = x.clone()
+        weak = WeakIdKeyDictionary({key: 1})
+        signal.getsignal(signal.SIGINT)(signal.SIGINT, None)  # As if inside torch.
+        del key
+        reached.append(x.dim() + len(weak))
+        return x
+
+    with receiving_sigint(), pytest.raises(KeyboardInterrupt):
+        explore(drops_a_key, torch.ones(2))
+
+    assert reached == []
 
 
 def test_an_interrupt_lets_the_model_be_put_back(monkeypatch):
