@@ -8,7 +8,7 @@ PYTEST := -m pytest -n 2 --dist loadfile
 # The tests run two at a time, and small models gain nothing from more threads.
 test test-newer: export OMP_NUM_THREADS = 1
 
-.PHONY: demo test check bench test-newer models notebooks browser
+.PHONY: demo test check bench test-newer models notebooks browser system-browser
 
 demo: $(VENV)/.for-users
 	$(BIN)/jupyter lab notebooks/1-tour.ipynb
@@ -39,10 +39,12 @@ test-newer: node_modules/.package-lock.json browser
 	.venv-$(TORCH)/bin/pip install --quiet -c .venv-$(TORCH)/constraints.txt -e ".[all]" --group dev
 	.venv-$(TORCH)/bin/python $(PYTEST)
 
-browser: $(VENV)/.for-developers
-	command -v chromium || command -v chromium-browser \
-		|| $(BIN)/playwright install chromium \
-		|| $(call debian,chromium)
+browser: system-browser $(VENV)/.for-developers
+	$(has_chromium) || $(BIN)/playwright install chromium
+
+# It needs no Python, so `make -j` overlaps it with pip. It waits for npm, which may hold apt.
+system-browser: node_modules/.package-lock.json
+	$(has_chromium) || $(call debian,chromium) || echo "Using Playwright's Chromium."
 
 $(VENV)/.for-users: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -55,8 +57,8 @@ $(VENV)/.for-developers: $(VENV)/.for-users
 	touch $@
 
 node_modules/.package-lock.json: package-lock.json
-	command -v npm || $(call debian,npm)
+	command -v npm || $(call debian,npm) || { echo "Install npm and put it on PATH."; exit 1; }
 	npm ci --no-audit --no-fund
 
-debian = { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y $(1); } \
-	|| { echo "Install $(1) and put it on PATH."; exit 1; }
+has_chromium = command -v chromium || command -v chromium-browser
+debian = { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y $(1); }
