@@ -11,8 +11,15 @@ from IPython.display import display, update_display
 from fxwidgets.records.report import Report
 from fxwidgets.widgets import assets, notebook
 from fxwidgets.widgets.answers import answer, opening_questions, picture
+from fxwidgets.widgets.data.encoding import json_text
 from fxwidgets.widgets.graph.points import opening_point, points
-from fxwidgets.widgets.parts import PARTS, TABS, Parts, opening_selection
+from fxwidgets.widgets.parts import (
+    PARTS,
+    TABS,
+    Parts,
+    internal_error,
+    opening_selection,
+)
 from fxwidgets.widgets.snapshot.report import report_html
 
 _logger = logging.getLogger("fxwidgets")
@@ -20,7 +27,15 @@ _logger = logging.getLogger("fxwidgets")
 
 def _sent() -> Any:
     """A trait that only Python writes. ``session.js`` reads it by its name."""
-    return traitlets.Any(None).tag(sync=True)
+    return traitlets.Any(None).tag(sync=True, to_json=_as_json_text)
+
+
+def _as_json_text(value: object, _widget: object) -> str:
+    """As text, since ipywidgets would search each cell of a table for buffers."""
+    try:
+        return json_text(value)
+    except (TypeError, ValueError):
+        return json_text(internal_error())
 
 
 class ReportWidget(anywidget.AnyWidget):

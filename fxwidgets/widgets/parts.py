@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Callable, Iterable
 from operator import is_
 
+from fxwidgets.records.collector import collector_paused
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.data.diagnostics import diagnostics_data
 from fxwidgets.widgets.data.encoding import Json
@@ -25,6 +26,7 @@ class Parts:
         self._names = tuple(names)
         self._built_from: dict[str, tuple[object, ...]] = {}
 
+    @collector_paused()
     def changed(self, report: Report, *, running: bool = False) -> Json:
         """The parts that differ from last time. One that has a bug says so."""
         recipes = _recipes(report, running)

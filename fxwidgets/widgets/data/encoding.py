@@ -33,7 +33,11 @@ def finite(number: float | None) -> float | None:
     return sys.float_info.max
 
 
+def json_text(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
 def packed(value: object) -> str:
     """JSON, compressed, in an alphabet that means nothing to an HTML parser."""
-    text = json.dumps(value, separators=(",", ":"), allow_nan=False)
-    return base64.b64encode(gzip.compress(text.encode(), 1, mtime=0)).decode()
+    zipped = gzip.compress(json_text(value).encode(), 1, mtime=0)
+    return base64.b64encode(zipped).decode()

@@ -112,8 +112,8 @@ def _shapes(
 
 
 def _cell(tensors: Sequence[TensorInfo], *, named: bool) -> _Cell:
-    shown = tensors[:TENSORS_IN_A_CELL]
-    return tuple(_tensor(t, named=named) for t in shown), len(tensors) - len(shown)
+    shown = [_tensor(tensor, named=named) for tensor in tensors[:TENSORS_IN_A_CELL]]
+    return tuple(shown), len(tensors) - len(shown)
 
 
 def _tensor(tensor: TensorInfo, *, named: bool) -> _Tensor:

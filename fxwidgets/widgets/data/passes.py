@@ -44,7 +44,7 @@ def tally(diff: GraphDiff) -> Json:
 
 def _row(record: PassRecord, modules: Table[str], several_groups: bool) -> Json:
     touched = {
-        modules.place(node.module)
+        node.module: None
         for row in (record.diff.rows if record.changed else ())
         if row.kind != "same"
         for node in (row.before, row.after)
@@ -60,7 +60,7 @@ def _row(record: PassRecord, modules: Table[str], several_groups: bool) -> Json:
         "before": record.nodes_before,
         "after": record.nodes_after,
         "tally": tally(record.diff) if record.changed else None,
-        "touched": sorted(touched),
+        "touched": sorted(map(modules.place, touched)),
         "error": record.error,
         "difference": record.difference and difference_data(record.difference),
     }

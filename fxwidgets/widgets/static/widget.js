@@ -12,8 +12,9 @@ export function start(style) {
       const root = h("div");
       // Otherwise JupyterLab takes the arrow keys, and "d d" deletes the cell.
       root.dataset.lmSuppressShortcuts = "true";
-      el.append(root, snapshotHider(model.get("_frame").snapshot));
-      mount(root, kernelHost(model, closed.signal), style);
+      const host = kernelHost(model, closed.signal);
+      el.append(root, snapshotHider(host.get("_frame").snapshot));
+      mount(root, host, style);
       return () => closed.abort();
     },
   };
@@ -36,6 +37,21 @@ function snapshotHider(name) {
 function kernelHost(model, closed) {
   /** @type {Map<string, (answer: string) => void>} */
   const waiting = new Map();
+  /** @type {Map<string, {text: string, value: unknown}>} */
+  const parsed = new Map();
+
+  /**
+   * Python's private traits come as JSON text, and each text is parsed once.
+   * @param {string} name
+   */
+  function get(name) {
+    const text = model.get(name);
+    if (!name.startsWith("_") || typeof text !== "string") return text;
+    let known = parsed.get(name);
+    if (known?.text !== text) known = { text, value: JSON.parse(text) };
+    parsed.set(name, known);
+    return known.value;
+  }
 
   /** @param {string} event @param {(message: any) => void} listener */
   function listen(event, listener) {
@@ -50,7 +66,7 @@ function kernelHost(model, closed) {
 
   return {
     live: true,
-    get: (name) => model.get(name),
+    get,
     set(changes) {
       for (const [name, value] of Object.entries(changes)) model.set(name, value);
       model.save_changes();
