@@ -111,7 +111,7 @@ def kernel() -> None:
 
 
 def interrupts() -> None:
-    for way, group in groupby(interrupted_runs(230), key=itemgetter(0)):
+    for way, group in groupby(interrupted_runs(240), key=itemgetter(0)):
         _, landed, changes = zip(*group, strict=True)
         traces = [changed for changed in changes if changed]
         print(f"{way.__name__}: {sum(landed)} landed; traces: {traces}", flush=True)

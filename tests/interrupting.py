@@ -66,9 +66,11 @@ def by_sigint(_, frame):
     signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
 
-def by_raising(*_):
-    """At the very statement that is running, as a second Ctrl-C does."""
-    raise KeyboardInterrupt
+def by_two_sigints(_, frame):
+    """The second stops torch almost anywhere, even halfway through its patching."""
+    handler = signal.getsignal(signal.SIGINT)
+    handler(signal.SIGINT, frame)
+    handler(signal.SIGINT, frame)
 
 
 def interrupted_runs(count, seed=0, exporter="fx"):
@@ -90,7 +92,7 @@ def interrupted_runs(count, seed=0, exporter="fx"):
         outcome = explore(model, inputs).outcome
         runs.append((model, inputs, time.process_time() - start, outcome))
     moments = random.Random(seed)
-    for way, number in product((by_sigint, by_raising), range(count)):
+    for way, number in product((by_sigint, by_two_sigints), range(count)):
         model, inputs, seconds, _ = runs[number % len(runs)]
         with receiving_sigint(), _handled(signal.SIGPROF, way):
             before = global_state() | {"model": fingerprint(model)}

@@ -7,7 +7,6 @@ import math
 import sys
 import threading
 import warnings
-from types import FrameType
 from typing import Any
 
 import torch
@@ -30,16 +29,9 @@ _CONFIGS = (
     "torch._inductor.config",
     "torch.fx.experimental._config",
 )
-# Functions that torch calls once for each node or instruction, in every pipeline.
-_STEPS = frozenset({"run_node", "create_node", "step", "node_copy", "_call_impl"})
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _AUTOGRAD = torch._C.DispatchKey.AutogradCPU
 _FLAGS = ("mkldnn", "cudnn", "nnpack")
-
-
-def is_safe_to_raise_in(frame: FrameType) -> bool:
-    """Whether torch expects an exception from a call of this function."""
-    return frame.f_code.co_name in _STEPS
 
 
 class TorchState:

@@ -18,7 +18,8 @@ from types import FrameType
 
 from fxwidgets.compat.patching import patch_depth, undo_patches
 from fxwidgets.compat.stacks import is_user_file
-from fxwidgets.compat.torch_state import TorchState, is_safe_to_raise_in
+from fxwidgets.compat.torch_state import TorchState
+from fxwidgets.compat.unwinding import is_step, may_abort
 from fxwidgets.diagnostics import causes
 from fxwidgets.values.randomness import HostRandomState, RandomState
 
@@ -104,10 +105,13 @@ def _raise_when_safe(number: int, frame: FrameType | None) -> None:
     _hold(number, frame)
     is_safe = _is_users(frame) and _import_under_way(frame) is None
     # Waiting takes the place of a profiler, which could not be put back.
-    if _requests > 1 or is_safe or sys.getprofile() is not None:
+    can_wait = sys.getprofile() is None
+    is_urgent = _requests > 1 or not can_wait
+    if _requests > 2 or ((is_safe or is_urgent) and not may_abort(frame)):
         _stop_waiting()
         raise KeyboardInterrupt
-    sys.setprofile(_Wait())
+    if can_wait:
+        sys.setprofile(_Wait())
 
 
 class _Wait:
@@ -131,10 +135,11 @@ class _Wait:
                 raise KeyboardInterrupt
 
     def _is_time(self, frame: FrameType) -> bool:
-        is_safe = is_safe_to_raise_in(frame) or _is_users(frame.f_back)
-        is_late = time.monotonic() > self._deadline
-        is_ours = frame.f_globals is globals()
-        return (is_safe or is_late) and not is_ours and not _is_finalizing(frame)
+        is_safe = is_step(frame) or _is_users(frame.f_back)
+        is_late = _requests > 1 or time.monotonic() > self._deadline
+        if frame.f_globals is globals() or not (is_safe or is_late):
+            return False
+        return not _is_finalizing(frame) and not may_abort(frame)
 
 
 def _stop_waiting() -> None:

@@ -5,19 +5,25 @@ import sys
 import pytest
 import torch
 from torch import nn
+from torch._library import simple_registry
 from torch.utils.weak import WeakIdKeyDictionary
 
 from fxwidgets import ExportExplorer
 from fxwidgets.tracing.state import ModelState
 from tests.exploring import explore, fingerprint
 from tests.export_cases import Net, NoisyNorm, seeded
-from tests.interrupting import by_raising, by_sigint, interrupted_runs, receiving_sigint
+from tests.interrupting import (
+    by_sigint,
+    by_two_sigints,
+    interrupted_runs,
+    receiving_sigint,
+)
 
 
 def test_an_interrupt_at_any_moment_leaves_no_trace():
     runs = list(interrupted_runs(6))
 
-    assert {way for way, landed, _ in runs if landed} == {by_sigint, by_raising}
+    assert {way for way, landed, _ in runs if landed} == {by_sigint, by_two_sigints}
     assert [changed for _, _, changed in runs if changed] == []
 
 
@@ -77,6 +83,28 @@ def test_an_interrupt_is_not_lost_in_a_weak_containers_callback():
         explore(drops_a_key, torch.ones(2))
 
     assert reached == []
+
+
+def test_a_second_interrupt_stays_out_of_code_that_would_abort(monkeypatch):
+    """Autograd asks a fake weight for its device from a ``noexcept`` constructor."""
+    find, sent = simple_registry.singleton.find, []
+
+    def interrupted_find(name):
+        frame = sys._getframe(1)
+        asker = frame.f_back.f_back.f_code.co_name
+        if not sent and asker == "native_batch_norm_decomposition":
+            sent.append(name)
+            by_two_sigints(None, frame)
+        return find(name)
+
+    monkeypatch.setattr(simple_registry.singleton, "find", interrupted_find)
+    model, inputs = seeded(lambda: Net(NoisyNorm()), training=True)()
+    before = fingerprint(model)
+
+    with receiving_sigint(), pytest.raises(KeyboardInterrupt):
+        explore(model, inputs)
+
+    assert fingerprint(model) == before
 
 
 def test_an_interrupt_lets_the_model_be_put_back(monkeypatch):
