@@ -27,7 +27,12 @@ _logger = logging.getLogger("fxwidgets")
 
 def _sent() -> Any:
     """A trait that only Python writes. ``session.js`` reads it by its name."""
-    return traitlets.Any(None).tag(sync=True, to_json=_as_json_text)
+    return traitlets.Any(None).tag(sync=True)
+
+
+def _part() -> Any:
+    """A trait for one of ``PARTS``, which may be large."""
+    return _sent().tag(to_json=_as_json_text)
 
 
 def _as_json_text(value: object, _widget: object) -> str:
@@ -70,12 +75,12 @@ class ReportWidget(anywidget.AnyWidget):
     _frame = _sent()
     _progress = _sent()
     _answers = _sent()
-    _verdict = _sent()
-    _modules = _sent()
-    _passes = _sent()
-    _graph = _sent()
-    _bisection = _sent()
-    _diagnostics = _sent()
+    _verdict = _part()
+    _modules = _part()
+    _passes = _part()
+    _graph = _part()
+    _bisection = _part()
+    _diagnostics = _part()
 
     def __init__(self, report: Report, *, final: bool = True, **traits: Any) -> None:
         self._report = report

@@ -41,7 +41,7 @@ function kernelHost(model, closed) {
   const parsed = new Map();
 
   /**
-   * Python's private traits come as JSON text, and each text is parsed once.
+   * The parts of a report come as JSON text, and each text is parsed once.
    * @param {string} name
    */
   function get(name) {
