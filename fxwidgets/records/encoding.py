@@ -12,8 +12,10 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
+from fxwidgets.records.culprits import Kind
 from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.live import is_live
+from fxwidgets.records.modules import Status
 from fxwidgets.records.source import Location
 
 MAX_DEPTH = 150
@@ -49,6 +51,14 @@ class MalformedError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.place.lstrip('.')} {self.problem}".lstrip()
+
+
+class UnknownValue(str):
+    """A ``Kind`` or ``Status`` from a later release. It reads like an enum member."""
+
+    @property
+    def value(self) -> str:
+        return str(self)
 
 
 class _Form(NamedTuple):
@@ -228,6 +238,8 @@ def _read_scalar(data: Any, cls: type) -> Any:
 def _read_choice(data: Any, choices: tuple[Any, ...]) -> Any:
     names = [c.value if isinstance(c, Enum) else c for c in choices]
     if data not in names:
+        if type(data) is str and isinstance(choices[0], Kind | Status):
+            return UnknownValue(data)
         raise MalformedError(f"should be one of {', '.join(map(repr, names))}")
     return choices[names.index(data)]
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from textwrap import indent
 
 from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.encoding import UnknownValue
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Outcome, Report
 
@@ -48,7 +49,23 @@ def remarks(report: Report) -> list[str]:
         sentences.append(f"{results} compared; the largest error is {max(errors):.2g}.")
     if report.rest_exports:
         sentences.append("The rest of the model exports.")
-    return [*sentences, *report.notes]
+    return [*_upgrade_note(report), *sentences, *report.notes]
+
+
+def _upgrade_note(report: Report) -> list[str]:
+    """Not kept in ``notes``, which would save it for a reader that knows the values."""
+    lists = [report.culprits, report.passes.culprits]
+    lists += [search.culprits for search in report.bisections]
+    values: list[tuple[str, str]] = [("kind", c.kind) for cs in lists for c in cs]
+    values += [("status", module.status) for module in report.modules.records]
+    unknown = {f"{name} `{v:.40}`" for name, v in values if isinstance(v, UnknownValue)}
+    if not unknown:
+        return []
+    named = ", ".join(sorted(unknown)[:10])
+    return [
+        f"The report has values that this fxwidgets does not know: {named}. "
+        "Upgrade it: `pip install --upgrade fxwidgets`"
+    ]
 
 
 def alike(culprits: Sequence[Culprit]) -> list[list[Culprit]]:

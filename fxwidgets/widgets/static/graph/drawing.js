@@ -1,6 +1,6 @@
 /** A laid-out graph as SVG. It is built from numbers and text, never from markup. */
 
-import { STATUSES } from "../modules/notation.js";
+import { statusStyle } from "../modules/notation.js";
 import { svg } from "../parts/dom.js";
 import { magnitude } from "../parts/format.js";
 import { CHANGES } from "../passes/labels.js";
@@ -70,8 +70,8 @@ function badgeOf(box, { overlay, statuses, tolerance }) {
     return { tone: box.error > tolerance ? "bad" : "good", text: magnitude(box.error) };
   }
   const status = box.node === null ? statuses.get(box.module ?? "") : undefined;
-  if (status && STATUSES[status].mark)
-    return { tone: STATUSES[status].tone, text: STATUSES[status].mark };
+  const style = status ? statusStyle(status) : null;
+  if (style?.mark) return { tone: style.tone, text: style.mark };
   return box.guilty ? { tone: "bad", text: "✕" } : null;
 }
 
@@ -90,7 +90,9 @@ function cluster(title, module, bounds, { overlay, statuses }) {
   const [x, y, width] = bounds;
   const status = overlay === "status" ? statuses.get(module) : undefined;
   const faulty =
-    status === "culprit" || status === "contains a culprit" ? STATUSES[status] : null;
+    status === "culprit" || status === "contains a culprit"
+      ? statusStyle(status)
+      : null;
   return svg(
     "g",
     {

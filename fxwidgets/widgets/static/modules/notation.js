@@ -5,7 +5,7 @@ import { h } from "../parts/dom.js";
 /**
  * @type {Record<Fx.Status, {mark: string, short: string, tone: Fx.Tone, hint: string}>}
  */
-export const STATUSES = {
+const STATUSES = {
   "not tried": {
     mark: "",
     short: "not tried",
@@ -50,9 +50,20 @@ export const STATUSES = {
   },
 };
 
+/**
+ * A report from a later release may hold a status that the table lacks.
+ * @param {Fx.Status} status
+ * @returns {(typeof STATUSES)[Fx.Status]}
+ */
+export function statusStyle(status) {
+  if (Object.hasOwn(STATUSES, status)) return STATUSES[status];
+  const hint = "This fxwidgets does not know this status. Upgrade it.";
+  return { mark: "?", short: status, tone: "neutral", hint };
+}
+
 /** @param {Fx.Status} status @param {"short" | "long"} form */
 export function statusLabel(status, form) {
-  const { mark, short, tone, hint } = STATUSES[status];
+  const { mark, short, tone, hint } = statusStyle(status);
   const text = `${mark} ${form === "short" ? short : status}`.trim();
   return h("span", { class: "toned", "data-tone": tone, title: hint }, text);
 }
