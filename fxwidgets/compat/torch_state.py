@@ -7,6 +7,8 @@ import math
 import sys
 import threading
 import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import torch
@@ -99,6 +101,7 @@ class TorchState:
         sys.stdout, sys.stderr = self._streams
         sys.settrace(self._tracer)
         logging.disable(self._logging)
+        self._restore_keys()  # Last, since pushing or popping a mode changes them.
 
     def _restore_modes(self) -> None:
         while torch._C._len_torch_function_stack():
@@ -112,17 +115,25 @@ class TorchState:
             torch._C._push_on_torch_dispatch_stack(mode)
         while torch._ops._len_torch_dispatch_stack_pre_dispatch():
             torch._ops._pop_mode_from_pre_dispatch()
+
+    def _restore_keys(self) -> None:
         included, excluded = self._keys
-        for key in torch._C.DispatchKey.__members__.values():
-            if key.name in _SWITCHED_KEYS:
-                torch._C._dispatch_tls_set_dispatch_key_included(key, included.has(key))
-                torch._C._dispatch_tls_set_dispatch_key_excluded(key, excluded.has(key))
+        # The Python dispatcher is a thread-local pointer as well as a key. Left set, it
+        # turns the key on again at the end of the next export.
+        if included.has(torch._C.DispatchKey.PythonDispatcher):
+            _make_permanent(torch._C._EnablePythonDispatcher)
+        else:
+            _make_permanent(torch._C._DisablePythonDispatcher)
+        _make_permanent(lambda: torch._C._ForceDispatchKeyGuard(included, excluded))
 
 
-_SWITCHED_KEYS = frozenset(
-    {"Python", "PythonTLSSnapshot", "PythonDispatcher", "PreDispatch", "Functionalize"}
-    | {"Meta", "Dense", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView"}
-)
+def _make_permanent(new_guard: Callable[[], AbstractContextManager[Any]]) -> None:
+    """Set thread-local state that Python can set only through a C++ RAII guard.
+
+    A second guard saves the state that the first has set, and exits last.
+    """
+    with ExitStack() as later, new_guard():
+        later.enter_context(new_guard())
 
 
 def _known_operators() -> list[Any]:

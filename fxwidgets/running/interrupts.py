@@ -13,8 +13,9 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
+from typing import NoReturn
 
 from fxwidgets.compat.patching import patch_depth, undo_patches
 from fxwidgets.compat.stacks import is_user_file
@@ -30,6 +31,8 @@ _WEAK_CONTAINERS = ("weakref", "_weakrefset", "torch.utils.weak")
 _Handler = Callable[[int, FrameType | None], object]
 
 _requests = 0
+# The stack where an interrupt was raised. Torch may swallow the exception, and keep it.
+_interrupted_frames: list[FrameType] = []
 
 
 def stop_if_asked() -> None:
@@ -60,9 +63,14 @@ def guarded() -> Iterator[list[Callable[[], None]]]:
             # A half-undone export raises whatever it trips over next.
             if not _requests and not is_interrupt(error):
                 raise
-            _finish_abandoned_contexts(error)
-            undo_patches(depth)
-            torch_state.restore()
+            _clear_frames([*_interrupted_frames, *_frames_of(error)])
+            # A context that missed its exit runs it when it is collected, and puts back
+            # state from the middle of the export. Restoring torch's globals can drop
+            # the last reference to more of them, hence the second round.
+            for _ in range(2):
+                gc.collect()
+                undo_patches(depth)
+                torch_state.restore()
             raise KeyboardInterrupt from None
         finally:
             for restore in restorers:
@@ -92,6 +100,7 @@ def _interrupts_held() -> Iterator[Callable[[_Handler], None]]:
             handle_with(signal.default_int_handler)
         finally:
             was_asked, _requests = _requests, 0
+            _interrupted_frames.clear()
     if was_asked:
         raise KeyboardInterrupt
 
@@ -109,9 +118,16 @@ def _raise_when_safe(number: int, frame: FrameType | None) -> None:
     is_urgent = _requests > 1 or not can_wait
     if _requests > 2 or ((is_safe or is_urgent) and not may_abort(frame)):
         _stop_waiting()
-        raise KeyboardInterrupt
+        _interrupt(frame)
     if can_wait:
         sys.setprofile(_Wait())
+
+
+def _interrupt(frame: FrameType | None) -> NoReturn:
+    while frame is not None:
+        _interrupted_frames.append(frame)
+        frame = frame.f_back
+    raise KeyboardInterrupt
 
 
 class _Wait:
@@ -132,7 +148,7 @@ class _Wait:
         elif event == "call" and self._is_time(frame):
             self._import = _import_under_way(frame)
             if self._import is None:
-                raise KeyboardInterrupt
+                _interrupt(frame)
 
     def _is_time(self, frame: FrameType) -> bool:
         is_safe = is_step(frame) or _is_users(frame.f_back)
@@ -170,8 +186,20 @@ def _import_under_way(frame: FrameType | None) -> FrameType | None:
     return inside_ours
 
 
-def _finish_abandoned_contexts(error: BaseException) -> None:
-    """A context that missed its exit runs it when it is collected: do that now."""
-    for link in causes(error):
-        traceback.clear_frames(link.__traceback__)
-    gc.collect()
+def _frames_of(error: BaseException) -> list[FrameType]:
+    """The frames that an exception holds, also through its causes and contexts."""
+    links = [error]
+    for link in links:
+        for earlier in (link.__cause__, link.__context__):
+            if earlier is not None and earlier not in links:
+                links.append(earlier)
+    return [f for link in links for f, _ in traceback.walk_tb(link.__traceback__)]
+
+
+def _clear_frames(frames: list[FrameType]) -> None:
+    """Free their locals now, and not whenever the user lets go of the exception."""
+    for frame in frames:
+        with suppress(RuntimeError):  # It is still running.
+            frame.clear()
+            # Before Python 3.13 this is a copy, which only another read updates.
+            _ = frame.f_locals

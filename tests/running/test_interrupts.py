@@ -1,11 +1,15 @@
 import cProfile
+import gc
 import signal
 import sys
+from contextlib import ExitStack
 
 import pytest
 import torch
 from torch import nn
+from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._library import simple_registry
+from torch.fx.experimental import proxy_tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from fxwidgets import ExportExplorer
@@ -134,3 +138,95 @@ def test_an_interrupt_leaves_a_profiler_in_place():
         with pytest.raises(KeyboardInterrupt):
             explore(stops, torch.ones(2))
         assert sys.getprofile() is profiler
+
+
+@pytest.fixture
+def dispatch_keys():
+    """Reads both key sets bit for bit, which their ``str`` does not show."""
+
+    def read():
+        gc.collect()
+        with enable_python_dispatcher():  # As the next export does.
+            pass
+        return (
+            torch._C._dispatch_tls_local_include_set().raw_repr(),
+            torch._C._dispatch_tls_local_exclude_set().raw_repr(),
+        )
+
+    with torch._C._PreserveDispatchKeyGuard(), no_python_dispatcher():
+        yield read  # A failure stays out of other tests.
+
+
+def test_an_interrupt_that_skips_make_fxs_exit_leaves_the_dispatch_keys(
+    dispatch_keys, monkeypatch
+):
+    """Its guard then outlives the enclosing one, and puts back that one's state."""
+
+    class InterruptedStack(ExitStack):
+        def __exit__(self, *details):
+            if sys._getframe(1).f_code.co_name == "_trace_inner":
+                by_two_sigints(None, sys._getframe())
+            return super().__exit__(*details)
+
+    monkeypatch.setattr(proxy_tensor, "ExitStack", InterruptedStack)
+    before = dispatch_keys()
+
+    with receiving_sigint(), pytest.raises(KeyboardInterrupt):
+        explore(*seeded(lambda: Net(None))())
+
+    assert dispatch_keys() == before
+
+
+@pytest.mark.parametrize(
+    "holder", ["frame", "f_locals", "context", "swallowed", "torch's global"]
+)
+def test_a_guard_that_an_interrupt_abandons_leaves_the_dispatch_keys(
+    holder, dispatch_keys, monkeypatch
+):
+    monkeypatch.setattr(proxy_tensor, "_held", None, raising=False)
+    kept = []
+
+    def abandons_a_guard():
+        guard = torch._C._PreserveDispatchKeyGuard()
+        with torch._C._AutoDispatchBelowAutograd(), enable_python_dispatcher():
+            torch._C._set_meta_in_tls_dispatch_include(True)
+            guard.__enter__()  # Whenever it is freed, it puts these keys back.
+        if holder == "f_locals":
+            assert "guard" in sys._getframe().f_locals
+        elif holder == "torch's global":
+            proxy_tensor._held = cycle = [guard]
+            cycle.append(cycle)
+        if holder == "swallowed":
+            by_two_sigints(None, sys._getframe())
+        raise KeyboardInterrupt
+
+    def model(x):
+        try:
+            abandons_a_guard()
+        except KeyboardInterrupt as error:
+            kept.append(error)
+            if holder == "context":
+                raise KeyboardInterrupt from ValueError()
+            if holder != "swallowed":
+                raise
+        return x
+
+    before = dispatch_keys()
+
+    with receiving_sigint(), pytest.raises(KeyboardInterrupt):
+        explore(model, torch.ones(2))
+
+    assert dispatch_keys() == before
+    kept.clear()  # A notebook keeps an exception until the next one.
+    assert dispatch_keys() == before
+
+
+def test_an_interrupt_leaves_the_callers_own_dispatch_keys(dispatch_keys):
+    def stops(x):
+        raise KeyboardInterrupt
+
+    with torch.autocast("cpu"), enable_python_dispatcher():
+        before = dispatch_keys()
+        with pytest.raises(KeyboardInterrupt):
+            explore(stops, torch.ones(2))
+        assert dispatch_keys() == before
