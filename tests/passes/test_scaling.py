@@ -1,4 +1,5 @@
 import gc
+import time
 
 import pytest
 import torch
@@ -13,27 +14,30 @@ def chain(length):
     return nn.Sequential(*(nn.ReLU() for _ in range(length))), torch.ones(2)
 
 
-def linear(module):
-    for _ in module.graph.nodes:
-        sum(range(20_000))
-    return PassResult(module, False)
+def test_a_quadratic_pass_is_flagged_and_neither_a_linear_one_nor_their_manager(
+    monkeypatch,
+):
+    spent = []  # Only the two passes advance the clock.
+    monkeypatch.setattr(time, "thread_time", lambda: sum(spent))
 
+    def linear(module):
+        spent.append(0.01 * len(module.graph.nodes))
+        return PassResult(module, False)
 
-def quadratic(module):
-    for _ in module.graph.nodes:
-        for _ in module.graph.nodes:
-            sum(range(1_000))
-    return PassResult(module, False)
+    def quadratic(module):
+        spent.append(0.0001 * len(module.graph.nodes) ** 2)
+        return PassResult(module, False)
 
-
-def test_a_quadratic_pass_is_flagged_and_neither_a_linear_one_nor_their_manager():
     passes = [PassManager([linear, quadratic])]
     profile = profile_scaling(chain, [80, 10, 20, 40], passes=passes, decompose=False)
-    assert [p.name for p in profile.flagged if p.stage == "your passes"] == [
-        "quadratic"
+    assert [(p.name, p.stage) for p in profile.flagged] == [
+        ("quadratic", "your passes")
     ]
-    assert profile["quadratic"].exponent == pytest.approx(2, abs=0.5)
-    assert profile["linear"].seconds[-1] > 0.01  # Slow enough to have been flagged.
+    assert profile["quadratic"].exponent == pytest.approx(2)
+    assert profile["linear"].exponent == pytest.approx(1)
+    # Slow enough to have been flagged.
+    seconds = [0.01 * nodes for nodes in profile["linear"].nodes]
+    assert profile["linear"].seconds == pytest.approx(seconds)
     assert profile.sizes == (10, 20, 40, 80)
     assert str(profile).startswith("✕ Faster than linear growth:")
     assert (profile.to_frame()["name"] == "linear").sum() == 4
