@@ -3,18 +3,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The release that `make test-newer` runs the tests on.
 TORCH ?= 2.14.1
-PYTEST := -m pytest -n 2 --dist loadfile
+# A worker that runs out of tests takes some from another.
+PYTEST := -m pytest -n logical --maxprocesses 8 --dist worksteal
 
-# The tests run two at a time, and small models gain nothing from more threads.
-test test-newer: export OMP_NUM_THREADS = 1
+# Each core has a worker, and small models gain nothing from more threads.
+test test-quick test-newer: export OMP_NUM_THREADS = 1
 
-.PHONY: demo test check bench test-newer models notebooks browser system-browser
+.PHONY: demo test test-quick check bench test-newer models notebooks browser system-browser
 
 demo: $(VENV)/.for-users
 	$(BIN)/jupyter lab notebooks/1-tour.ipynb
 
 test: $(VENV)/.for-developers node_modules/.package-lock.json browser
 	$(BIN)/python $(PYTEST)
+
+test-quick: $(VENV)/.for-developers node_modules/.package-lock.json browser
+	$(BIN)/python $(PYTEST) -m "not slow"
 
 check: $(VENV)/.for-developers node_modules/.package-lock.json
 	$(BIN)/ruff check

@@ -13,6 +13,7 @@ def headlines(notebook):
     return [text.splitlines()[0] for text in texts if text[:1] in ("✓", "✕")]
 
 
+@pytest.mark.slow
 @each_notebook
 def test_it_runs_with_its_solution_and_shows_the_saved_verdicts(path):
     notebook = nbformat.read(path, as_version=4)

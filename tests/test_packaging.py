@@ -3,9 +3,12 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_a_wheel_built_from_the_sdist_has_the_front_end_and_runs_elsewhere(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "-o", tmp_path, ROOT], check=True)
     (wheel,) = tmp_path.glob("*.whl")

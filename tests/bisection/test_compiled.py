@@ -25,6 +25,7 @@ def sine_as_cosine(monkeypatch):
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("sine_as_cosine")
 def test_a_wrong_lowering_is_found_and_can_be_left_to_eager(tmp_path):
     report = explore(

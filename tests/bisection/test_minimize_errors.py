@@ -48,6 +48,7 @@ def test_misuse_raises_and_says_what_to_do(options, error, message):
         minimize(**arguments | options)
 
 
+@pytest.mark.slow
 def test_it_works_without_the_extras():
     script = """
 import sys

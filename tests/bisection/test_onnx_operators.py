@@ -40,11 +40,13 @@ def test_every_untranslated_operator_is_listed_at_once():
     assert {culprit[:2] for culprit in blamed(report)} == {("no-translation", "1")}
 
 
+@pytest.mark.slow
 def test_a_program_with_data_dependent_sizes_can_be_searched():
     report = explored(lambda x: torch.unique(x.round()).sum() + x.median())
     assert blamed(report) == [("no-translation", "1", "aten.median")]
 
 
+@pytest.mark.slow
 def test_a_translation_of_ones_own_cures_a_missing_one():
     def running_maximum(x, dim):
         rank = len(x.shape)
@@ -127,6 +129,7 @@ ADVICE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("faulty", "expected", "cured"), ADVICE.values(), ids=ADVICE)
 def test_following_the_advice_gives_ok(faulty, expected, cured):
     (culprit,) = explored(faulty).culprits
@@ -136,6 +139,7 @@ def test_following_the_advice_gives_ok(faulty, expected, cured):
     assert explored(cured).outcome == "ok"
 
 
+@pytest.mark.slow
 def test_mixtral_is_blamed_on_its_experts_and_exports_as_advised():
     config = transformers.MixtralConfig(
         vocab_size=VOCABULARY,
@@ -172,6 +176,7 @@ def quick_gelu(x):
     return op.Mul(x, op.Sigmoid(op.Mul(x, op.CastLike(1.702, x))))
 
 
+@pytest.mark.slow
 def test_a_wrong_silu_in_a_llama_is_found_at_both_nodes_and_no_other(tmp_path):
     table = {aten.silu.default: quick_gelu}
     model = llama(2, use_cache=False)
@@ -188,6 +193,7 @@ def test_a_wrong_silu_in_a_llama_is_found_at_both_nodes_and_no_other(tmp_path):
     assert_reproduces(report.culprits[1], tmp_path)
 
 
+@pytest.mark.slow
 def test_a_wrong_shape_is_blamed_and_not_the_node_that_trips_over_it():
     table = {aten.cos.default: lambda x: op.Concat(x, x, axis=1)}
     model = around(lambda x: x.cos() + x.sin())
@@ -196,12 +202,14 @@ def test_a_wrong_shape_is_blamed_and_not_the_node_that_trips_over_it():
     assert blamed(report) == [("wrong-operator", "1", "aten.cos")]
 
 
+@pytest.mark.slow
 def test_a_fault_behind_one_that_gives_nan_is_found_too():
     table = {aten.cos.default: lambda x: op.Log(op.Neg(op.Abs(x)))}
     report = explored(lambda x: pool(x.cos()), custom_translation_table=table)
     assert [op for _, _, op in blamed(report)] == ["aten.cos", "aten.avg_pool2d"]
 
 
+@pytest.mark.slow
 def test_a_fault_that_only_one_input_set_shows_is_found():
     inputs = [sample(2, 8).abs(), -sample(3, 8).abs()]
     table = {aten.relu.default: lambda x: op.Abs(x)}
@@ -210,12 +218,14 @@ def test_a_fault_that_only_one_input_set_shows_is_found():
     assert (culprit.module, culprit.difference.input_set) == ("0", 1)
 
 
+@pytest.mark.slow
 def test_a_wrong_operator_whose_error_reaches_no_output_is_let_off():
     report = explored(lambda x: pool(x) * 0 + mean_by_scatter(x))
     assert [op for _, _, op in blamed(report)] == ["aten.scatter_reduce"]
     assert any("avg_pool2d" in n for search in report.bisections for n in search.notes)
 
 
+@pytest.mark.slow
 def test_an_error_within_tolerance_is_blamed_if_a_later_node_amplifies_it(tmp_path):
     report = explored(lambda x: torch.expm1(x * 1e-7) * 1e7)
     assert blamed(report) == [("wrong-operator", "1", "aten.expm1")]
@@ -240,11 +250,13 @@ class Frozen(nn.Module):
             return pooled.sin()
 
 
+@pytest.mark.slow
 def test_an_operator_in_a_no_grad_block_keeps_its_module_and_line():
     (culprit,) = explored(Frozen()).culprits
     assert (culprit.module, line_of(culprit)) == ("pool", "pooled = self.pool(x.cos())")
 
 
+@pytest.mark.slow
 def test_an_operator_in_a_branch_of_cond_is_named():
     def branching(x):
         return torch.cond(x.abs().sum() > 0, lambda x: pool(x.cos()), torch.sin, (x,))
@@ -260,6 +272,7 @@ def test_a_tiny_memory_budget_changes_no_finding():
     assert [culprit.op for culprit in report.culprits] == ["aten.avg_pool2d"]
 
 
+@pytest.mark.slow
 def test_minimize_takes_onnx_by_name():
     def writing(x):
         x = x.clone()
@@ -277,12 +290,14 @@ def test_a_wrong_dtype_is_blamed_and_not_the_node_that_is_handed_it():
     assert "`float64`, not `float32`" in report.culprits[0].reason
 
 
+@pytest.mark.slow
 def test_a_translation_that_returns_its_input_is_blamed_and_not_that_input():
     table = {aten.neg.default: lambda x: x}
     report = explored(lambda x: x.cos().neg().exp(), custom_translation_table=table)
     assert [op for _, _, op in blamed(report)] == ["aten.neg"]
 
 
+@pytest.mark.slow
 def test_batch_norm_in_training_mode_differs_until_eval_is_called():
     model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8))
     (culprit,) = explored(model, sample(6, 8)).culprits

@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 import onnxruntime as ort
+import pytest
 import torch
 from onnx_ir.passes import common
 from onnxscript import opset18 as op
@@ -50,6 +51,7 @@ class TanhAsSigmoid(ir.passes.InPlacePass):
         return ir.passes.PassResult(model, True)
 
 
+@pytest.mark.slow
 def test_a_wrong_onnx_pass_among_good_ones_is_named_with_its_node():
     def exporter(module, args, **options):
         program = torch.onnx.export(
@@ -69,6 +71,7 @@ def test_a_wrong_onnx_pass_among_good_ones_is_named_with_its_node():
     assert report.passes[culprit.pass_index].name == "TanhAsSigmoid"
 
 
+@pytest.mark.slow
 def test_a_rewrite_that_drops_a_tiny_addend_is_named_and_can_be_turned_off(tmp_path):
     model = around(lambda x: (x * 1e-9 + 1e-9) * 1e9)
     (culprit,) = explored(model).culprits
@@ -78,6 +81,7 @@ def test_a_rewrite_that_drops_a_tiny_addend_is_named_and_can_be_turned_off(tmp_p
     assert_reproduces(culprit, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_rewrite_that_leaves_an_invalid_model_is_named():
     model = around(
         lambda x: x.clamp(0.5, 1.0).clamp(-1.0, 0.2) + x.clamp(0.1, 2.0).clamp(0.0, 1.0)
@@ -90,6 +94,7 @@ def test_a_rewrite_that_leaves_an_invalid_model_is_named():
     assert explored(model, optimize=False).outcome == "ok"
 
 
+@pytest.mark.slow
 def test_a_wrong_decomposition_is_named_and_a_translation_avoids_it(monkeypatch):
     table = torch._decomp.decomposition_table
     monkeypatch.setitem(table, aten.digamma.default, lambda x: x.log())
@@ -112,6 +117,7 @@ def test_a_wrong_decomposition_is_named_and_a_translation_avoids_it(monkeypatch)
     assert explored(model, custom_translation_table=translations).outcome == "ok"
 
 
+@pytest.mark.slow
 def test_a_wrong_fusion_in_onnxruntime_is_told_from_a_wrong_model(tmp_path):
     model, x = around(lambda x: x.t() @ x[0].cos()), sample(8, 8)
     report = explored(model, x)

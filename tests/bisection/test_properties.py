@@ -3,6 +3,7 @@
 import operator
 from dataclasses import dataclass
 
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -61,6 +62,7 @@ def planted_graphs(draw):
     return Planted(fx.GraphModule({}, graph), [node.name for node in sorted(faults)])
 
 
+@pytest.mark.slow
 @quick
 @given(planted_graphs(), st.sampled_from([0, 1 << 20]))
 def test_sequential_search_returns_exactly_the_planted_faults(case, budget):
@@ -75,6 +77,7 @@ def test_sequential_search_returns_exactly_the_planted_faults(case, budget):
     assert found(search) == case.faults
 
 
+@pytest.mark.slow
 @quick
 @given(planted_graphs())
 def test_a_growing_prefix_returns_the_first_planted_fault(case):
@@ -92,6 +95,7 @@ def test_binary_search_blames_nothing_innocent_and_leaves_nothing_that_shows(cas
     assert any("may remain" in note for note in search.notes)
 
 
+@pytest.mark.slow
 @quick
 @given(planted_graphs(), st.sampled_from(["binary", "sequential", "accumulate"]))
 def test_a_faithful_back_end_accumulates_no_error(case, method):

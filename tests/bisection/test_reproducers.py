@@ -27,6 +27,7 @@ def last_words(script, folder):
     return done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [c for c in CASES if c.op], ids=lambda case: case.name)
 def test_an_operator_reproducer_shows_its_fault_in_a_fresh_process(case, tmp_path):
     (culprit,) = explored(*case.build()).culprits
@@ -43,6 +44,7 @@ def fold(x: torch.Tensor, times: int) -> torch.Tensor:
 fold.register_fake(lambda x, times: torch.empty_like(x))
 
 
+@pytest.mark.slow
 def test_an_untranslated_custom_operator_is_declared_in_the_script(tmp_path):
     (culprit,) = explored(lambda x: fold(x, 2)).culprits
     symptom = SYMPTOMS["export_failed"].format(op="test_reproducers.fold")

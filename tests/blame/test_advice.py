@@ -85,6 +85,7 @@ class RunningPeakByMask(nn.Module):
         return x / (1 + (x.abs()[:, None] * is_past).max(2).values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("broken", "mended", "words", "options"),
     [
@@ -169,6 +170,7 @@ def test_returning_an_updated_argument_as_advised_gives_ok():
     assert explore(lambda x, memory: (model(x, memory), memory), inputs).outcome == "ok"
 
 
+@pytest.mark.slow
 def test_eager_attention_as_advised_gets_t5_past_its_view():
     inputs = tiny_models.token_sets()
 

@@ -3,8 +3,20 @@ import pytest
 from tests.exploring import explore, fingerprint, is_marked
 from tests.export_cases import CASES
 
+SLOW = {
+    "fully_masked_attention",
+    "healthy_lstm_weight_norm",
+    "healthy_tied_transformer",
+    "no_runtime_kernel",
+    "scatter_mean",
+}
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(c, marks=pytest.mark.slow) if c.name in SLOW else c for c in CASES],
+    ids=lambda case: case.name,
+)
 def test_the_outcome_modules_line_and_operator_are_the_known_ones(case):
     model, inputs = case.build()
     before = fingerprint(model)

@@ -30,6 +30,7 @@ def grown(tree):
     return nn.Sequential(*map(grown, tree)) if isinstance(tree, list) else tree()
 
 
+@pytest.mark.slow
 @settings(max_examples=15, derandomize=True, deadline=None, database=None)
 @given(st.lists(trees, min_size=1, max_size=3))
 def test_what_was_planted_in_a_random_model_is_blamed_and_nothing_else(tree):
@@ -71,6 +72,7 @@ def test_the_search_shows_the_failure_and_then_the_rest_passing():
     assert any(node.module == "blocks.1.mixer" for node in report.traced_graph.nodes)
 
 
+@pytest.mark.slow
 def test_a_fault_in_every_layer_of_a_decoder_is_found_past_its_cache():
     model = tiny_models.llama(3)
     for layer in model.model.layers:
@@ -96,6 +98,7 @@ def refusing(operator):
     return export
 
 
+@pytest.mark.slow
 def test_with_no_evidence_the_tree_is_searched():
     exporter = refusing(torch.ops.aten.cummax.default)
     build = seeded(lambda: Net(cases.RunningPeak(), None, cases.RunningPeak()))
@@ -249,6 +252,7 @@ def test_a_patch_may_rewrite_the_inputs(rewrite):
     assert explore(model, inputs, patches=[unboxed]).outcome == "ok"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mixer", "exporter", "symptom"),
     [
@@ -269,6 +273,7 @@ def test_a_reproducer_shows_the_fault_in_a_fresh_process(mixer, exporter, sympto
     assert symptom in done.stderr
 
 
+@pytest.mark.slow
 def test_a_reproducer_rebuilds_a_transformers_module_with_its_cache():
     model = tiny_models.llama(1)
     model.model.layers[0].self_attn.__class__ = tiny_models.CheckedAttention

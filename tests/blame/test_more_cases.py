@@ -4,6 +4,7 @@ from tests.exploring import explore, fingerprint, is_marked
 from tests.more_cases import CASES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_each_culprit_is_found_with_its_kind_and_line(case):
     model, inputs = case.build()

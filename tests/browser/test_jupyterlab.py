@@ -13,6 +13,8 @@ from tests.browser.accessibility import serious_findings
 from tests.browser.hosts import PATIENCE_MS, RUN_PATIENCE_MS, jupyter
 from tests.widgets.reports import HOSTILE
 
+pytestmark = pytest.mark.slow
+
 TABS = ["Modules", "Passes", "Graph", "Bisection", "Diagnostics"]
 SLOW = {"timeout": RUN_PATIENCE_MS}
 

@@ -183,6 +183,7 @@ def test_the_graph_opens_modules_finds_nodes_and_zooms(opened):
     ).to_be_in_viewport()
 
 
+@pytest.mark.slow
 def test_a_search_plays_to_its_end_and_the_other_tabs_follow(opened):
     page = opened(searched(layered(4, alike=False)))
     panel = open_tab(page, "Bisection")
@@ -198,6 +199,7 @@ def test_a_search_plays_to_its_end_and_the_other_tabs_follow(opened):
     expect(diff.get_by_role("row", selected=True)).to_contain_text("+addmm_2")
 
 
+@pytest.mark.slow
 def test_a_huge_report_keeps_a_small_page_and_scrolls_to_its_end(opened):
     page = opened(layered(10_000, alike=False))
     page.get_by_role("button", name="Expand all").click()
@@ -231,6 +233,7 @@ def test_nothing_is_cut_off_at_700_pixels(opened, page):
         assert page.locator(".app").evaluate(overflow) == 0, tab
 
 
+@pytest.mark.slow
 def test_the_accessibility_scan_passes_and_would_notice_faint_text(opened):
     page = opened(worded("fault"))
     expect(page.locator(".module-detail .excerpt")).to_be_visible()
@@ -257,6 +260,7 @@ def test_controls_that_need_a_kernel_are_absent(opened):
     expect(page.get_by_role("combobox", name="Exporter")).to_have_count(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tab", TABS)
 def test_an_empty_tab_says_why(opened, tab):
     expect(open_tab(opened(Report()), tab).locator(".empty:visible")).to_contain_text(

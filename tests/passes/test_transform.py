@@ -203,6 +203,7 @@ def test_every_untranslatable_operator_is_found_at_once(unlifted):
     assert found.rows[0][4].startswith("test_transform.py:")
 
 
+@pytest.mark.slow
 def test_a_view_that_decomposition_would_break_does_not_stop_the_analysis():
     config = transformers.T5Config(
         vocab_size=VOCABULARY, d_model=16, d_ff=16, d_kv=4, num_layers=1, num_heads=2
@@ -212,6 +213,7 @@ def test_a_view_that_decomposition_would_break_does_not_stop_the_analysis():
     assert UntranslatableOperators()(program).rows == ()
 
 
+@pytest.mark.slow
 def test_an_operator_with_a_custom_translation_is_translatable():
     table = {aten.cummax.default: lambda x, dim: (x, x)}
     analysis = UntranslatableOperators(custom_translation_table=table)

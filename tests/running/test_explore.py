@@ -107,6 +107,7 @@ def test_prefill_and_decode_are_exported_as_two_groups():
     )
 
 
+@pytest.mark.slow
 def test_a_cache_that_counts_its_length_is_no_false_alarm_in_onnx():
     model, _ = ZOO["MistralForCausalLM"][1]()
 

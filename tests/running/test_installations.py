@@ -4,7 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
+
+pytestmark = pytest.mark.slow  # Each imports torch in a new process.
 
 ROOT = Path(__file__).parents[2]
 

@@ -24,6 +24,7 @@ from tests.interrupting import (
 )
 
 
+@pytest.mark.slow
 def test_an_interrupt_at_any_moment_leaves_no_trace():
     runs = list(interrupted_runs(6))
 
@@ -89,6 +90,7 @@ def test_an_interrupt_is_not_lost_in_a_weak_containers_callback():
     assert reached == []
 
 
+@pytest.mark.slow
 def test_a_second_interrupt_stays_out_of_code_that_would_abort(monkeypatch):
     """Autograd asks a fake weight for its device from a ``noexcept`` constructor."""
     find, sent = simple_registry.singleton.find, []
@@ -177,6 +179,7 @@ def test_an_interrupt_that_skips_make_fxs_exit_leaves_the_dispatch_keys(
     assert dispatch_keys() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "holder", ["frame", "f_locals", "context", "swallowed", "torch's global"]
 )
@@ -221,6 +224,7 @@ def test_a_guard_that_an_interrupt_abandons_leaves_the_dispatch_keys(
     assert dispatch_keys() == before
 
 
+@pytest.mark.slow
 def test_an_interrupt_leaves_the_callers_own_dispatch_keys(dispatch_keys):
     def stops(x):
         raise KeyboardInterrupt

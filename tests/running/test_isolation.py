@@ -45,6 +45,7 @@ def _nothing_is_left_behind(tmp_path, monkeypatch):
     assert not list(tmp_path.glob("fxwidgets-*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forks", [True, False])
 def test_a_child_gives_the_same_report_without_what_is_live(forks, monkeypatch):
     monkeypatch.setattr(isolation, "can_fork", lambda: forks)
@@ -70,6 +71,7 @@ def test_an_abort_names_the_module_line_and_stage():
     assert "Running the model" in str(report)
 
 
+@pytest.mark.slow
 def test_a_timeout_names_the_module_and_ends_what_it_started():
     report = explore(*seeded(lambda: Net(Spins()))(), timeout=5)
 
@@ -100,6 +102,7 @@ class Vandal(nn.Linear):
         os.abort()
 
 
+@pytest.mark.slow
 def test_a_child_that_dies_has_not_written_to_shared_memory():
     model = Vandal(2, 2).share_memory()
     before = model.weight.tolist()
@@ -132,6 +135,7 @@ def test_misuse_in_the_child_is_raised_in_the_parent():
         explore(nn.ReLU(), torch.ones(2), exporter=lambda *a, **k: 3, isolate=True)
 
 
+@pytest.mark.slow
 def test_a_real_kernel_outlives_an_abort_and_an_endless_loop():
     setup = """
 import os, torch

@@ -17,6 +17,7 @@ from tests.export_cases import Net, seeded
 healthy = seeded(lambda: Net(None))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("without_data", [lambda: torch.device("meta"), FakeTensorMode])
 def test_a_model_without_weights_is_exported_and_blamed(without_data):
     with without_data():
@@ -44,6 +45,7 @@ def test_without_weights_a_size_that_the_program_refuses_is_still_found():
     assert [culprit.module for culprit in report.culprits] == ["blocks.0.mixer"]
 
 
+@pytest.mark.slow
 def test_a_decoder_on_the_meta_device_exports_to_onnx():
     with torch.device("meta"):
         model = tiny_models.llama(1)
@@ -61,6 +63,7 @@ def test_the_program_shares_the_models_weights():
     assert weights["head.weight"].data_ptr() == model.head.weight.data_ptr()
 
 
+@pytest.mark.slow
 def test_large_onnx_weights_go_through_a_folder_that_is_removed(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     model = nn.Linear(4200, 4200).eval()

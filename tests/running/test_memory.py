@@ -3,6 +3,7 @@ import inspect
 import linecache
 import weakref
 
+import pytest
 import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
@@ -16,6 +17,7 @@ def held_by_torch():
     return environments, sum(n.startswith("<eval_with_key>") for n in linecache.cache)
 
 
+@pytest.mark.slow
 def test_runs_leave_no_more_behind_than_one_does():
     def run():
         explore(*seeded(lambda: Net(PeakLimiter()))())
@@ -38,6 +40,7 @@ def test_the_weights_are_freed_with_the_model_and_the_report():
     assert [each() for each in watched if each() is not None] == []
 
 
+@pytest.mark.slow
 def test_a_program_keeps_all_it_needs_through_later_runs(tmp_path):
     model, inputs = seeded(lambda: Net(None))()
     program = explore(model, inputs).program
