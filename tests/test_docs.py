@@ -11,7 +11,8 @@ from fxwidgets.records.culprits import Kind
 from fxwidgets.running.options import Options
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *DOCS]
 MODULES_WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     for path in sorted((ROOT / "fxwidgets").rglob("*.py"))
@@ -30,17 +31,34 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", [*filter(examples, PAGES[1:])], ids=lambda p: p.name)
-def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    script = tmp_path / "example.py"
+def run_examples(page, folder):
+    """Run a page's examples as one script, and return the names that it defines."""
+    script = folder / "example.py"
     script.write_text("\n".join(examples(page)))
     namespace = {"__name__": "example"}
-
     exec(compile(script.read_text(), str(script), "exec"), namespace)
+    return namespace
 
-    if check := namespace.get("test_it_exports"):
-        check("fx", tmp_path)
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [*filter(examples, DOCS)], ids=lambda p: p.name)
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    defined = run_examples(page, tmp_path)
+
+    # A test in an example checks nothing until it is called, as the one below is.
+    tests = [name for name in defined if name.startswith("test_")]
+    assert tests == (["test_it_exports"] if page.name == "testing.md" else [])
+
+
+@pytest.mark.parametrize("exporter", ["fx", "onnx"])
+def test_the_example_of_a_check_in_pytest_passes(exporter, tmp_path):
+    check = run_examples(ROOT / "docs/testing.md", tmp_path)["test_it_exports"]
+
+    check(exporter, tmp_path)
+
+    assert not (tmp_path / "export.html").exists()
 
 
 @pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
