@@ -12,7 +12,7 @@ test test-quick test-newer: export OMP_NUM_THREADS = 1
 .PHONY: demo test test-quick check bench test-newer models notebooks browser system-browser
 
 demo: $(VENV)/.for-users
-	$(BIN)/jupyter lab notebooks/1-tour.ipynb
+	$(BIN)/python -m scripts.demo $(JUPYTER_ARGS)
 
 test: $(VENV)/.for-developers node_modules/.package-lock.json browser
 	$(BIN)/python $(PYTEST)

@@ -170,26 +170,31 @@ class Notebook:
         )
 
 
-@contextmanager
-def jupyter(home: Path) -> Iterator[Server]:
-    """A server on a free local port, which keeps all its files under ``home``."""
-    folder, runtime = home / "notebooks", home / "runtime"
-    folder.mkdir(parents=True)
+def jupyter_environment(home: Path) -> dict[str, str]:
+    """The environment in which Jupyter keeps all its own files under ``home``."""
     for plugin, values in _SETTINGS.items():
         package, name = plugin.split(":")
         file = home / "settings" / package / f"{name}.jupyterlab-settings"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(values))
-    token = secrets.token_hex(16)
     places = {
         "JUPYTER_CONFIG_DIR": home / "config",
         "JUPYTER_DATA_DIR": home / "data",
-        "JUPYTER_RUNTIME_DIR": runtime,
+        "JUPYTER_RUNTIME_DIR": home / "runtime",
         "JUPYTERLAB_SETTINGS_DIR": home / "settings",
         "JUPYTERLAB_WORKSPACES_DIR": home / "workspaces",
         "IPYTHONDIR": home / "ipython",
         "PYTHONPATH": REPOSITORY,
     }
+    return os.environ | {name: str(path) for name, path in places.items()}
+
+
+@contextmanager
+def jupyter(home: Path) -> Iterator[Server]:
+    """A server on a free local port, which keeps all its files under ``home``."""
+    folder, runtime = home / "notebooks", home / "runtime"
+    folder.mkdir(parents=True)
+    token = secrets.token_hex(16)
     options = [
         "--no-browser",
         "--allow-root",
@@ -206,7 +211,7 @@ def jupyter(home: Path) -> Iterator[Server]:
     with log.open("w") as output:
         process = subprocess.Popen(
             [sys.executable, "-m", "jupyterlab", *options],
-            env=os.environ | {name: str(path) for name, path in places.items()},
+            env=jupyter_environment(home),
             stdout=output,
             stderr=subprocess.STDOUT,
         )
