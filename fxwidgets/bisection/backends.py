@@ -7,21 +7,16 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from fxwidgets.bisection.reproducers.definitions import Definitions
-from fxwidgets.bisection.reproducers.graph_text import literal
-from fxwidgets.bisection.reproducers.script import Recipe
 from fxwidgets.bisection.trials import Compile, NotABackendError
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.values.inputs import signature_of
-
-REPORT_IT = "`reproducer()` gives a script for a bug report."
 
 _COMPILE_OPTIONS = ("mode", "options", "dynamic")
 _LEAVE_TO_EAGER = (
     "Keep this step out of compilation: move it into a function decorated with "
-    f"`@torch.compiler.disable`. {REPORT_IT}"
-)
-_AVOID_OR_FIX = (
-    f"Compute this step with other operators, or fix the back end. {REPORT_IT}"
+    f"`@torch.compiler.disable`. {catalogue.REPORT_IT}"
 )
 
 
@@ -31,8 +26,8 @@ class Backend:
 
     name: str
     compile: Compile
-    recipe: Recipe
-    advice: Callable[[Node], str]
+    script: Callable[[Script], str]
+    advice: Callable[[Fault, Node | None], str | None] = lambda fault, node: None
 
 
 def backend_for(
@@ -75,14 +70,11 @@ def _through_dynamo(name: str, given: Mapping[str, Any]) -> Backend:
         compiled: Callable[..., Any] = torch.compile(graph.forward, **options)
         return compiled
 
-    def recipe(definitions: Definitions) -> str:
-        keywords = ", ".join(
-            f"{key}={literal(value)}" for key, value in options.items()
-        )
-        return f"actual = torch.compile(model, {keywords})(*inputs())"
+    def recipe(script: Script) -> str:
+        return "exported = " + script.call("torch.compile", "module", options=options)
 
     title = "Inductor" if name == "inductor" else f"the back end {name}"
-    return Backend(title, compile_slice, recipe, lambda node: _LEAVE_TO_EAGER)
+    return Backend(title, compile_slice, recipe, lambda fault, node: _LEAVE_TO_EAGER)
 
 
 def _users_own(candidate: Compile) -> Backend:
@@ -103,13 +95,12 @@ def _users_own(candidate: Compile) -> Backend:
             )
         return compiled
 
-    def recipe(definitions: Definitions) -> str:
-        function = definitions.name_of(candidate, "backend")
+    def recipe(script: Script) -> str:
         return (
-            "graph = torch.fx.symbolic_trace(copy.deepcopy(model))\n"
-            f"actual = {function}(graph, list(inputs()))(*inputs())"
+            "graph = torch.fx.symbolic_trace(copy.deepcopy(module))\n"
+            f"exported = {script.name_of(candidate, 'backend')}(graph, list(args))"
         )
 
     own = str(getattr(candidate, "__name__", type(candidate).__name__))
     name = f"the back end {own}" if own.isidentifier() else "the back end"
-    return Backend(name, checked, recipe, lambda node: _AVOID_OR_FIX)
+    return Backend(name, checked, recipe)

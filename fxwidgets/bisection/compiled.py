@@ -12,11 +12,11 @@ from fxwidgets.bisection.inquiry import Inquiry
 from fxwidgets.bisection.node_search import NodeSearch
 from fxwidgets.bisection.reference import NodeError, reference_values
 from fxwidgets.bisection.rounding import exact_results, is_rounding, note_rounding
-from fxwidgets.bisection.subject import Subject, graph_subject, label_of
+from fxwidgets.bisection.subject import Subject, graph_subject
 from fxwidgets.bisection.trials import Trial, Trials
 from fxwidgets.bisection.units import select
 from fxwidgets.compat.fx_graphs import entered_subgraph
-from fxwidgets.compat.fx_nodes import node_value
+from fxwidgets.compat.fx_nodes import label_of, node_value
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import ignore
 from fxwidgets.values.inputs import InputSet

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from fxwidgets.bisection.backends import Backend, backend_for
-from fxwidgets.bisection.findings import node_culprit, raising, trial_culprit
+from fxwidgets.bisection.findings import trial_culprit
 from fxwidgets.bisection.node_search import METHODS, NodeSearch
 from fxwidgets.bisection.reference import DEFAULT_BUDGET, NodeError, reference_values
 from fxwidgets.bisection.subject import (
@@ -23,8 +23,10 @@ from fxwidgets.bisection.subject import (
 from fxwidgets.bisection.trials import Compare, Compile, Trial, Trials, paired_values
 from fxwidgets.bisection.units import NodeRef, nodes_of, select
 from fxwidgets.diagnostics import DiagnosticLog, summary
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.culprits import culprit, reworded
 from fxwidgets.records.bisections import Bisection
-from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import Listener, ignore
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import InputSet, read_inputs
@@ -118,13 +120,13 @@ def minimize(
         )
 
         def judge(trial: Trial) -> Culprit:
-            culprit = trial_culprit(trial, search.operators(trial.piece.nodes), backend)
+            found = trial_culprit(trial, search.operators(trial.piece.nodes), backend)
             if method == "range":
                 evidence = "The range fails as a whole. Another method narrows it down."
-                culprit = replace(culprit, evidence=evidence)
+                found = replace(found, evidence=evidence)
             if accumulate_error and not trials.run(trial.piece.nodes).failed:
-                return _as_inherited(culprit, backend)
-            return culprit
+                return _as_inherited(found, backend)
+            return found
 
         try:
             result = search.run(judge, most=None if find_all else 1)
@@ -188,14 +190,8 @@ def _subject(
         with DiagnosticLog().capturing():
             program = captured(target, input_sets)
     except Exception as error:
-        culprit = Culprit(
-            kind=Kind.UNTRACEABLE,
-            module="",
-            module_type=type(target).__name__,
-            reason=f"has no graph to search: `torch.export` raises `{summary(error)}`",
-            advice="`fxwidgets.explore(model, inputs)` finds the line at fault.",
-        )
-        return raising(culprit, error)
+        fault = catalogue.NO_GRAPH.format(error=summary(error))
+        return culprit(fault, error=error, module="", module_type=type(target).__name__)
     return program_subject(program)
 
 
@@ -212,23 +208,17 @@ def _leaving_no_trace(*, quiet: bool) -> Iterator[None]:
 
 def _eager_culprit(error: NodeError) -> Culprit:
     cause = error.__cause__ or error
-    return node_culprit(
-        [error.node],
-        Kind.EAGER_ERROR,
-        f"raises `{summary(cause)}` in eager mode, so there is nothing to compare with",
-        error=cause,
-        advice="Pass inputs on which the graph runs.",
+    fault = catalogue.REFERENCE_RAISES.format(error=summary(cause))
+    return culprit(fault, nodes=[error.node], error=cause)
+
+
+def _as_inherited(found: Culprit, backend: Backend) -> Culprit:
+    fault = (
+        catalogue.INHERITED_CRASH if found.exception else catalogue.INHERITED_MISMATCH
     )
-
-
-def _as_inherited(culprit: Culprit, backend: Backend) -> Culprit:
-    return replace(
-        culprit,
-        reason=f"fails under {backend.name} only with the error that it inherits",
-        evidence="It fails on the candidate's upstream values, not the reference's.",
-        advice="Look at the nodes before it. `accumulate_error=False` tries each "
-        "slice on its own error.",
-        script=None,
+    evidence = "It fails on the candidate's upstream values, not the reference's."
+    return reworded(
+        found, fault.format(backend=backend.name), evidence=evidence, script=None
     )
 
 

@@ -11,6 +11,7 @@ from torch.fx.node import map_aggregate
 
 from fxwidgets.bisection.slices import Slice
 from fxwidgets.diagnostics import DiagnosticLog
+from fxwidgets.faults import catalogue
 from fxwidgets.values.comparing import numbers_in
 from fxwidgets.values.nested import mapped
 from fxwidgets.values.randomness import seeded
@@ -66,8 +67,7 @@ def note_rounding(diagnostics: DiagnosticLog, backend: str) -> None:
         "accumulated-rounding",
         logging.WARNING,
         f"No operator is wrong under {backend}: the mismatch is rounding error that "
-        "adds up, or that the model amplifies. If errors of this size do no harm, "
-        "raise `atol` and `rtol`; otherwise compute in a wider dtype.",
+        f"adds up, or that the model amplifies. {catalogue.ROUNDING.advice}",
     )
 
 

@@ -12,21 +12,18 @@ from torch import nn
 from torch.fx import Graph, GraphModule, Node
 
 from fxwidgets.bisection.reference import ReferenceValues, call, undoing
-from fxwidgets.bisection.reproducers.graph_text import (
+from fxwidgets.bisection.subject import Feed, Subject
+from fxwidgets.faults.scripts.literals import (
+    LITERALS,
     attribute_name,
     forward_lines,
     literal,
 )
-from fxwidgets.bisection.subject import Feed, Subject
 from fxwidgets.values.comparing import numbers_in
 from fxwidgets.values.nested import copied, copy_leaf, take_apart, tensors_in
 from fxwidgets.values.randomness import seeded
 
 _ABOUT_THE_VALUE = ("val", "example_value", "tensor_meta")
-_LITERALS = (
-    *(bool, int, float, complex, str, slice, type(None), type(...)),
-    *(torch.dtype, torch.device, torch.layout, torch.memory_format),
-)
 
 
 @dataclass(frozen=True)
@@ -211,7 +208,7 @@ def _like(node: Node, graph: Graph, opcode: str, target: str) -> Node:
 
 def _is_literal(value: Any) -> bool:
     plain = not isinstance(value, torch.Size)  # FX would turn it into a tuple.
-    return plain and all(isinstance(v, _LITERALS) for v in take_apart(value).leaves)
+    return plain and all(isinstance(v, LITERALS) for v in take_apart(value).leaves)
 
 
 def _private_copy(value: Any) -> Any:

@@ -13,7 +13,7 @@ from torch.fx import GraphModule, Node
 
 from fxwidgets.compat.capture import helper_lines_kept
 from fxwidgets.compat.fx_graphs import is_input_guard, user_inputs
-from fxwidgets.compat.fx_nodes import node_module, node_value, operator_name
+from fxwidgets.compat.fx_nodes import label_of, node_module, node_value
 from fxwidgets.records.bisections import Item
 from fxwidgets.tracing.state import ModelState
 from fxwidgets.values.inputs import InputSet, grouped, signature_of
@@ -119,13 +119,6 @@ class Subject:
         if node.op == "call_module":
             return self.module.get_submodule(node.target)
         return partial(_call_method, node.target)
-
-
-def label_of(node: Node) -> str:
-    """A node's operator without its overload, or else what it calls."""
-    if node.op == "call_module" and (owner := node.graph.owning_module) is not None:
-        return type(owner.get_submodule(str(node.target))).__name__
-    return operator_name(node) or str(getattr(node.target, "__name__", node.target))
 
 
 def program_subject(program: ExportedProgram) -> Subject:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -17,11 +18,14 @@ from fxwidgets.blame.trials import name_differences, trial_of
 from fxwidgets.diagnostics import root_cause, summary, traceback_text
 from fxwidgets.exporters.attempt import Attempt, Rig, attempt
 from fxwidgets.exporters.trial import Trial
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.culprits import culprit
 from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.events import Event, Listener, Progress, Searched, Stepped
 from fxwidgets.records.report import Outcome
+from fxwidgets.records.source import Location
 from fxwidgets.tracing.subjects import name_of
 from fxwidgets.tracing.tree import Trace
 from fxwidgets.values.inputs import InputSet
@@ -106,6 +110,20 @@ class Case:
     @cached_property
     def call_order(self) -> list[str]:
         return [*dict.fromkeys(visit.path for visit in self.visits)]
+
+    def culprit(
+        self,
+        fault: Fault,
+        evidence: str,
+        module: str | None = None,
+        location: Location | None = None,
+        **fields: Any,
+    ) -> Culprit:
+        """A culprit with the advice that fits the target."""
+        target = self.rig.exporter
+        return culprit(
+            fault, evidence, target=target, module=module, location=location, **fields
+        )
 
     def caller(self, path: str) -> str | None:
         callers = (v.caller for v in self.visits if v.path == path and v.caller)

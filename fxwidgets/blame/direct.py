@@ -3,10 +3,9 @@
 from fxwidgets.blame.case import Case, Experiment, Finding
 from fxwidgets.blame.leads.exceptions import raised_in_model
 from fxwidgets.blame.scenes import Replay, Scene
-from fxwidgets.blame.wording import culprit
 from fxwidgets.exporters.attempt import attempt
 from fxwidgets.exporters.trial import Trial
-from fxwidgets.records.culprits import Kind
+from fxwidgets.faults import catalogue
 from fxwidgets.records.events import Progress
 from fxwidgets.tracing.shape_specs import tensors_of
 from fxwidgets.values.inputs import InputSet
@@ -26,7 +25,7 @@ def deepest_failing(case: Case, failed: Experiment) -> list[Finding]:
         return (
             findings
             or raised_in_model(case, experiment)
-            or [failing_alone(path, experiment)]
+            or [failing_alone(case, path, experiment)]
         )
 
     return below("", failed)
@@ -64,10 +63,8 @@ def _is_alike(one: Experiment, other: Experiment) -> bool:
     return first.outcome == second.outcome and type(first.error) is type(second.error)
 
 
-def failing_alone(path: str, experiment: Experiment) -> Finding:
+def failing_alone(case: Case, path: str, experiment: Experiment) -> Finding:
     done = experiment.attempt
     evidence = "It fails when it is exported alone, and nothing that it calls does."
-    reason = f"makes the export fail: {done.failure}"
-    return Finding(
-        culprit(Kind.OTHER, path, None, evidence, done.error, reason=reason), path
-    )
+    fault = catalogue.FAILS_ALONE.format(failure=done.failure)
+    return Finding(case.culprit(fault, evidence, path, error=done.error), path)

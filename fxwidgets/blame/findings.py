@@ -1,7 +1,6 @@
 """The culprits behind one failed export: by its evidence, or else by a search."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from fxwidgets.blame.case import Case, Experiment, Finding
 from fxwidgets.blame.direct import deepest_failing, failing_alone
@@ -14,9 +13,8 @@ from fxwidgets.blame.leads import (
     operators,
 )
 from fxwidgets.blame.scenes import Scene
-from fxwidgets.blame.wording import culprit
 from fxwidgets.diagnostics import root_cause, summary
-from fxwidgets.records.culprits import Kind
+from fxwidgets.faults import catalogue
 from fxwidgets.records.report import Outcome
 
 Lead = Callable[[Case, Experiment], list[Finding]]
@@ -97,46 +95,26 @@ def _searched(case: Case, alone: Experiment, path: str) -> list[Finding]:
         return conduct.explain(case, alone, path, done.failed_set)
     if found := operators.operator_in_module(case, alone, path):
         return found
-    return [failing_alone(path, alone)]
+    return [failing_alone(case, path, alone)]
 
 
 def _broken_exporter(case: Case) -> list[Finding]:
     control = case.control(in_harness=False)
     if control.error is None:
         return []
-    found = culprit(
-        Kind.OTHER,
-        None,
-        None,
-        "It fails on `nn.Identity()` too.",
-        control.error,
-        reason=f"fails whatever the model: {summary(root_cause(control.error))}",
-        advice="Check the exporter, `exporter_kwargs`, `patches` and `passes`.",
-    )
+    fault = catalogue.BROKEN_PIPELINE.format(error=summary(root_cause(control.error)))
+    found = case.culprit(fault, "It fails on `nn.Identity()` too.", error=control.error)
     return [Finding(found, None)]
 
 
 def _unexplained(case: Case, experiment: Experiment, *, is_edge: bool) -> Finding:
     done = experiment.attempt
-    found = culprit(
-        Kind.OTHER,
-        None,
-        None,
-        "No module could be tested alone.",
-        done.error,
-        reason=f"fails for a reason that was not traced to a module. {done.failure}",
-        advice="Start from the original exception, and see the diagnostics.",
-    )
+    fault, evidence = catalogue.UNEXPLAINED, "No module could be tested alone."
     if is_edge:
-        found = replace(
-            found,
-            module="",
-            evidence="The same code exports when it takes and gives flat tensors.",
-            reason=f"fails at the model's inputs or outputs. {done.failure}",
-            advice="Check `dynamic_shapes`, `exporter_kwargs` and `patches` against "
-            "the inputs, and what the model takes and returns.",
-        )
-    return Finding(found, None)
+        fault = catalogue.FAILS_AT_BOUNDARY
+        evidence = "The same code exports when it takes and returns flat tensors."
+    fault, module = fault.format(failure=done.failure), "" if is_edge else None
+    return Finding(case.culprit(fault, evidence, module, error=done.error), None)
 
 
 def in_later_instances(case: Case, scene: Scene, finding: Finding) -> list[Finding]:

@@ -14,7 +14,7 @@ from fxwidgets.blame.leads.boundary import definition, unregistered_outputs
 from fxwidgets.blame.scenes import Scene
 from fxwidgets.blame.trials import frees_other_axes
 from fxwidgets.blame.watching import call_site
-from fxwidgets.compat.stacks import excerpt
+from fxwidgets.faults.culprits import with_location
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.report import Outcome
 from fxwidgets.tracing.shape_specs import tensors_of
@@ -124,9 +124,9 @@ def _completed(case: Case, culprit: Culprit) -> Culprit:
     # A stock module that was exported alone had no line of the user's above it.
     if culprit.line is None and culprit.module and definition(module) is None:
         input_sets = (case.whole.originals or case.whole.input_sets).values()
-        if site := call_site(case.rig.specimen, culprit.module, input_sets):
-            lines = excerpt(site.file, site.line)
-            return replace(culprit, file=site.file, line=site.line, excerpt=lines)
+        return with_location(
+            culprit, call_site(case.rig.specimen, culprit.module, input_sets)
+        )
     return culprit
 
 

@@ -1,33 +1,42 @@
-"""A script that shows a module's fault: it rebuilds the module and its call."""
+"""A script that shows a module's fault: it rebuilds the module and its calls."""
 
-import dataclasses
 import inspect
-import math
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
-from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache
+from fxwidgets.compat.pytrees import CACHE_SETUP
 from fxwidgets.compat.tensors import functions_unobserved
 from fxwidgets.exporters.attempt import Rig
-from fxwidgets.exporters.protocol import Exporter
+from fxwidgets.faults.scripts.writer import Script, bracketed, indented, similar_source
 from fxwidgets.records.culprits import Culprit, Kind, Reproducer
 from fxwidgets.tracing.observing import Forward, observed
 from fxwidgets.tracing.shape_specs import extra_keywords, shape_spec, varying_axes
 from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.tracing.subjects import Facade
-from fxwidgets.values.inputs import InputSet, describe, grouped, signature_of
-from fxwidgets.values.nested import has_data, mapped
+from fxwidgets.values.inputs import InputSet, grouped, signature_of
+from fxwidgets.values.nested import mapped
 
 MAX_CALLS = 8
-_INLINE_ELEMENTS = 16
+_TOLERANCE = 1e-4, 1e-3
 
-_PACKED = """
+_CHECK = """\
+def check(calls, dynamic_shapes, built=module):
+    module, eager = copy.deepcopy(built), copy.deepcopy(built)
+    args, kwargs = copy.deepcopy(calls[0])
+{export}
+    for args, kwargs in calls:
+        torch.manual_seed(0)
+        expected = eager(*copy.deepcopy(args), **copy.deepcopy(kwargs))
+        torch.manual_seed(0)
+        actual = exported(*copy.deepcopy(args), **copy.deepcopy(kwargs))
+        assert_close(actual, expected)"""
+
+_PACKED = """\
 class Packed(torch.nn.Module):
     \"""torch.export accepts no dynamic_shapes for what goes into **kwargs.\"""
 
@@ -40,15 +49,6 @@ class Packed(torch.nn.Module):
 
 
 module = Packed(module)"""
-_CHECK = """\
-for args, kwargs in calls:
-    torch.manual_seed(0)
-    expected = eager(*copy.deepcopy(args), **copy.deepcopy(kwargs))
-    torch.manual_seed(0)
-    actual = exported(*copy.deepcopy(args), **copy.deepcopy(kwargs))
-    leaves = map(torch.utils._pytree.tree_leaves, (expected, actual))
-    wanted, got = ([*filter(torch.is_tensor, each)] for each in leaves)
-    torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-3, equal_nan=True)"""
 
 
 def with_reproducers(
@@ -57,19 +57,25 @@ def with_reproducers(
     input_sets: Mapping[int, InputSet],
     setup: str | None,
 ) -> list[Culprit]:
-    """The culprits, each with a script, unless it has one or is not a module."""
+    """The culprits, each with a script, unless it has one or is a pass."""
     paths = {c.module or "" for c in culprits if c.script is None and not c.pass_name}
     calls = _calls(rig.specimen, input_sets, paths) if paths else {}
 
-    def script(culprit: Culprit) -> Reproducer:
-        path = culprit.module or ""
-        writer = _Writer(rig.specimen.paths.modules[path], path, calls[path])
-        return Reproducer(
-            writer.script(culprit, rig.exporter, rig.exporter_kwargs, setup)
-        )
+    def reproducer(found: Culprit) -> Reproducer:
+        script, path = Script(), found.module or ""
+        module = rig.specimen.paths.modules[path]
+        body = [f"torch.manual_seed(0)\nmodule = {_construction(script, module, path)}"]
+        if setup == CACHE_SETUP:
+            body.append(setup.replace("(model)", "(module)"))
+        if found.kind in (Kind.EAGER_ERROR, Kind.CRASH):
+            body.append(f"calls = {_listed(script, calls[path])}")
+            body.append("for args, kwargs in calls:\n    module(*args, **kwargs)")
+        else:
+            body += _exports(script, module, calls[path], rig)
+        return Reproducer(script.text(f"{found.title} {found.reason}.", body))
 
     return [
-        c if c.script or c.pass_name else dataclasses.replace(c, script=script(c))
+        c if c.script or c.pass_name else replace(c, script=reproducer(c))
         for c in culprits
     ]
 
@@ -96,188 +102,67 @@ def _calls(
 
 
 def _sampled(leaf: Any) -> Any:
-    """For a tensor: one with no data, and with the ``code`` that makes one like it."""
+    """For a tensor: one with no data, and with the ``source`` of one like it."""
     if not isinstance(leaf, torch.Tensor):
         return leaf
     shape = () if leaf.is_nested else leaf.shape
     dtype = None if leaf.is_quantized else leaf.dtype
     sample: Any = torch.empty(shape, dtype=dtype, device="meta")
-    sample.code = _tensor_code(leaf)
+    sample.source = similar_source(leaf)
     return sample
 
 
-def _tensor_code(tensor: torch.Tensor) -> str:
-    if tensor.is_nested:
-        parts = ", ".join(map(_tensor_code, tensor.unbind()))
-        return f"torch.nested.nested_tensor([{parts}], layout={tensor.layout})"
-    shape = tuple(tensor.shape)
-    if tensor.is_quantized:
-        floats = f"torch.randn({shape})"
-        return f"torch.quantize_per_tensor({floats}, 0.1, 0, {tensor.dtype})"
-    dtype = "" if tensor.dtype == torch.float32 else f", dtype={tensor.dtype}"
-    if not has_data(tensor) or not tensor.numel():
-        return f"torch.ones({shape}{dtype})"
-    if tensor.is_floating_point() or tensor.is_complex():
-        return f"torch.randn({shape}{dtype})"
-    if tensor.numel() <= _INLINE_ELEMENTS:
-        return f"torch.tensor({tensor.tolist()}{dtype})"
-    low, high = (int(end) for end in torch.aminmax(tensor))
-    return f"torch.randint({low}, {high + 1}, {shape}{dtype})"
+def _exports(
+    script: Script, module: nn.Module, calls: list[InputSet], rig: Rig
+) -> list[str]:
+    """One export for each structure of arguments that the module is called with."""
+    is_packed, checks = any(extra_keywords(module, call) for call in calls), []
+    for group in grouped(calls):
+        alike = [calls[index] for index in group]
+        listed = _listed(script, alike)
+        if is_packed:
+            module = Facade(lambda args, kwargs: None)
+            alike = [InputSet(call[:], {}) for call in alike]
+            listed = f"[(call, {{}}) for call in {listed}]"
+        spec = shape_spec(module, alike[0], varying_axes(alike))
+        if not spec.is_static:
+            script.imports.add("from torch.export import Dim")
+        shapes = "None" if spec.is_static else spec.expression()
+        checks.append(bracketed("check(", [listed, shapes], ")"))
+    script.define_assert_close(*_TOLERANCE)
+    export = indented(rig.exporter.script(script, rig.exporter_kwargs))
+    return [*[_PACKED] * is_packed, _CHECK.format(export=export), *checks]
 
 
-class _Writer:
-    def __init__(self, module: nn.Module, path: str, calls: list[InputSet]) -> None:
-        self._module, self._path, self._calls = module, path, calls
-        self._imports = {"import copy", "import torch"}
-        self._missing: list[str] = []
-
-    def script(
-        self,
-        culprit: Culprit,
-        exporter: Exporter,
-        exporter_kwargs: Mapping[str, Any],
-        setup: str | None,
-    ) -> str:
-        body = [self._construction()]
-        if setup == CACHE_SETUP:
-            body.append(setup.replace("(model)", "(module)"))
-        if culprit.kind in (Kind.EAGER_ERROR, Kind.CRASH):
-            body.append(f"calls = {self._listed(self._calls)}")
-            body.append("for args, kwargs in calls:\n    module(*args, **kwargs)")
-        else:
-            body += self._exports(exporter, exporter_kwargs)
-        # A comment ends at any line break, so the text must have none.
-        summary = " ".join(f"{culprit.title} {culprit.reason}".split()).replace(
-            "\0", ""
+def _construction(script: Script, module: nn.Module, path: str) -> str:
+    cls = type(module)
+    if isinstance(module, Facade) or not (name := script.imported(cls)):
+        where = f"model.get_submodule({path!r})" if path else "your model"
+        script.missing.append(
+            f"`module` must be {where}; its class cannot be imported."
         )
-        notes = [
-            summary,
-            *(f"Fill in: {what}" for what in dict.fromkeys(self._missing)),
-        ]
-        header = "\n".join(f"# {' '.join(note.split())}" for note in notes)
-        imports = "\n".join(
-            sorted(self._imports, key=lambda line: (line[0] == "f", line))
-        )
-        return "\n\n".join([header, imports, "torch.manual_seed(0)", *body]) + "\n"
-
-    def _exports(
-        self, exporter: Exporter, exporter_kwargs: Mapping[str, Any]
-    ) -> list[str]:
-        """One export for each structure of arguments that the module is called with."""
-        module, runs = self._module, []
-        is_packed = any(extra_keywords(module, call) for call in self._calls)
-        for group in grouped(self._calls):
-            calls = [self._calls[index] for index in group]
-            listed = self._listed(calls)
-            if is_packed:
-                module = Facade(lambda args, kwargs: None)
-                calls = [InputSet(call[:], {}) for call in calls]
-                listed = f"[(call, {{}}) for call in {listed}]"
-            axes = varying_axes(calls)
-            spec = shape_spec(module, calls[0], axes, [()] * len(axes))
-            shapes = "None"
-            if not spec.is_static:
-                self._imports.add("from torch.export import Dim")
-                shapes = spec.expression()
-            runs.append(f"check(\n{_indented(listed)},\n    {shapes},\n)")
-        check = (
-            "def check(calls, dynamic_shapes, built=module):\n"
-            "    module, eager = copy.deepcopy(built), copy.deepcopy(built)\n"
-            "    args, kwargs = copy.deepcopy(calls[0])\n"
-            f"{_indented(exporter.script)}\n{_indented(_CHECK)}\n"
-        )
-        options = f"options = {self._code(dict(exporter_kwargs))}\n"
-        return [*[_PACKED] * is_packed, options, check, *runs]
-
-    def _construction(self) -> str:
-        module, cls = self._module, type(self._module)
-        mode = "train" if module.training else "eval"
-        if isinstance(module, Facade) or not (name := self._imported(cls)):
-            where = (
-                f"model.get_submodule({self._path!r})" if self._path else "your model"
-            )
-            self._missing.append(
-                f"`module` must be {where}; its class cannot be imported."
-            )
-            return "module = ..."
-        arguments = []
-        for parameter in _constructor_parameters(cls):
-            value = vars(module).get(parameter.name, parameter.default)
-            if value is inspect.Parameter.empty:
-                self._missing.append(
-                    f"the argument {parameter.name} of {cls.__name__}."
-                )
-                arguments.append(f"{parameter.name}=...")
-            elif value is not parameter.default:
-                arguments.append(f"{parameter.name}={self._code(value)}")
-        return f"module = {name}({', '.join(arguments)}).{mode}()"
-
-    def _imported(self, cls: Any) -> str | None:
-        """Import a class and give its name, if a fresh process could."""
-        home, name = sys.modules.get(cls.__module__), cls.__qualname__
-        if cls.__module__ == "__main__" or getattr(home, name, None) is not cls:
-            return None
-        if not all(part.isidentifier() for part in (*cls.__module__.split("."), name)):
-            return None
-        self._imports.add(f"from {cls.__module__} import {name}")
-        return str(name)
-
-    def _listed(self, calls: list[InputSet]) -> str:
-        """The calls as a list of (args, kwargs), with a line for each argument."""
-
-        def block(opening: str, lines: list[str], closing: str) -> str:
-            body = "".join(f"{_indented(line)},\n" for line in lines)
-            return f"{opening}\n{body}{closing}" if lines else opening + closing
-
-        def pair(call: InputSet) -> str:
-            args = block("(", [*map(self._code, call.args)], ")")
-            items = [f"{k!r}: {self._code(v)}" for k, v in call.kwargs.items()]
-            return block("(", [args, block("{", items, "}")], ")")
-
-        return block("[", [*map(pair, calls)], "]")
-
-    def _code(self, value: Any, depth: int = 0) -> str:
-        if isinstance(value, torch.Tensor):
-            return getattr(value, "code", None) or _tensor_code(value)
-        if type(value) is float and not math.isfinite(value):
-            return f"float('{value}')"
-        if value is None or type(value) in (bool, int, float, str, torch.dtype):
-            return repr(value)
-        if isinstance(value, np.ndarray):
-            self._imports.add("import numpy as np")
-            return f"np.ones({value.shape}, {value.dtype.name!r})"
-        if depth < 8 and (code := self._container_code(value, depth + 1)):
-            return code
-        self._missing.append(f"a {describe(value)}, where the script has `...`.")
         return "..."
+    script.imports_model = True
+    arguments = []
+    for parameter in _constructor_parameters(cls):
+        value = vars(module).get(parameter.name, parameter.default)
+        if value is inspect.Parameter.empty:
+            script.missing.append(f"the argument {parameter.name} of {name}.")
+            arguments.append(f"{parameter.name}=...")
+        elif value is not parameter.default:
+            arguments.append(f"{parameter.name}={script.source(value)}")
+    return f"{name}({', '.join(arguments)}).{'train' if module.training else 'eval'}()"
 
-    def _container_code(self, value: Any, depth: int) -> str | None:
-        def code(part: Any) -> str:
-            return self._code(part, depth)
 
-        if type(value) is dict:
-            return (
-                "{" + ", ".join(f"{code(k)}: {code(v)}" for k, v in value.items()) + "}"
-            )
-        if type(value) is list:
-            return f"[{', '.join(map(code, value))}]"
-        if type(value) is tuple:
-            return f"({', '.join(map(code, value))}{',' * (len(value) == 1)})"
-        if is_cache(value) and type(value).__name__ == "DynamicCache":
-            if any(type(layer).__name__ != "DynamicLayer" for layer in value.layers):
-                return None
-            layers = [(x.keys, x.values) for x in value.layers if x.keys is not None]
-            fields = {"ddp_cache_data": layers or None}
-        elif hasattr(value, "to_diff_dict"):  # A transformers configuration.
-            fields = value.to_diff_dict()
-        elif dataclasses.is_dataclass(value):
-            fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-        elif hasattr(value, "_asdict"):
-            fields = value._asdict()
-        else:
-            return None
-        name = self._imported(type(value))
-        return name and f"{name}(**{code(fields)})"
+def _listed(script: Script, calls: list[InputSet]) -> str:
+    """The calls as a list of (args, kwargs), with a line for each argument."""
+
+    def pair(call: InputSet) -> str:
+        args = bracketed("(", [*map(script.source, call.args)], ")")
+        items = [f"{k!r}: {script.source(v)}" for k, v in call.kwargs.items()]
+        return bracketed("(", [args, bracketed("{", items, "}")], ")")
+
+    return bracketed("[", [*map(pair, calls)], "]")
 
 
 def _constructor_parameters(cls: type) -> list[inspect.Parameter]:
@@ -296,7 +181,3 @@ def _constructor_parameters(cls: type) -> list[inspect.Parameter]:
                 f for f in inner if inspect.isfunction(f) and f is not function
             ]
     return []
-
-
-def _indented(code: str) -> str:
-    return "\n".join(f"    {line}" if line else "" for line in code.split("\n"))

@@ -121,3 +121,10 @@ def symbol_text(value: Any) -> str:
 @lru_cache(maxsize=4096, typed=True)
 def _printed(expression: Any) -> str:
     return str(expression)  # SymPy takes as long to print this as we take for a node.
+
+
+def label_of(node: fx.Node) -> str:
+    """A node's operator without its overload, or else what it calls."""
+    if node.op == "call_module" and (owner := node.graph.owning_module) is not None:
+        return type(owner.get_submodule(str(node.target))).__name__
+    return operator_name(node) or str(getattr(node.target, "__name__", node.target))

@@ -16,6 +16,8 @@ CACHE_SETUP = (
     "register_cache_pytrees_for_model(model)"
 )
 
+IMPORT_TREE_LEAVES = "from torch.utils._pytree import tree_leaves"
+
 _EXPORTABLE = (torch.Tensor, bool, int, float, str, type(None), torch.ScriptObject)
 
 

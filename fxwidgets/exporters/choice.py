@@ -11,6 +11,7 @@ from fxwidgets.exporters.inductor import INDUCTOR
 from fxwidgets.exporters.onnx_dynamo import ONNX_DYNAMO
 from fxwidgets.exporters.protocol import Exporter
 from fxwidgets.exporters.torch_script import TORCH_SCRIPT
+from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.values.inputs import signature_of
 
 BUILT_IN = {each.name: each for each in (FX, ONNX_DYNAMO, TORCH_SCRIPT, INDUCTOR)}
@@ -64,7 +65,18 @@ def _own(function: object) -> Exporter:
         )
     name = getattr(function, "__name__", type(function).__name__)
     title = "your exporter" if name in ("<lambda>", "partial") else name
-    script = f"exported = ...  # Fill in: export `module` with {title!r}."
+
+    def script(script: Script, options: Mapping[str, Any]) -> str:
+        arguments = "module", "args", "kwargs=kwargs", "dynamic_shapes=dynamic_shapes"
+        call = script.call(
+            script.name_of(function, "export"), *arguments, options=options
+        )
+        return (
+            f"exported = {call}\n"
+            "if isinstance(exported, torch.export.ExportedProgram):\n"
+            "    exported = exported.module()"
+        )
+
     return Exporter(name, title, function, "unknown", script=script)
 
 

@@ -19,8 +19,16 @@ FX = Exporter(
     "export",
     pipelines=("export", "pass_manager"),
     accepts=lambda: torch.export.export,
-    script="""\
-exported = torch.export.export(
-    module, args, kwargs, dynamic_shapes=dynamic_shapes, **options
-).module()""",
+    script=lambda script, options: (
+        "exported = "
+        + script.call(
+            "torch.export.export",
+            "module",
+            "args",
+            "kwargs",
+            "dynamic_shapes=dynamic_shapes",
+            options=options,
+        )
+        + ".module()"
+    ),
 )

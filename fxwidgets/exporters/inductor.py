@@ -44,5 +44,7 @@ INDUCTOR = Exporter(
     "compile",
     pipelines=("export", "inductor", "pass_manager"),
     accepts=lambda: torch.compile,
-    script="exported = torch.compile(module, **options)",
+    script=lambda script, options: (
+        "exported = " + script.call("torch.compile", "module", options=options)
+    ),
 )

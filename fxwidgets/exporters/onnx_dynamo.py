@@ -29,8 +29,15 @@ ONNX_DYNAMO = Exporter(
     pipelines=("export", "onnx", "pass_manager"),
     packages=("onnx", "onnxscript", "onnxruntime"),
     accepts=lambda: torch.onnx.export,
-    script="""\
-exported = torch.onnx.export(
-    module, args, kwargs=kwargs, dynamic_shapes=dynamic_shapes, **options
-)""",
+    script=lambda script, options: (
+        "exported = "
+        + script.call(
+            "torch.onnx.export",
+            "module",
+            "args",
+            "kwargs=kwargs",
+            "dynamic_shapes=dynamic_shapes",
+            options=options,
+        )
+    ),
 )

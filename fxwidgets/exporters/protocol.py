@@ -1,11 +1,14 @@
 """What an exporter is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from torch import nn
+from torch.fx import Node
 
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.passes.recorder import PIPELINES
 
 
@@ -50,4 +53,5 @@ class Exporter:
     pipelines: tuple[str, ...] = PIPELINES
     packages: tuple[str, ...] = ()
     accepts: Callable[[], Callable[..., Any]] | None = None
-    script: str = ""
+    script: Callable[[Script, Mapping[str, Any]], str] = lambda script, options: ""
+    advice: Callable[[Fault, Node | None], str | None] = lambda fault, node: None

@@ -2,22 +2,47 @@
 
 import io
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+from torch.fx import Node
 
 from fxwidgets.compat.capture import script_log_silenced
-from fxwidgets.compat.pytrees import leaves, untraceable, with_leaves
+from fxwidgets.compat.pytrees import (
+    IMPORT_TREE_LEAVES,
+    leaves,
+    untraceable,
+    with_leaves,
+)
 from fxwidgets.exporters.protocol import Exporter
 from fxwidgets.exporters.results import input_names
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.tracing.shape_specs import given_axes, tensors_of
 from fxwidgets.tracing.subjects import Facade
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import size_in_bytes
 
 _IN_MEMORY_BYTES = 1 << 30  # Past 2 GB the exporter needs a folder for the weights.
+
+
+_SCRIPT = """\
+def tensors(args, kwargs):
+    leaves = tree_leaves((args, kwargs))
+    return {f"in{i}": t for i, t in enumerate(leaves) if isinstance(t, torch.Tensor)}
+
+def exported(*args, **kwargs):
+    given = tensors(args, kwargs)
+    feeds = {each.name: given[each.name].numpy() for each in session.get_inputs()}
+    return [torch.from_numpy(array) for array in session.run(None, feeds)]
+
+example, file = tensors(args, kwargs), io.BytesIO()
+EXPORT
+session = onnxruntime.InferenceSession(file.getvalue())"""
 
 
 def export(
@@ -72,6 +97,27 @@ def export(
         return onnx.load(file)
 
 
+def script(script: Script, options: Mapping[str, Any]) -> str:
+    script.imports.update(["import io", "import onnxruntime", IMPORT_TREE_LEAVES])
+    ours = {"input_names", "dynamic_axes", "f"}
+    export = script.call(
+        "torch.onnx.export",
+        *("module", "args", "file", "kwargs=kwargs", "dynamo=False"),
+        "input_names=list(example)",
+        "dynamic_axes={name: list(range(t.dim())) for name, t in example.items()}",
+        options={name: value for name, value in options.items() if name not in ours},
+    )
+    return _SCRIPT.replace("EXPORT", export)
+
+
+def advice(fault: Fault, node: Node | None) -> str | None:
+    if fault in (catalogue.INPUT_CACHE, catalogue.OUTPUT_CACHE):
+        return 'Pass `use_cache=False`, or use `exporter="onnx_dynamo"`.'
+    if fault in (catalogue.INPUT_CLASS, catalogue.OUTPUT_CLASS):
+        return "Use tensors in tuples, lists, dicts or named tuples."
+    return None
+
+
 TORCH_SCRIPT = Exporter(
     "torch_script",
     "TorchScript's ONNX exporter",
@@ -80,33 +126,6 @@ TORCH_SCRIPT = Exporter(
     pipelines=("export", "torchscript", "pass_manager"),
     packages=("onnx", "onnxscript", "onnxruntime"),
     accepts=lambda: torch.onnx.export,
-    script="""\
-import io
-
-import onnxruntime
-
-
-def tensors(args, kwargs):
-    leaves = torch.utils._pytree.tree_leaves((args, kwargs))
-    return {f"in{i}": t for i, t in enumerate(leaves) if isinstance(t, torch.Tensor)}
-
-
-def exported(*args, **kwargs):
-    given = tensors(args, kwargs)
-    feeds = {each.name: given[each.name].numpy() for each in session.get_inputs()}
-    return [torch.from_numpy(array) for array in session.run(None, feeds)]
-
-
-example, file = tensors(args, kwargs), io.BytesIO()
-torch.onnx.export(
-    module,
-    args,
-    file,
-    kwargs=kwargs,
-    dynamo=False,
-    input_names=list(example),
-    dynamic_axes={name: list(range(t.dim())) for name, t in example.items()},
-    **options,
-)
-session = onnxruntime.InferenceSession(file.getvalue())""",
+    script=script,
+    advice=advice,
 )

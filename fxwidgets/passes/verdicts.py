@@ -9,15 +9,17 @@ from typing import Any
 from torch import fx
 
 from fxwidgets.compat.fx_nodes import node_location, node_module, operator_name
-from fxwidgets.compat.stacks import excerpt, user_location
-from fxwidgets.diagnostics import summary, traceback_text
+from fxwidgets.compat.stacks import user_location
+from fxwidgets.diagnostics import summary
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.culprits import culprit, with_location
 from fxwidgets.passes.fx_reader import attribute
 from fxwidgets.passes.results import run_probed
-from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.graphs import GraphNode
-from fxwidgets.records.source import Location
 from fxwidgets.values.comparing import Tolerance, compare_nested
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import copied
@@ -27,26 +29,16 @@ def raised(error: Exception, node: fx.Node | None) -> Culprit:
     """A pass that raised, shown at its own line; ``node`` is the one it was at."""
     frames = traceback.walk_tb(error.__traceback__)
     line = user_location((frame.f_code.co_filename, number) for frame, number in frames)
-    culprit = _failure(
-        f"raises {summary(error)}",
-        "Fix the pass, or leave it out of `passes`. See `culprit.exception`.",
-        error,
-    )
-    culprit = at_node(culprit, node)
+    found = at_node(_failure(catalogue.PASS_RAISES, error), node)
     if node is not None:
-        made = f", made at {culprit.where}" if culprit.where else ""
-        culprit = replace(culprit, evidence=f"It was at node `{node.name}`{made}.")
-    return _at_line(culprit, line)
+        made = f", made at {found.where}" if found.where else ""
+        found = replace(found, evidence=f"It was at node `{node.name}`{made}.")
+    return with_location(found, line)
 
 
 def invalid(error: Exception) -> Culprit:
     """A pass after which the graph does not lint or compile."""
-    return _failure(
-        f"leaves an invalid graph: {summary(error)}",
-        "Insert each node after the nodes that it reads, as with "
-        "`graph.inserting_after`, and erase a node only once nothing reads it.",
-        error,
-    )
+    return _failure(catalogue.INVALID_GRAPH, error)
 
 
 def unrunnable(error: Exception, module: fx.GraphModule, inputs: InputSet) -> Culprit:
@@ -55,13 +47,9 @@ def unrunnable(error: Exception, module: fx.GraphModule, inputs: InputSet) -> Cu
     with suppress(Exception):
         run_probed(module, inputs, lambda name, _: reached.add(name))
     node = next((n for n in module.graph.nodes if n.name not in reached), None)
-    culprit = _failure(
-        f"leaves a graph that fails to run: {summary(error)}",
-        "Check the arguments, shapes and dtypes of the nodes that the pass rewrote.",
-        error,
-    )
-    culprit = replace(culprit, evidence="The graph before it ran on the same inputs.")
-    return at_node(culprit, node if node and node.op.startswith("call_") else None)
+    evidence = "The graph before it ran on the same inputs."
+    found = _failure(catalogue.UNRUNNABLE_GRAPH, error, evidence)
+    return at_node(found, node if node and node.op.startswith("call_") else None)
 
 
 def wrong(difference: Difference, *, changed: bool, random: bool) -> Culprit:
@@ -75,16 +63,8 @@ def wrong(difference: Difference, *, changed: bool, random: bool) -> Culprit:
             "of the draws would differ too."
         )
     how = "" if changed else ", though not the nodes"
-    return Culprit(
-        kind=Kind.WRONG_PASS,
-        reason=f"changes the numbers{how}: {difference}",
-        advice=(
-            "Check that its rewrite holds for these inputs. If it is meant to "
-            "approximate, raise `atol` and `rtol`."
-        ),
-        difference=difference,
-        evidence=evidence,
-    )
+    fault = catalogue.WRONG_PASS.format(how=how, difference=difference)
+    return culprit(fault, evidence, difference=difference)
 
 
 def first_wrong_node(
@@ -117,35 +97,35 @@ def first_wrong_node(
     return _changed_weight(before, after, tolerance)
 
 
-def at_node(culprit: Culprit, node: fx.Node | None) -> Culprit:
+def at_node(found: Culprit, node: fx.Node | None) -> Culprit:
     """The culprit, with the node, its module and its line."""
     if node is None:
-        return culprit
-    culprit = replace(
-        culprit,
+        return found
+    found = replace(
+        found,
         node=node.name,
         nodes=(node.name,),
         op=operator_name(node),
         module=node_module(node),
     )
-    return _at_line(culprit, node_location(node))
+    return with_location(found, node_location(node))
 
 
-def in_place_of(culprit: Culprit, diff: GraphDiff) -> Culprit:
+def in_place_of(found: Culprit, diff: GraphDiff) -> Culprit:
     """Give a new node with no metadata the module and line of what it replaced."""
     for replacement in diff.replacements:
-        if any(node.name == culprit.node for node in replacement.after):
-            return _like(culprit, replacement.before[-1])
+        if any(node.name == found.node for node in replacement.after):
+            return _like(found, replacement.before[-1])
     for row in diff.rows:
-        if row.before and row.after and row.after.name == culprit.node:
-            return _like(culprit, row.before)
-    return culprit
+        if row.before and row.after and row.after.name == found.node:
+            return _like(found, row.before)
+    return found
 
 
-def _like(culprit: Culprit, node: GraphNode) -> Culprit:
-    if culprit.module is None:
-        culprit = replace(culprit, module=node.module)
-    return culprit if culprit.file else _at_line(culprit, node.location)
+def _like(found: Culprit, node: GraphNode) -> Culprit:
+    if found.module is None:
+        found = replace(found, module=node.module)
+    return found if found.file else with_location(found, node.location)
 
 
 def _counterparts(diff: GraphDiff) -> Iterator[tuple[str, str]]:
@@ -192,18 +172,5 @@ def _changed_weight(
     return None
 
 
-def _failure(reason: str, advice: str, error: Exception) -> Culprit:
-    return Culprit(
-        kind=Kind.FAILED_PASS,
-        reason=reason,
-        advice=advice,
-        traceback=traceback_text(error),
-        exception=error,
-    )
-
-
-def _at_line(culprit: Culprit, line: Location | None) -> Culprit:
-    if line is None:
-        return culprit
-    shown = excerpt(line.file, line.line)
-    return replace(culprit, file=line.file, line=line.line, excerpt=shown)
+def _failure(fault: Fault, error: Exception, evidence: str | None = None) -> Culprit:
+    return culprit(fault.format(error=summary(error)), evidence, error=error)

@@ -2,13 +2,13 @@
 
 import logging
 import re
-from dataclasses import replace
-from typing import Any
 
 from fxwidgets.blame.statuses import marked
-from fxwidgets.blame.wording import culprit
 from fxwidgets.compat.stacks import user_location
-from fxwidgets.records.culprits import Kind, Reproducer
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.culprits import culprit
+from fxwidgets.faults.scripts.writer import Script
+from fxwidgets.records.culprits import Reproducer
 from fxwidgets.records.diagnostics import Diagnostic, Diagnostics, Section
 from fxwidgets.records.modules import ModuleTree, Status, amended
 from fxwidgets.records.report import Outcome
@@ -34,21 +34,16 @@ def report_death(job: Job, journal: Journal, death: Death) -> None:
         and len(place.modules) == 1
     ):
         path = place.modules[0]
-    words: dict[str, Any] = {"reason": f"was running when the process {death.cause}"}
-    if death.timed_out:
-        words["advice"] = (
-            "If it is only slow, raise `timeout`. If not, look for an endless loop."
-        )
+    fault = catalogue.TIMEOUT if death.timed_out else catalogue.CRASH
     found = culprit(
-        Kind.CRASH,
-        path,
-        None if path is None else user_location(lines),
+        fault.format(cause=death.cause),
         f"The stage was: {journal.stage}.",
+        module=path,
+        location=None if path is None else user_location(lines),
         module_type=None if path is None else name_of(paths.modules[path]),
-        **words,
+        traceback=death.stack or None,
+        script=_reproducer(),
     )
-    script = Reproducer(_SCRIPT)
-    found = replace(found, traceback=death.stack or None, script=script)
     report = journal.report
     tree = report.modules or _untried(paths)
     journal.found(
@@ -70,16 +65,17 @@ def note_death(journal: Journal, death: Death) -> None:
     journal.found(diagnostics=Diagnostics((*journal.report.diagnostics, found)))
 
 
-_SCRIPT = """\
-# Fill in: `model` and `inputs`. This may take the process down, so run it as a script.
-import faulthandler
-
-import fxwidgets
-
-faulthandler.enable()
-model, inputs = ..., ...
-print(fxwidgets.explore(model, inputs))
-"""
+def _reproducer() -> Reproducer:
+    script = Script()
+    script.imports = {"import faulthandler", "import fxwidgets"}
+    script.missing.append("`model` and `inputs`.")
+    body = (
+        "faulthandler.enable()\n"
+        "model, inputs = ..., ...\n"
+        "print(fxwidgets.explore(model, inputs))"
+    )
+    headline = "This may take the process down, so run it as a script."
+    return Reproducer(script.text(headline, [body]))
 
 
 def _model_lines(stack: str) -> list[tuple[str, int]]:

@@ -4,21 +4,22 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fxwidgets.bisection.operators import user_pass_search
+from fxwidgets.bisection.user_passes import user_pass_search
 from fxwidgets.blame.case import Case, Experiment
 from fxwidgets.blame.inquest import Verdict, distinct, inquest
 from fxwidgets.blame.leads.exceptions import failing_node, is_view_error
 from fxwidgets.blame.reproducers import with_reproducers
 from fxwidgets.blame.scenes import Scene
 from fxwidgets.blame.statuses import marked
-from fxwidgets.blame.wording import advice_for, culprit
 from fxwidgets.compat.capture import lacks_data
 from fxwidgets.compat.fx_nodes import node_location, node_module
 from fxwidgets.diagnostics import summary, traceback_text
 from fxwidgets.exporters import programs
 from fxwidgets.exporters.attempt import Attempt, attempt
 from fxwidgets.exporters.module_errors import module_errors
-from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.culprits import culprit
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.modules import amended
 from fxwidgets.records.passes import PassLog
@@ -67,12 +68,11 @@ class Stages:
         place = place_of_error(eager.error, specimen.paths)
         path = place.modules[0] if place else ""
         found = culprit(
-            Kind.EAGER_ERROR,
-            path,
-            place.location if place else None,
+            catalogue.EAGER_ERROR.format(error=summary(eager.error)),
             f"The traceback on input set {eager.failed_set} ends here.",
-            eager.error,
-            reason=f"raises {summary(eager.error)}",
+            module=path,
+            location=place.location if place else None,
+            error=eager.error,
             module_type=name_of(specimen.paths.modules[path]),
         )
         self._journal.found(outcome=Outcome.EAGER_FAILED)
@@ -256,7 +256,7 @@ class Stages:
             raise KeyboardInterrupt
         node = failing_node(error)
         where = f" in {node_module(node) or 'the model'}" if node else ""
-        advice = f" {advice_for(Kind.VIEW_LAYOUT)}" if is_view_error(error) else ""
+        advice = f" {catalogue.VIEW_LAYOUT.advice}" if is_view_error(error) else ""
         self._rig.diagnostics.add(
             "decomposition-failed",
             logging.WARNING,

@@ -83,10 +83,10 @@ def resolved(module: nn.Module, example: InputSet, spec: Any) -> Any:
 
 
 def shape_spec(
-    module: nn.Module, example: InputSet, axes: Axes, auto: Axes
+    module: nn.Module, example: InputSet, axes: Axes, auto: Axes | None = None
 ) -> ShapeSpec:
     """A specification that frees ``axes``, and lets torch decide about ``auto``."""
-    example = example.copy()
+    example, auto = example.copy(), auto or [()] * len(axes)
     by_tensor = {
         id(tensor): ShapeSpec("tensor", tuple(sorted({*dynamic, *free})), auto=free)
         for tensor, dynamic, free in zip(tensors_of(example), axes, auto, strict=True)

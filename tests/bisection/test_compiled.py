@@ -5,7 +5,8 @@ import torch
 from torch._inductor import lowering
 
 from fxwidgets import explore
-from fxwidgets.bisection.operators import Inquiry, wrong_compiled_operators
+from fxwidgets.bisection.inquiry import Inquiry
+from fxwidgets.bisection.operators import wrong_compiled_operators
 from fxwidgets.compat.pass_seams import inductor_caches_off
 from fxwidgets.values.inputs import InputSet
 from tests.bisection.onnx_runs import assert_reproduces, blamed

@@ -6,27 +6,15 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from fxwidgets.bisection.backends import REPORT_IT
-from fxwidgets.bisection.subject import label_of
 from fxwidgets.compat.fx_graphs import qualified_name
-from fxwidgets.compat.fx_nodes import is_aten_like, node_value
+from fxwidgets.compat.fx_nodes import is_aten_like, label_of, node_value
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import REPORT_IT, USE_OTHER_OPERATORS, Fault
+from fxwidgets.records.culprits import Kind
 from fxwidgets.values.nested import tensors_in
 
 TABLE = "custom_translation_table"
 
-WITHOUT_THE_DECOMPOSITION = (
-    f"Compute this step with other operators, or give the operator an entry in "
-    f"`{TABLE}`, which keeps it from being decomposed. {REPORT_IT}"
-)
-WITHOUT_THE_PASS = (
-    "Leave the pass out. For one of the exporter's own, export with `optimize=False` "
-    f"(here, in `exporter_kwargs`). {REPORT_IT}"
-)
-WITHOUT_RUNTIME_OPTIMISER = (
-    "Open the session with `SessionOptions.graph_optimization_level` set to "
-    "`GraphOptimizationLevel.ORT_DISABLE_ALL`, or compute this step with other "
-    f"operators. {REPORT_IT}"
-)
 
 _EXPERTS = (
     'Call `model.set_experts_implementation("batched_mm")` before exporting. It '
@@ -38,9 +26,46 @@ _WITHOUT_TRANSLATION = {
 }
 
 
-def for_untranslated(node: Node, options: Mapping[str, Any]) -> str:
+def advice(fault: Fault, node: Node | None, options: Mapping[str, Any]) -> str | None:
+    """What to do about a fault, when the model is exported to ONNX with ``options``."""
+    if fault in (catalogue.WRONG_EXPORTER_PASS, catalogue.BREAKING_EXPORTER_PASS):
+        return (
+            "Leave the pass out. For one of the exporter's own, export with "
+            f"`optimize=False` (here, in `exporter_kwargs`). {REPORT_IT}"
+        )
+    if fault.kind == Kind.RUNTIME_OPTIMISER:
+        return (
+            "Open the session with `SessionOptions.graph_optimization_level` set to "
+            "`GraphOptimizationLevel.ORT_DISABLE_ALL`, or compute this step with other "
+            f"operators. {REPORT_IT}"
+        )
+    if node is None or fault == catalogue.NO_KERNEL_FOR_DTYPE:
+        return None
+    if fault in (catalogue.NO_KERNEL, catalogue.TRANSLATION_REFUSED):
+        return _for_missing_kernel(node)
     if node.target in options.get(TABLE, {}):
         return _own_translation(node)
+    if fault.kind == Kind.NO_TRANSLATION:
+        return _for_untranslated(node)
+    return _known_limit(node) or f"{_rewrite_or_translate(node)} {REPORT_IT}"
+
+
+def lowering_advice(fault: Fault, node: Node | None) -> str:
+    """What to do about an operator that decomposition or type promotion gets wrong."""
+    if node is None or fault.kind != Kind.OPERATOR_CRASH:
+        return (
+            "Compute this step with other operators, or give the operator an entry in "
+            f"`{TABLE}`, which keeps it from being decomposed. {REPORT_IT}"
+        )
+    numbers = {type(value) for value in (*node.args, *node.kwargs.values())}
+    if {int, float} <= numbers and "clamp" in label_of(node):
+        return (
+            "Write both bounds as floats: type promotion fails on an int with a float."
+        )
+    return f"{USE_OTHER_OPERATORS} {REPORT_IT}"
+
+
+def _for_untranslated(node: Node) -> str:
     if known := _WITHOUT_TRANSLATION.get(label_of(node)):
         return known
     examples = [node_value(read) for read in node.all_input_nodes]
@@ -52,39 +77,10 @@ def for_untranslated(node: Node, options: Mapping[str, Any]) -> str:
     return _rewrite_or_translate(node)
 
 
-def for_failed_lowering(node: Node) -> str:
-    numbers = {type(value) for value in (*node.args, *node.kwargs.values())}
-    if {int, float} <= numbers and "clamp" in label_of(node):
-        return (
-            "Write both bounds as floats: type promotion fails on an int with a float."
-        )
-    return f"Compute this step with other operators. {REPORT_IT}"
-
-
-def for_wrong_numbers(node: Node, options: Mapping[str, Any]) -> str:
-    if node.target in options.get(TABLE, {}):
-        return _own_translation(node)
-    known = _known_limit(node)
-    return known or f"{_rewrite_or_translate(node)} {REPORT_IT}"
-
-
-def for_missing_kernel(
-    node: Node | None, lacking: str | None, working: str | None
-) -> str:
-    """Advice for a node that does not load with one dtype, and may with another."""
-    if working is not None:
-        return (
-            f"Cast its `{lacking}` inputs with `.to(torch.{working})`, and the result "
-            f"back: onnxruntime has a kernel for `{working}`."
-        )
-    if (
-        node is not None
-        and getattr(node_value(node), "dtype", None) == torch.bool
-        and "where" in label_of(node)
-    ):
+def _for_missing_kernel(node: Node) -> str:
+    is_boolean = getattr(node_value(node), "dtype", None) == torch.bool
+    if is_boolean and "where" in label_of(node):
         return "Write `torch.where(c, a, b)` on booleans as `(c & a) | (~c & b)`."
-    if node is None:
-        return "Compute this step with other operators."
     return _rewrite_or_translate(node)
 
 
@@ -97,7 +93,7 @@ def _own_translation(node: Node) -> str:
 
 def _rewrite_or_translate(node: Node) -> str:
     if not is_aten_like(node.target):
-        return "Compute this step with other operators."
+        return USE_OTHER_OPERATORS
     return (
         "Compute this step with other operators, or translate it yourself: pass "
         f"`{TABLE}={{{qualified_name(node.target)}: function}}` to the export (here, "

@@ -1,6 +1,7 @@
 """ONNX export and onnxruntime, as a candidate for a node search."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,21 +9,14 @@ from torch.export import Dim
 from torch.fx import GraphModule
 
 from fxwidgets.bisection.backends import Backend
-from fxwidgets.bisection.onnx.advice import (
-    TABLE,
-    WITHOUT_THE_DECOMPOSITION,
-    for_wrong_numbers,
-)
-from fxwidgets.bisection.reproducers.definitions import Definitions
-from fxwidgets.bisection.reproducers.graph_text import literal
+from fxwidgets.bisection.onnx.advice import TABLE, advice, lowering_advice
 from fxwidgets.compat.onnx_translation import export, lowered
 from fxwidgets.exporters.onnx_session import onnx_session
+from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.values.comparing import is_numeric
 from fxwidgets.values.nested import mapped, rebuild, take_apart, tensors_in
 
-_DYNAMIC_SHAPES = (
-    "[dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for x in inputs()]"
-)
+_DYNAMIC_SHAPES = "[dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for x in args]"
 
 
 def translation_options(exporter_kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,23 +50,17 @@ def onnx_backend(
 
         return run
 
-    def recipe(definitions: Definitions) -> str:
-        keywords = {k: literal(v) for k, v in options.items() if k != TABLE}
-        if table := _table_source(options.get(TABLE, {}), definitions):
-            keywords[TABLE] = table
-        if dynamic:
-            keywords["dynamic_shapes"] = _DYNAMIC_SHAPES
-        arguments = ["model", "inputs()", "dynamo=True"]
-        arguments += [f"{name}={text}" for name, text in keywords.items()]
-        listed = "".join(f"    {argument},\n" for argument in arguments)
-        return (
-            f"program = torch.onnx.export(\n{listed})\n"
-            "actual = program(*inputs())  # Runs in onnxruntime."
+    def recipe(script: Script) -> str:
+        table = {
+            k: v for k, v in options.get(TABLE, {}).items() if script.has_operator(k)
+        }
+        shapes = f"dynamic_shapes={_DYNAMIC_SHAPES if dynamic else None}"
+        given = options | {TABLE: table} if TABLE in options else options
+        return "exported = " + script.call(
+            "torch.onnx.export", "module", "args", shapes, options=given
         )
 
-    return Backend(
-        "ONNX", compile_slice, recipe, lambda node: for_wrong_numbers(node, options)
-    )
+    return Backend("ONNX", compile_slice, recipe, partial(advice, options=options))
 
 
 def lowering_backend(exporter_kwargs: Mapping[str, Any]) -> Backend:
@@ -82,10 +70,8 @@ def lowering_backend(exporter_kwargs: Mapping[str, Any]) -> Backend:
     def lower(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         return lowered(torch.export.export(graph, tuple(inputs)), options).module()
 
-    recipe = onnx_backend(options).recipe
-    return Backend(
-        "ONNX's decomposition", lower, recipe, lambda node: WITHOUT_THE_DECOMPOSITION
-    )
+    recipe = onnx_backend(options).script
+    return Backend("ONNX's decomposition", lower, recipe, lowering_advice)
 
 
 class _TensorsOnly(torch.nn.Module):
@@ -119,12 +105,3 @@ class _TensorsOnly(torch.nn.Module):
 
 def _cloned(leaf: Any) -> Any:
     return leaf.clone() if isinstance(leaf, torch.Tensor) else leaf
-
-
-def _table_source(table: Mapping[Any, Any], definitions: Definitions) -> str | None:
-    entries = [
-        f"{literal(operator)}: {definitions.name_of(function, 'translation')}"
-        for operator, function in table.items()
-        if definitions.can_spell(operator)
-    ]
-    return f"{{{', '.join(entries)}}}" if entries else None

@@ -9,20 +9,21 @@ import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 
-from fxwidgets.bisection.findings import node_culprit, raising
 from fxwidgets.bisection.inquiry import Inquiry
 from fxwidgets.bisection.methods import first_true
-from fxwidgets.bisection.onnx import advice
 from fxwidgets.bisection.onnx.alignment import Alignment, describe_onnx
-from fxwidgets.bisection.onnx.backend import translation_options
+from fxwidgets.bisection.onnx.backend import onnx_backend, translation_options
 from fxwidgets.bisection.onnx.passes import History
 from fxwidgets.bisection.onnx.reproducing import Refusals
 from fxwidgets.bisection.search import Outcome, Search
 from fxwidgets.compat.onnx_translation import export, forget_unbound_sizes
 from fxwidgets.exporters.onnx_session import is_runtime_error, runtime_message
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.culprits import culprit, reworded, with_error
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.bisections import Bisection, Item
-from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.records.culprits import Culprit
 
 _QUOTED = re.compile(r"'([^']+)'")
 # How far back from the node that onnxruntime names a rewrite may have reached.
@@ -70,17 +71,17 @@ def breaking_pass(
     culprits = []
     if passes and not fails(0) and fails(len(passes) - 1):
         place = first_true(1, len(passes) - 1, fails)
+        fault = catalogue.BREAKING_EXPORTER_PASS.format(error=runtime_message(error))
         culprits = [
-            replace(
-                raising(culprit, error),
-                kind=Kind.FAILED_PASS,
-                reason=f"leaves a model that does not run: `{runtime_message(error)}`",
+            reworded(
+                with_error(found, error),
+                fault,
+                onnx_backend(inquiry.exporter_kwargs),
                 pass_name=items[place].name,
                 pass_index=passes[place],
-                advice=advice.WITHOUT_THE_PASS,
                 evidence="onnxruntime runs the graph before it, but not the next.",
             )
-            for culprit in nodes or [_named_by(error, final, inquiry)]
+            for found in nodes or [_named_by(error, fault, final, inquiry)]
         ]
     search.update(culprits=culprits, finished=True)
     return culprits
@@ -96,7 +97,9 @@ def _recorded(program: ExportedProgram, inquiry: Inquiry) -> Recorder:
     return recorder
 
 
-def _named_by(error: Exception, broken: Alignment, inquiry: Inquiry) -> Culprit:
+def _named_by(
+    error: Exception, fault: Fault, broken: Alignment, inquiry: Inquiry
+) -> Culprit:
     """The culprit at the node that the error names, or whose input it names."""
     quoted = set(_QUOTED.findall(str(error)))
 
@@ -105,10 +108,7 @@ def _named_by(error: Exception, broken: Alignment, inquiry: Inquiry) -> Culprit:
 
     for node in filter(is_named, broken.model.graph):
         if (origin := broken.origin(node)) is not None:
-            reason = "is rewritten into a model that onnxruntime does not run"
-            culprit = node_culprit(
-                [origin], Kind.FAILED_PASS, reason, onnx_nodes=describe_onnx([node])
-            )
+            found = culprit(fault, nodes=[origin], onnx_nodes=describe_onnx([node]))
             before = broken.subject.leading_to(origin, _REWRITTEN_DEPTH)
-            return Refusals(broken.subject, inquiry).with_script(culprit, before)
-    return Culprit(kind=Kind.FAILED_PASS, reason="")
+            return Refusals(broken.subject, inquiry).with_script(found, before)
+    return culprit(fault)

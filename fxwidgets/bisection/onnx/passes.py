@@ -8,20 +8,22 @@ from typing import Any
 import onnx_ir as ir
 from torch.fx import GraphModule, Node
 
+from fxwidgets.bisection.backends import Backend
 from fxwidgets.bisection.compiled import faulty_nodes
 from fxwidgets.bisection.methods import first_true
-from fxwidgets.bisection.onnx import advice
 from fxwidgets.bisection.onnx.alignment import Alignment
-from fxwidgets.bisection.onnx.backend import lowering_backend
+from fxwidgets.bisection.onnx.backend import lowering_backend, onnx_backend
 from fxwidgets.bisection.onnx.baseline import Baseline, Outputs
 from fxwidgets.bisection.onnx.translations import TranslationSearch
 from fxwidgets.bisection.reference import absolute_tolerance, outputs_with
 from fxwidgets.bisection.search import Search
 from fxwidgets.bisection.subject import Subject
 from fxwidgets.compat.onnx_translation import LOWERING_PASSES
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.culprits import culprit, reworded
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.bisections import Bisection, Item
-from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.values.comparing import worst
 
 
@@ -109,14 +111,13 @@ class _PassSearch:
         difference = worst(self._baseline.differences(before, after))
         error = difference.absolute if difference else None
         self._items[place] = replace(self._items[place], own_error=error)
-        return Culprit(
-            kind=Kind.WRONG_PASS,
-            reason="changes the numbers",
+        return culprit(
+            catalogue.WRONG_EXPORTER_PASS.format(where=""),
+            "The graph before it gives the right outputs, and the one after "
+            "it does not.",
             pass_name=self._items[place].name,
             pass_index=self._passes[place],
             difference=difference,
-            evidence="The graph before it gives the right outputs, and the one after "
-            "it does not.",
         )
 
 
@@ -135,8 +136,8 @@ def lowering_culprits(
     passes = search.changing(eager)
     if not passes:
         return []
-    nodes = faulty_nodes(captured, lowering_backend(inquiry.exporter_kwargs), inquiry)
-    return _blamed(passes[0], nodes, advice.WITHOUT_THE_DECOMPOSITION)
+    backend = lowering_backend(inquiry.exporter_kwargs)
+    return _blamed(passes[0], faulty_nodes(captured, backend, inquiry), backend)
 
 
 def optimiser_culprits(
@@ -159,7 +160,9 @@ def optimiser_culprits(
         title = f"FX nodes against their ONNX values after {found.pass_name}"
         nodes = _spoiled(history.after(found.pass_index), seen, baseline, title)
         # With no node off by more than rounding, a last digit has tipped a comparison.
-        culprits += _blamed(found, nodes, advice.WITHOUT_THE_PASS)
+        culprits += _blamed(
+            found, nodes, onnx_backend(baseline.inquiry.exporter_kwargs)
+        )
     # A custom exporter can also edit the model where no pass is seen.
     return culprits or _spoiled(
         final, seen, baseline, "FX nodes against the final model"
@@ -178,18 +181,21 @@ def _spoiled(
     return culprits
 
 
-def _blamed(found: Culprit, nodes: Sequence[Culprit], fix: str) -> list[Culprit]:
-    """The culprits at some nodes, laid at the door of the pass that spoiled them."""
+def _blamed(
+    found: Culprit, nodes: Sequence[Culprit], backend: Backend
+) -> list[Culprit]:
+    """The culprits at some nodes, as faults of the pass that made them wrong."""
     return [
-        replace(
-            culprit,
-            kind=Kind.WRONG_PASS,
-            reason=f"changes the numbers of `{culprit.op}`"
-            + (f" in `{culprit.module}`" if culprit.module else ""),
+        reworded(
+            each,
+            catalogue.WRONG_EXPORTER_PASS.format(
+                where=f" of `{each.op}`"
+                + (f" in `{each.module}`" if each.module else "")
+            ),
+            backend,
             pass_name=found.pass_name,
             pass_index=found.pass_index,
-            advice=fix,
-            evidence=f"{found.evidence} {culprit.evidence}",
+            evidence=f"{found.evidence} {each.evidence}",
         )
-        for culprit in nodes
+        for each in nodes
     ]

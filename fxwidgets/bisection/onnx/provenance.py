@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from fxwidgets.bisection.subject import Subject, label_of, program_subject
-from fxwidgets.compat.fx_nodes import node_location, node_module, node_origins
+from fxwidgets.bisection.subject import Subject, program_subject
+from fxwidgets.compat.fx_nodes import label_of, node_location, node_module, node_origins
 
 _PLACE = ("stack_trace", "nn_module_stack")
 

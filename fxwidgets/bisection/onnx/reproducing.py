@@ -16,7 +16,7 @@ from fxwidgets.bisection.node_search import ranges_of
 from fxwidgets.bisection.onnx.backend import onnx_backend
 from fxwidgets.bisection.onnx.baseline import Baseline
 from fxwidgets.bisection.reference import NodeError, ReferenceValues
-from fxwidgets.bisection.reproducers.script import slice_reproducer
+from fxwidgets.bisection.reproducer import slice_reproducer
 from fxwidgets.bisection.search import Search
 from fxwidgets.bisection.slices import Slice, cut
 from fxwidgets.bisection.subject import Subject
@@ -94,7 +94,7 @@ class Confirmations:
             evidence = "It showed only inside the whole model, not when exported alone."
             headline += f" {evidence}"
         piece = cut(subject, nodes, self.baseline.values[input_set])
-        script = slice_reproducer(piece, backend.recipe, headline, tolerance=limits)
+        script = slice_reproducer(piece, backend, headline, tolerance=limits)
         return replace(
             culprit, script=script, evidence=f"{culprit.evidence} {evidence}"
         )
@@ -113,7 +113,7 @@ class Refusals:
             self.inquiry.exporter_kwargs, dynamic=any(map(_has_symbolic_input, nodes))
         )
         script = slice_reproducer(
-            piece, backend.recipe, f"This {culprit.reason}.", needs_values=False
+            piece, backend, f"This {culprit.reason}.", needs_values=False
         )
         return replace(culprit, script=script)
 

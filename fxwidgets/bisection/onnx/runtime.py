@@ -1,22 +1,29 @@
 """Faults of onnxruntime's own graph optimisation, in a model that is right."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
 import torch
 
-from fxwidgets.bisection.findings import node_culprit, raising, trial_reproducer, uses
+from fxwidgets.bisection.findings import trial_reproducer
 from fxwidgets.bisection.methods import first_true
-from fxwidgets.bisection.onnx import advice
 from fxwidgets.bisection.onnx.alignment import Alignment, describe_onnx, onnx_item
+from fxwidgets.bisection.onnx.backend import onnx_backend
 from fxwidgets.bisection.onnx.baseline import Baseline
 from fxwidgets.bisection.onnx.parts import part_of, reads
 from fxwidgets.bisection.onnx.reproducing import exported_alone, with_picks
 from fxwidgets.bisection.search import Search
-from fxwidgets.exporters.onnx_session import is_runtime_error, onnx_session
+from fxwidgets.exporters.onnx_session import (
+    is_runtime_error,
+    onnx_session,
+    runtime_message,
+)
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.culprits import culprit, uses
 from fxwidgets.records.bisections import Bisection
-from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.notation import counted
 from fxwidgets.values.comparing import compare, worst
@@ -105,30 +112,31 @@ def _culprit(
     baseline: Baseline,
 ) -> Culprit:
     difference = outcome if isinstance(outcome, Difference) else None
-    fault = "is wrong" if difference else "fails"
-    fault += " only once onnxruntime has optimised the graph"
-    fields: dict[str, Any] = {
-        "onnx_nodes": describe_onnx([node]),
-        "difference": difference,
-        "advice": advice.WITHOUT_RUNTIME_OPTIMISER,
-        "evidence": "With onnxruntime's graph optimisation off, the outputs are right. "
-        "This is the first node whose value it changes.",
-    }
     error = outcome if isinstance(outcome, Exception) else None
+    fault = catalogue.WRONG_ONCE_OPTIMISED
+    if error is not None:
+        fault = catalogue.FAILS_ONCE_OPTIMISED.format(error=runtime_message(error))
     origin = aligned.origin(node)
-    if origin is None or origin not in aligned.subject.position:
-        return raising(
-            Culprit(kind=Kind.RUNTIME_OPTIMISER, reason=fault, **fields), error
-        )
-    reason = f"{uses([origin])}, which {fault}"
+    origins = [origin] if origin in aligned.subject.position else []
+    found = culprit(
+        fault.format(uses=uses(origins), backend="onnxruntime"),
+        "With onnxruntime's graph optimisation off, the outputs are right. This is "
+        "the first node whose value it changes.",
+        target=onnx_backend(baseline.inquiry.exporter_kwargs),
+        nodes=origins,
+        error=error,
+        onnx_nodes=describe_onnx([node]),
+        difference=difference,
+    )
+    if not origins:
+        return found
     index = difference.input_set if difference else next(iter(baseline.values))
     for depth in _FUSED_DEPTHS:
-        nodes = with_picks(aligned.subject.leading_to(origin, depth))
+        nodes = with_picks(aligned.subject.leading_to(origins[0], depth))
         trial, backend = exported_alone(baseline, nodes, index)
         if trial.failed:
             break
     caveat = "" if trial.failed else ", and only inside the whole model"
-    script = trial_reproducer(trial, backend, reason + caveat)
-    return node_culprit(
-        [origin], Kind.RUNTIME_OPTIMISER, reason, error=error, script=script, **fields
+    return replace(
+        found, script=trial_reproducer(trial, backend, found.reason + caveat)
     )

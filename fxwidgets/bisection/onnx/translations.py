@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from torch.fx import Node
 
-from fxwidgets.bisection.findings import node_culprit, uses
 from fxwidgets.bisection.node_search import (
     describe_nodes,
     ranges_of,
     unrepeatable_notes,
 )
-from fxwidgets.bisection.onnx import advice
 from fxwidgets.bisection.onnx.alignment import Alignment, describe_onnx
+from fxwidgets.bisection.onnx.backend import onnx_backend
 from fxwidgets.bisection.onnx.baseline import Baseline
 from fxwidgets.bisection.onnx.errors import Errors
 from fxwidgets.bisection.onnx.reproducing import (
@@ -31,8 +30,11 @@ from fxwidgets.bisection.slices import cut
 from fxwidgets.bisection.trials import as_kind_of
 from fxwidgets.bisection.units import is_pick
 from fxwidgets.exporters.onnx_session import runtime_message
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.culprits import culprit, uses
 from fxwidgets.records.bisections import Bisection
-from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.values.comparing import compare_nested, worst
 
@@ -125,19 +127,18 @@ class TranslationSearch:
         onnx_nodes = self._aligned.onnx_nodes(suspect.values)
         nodes = self._makers(suspect, onnx_nodes)
         region = self._aligned.region([suspect.node])
-        culprit = node_culprit(
-            nodes,
-            Kind.OPERATOR_CRASH if suspect.error else Kind.WRONG_OPERATOR,
-            f"{uses(nodes)}, {_fault(suspect)}",
+        found = culprit(
+            _fault(suspect).format(uses=uses(nodes)),
+            f"On input set {suspect.input_set}, its ONNX nodes fail even when fed the "
+            "reference's inputs.",
+            target=onnx_backend(self._inquiry.exporter_kwargs),
+            nodes=nodes,
             error=suspect.error,
             difference=suspect.difference,
             onnx_nodes=describe_onnx(onnx_nodes),
-            advice=advice.for_wrong_numbers(nodes[-1], self._inquiry.exporter_kwargs),
-            evidence=f"On input set {suspect.input_set}, its ONNX nodes fail even "
-            "when fed the reference's inputs.",
         )
         return self._confirmations.confirmed(
-            culprit, with_picks(region), suspect.input_set
+            found, with_picks(region), suspect.input_set
         )
 
     def finish(self, culprits: Sequence[Culprit]) -> None:
@@ -209,11 +210,13 @@ class TranslationSearch:
         return False
 
 
-def _fault(suspect: Suspect) -> str:
+def _fault(suspect: Suspect) -> Fault:
     if suspect.error is not None:
-        return f"on which onnxruntime fails: `{runtime_message(suspect.error)}`"
-    if suspect.difference and suspect.difference.problem:
-        return f"which in ONNX gives {suspect.difference.problem}"
-    if not suspect.is_glaring:
-        return "which is slightly off in ONNX, by an error that later nodes amplify"
-    return "which gives other numbers in ONNX"
+        error = runtime_message(suspect.error)
+        return catalogue.OPERATOR_CRASH.format(backend="onnxruntime", error=error)
+    if suspect.difference and (problem := suspect.difference.problem):
+        return catalogue.WRONG_OUTPUT_TYPE.format(backend="ONNX", problem=problem)
+    fault = (
+        catalogue.WRONG_OPERATOR if suspect.is_glaring else catalogue.AMPLIFIED_ERROR
+    )
+    return fault.format(backend="ONNX")

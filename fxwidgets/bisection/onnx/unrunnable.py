@@ -10,11 +10,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from fxwidgets.bisection.findings import located, node_culprit, raising, uses
 from fxwidgets.bisection.inquiry import Inquiry
-from fxwidgets.bisection.onnx import advice
 from fxwidgets.bisection.onnx.alignment import Alignment, describe_onnx, onnx_item
-from fxwidgets.bisection.onnx.backend import translation_options
+from fxwidgets.bisection.onnx.backend import onnx_backend, translation_options
 from fxwidgets.bisection.onnx.baseline import Baseline
 from fxwidgets.bisection.onnx.broken_passes import breaking_pass, run_error
 from fxwidgets.bisection.onnx.loading import (
@@ -32,7 +30,9 @@ from fxwidgets.bisection.reference import NodeError
 from fxwidgets.compat.fx_nodes import node_value
 from fxwidgets.compat.onnx_translation import traced_location, traced_module, translated
 from fxwidgets.exporters.onnx_session import runtime_message
-from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.culprits import culprit, uses, with_error
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.values.inputs import dtype_name
 
 _NO_KERNEL = (
@@ -91,14 +91,14 @@ def _unloadable(
     culprits = []
     for source, together in by_source.items():
         if not (isinstance(source, Node) and aligned and scripts):
-            culprit = _refused(together, None)
+            found = _refused(together, [], inquiry)
         elif upstream := aligned.mistyped_before(source):
-            culprit = _mistyped(upstream, source, aligned, inquiry)
-            culprit = scripts.with_script(culprit, [upstream, source])
+            found = _mistyped(upstream, source, aligned, inquiry)
+            found = scripts.with_script(found, [upstream, source])
         else:
-            culprit = scripts.with_script(_refused(together, source), [source])
+            found = scripts.with_script(_refused(together, [source], inquiry), [source])
         culprits.append(
-            raising(culprit, error if len(by_source) == 1 else together[0].error)
+            with_error(found, error if len(by_source) == 1 else together[0].error)
         )
     search.update(culprits=culprits, finished=True)
     return culprits
@@ -108,54 +108,50 @@ def _mistyped(
     node: Node, reader: Node, aligned: Alignment, inquiry: Inquiry
 ) -> Culprit:
     dtype = torch_name(aligned.values[node].dtype or ir.DataType.UNDEFINED)
-    return node_culprit(
-        [node],
-        Kind.WRONG_OPERATOR,
-        f"{uses([node])}, which in ONNX gives `{dtype}`, not "
-        f"`{dtype_name(node_value(node))}`",
+    problem = f"`{dtype}`, not `{dtype_name(node_value(node))}`"
+    return culprit(
+        catalogue.WRONG_OUTPUT_TYPE.format(
+            uses=uses([node]), backend="ONNX", problem=problem
+        ),
+        f"onnxruntime refuses node {reader.name}, which is handed that dtype.",
+        target=onnx_backend(inquiry.exporter_kwargs),
+        nodes=[node],
         onnx_nodes=describe_onnx(aligned.onnx_nodes([node])),
-        advice=advice.for_wrong_numbers(node, inquiry.exporter_kwargs),
-        evidence=f"onnxruntime refuses node {reader.name}, which is handed that dtype.",
     )
 
 
-def _refused(refusals: Sequence[Refusal], source: Node | None) -> Culprit:
+def _refused(
+    refusals: Sequence[Refusal], sources: list[Node], inquiry: Inquiry
+) -> Culprit:
+    """The culprit at the FX node in ``sources``, or else at the ONNX node itself."""
     first = refusals[0]
     node = first.nodes[-1]
     lacking, working = remedy(first)
-    kind, fix = (
-        Kind.NO_RUNTIME_KERNEL,
-        advice.for_missing_kernel(source, lacking, working),
-    )
-    fault = f"for which onnxruntime has no `{node.op_type}` kernel"
-    fault += f" in `{lacking}`" if lacking else ""
+    fault = catalogue.NO_KERNEL_FOR_DTYPE if lacking else catalogue.NO_KERNEL
     if first.only_optimised:
-        kind, fix = Kind.RUNTIME_OPTIMISER, advice.WITHOUT_RUNTIME_OPTIMISER
-        fault = (
-            f"on which onnxruntime's optimiser fails: `{runtime_message(first.error)}`"
-        )
+        fault = catalogue.FAILS_ONCE_OPTIMISED
     elif not any(sign in str(first.error) for sign in _NO_KERNEL):
-        kind = Kind.OPERATOR_CRASH
-        fix = advice.for_missing_kernel(source, None, None)
-        fault = (
-            f"whose translation onnxruntime refuses: `{runtime_message(first.error)}`"
-        )
-    fields: dict[str, Any] = {
-        "onnx_nodes": describe_onnx(n for refusal in refusals for n in refusal.nodes),
-        "advice": fix,
-        "evidence": "onnxruntime refuses a model of nothing but these ONNX nodes.",
+        fault = catalogue.TRANSLATION_REFUSED
+    place: dict[str, Any] = {
+        "module": traced_module(node),
+        "location": traced_location(node),
+        "op": f"onnx.{node.op_type}",
+        "node": node.name,
     }
-    if source is not None:
-        return node_culprit([source], kind, f"{uses([source])}, {fault}", **fields)
-    culprit = Culprit(
-        kind=kind,
-        reason=f"uses an operator {fault}",
-        module=traced_module(node),
-        op=f"onnx.{node.op_type}",
-        node=node.name,
-        **fields,
+    return culprit(
+        fault.format(
+            uses=uses(sources),
+            backend="onnxruntime",
+            kernel=node.op_type,
+            lacking=lacking,
+            working=working,
+            error=runtime_message(first.error),
+        ),
+        "onnxruntime refuses a model of nothing but these ONNX nodes.",
+        target=onnx_backend(inquiry.exporter_kwargs),
+        onnx_nodes=describe_onnx(n for refusal in refusals for n in refusal.nodes),
+        **({"nodes": sources} if sources else place),
     )
-    return located(culprit, traced_location(node))
 
 
 def _crashing(
@@ -170,6 +166,6 @@ def _crashing(
         return runtime_optimiser_culprits(aligned.model, baseline)
     search = TranslationSearch(aligned, baseline)
     culprits = [search.culprit(suspect) for suspect in search.suspects()]
-    culprits = [c if c.exception else raising(c, error) for c in culprits]
+    culprits = [c if c.exception else with_error(c, error) for c in culprits]
     search.finish(culprits)
     return culprits

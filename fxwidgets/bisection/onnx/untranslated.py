@@ -1,17 +1,18 @@
 """Operators that the ONNX exporter cannot translate."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from fxwidgets.bisection.compiled import faulty_nodes
-from fxwidgets.bisection.findings import node_culprit, uses
 from fxwidgets.bisection.inquiry import Inquiry
-from fxwidgets.bisection.onnx import advice
-from fxwidgets.bisection.onnx.backend import lowering_backend, translation_options
+from fxwidgets.bisection.onnx.backend import (
+    lowering_backend,
+    onnx_backend,
+    translation_options,
+)
 from fxwidgets.bisection.onnx.provenance import lowered_subject
 from fxwidgets.bisection.onnx.reproducing import Refusals
 from fxwidgets.bisection.subject import program_subject
@@ -23,6 +24,9 @@ from fxwidgets.compat.onnx_translation import (
 )
 from fxwidgets.compat.stacks import printed_location
 from fxwidgets.diagnostics import root_cause, summary
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.culprits import culprit, uses
 from fxwidgets.records.culprits import Culprit, Kind
 
 
@@ -39,13 +43,12 @@ def untranslated(
     failures = translation_failures(decomposed, options)
     return [
         refusals.with_script(
-            node_culprit(
-                [node],
-                Kind.NO_TRANSLATION,
-                _reason(node, failure),
+            culprit(
+                _fault(failure).format(uses=uses([node]), backend="ONNX"),
+                "Each node was translated in turn, and this one raised.",
+                target=onnx_backend(options),
+                nodes=[node],
                 error=error if _is_behind(failure, error) else failure,
-                advice=advice.for_untranslated(node, options),
-                evidence="Each node was translated in turn, and this one raised.",
             ),
             [node],
         )
@@ -65,11 +68,9 @@ def _not_lowered(
     elsewhere = [node for node in subject.nodes if line and node_location(node) != line]
     backend = lowering_backend(inquiry.exporter_kwargs)
     return [
-        replace(
-            culprit, advice=advice.for_failed_lowering(subject.named[culprit.nodes[0]])
-        )
-        for culprit in faulty_nodes(subject, backend, inquiry, skip=elsewhere)
-        if culprit.kind == Kind.OPERATOR_CRASH and len(culprit.nodes) == 1
+        found
+        for found in faulty_nodes(subject, backend, inquiry, skip=elsewhere)
+        if found.kind == Kind.OPERATOR_CRASH and len(found.nodes) == 1
     ]
 
 
@@ -82,12 +83,11 @@ def _only_checks(node: Node, failures: Collection[Node]) -> bool:
     return is_effect and any(source in failures for source in sources)
 
 
-def _reason(node: Node, failure: Exception) -> str:
+def _fault(failure: Exception) -> Fault:
     if not is_missing_translation(failure):
-        cause = summary(root_cause(failure))
-        return f"{uses([node])}, whose ONNX translation raises `{cause}`"
+        return catalogue.TRANSLATION_RAISES.format(error=summary(root_cause(failure)))
     inputs = " for complex tensors" if "complex-valued" in str(failure) else ""
-    return f"{uses([node])}, which has no ONNX translation{inputs}"
+    return catalogue.NO_TRANSLATION.format(inputs=inputs)
 
 
 def _is_behind(failure: Exception, error: BaseException) -> bool:

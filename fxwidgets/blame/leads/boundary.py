@@ -1,5 +1,6 @@
 """Faults at the model's edge: its inputs, its outputs, and how it is put together."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -12,7 +13,6 @@ from torch import nn
 
 from fxwidgets.blame.case import Case, Experiment, Finding
 from fxwidgets.blame.watching import first_change, tracing
-from fxwidgets.blame.wording import culprit
 from fxwidgets.compat.modules import children
 from fxwidgets.compat.pytrees import is_cache, unregistered, untraceable
 from fxwidgets.compat.stacks import function_source, is_user_file, location
@@ -21,7 +21,8 @@ from fxwidgets.exporters import patches
 from fxwidgets.exporters.attempt import attempt
 from fxwidgets.exporters.results import named_inputs, written_name
 from fxwidgets.exporters.trial import Trial
-from fxwidgets.records.culprits import Kind
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
 from fxwidgets.records.modules import ancestors
 from fxwidgets.records.source import Location
 from fxwidgets.tracing.places import Place, place_of_frame
@@ -30,7 +31,8 @@ from fxwidgets.tracing.subjects import Facade
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import objects_in, take_apart
 
-OLDEST_TRANSFORMERS_WITH_CACHES = "5.13"
+_INPUT_FAULTS = catalogue.INPUT_CLASS, catalogue.INPUT_ARRAY, catalogue.INPUT_CACHE
+_OUTPUT_FAULTS = catalogue.OUTPUT_CLASS, catalogue.OUTPUT_ARRAY, catalogue.OUTPUT_CACHE
 
 
 def unregistered_inputs(case: Case, experiment: Experiment) -> list[Finding]:
@@ -38,13 +40,12 @@ def unregistered_inputs(case: Case, experiment: Experiment) -> list[Finding]:
     refused = _refused(case, trial.input_sets[trial.example][:])
     if not refused or not _is_about_classes(case, error):
         return []
-    found = culprit(
-        Kind.INPUT_CLASS,
+    found = case.culprit(
+        _class_fault(case, refused[0], _INPUT_FAULTS),
+        "The exporter refused the input before it ran the model.",
         "",
         definition(case.modules[""]),
-        "The exporter refused the input before it ran the model.",
-        error,
-        **_words("takes", refused[0], case),
+        error=error,
     )
     return [Finding(found, None)]
 
@@ -63,13 +64,12 @@ def unregistered_outputs(case: Case, experiment: Experiment) -> list[Finding]:
         if (error := _error_on_returning(case, value)) is None:
             continue
         place = makers.get(id(value), (None, None))[1]
-        found = culprit(
-            Kind.OUTPUT_CLASS,
+        found = case.culprit(
+            _class_fault(case, value, _OUTPUT_FAULTS),
+            "The model's output holds this object, and it comes from here.",
             place.modules[0] if place else "",
             place.location if place else None,
-            "The model's output holds this object, and it comes from here.",
-            error,
-            **_words("returns", value, case),
+            error=error,
         )
         findings.append(Finding(found, None))
     return findings
@@ -89,17 +89,13 @@ def static_by_option(case: Case, experiment: Experiment) -> list[Finding]:
         tensors_of(example), varying_axes([example, other]), trial.axes, strict=True
     ):
         for axis in set(varying) - set(dynamic):
-            found = culprit(
-                Kind.SPECIALISED,
-                "",
-                None,
-                f"Input set {attempt.failed_set} has another size there.",
-                attempt.error,
-                reason=f"was exported with axis {axis} of `{names[id(tensor)]}` fixed "
-                f"at {tensor.shape[axis]}, as `dynamic_shapes` asks",
-                advice='Make that axis dynamic, or pass `dynamic_shapes="infer"`.',
+            fault = catalogue.STATIC_BY_OPTION.format(
+                axis=axis, name=names[id(tensor)], size=tensor.shape[axis]
             )
-            return [Finding(found, None)]
+            evidence = f"Input set {attempt.failed_set} has another size there."
+            return [
+                Finding(case.culprit(fault, evidence, "", error=attempt.error), None)
+            ]
     return []
 
 
@@ -117,13 +113,11 @@ def dropped_update(case: Case, experiment: Experiment) -> list[Finding]:
     )
     if place is None:
         return []
-    found = culprit(
-        Kind.LOST_WRITE,
+    found = case.culprit(
+        catalogue.LOST_ARGUMENT_UPDATE,
+        "The model's argument changes at this line, and the program's does not.",
         place.modules[0],
         place.location,
-        "The model's argument changes at this line, and the program leaves it be.",
-        reason="updates an argument of the model, which the export does not",
-        advice="Return the updated object as part of the model's output.",
         difference=wrong[0],
     )
     return [Finding(found, None)]
@@ -133,19 +127,11 @@ def cyclic_modules(case: Case, experiment: Experiment) -> list[Finding]:
     error = experiment.attempt.error
     if error is None or not isinstance(root_cause(error), RecursionError):
         return []
+    fault = catalogue.CYCLIC_MODULES
+    evidence = "Torch walked the submodules until Python's recursion limit."
     return [
         Finding(
-            culprit(
-                Kind.OTHER,
-                path,
-                None,
-                "Torch walked the submodules until Python's recursion limit.",
-                error,
-                reason=f"holds a module above it as its submodule `{name}`",
-                advice="Keep the reference where torch does not look: "
-                f"`object.__setattr__(self, {name!r}, module)`.",
-            ),
-            None,
+            case.culprit(fault.format(name=name), evidence, path, error=error), None
         )
         for path, module in case.modules.items()
         for name, child in children(module)
@@ -182,23 +168,16 @@ def _is_about_classes(case: Case, error: BaseException | None) -> bool:
     return error is not None and "pytree" in str(root_cause(error))
 
 
-def _words(verb: str, value: Any, case: Case) -> dict[str, str]:
-    name = type(value).__name__
-    article = "an" if name[0] in "AEIOUaeiou" else "a"
-    words = {"reason": f"{verb} {article} `{name}`, which the exporter cannot open"}
+def _class_fault(case: Case, value: Any, faults: Sequence[Fault]) -> Fault:
+    """Of the faults for any class, an array and a cache, the one that fits."""
+    fault, for_array, for_cache = faults
     is_traced = case.rig.exporter.capture == "trace"
     if isinstance(value, np.ndarray):
-        words["advice"] = "Use a tensor for the array: `torch.from_numpy(array)`."
-    elif is_cache(value) and is_traced:
-        words["advice"] = 'Pass `use_cache=False`, or use `exporter="onnx_dynamo"`.'
-    elif is_cache(value) and find_spec("transformers.exporters") is None:
-        words["advice"] = (
-            f"Caches need transformers {OLDEST_TRANSFORMERS_WITH_CACHES} or later. "
-            "Upgrade it, or pass `use_cache=False`."
-        )
-    elif is_traced:
-        words["advice"] = "Use tensors in tuples, lists, dicts or named tuples."
-    return words
+        fault = for_array
+    elif is_cache(value) and (is_traced or not find_spec("transformers.exporters")):
+        fault = for_cache
+    name = type(value).__name__
+    return fault.format(value=f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} `{name}`")
 
 
 def _run_noting_makers(case: Case) -> tuple[Any, dict[int, tuple[Any, Place | None]]]:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 from fxwidgets.blame.case import Case, Experiment, Finding
 from fxwidgets.blame.leads.guards import broken_guards, finding_at
@@ -17,17 +16,18 @@ from fxwidgets.blame.watching import (
     python_state,
     watch,
 )
-from fxwidgets.blame.wording import culprit
 from fxwidgets.exporters import patches
 from fxwidgets.exporters.attempt import Attempt
-from fxwidgets.records.culprits import Kind
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
 from fxwidgets.records.report import Outcome
 from fxwidgets.values.inputs import InputSet
 
 _ASKS_IF_EXPORTING = re.compile(r"\bis_(\w*(export|compil|trac|script)\w*)\(")
 _EVIDENCE = "Its inputs agree with eager's, and its results are the first that do not."
 
-Lead = tuple[Kind, Line | None, dict[str, Any]]
+Sign = tuple[Fault, Line | None]
+"""A fault that an eager run points to, and its line."""
 
 
 def explain(
@@ -40,10 +40,7 @@ def explain(
             own = replace(guard, place=replace(guard.place, modules=(path,), call=path))
             return finding_at(case, experiment, own)
     if _patches_change_results(case, failed):
-        reason = "gives other results with your patches than without them"
-        advice = "Mend the patch, so that it computes what the module does."
-        found = culprit(Kind.OTHER, path, None, _EVIDENCE, reason=reason, advice=advice)
-        return [Finding(found, path)]
+        return [Finding(case.culprit(catalogue.WRONG_PATCH, _EVIDENCE, path), path)]
     input_sets = [case.whole.input_sets[i] for i in (attempt.trial.example, failed)]
     with patches.active(case.rig.patches), case.eager.guise():
         example, other = watch(case.rig.specimen, path, input_sets)
@@ -52,66 +49,59 @@ def explain(
         if has_memory and not kept and (found_elsewhere := _writer(case, input_sets)):
             return found_elsewhere
     # The strongest sign first.
-    leads = chain(
+    signs = chain(
         kept,
         _differences_between(example, other),
         _tracer_warnings(attempt, path, example),
         _hidden_from_export(case, attempt, example),
     )
-    lead = next(leads, None)
-    if lead is None and (operators := operator_in_module(case, experiment, path)):
+    sign = next(signs, None)
+    if sign is None and (operators := operator_in_module(case, experiment, path)):
         return operators
-    vague = {"reason": f"goes wrong once it is exported. {attempt.failure}"}
-    kind, line, words = lead or (Kind.OTHER, None, vague)
+    vague = catalogue.WRONG_ONCE_EXPORTED.format(failure=attempt.failure)
+    fault, line = sign or (vague, None)
     evidence = _EVIDENCE if attempt.error is None else "It fails in the same way alone."
-    found = culprit(
-        kind, path, at(line) if line else None, evidence, attempt.error, **words
-    )
+    found = case.culprit(fault, evidence, path, line and at(line), error=attempt.error)
     return [Finding(found, path)]
 
 
-def _kept_state(example: Conduct, other: Conduct) -> Iterator[Lead]:
+def _kept_state(example: Conduct, other: Conduct) -> Iterator[Sign]:
     for line in (*other.changes, *example.changes):
-        yield Kind.PYTHON_STATE, line, {}
-    reason = "keeps state in a tensor, which the program does not carry between calls"
+        yield catalogue.PYTHON_STATE, line
     for line in example.updates:
-        yield Kind.LOST_WRITE, line, {"reason": reason}
+        yield catalogue.LOST_TENSOR_STATE, line
 
 
-def _differences_between(example: Conduct, other: Conduct) -> Iterator[Lead]:
+def _differences_between(example: Conduct, other: Conduct) -> Iterator[Sign]:
     """Where Python took another way, or got another value, than on the example."""
     if fork := _fork(example.lines, other.lines):
-        yield _branch(fork, example), fork, {}
+        yield _branch(fork, example), fork
     for (line, value), (_, other_value) in zip(
         example.reads, other.reads, strict=False
     ):
         if value != other_value:
-            yield Kind.TRACED_CONSTANT, line, {}
+            yield catalogue.TRACED_CONSTANT, line
 
 
-def _tracer_warnings(attempt: Attempt, path: str, example: Conduct) -> Iterator[Lead]:
+def _tracer_warnings(attempt: Attempt, path: str, example: Conduct) -> Iterator[Sign]:
     reading = {line for line, _ in example.reads}
     for warning in attempt.witness.warnings:
         place, text = warning.place, warning.message
         if path in place.modules and place.location and "boolean" not in text:
             line = place.location.file, place.location.line
             is_value = line in reading or "torch.tensor" in text or "from_numpy" in text
-            yield Kind.TRACED_CONSTANT if is_value else Kind.SPECIALISED, line, {}
+            yield catalogue.TRACED_CONSTANT if is_value else catalogue.SPECIALISED, line
 
 
 def _hidden_from_export(
     case: Case, attempt: Attempt, example: Conduct
-) -> Iterator[Lead]:
+) -> Iterator[Sign]:
     for line in example.side_writes if attempt.outcome == Outcome.MISMATCH else ():
         if case.rig.exporter.capture == "trace" or ".data" in at(line).text:
-            yield Kind.LOST_WRITE, line, {}
-    words = {
-        "reason": "runs other code while it is exported",
-        "advice": "Make both sides of this condition compute the same thing.",
-    }
+            yield catalogue.LOST_WRITE, line
     for line in () if case.eager.can_pretend else example.lines:
         if _ASKS_IF_EXPORTING.search(at(line).text):
-            yield Kind.OTHER, line, words
+            yield catalogue.EXPORT_ONLY_BRANCH, line
 
 
 def _patches_change_results(case: Case, index: int) -> bool:
@@ -141,11 +131,11 @@ def _fork(first: list[Line], second: list[Line]) -> Line | None:
     return first[parted - 1] if parted else None
 
 
-def _branch(fork: Line, conduct: Conduct) -> Kind:
+def _branch(fork: Line, conduct: Conduct) -> Fault:
     is_loop = at(fork).text.startswith("for ")
     if conduct.reads:
-        return Kind.VALUE_AS_SIZE if is_loop else Kind.VALUE_BRANCH
-    return Kind.SPECIALISED if is_loop else Kind.SIZE_BRANCH
+        return catalogue.VALUE_AS_SIZE if is_loop else catalogue.VALUE_BRANCH
+    return catalogue.SPECIALISED if is_loop else catalogue.SIZE_BRANCH
 
 
 def _writer(case: Case, input_sets: list[InputSet]) -> list[Finding]:
@@ -164,5 +154,7 @@ def _writer(case: Case, input_sets: list[InputSet]) -> list[Finding]:
     if not place:
         return []
     evidence = "The results depend on earlier calls, and this line changes the state."
-    found = culprit(Kind.PYTHON_STATE, place.modules[0], place.location, evidence)
+    found = case.culprit(
+        catalogue.PYTHON_STATE, evidence, place.modules[0], place.location
+    )
     return [Finding(found, place.call)]

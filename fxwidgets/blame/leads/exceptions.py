@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from fxwidgets.blame.case import Case, Experiment, Finding
-from fxwidgets.blame.wording import culprit
 from fxwidgets.compat.capture import failing_script_node
 from fxwidgets.compat.fx_nodes import node_location, node_module, operator_name
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.diagnostics import causes, root_cause, summary
-from fxwidgets.records.culprits import Kind
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
 from fxwidgets.records.source import Location
 from fxwidgets.tracing.places import Place, place_of_error, place_of_lines
 
@@ -44,9 +44,9 @@ def raised_in_model(case: Case, experiment: Experiment) -> list[Finding]:
     place = error and place_of_error(error, case.rig.specimen.paths)
     if error is None or not place:
         return []
-    kind, fields = _classify(error, place.location)
+    fault, operator = _classify(error, place.location)
     evidence = "The export's traceback ends here."
-    return located(case, experiment, place, kind, evidence, **fields)
+    return located(case, experiment, place, fault, evidence, op=operator)
 
 
 def raised_at_node(case: Case, experiment: Experiment) -> list[Finding]:
@@ -62,20 +62,16 @@ def raised_at_node(case: Case, experiment: Experiment) -> list[Finding]:
     if path not in case.modules or "_assert_scalar" in node.name:
         return []
     operator = operator_name(node)
-    fields: dict[str, Any] = {"op": operator}
-    if is_view_error(error):
-        kind = Kind.VIEW_LAYOUT
-    else:
-        kind = Kind.OTHER
-        fields["reason"] = (
-            f"calls `{operator}`, which fails: {summary(root_cause(error))}"
-        )
-    evidence = "Torch failed at a node that this line made."
-    return [
-        Finding(
-            culprit(kind, path, node_location(node), evidence, error, **fields), path
-        )
-    ]
+    fault = catalogue.VIEW_LAYOUT if is_view_error(error) else catalogue.NODE_RAISES
+    found = case.culprit(
+        fault.format(operator=operator, error=summary(root_cause(error))),
+        "Torch failed at a node that this line made.",
+        path,
+        node_location(node),
+        error=error,
+        op=operator,
+    )
+    return [Finding(found, path)]
 
 
 def raised_at_script_node(case: Case, experiment: Experiment) -> list[Finding]:
@@ -86,17 +82,11 @@ def raised_at_script_node(case: Case, experiment: Experiment) -> list[Finding]:
     if error is None or not node or not place:
         return []
     operator = node[0].replace("::", ".")
-    reason = f"calls `{operator}`, which this exporter cannot translate to ONNX"
-    evidence = "The exporter failed at a node that this line made."
-    return located(
-        case,
-        experiment,
-        place,
-        Kind.NO_TRANSLATION,
-        evidence,
-        op=operator,
-        reason=reason,
+    fault = catalogue.UNSUPPORTED_BY_EXPORTER.format(
+        operator=operator, backend="ONNX", alternative="onnx_dynamo"
     )
+    evidence = "The exporter failed at a node that this line made."
+    return located(case, experiment, place, fault, evidence, op=operator)
 
 
 def failing_node(error: BaseException) -> torch.fx.Node | None:
@@ -133,7 +123,7 @@ def located(
     case: Case,
     experiment: Experiment,
     place: Place,
-    kind: Kind,
+    fault: Fault,
     evidence: str,
     **fields: Any,
 ) -> list[Finding]:
@@ -150,35 +140,39 @@ def located(
         suspects = [*place.modules]  # A branch of torch.cond may never have run.
     return [
         Finding(
-            culprit(kind, path, place.location, evidence, attempt.error, **fields),
+            case.culprit(
+                fault, evidence, path, place.location, error=attempt.error, **fields
+            ),
             path if place.call is None else place.call,
         )
         for path in suspects
     ]
 
 
-def _classify(error: BaseException, at: Location | None) -> tuple[Kind, dict[str, Any]]:
+def _classify(error: BaseException, at: Location | None) -> tuple[Fault, str | None]:
+    """The fault that an error's text points to, and its operator if it names one."""
     cause = root_cause(error)
     text = "\n".join(f"{type(e).__name__}: {e}" for e in causes(cause)[:3])
     # The rest of a message quotes source and offers general hints.
     gist = "\n".join(text.splitlines()[:2]) + "\n" + summary(causes(cause)[-1])
     if _NO_FAKE.search(text) or "UnsupportedOperatorException" in gist:
-        return Kind.NO_FAKE_KERNEL, _custom_operator(text)
+        match = _CUSTOM_OPERATOR.search(text)
+        name = ".".join(filter(None, match.groups())) if match else None
+        operator = f"the operator `{name}`" if name else "a custom operator"
+        return catalogue.NO_FAKE_KERNEL.format(operator=operator), name
     if _DECISION.search(gist):
         line = at.text.partition("#")[0] if at else ""
         if "aten." in gist or _is_at_jump(cause) or _BRANCHING.search(line):
-            return Kind.VALUE_BRANCH, {}
+            return catalogue.VALUE_BRANCH, None
         is_float = re.search(r"\bzuf\d", gist) is not None
-        return Kind.ESCAPE if is_float else Kind.VALUE_AS_SIZE, {}
+        return catalogue.ESCAPE if is_float else catalogue.VALUE_AS_SIZE, None
     if _ESCAPE.search(gist):
-        return Kind.ESCAPE, {}
+        return catalogue.ESCAPE, None
     if _NUMBER.search(gist):
-        return Kind.VALUE_AS_SIZE, {}
+        return catalogue.VALUE_AS_SIZE, None
     if type(cause).__module__.startswith("torch._dynamo"):
-        return Kind.UNTRACEABLE, {
-            "reason": f"uses what Dynamo cannot trace: {summary(cause)}"
-        }
-    return Kind.OTHER, {"reason": f"raises while it is exported: {summary(cause)}"}
+        return catalogue.UNTRACEABLE.format(error=summary(cause)), None
+    return catalogue.RAISES_IN_EXPORT.format(error=summary(cause)), None
 
 
 def _is_at_jump(error: BaseException) -> bool:
@@ -192,14 +186,3 @@ def _is_at_jump(error: BaseException) -> bool:
                 return True
         entry = entry.tb_next
     return False
-
-
-def _custom_operator(text: str) -> dict[str, Any]:
-    match = _CUSTOM_OPERATOR.search(text)
-    if match is None:
-        return {}
-    name = ".".join(filter(None, match.groups()))
-    return {
-        "op": name,
-        "reason": f"calls the operator `{name}`, which has no fake kernel",
-    }

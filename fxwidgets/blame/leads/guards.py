@@ -5,7 +5,7 @@ from fxwidgets.blame.leads.exceptions import located
 from fxwidgets.exporters.attempt import Attempt
 from fxwidgets.exporters.guards import Guards
 from fxwidgets.exporters.witness import Guard
-from fxwidgets.records.culprits import Kind
+from fxwidgets.faults import catalogue
 from fxwidgets.records.report import Outcome
 
 _LIMITS_A_SIZE = ("Constraints violated", "conflicts between user-specified ranges")
@@ -27,17 +27,12 @@ def broken_assertion(case: Case, experiment: Experiment) -> list[Finding]:
     error = str(experiment.attempt.error)
     for guard in experiment.attempt.witness.guards:
         if f"for expression {guard.condition.expression} on node" in error:
-            return located(
-                case,
-                experiment,
-                guard.place,
-                Kind.VALUE_AS_SIZE,
-                f"Here the export came to assume that {guard.condition.expression}.",
-                reason="makes the export assume what is not so of a size that depends "
-                "on values",
-                advice="Keep sizes independent of values, with `torch.where` in place "
-                "of a boolean index.",
+            condition = guard.condition.expression
+            fault = catalogue.BROKEN_RUNTIME_ASSERTION.format(
+                condition=condition, input_set=experiment.attempt.failed_set
             )
+            evidence = f"The export added the runtime assertion {condition} here."
+            return located(case, experiment, guard.place, fault, evidence)
     return []
 
 
@@ -52,18 +47,13 @@ def finding_at(case: Case, experiment: Experiment, guard: Guard) -> list[Finding
     condition = guard.condition.text(sizes.names(guard))
     evidence = f"Here the export came to assume that {condition}."
     is_fixed = guard.condition.fixes_a_size and not guard.is_branch
-    kind = Kind.SPECIALISED if is_fixed else Kind.SIZE_BRANCH
     if guard.is_direct:
-        return located(case, experiment, guard.place, kind, evidence)
-    does = "fixes" if is_fixed else "branches on"
-    reason = f"calls an operator that {does} a dynamic size: `{condition}`"
-    advice = (
-        "If that must hold, keep it true in every input set. If not, do this step in "
-        "another way, or export once for each range of sizes."
-    )
-    return located(
-        case, experiment, guard.place, kind, evidence, reason=reason, advice=advice
-    )
+        fault = catalogue.SPECIALISED if is_fixed else catalogue.SIZE_BRANCH
+    elif is_fixed:
+        fault = catalogue.SPECIALISED_BY_OPERATOR.format(condition=condition)
+    else:
+        fault = catalogue.SIZE_BRANCH_IN_OPERATOR.format(condition=condition)
+    return located(case, experiment, guard.place, fault, evidence)
 
 
 def _against_the_spec(attempt: Attempt, broken: list[Guard]) -> list[Guard]:

@@ -11,14 +11,14 @@ import torch
 from fxwidgets.bisection import operators
 from fxwidgets.blame.case import Case, Experiment, Finding
 from fxwidgets.blame.scenes import Scene
-from fxwidgets.blame.wording import culprit
 from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.exporters import programs
 from fxwidgets.exporters.attempt import Attempt, attempt, check
 from fxwidgets.exporters.fx import FX
 from fxwidgets.exporters.results import input_names
+from fxwidgets.faults import catalogue
 from fxwidgets.passes.recorder import Recorder
-from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.report import Outcome
 from fxwidgets.values.inputs import InputSet
 
@@ -146,5 +146,5 @@ def _asked(
         rig.diagnostics.keep(found)
     if not culprits and any(d.rule == "accumulated-rounding" for d in log.result()):
         evidence = "Fed eager's values, every operator agrees as well as its dtype can."
-        culprits = [culprit(Kind.ROUNDING, None, None, evidence)]
+        culprits = [case.culprit(catalogue.ROUNDING, evidence)]
     return [Finding(found, found.module) for found in culprits]

@@ -4,13 +4,22 @@ import keyword
 import math
 import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node, map_arg
 
 from fxwidgets.compat.fx_graphs import qualified_name
+
+LITERALS = (
+    *(bool, int, float, complex, str, slice, type(None), type(...)),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format),
+)
+"""The types of leaf that ``literal`` can write."""
+
+Special = Callable[[Any, int], str | None]
 
 
 class _Source(str):
@@ -58,28 +67,34 @@ def attribute_name(target: object) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"_{name}"
 
 
-def literal(value: Any) -> str:
+def literal(value: Any, special: Special | None = None, depth: int = 0) -> str:
     """Source for a node's argument or a small value.
+
+    Args:
+        special: Asked first about each part, with its depth.
 
     >>> literal([1, -float("inf"), (torch.int64,)])
     '[1, float("-inf"), (torch.int64,)]'
     """
+    if special and (source := special(value, depth)):
+        return source
+    part = partial(literal, special=special, depth=depth + 1)
     match value:
         case _Source():
             return value
         case torch.Size():
             return f"torch.Size({list(value)})"
         case tuple():
-            return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+            return f"({', '.join(map(part, value))}{',' * (len(value) == 1)})"
         case list():
-            return f"[{', '.join(map(literal, value))}]"
+            return f"[{', '.join(map(part, value))}]"
         case dict():
-            items = (f"{literal(k)}: {literal(v)}" for k, v in value.items())
+            items = (f"{part(k)}: {part(v)}" for k, v in value.items())
             return f"{{{', '.join(items)}}}"
         case slice():
-            return f"slice{literal((value.start, value.stop, value.step))}"
+            return f"slice{part((value.start, value.stop, value.step))}"
         case complex():
-            return f"complex{literal((value.real, value.imag))}"
+            return f"complex{part((value.real, value.imag))}"
         case float() if not math.isfinite(value):
             return f'float("{value}")'
         case torch.device():

@@ -1,0 +1,345 @@
+"""Every fault that can be reported: its kind, its reason and its advice.
+
+A reason follows the culprit's name, as in "blocks.1 (Gate) branches on a tensor's
+value". The advice here suits any target; ``Target.advice`` may replace it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from fxwidgets.records.culprits import Kind
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One form of a kind of fault. Its texts are templates, filled from ``details``."""
+
+    kind: Kind
+    reason: str
+    advice: str
+    details: Mapping[str, object] = field(default_factory=dict, compare=False)
+
+    def format(self, **details: object) -> "Fault":
+        """The same fault, with values for the fields of its templates."""
+        return replace(self, details={**self.details, **details})
+
+
+REPORT_IT = "`reproducer()` gives a script for a bug report."
+USE_OTHER_OPERATORS = "Compute this step with other operators."
+
+# Python that an export cannot capture.
+
+VALUE_BRANCH = Fault(
+    Kind.VALUE_BRANCH,
+    "branches on a tensor's value",
+    "An export has no values to decide with. Compute both results and choose with "
+    "`torch.where(condition, a, b)`, or use `torch.cond`. Turn an assertion into "
+    "`torch._check(condition.item())`.",
+)
+VALUE_AS_SIZE = Fault(
+    Kind.VALUE_AS_SIZE,
+    "uses a tensor's value as a size, an index or a count",
+    "Keep it a tensor: select with `torch.stack(options).index_select(0, index)`, "
+    "or loop a fixed number of times and mask the extra rounds with `torch.where`. "
+    "If it is a size, state what you know of it, as in `torch._check(n > 0)`.",
+)
+BROKEN_RUNTIME_ASSERTION = Fault(
+    Kind.VALUE_AS_SIZE,
+    "makes the export assume `{condition}` for a data-dependent size, which input "
+    "set {input_set} breaks",
+    "Keep sizes independent of values, with `torch.where` in place of a boolean index.",
+)
+ESCAPE = Fault(
+    Kind.ESCAPE,
+    "takes a tensor's values out of torch, to NumPy or Python",
+    "An export sees only torch operators. Write the computation with those, or "
+    "wrap it in a `torch.library.custom_op` that has a fake kernel.",
+)
+NO_FAKE_KERNEL = Fault(
+    Kind.NO_FAKE_KERNEL,
+    "calls {operator}, which has no fake kernel",
+    "Tell torch the shape of its result with `torch.library.register_fake`, as in "
+    "`@torch.library.register_fake(name)` on `lambda x: torch.empty_like(x)`.",
+)
+UNTRACEABLE = Fault(
+    Kind.UNTRACEABLE,
+    "uses Python that Dynamo cannot trace: {error}",
+    "Export with `strict=False`, or move this out of `forward`.",
+)
+NO_GRAPH = Fault(
+    Kind.UNTRACEABLE,
+    "has no graph to search: `torch.export` raises `{error}`",
+    "`fxwidgets.explore(model, inputs)` finds the line at fault.",
+)
+VIEW_LAYOUT = Fault(
+    Kind.VIEW_LAYOUT,
+    "takes a view that is impossible once the operators before it are decomposed",
+    "Copy the tensor first, with `.clone(memory_format=torch.contiguous_format)`. "
+    'For a transformers model, `attn_implementation="eager"` avoids it.',
+)
+
+# The model's inputs and outputs.
+
+_REGISTER = (
+    "tensors in tuples, lists, dicts or named tuples. Or register the class as a "
+    "pytree, with `torch.export.register_dataclass` if it is a dataclass."
+)
+_FROM_NUMPY = "Use a tensor for the array: `torch.from_numpy(array)`."
+_UPGRADE = (
+    "Caches need transformers 5.13 or later. Upgrade it, or pass `use_cache=False`."
+)
+_TAKES = "takes {value}, which the exporter cannot flatten into tensors"
+_RETURNS = "returns {value}, which the exporter cannot flatten into tensors"
+
+INPUT_CLASS = Fault(Kind.INPUT_CLASS, _TAKES, f"Pass {_REGISTER}")
+INPUT_ARRAY = Fault(Kind.INPUT_CLASS, _TAKES, _FROM_NUMPY)
+INPUT_CACHE = Fault(Kind.INPUT_CLASS, _TAKES, _UPGRADE)
+OUTPUT_CLASS = Fault(Kind.OUTPUT_CLASS, _RETURNS, f"Return {_REGISTER}")
+OUTPUT_ARRAY = Fault(Kind.OUTPUT_CLASS, _RETURNS, _FROM_NUMPY)
+OUTPUT_CACHE = Fault(Kind.OUTPUT_CLASS, _RETURNS, _UPGRADE)
+
+# Dynamic sizes.
+
+_KEEP_THE_GUARD = (
+    "If that must hold, keep it true in every input set. If not, do this step in "
+    "another way, or export once for each range of sizes."
+)
+
+SPECIALISED = Fault(
+    Kind.SPECIALISED,
+    "specialises a dynamic dimension to the example's size",
+    "Use `x.shape[i]` as it is, with no `len()`, `int()` or `range()` around it "
+    "and no loop over the tensor. If the size really is fixed, keep it the same in "
+    "every input set.",
+)
+SPECIALISED_BY_OPERATOR = Fault(
+    Kind.SPECIALISED,
+    "calls an operator that specialises a dynamic size: `{condition}`",
+    _KEEP_THE_GUARD,
+)
+STATIC_BY_OPTION = Fault(
+    Kind.SPECIALISED,
+    "was exported with axis {axis} of `{name}` fixed at {size}, as `dynamic_shapes` "
+    "asks",
+    'Make that axis dynamic, or pass `dynamic_shapes="infer"`.',
+)
+SIZE_BRANCH = Fault(
+    Kind.SIZE_BRANCH,
+    "branches on a dynamic size",
+    "An export keeps only the branch that its example took. Use "
+    "`torch.cond(x.shape[i] > n, f, g, (x,))`, or export once for each range of "
+    "sizes.",
+)
+SIZE_BRANCH_IN_OPERATOR = Fault(
+    Kind.SIZE_BRANCH,
+    "calls an operator that branches on a dynamic size: `{condition}`",
+    _KEEP_THE_GUARD,
+)
+
+# State and writes.
+
+PYTHON_STATE = Fault(
+    Kind.PYTHON_STATE,
+    "changes Python state between calls, which an export freezes",
+    "Keep the state in a buffer (`register_buffer`) and update it in place, or "
+    "pass it in and return it. Draw random numbers with torch.",
+)
+TRACED_CONSTANT = Fault(
+    Kind.TRACED_CONSTANT,
+    "turns a tensor into a Python value, which the trace keeps as a constant",
+    "Keep it a tensor: drop `.item()`, `.tolist()`, `float()` or `torch.tensor()`.",
+)
+LOST_WRITE = Fault(
+    Kind.LOST_WRITE,
+    "makes an in-place write that the export loses",
+    "Compute a new tensor and return it. Do not write through `.data` or a view, "
+    "and pass state in and out in place of keeping it.",
+)
+LOST_TENSOR_STATE = replace(
+    LOST_WRITE,
+    reason="keeps state in a tensor, which the program does not carry between calls",
+)
+LOST_ARGUMENT_UPDATE = Fault(
+    Kind.LOST_WRITE,
+    "updates an argument of the model, which the export does not",
+    "Return the updated object as part of the model's output.",
+)
+
+# Operators. `uses` names them, as in "uses `aten.sin`", and `backend` the back end.
+
+_AVOID_OR_FIX = (
+    f"Compute this step with other operators, or fix the back end. {REPORT_IT}"
+)
+
+NO_TRANSLATION = Fault(
+    Kind.NO_TRANSLATION,
+    "{uses}, which has no {backend} translation{inputs}",
+    USE_OTHER_OPERATORS,
+)
+TRANSLATION_RAISES = replace(
+    NO_TRANSLATION, reason="{uses}, whose {backend} translation raises `{error}`"
+)
+UNSUPPORTED_BY_EXPORTER = Fault(
+    Kind.NO_TRANSLATION,
+    "calls `{operator}`, which this exporter cannot translate to {backend}",
+    'Write it with other operators, or try `exporter="{alternative}"`, which '
+    "translates more.",
+)
+NO_KERNEL = Fault(
+    Kind.NO_RUNTIME_KERNEL,
+    "{uses}, for which {backend} has no `{kernel}` kernel",
+    USE_OTHER_OPERATORS,
+)
+NO_KERNEL_FOR_DTYPE = Fault(
+    Kind.NO_RUNTIME_KERNEL,
+    "{uses}, for which {backend} has no `{kernel}` kernel in `{lacking}`",
+    "Cast its `{lacking}` inputs with `.to(torch.{working})`, and the result back: "
+    "{backend} has a kernel for `{working}`.",
+)
+OPERATOR_CRASH = Fault(
+    Kind.OPERATOR_CRASH, "{uses}, on which {backend} raises `{error}`", _AVOID_OR_FIX
+)
+TRANSLATION_REFUSED = Fault(
+    Kind.OPERATOR_CRASH,
+    "{uses}, whose translation {backend} refuses: `{error}`",
+    USE_OTHER_OPERATORS,
+)
+WRONG_OPERATOR = Fault(
+    Kind.WRONG_OPERATOR,
+    "{uses}, for which {backend} gives different results from eager",
+    _AVOID_OR_FIX,
+)
+WRONG_OUTPUT_TYPE = replace(
+    WRONG_OPERATOR, reason="{uses}, which in {backend} gives {problem}"
+)
+AMPLIFIED_ERROR = replace(
+    WRONG_OPERATOR,
+    reason="{uses}, which is slightly off in {backend}, by an error that later nodes "
+    "amplify",
+)
+INHERITED_MISMATCH = Fault(
+    Kind.WRONG_OPERATOR,
+    "fails under {backend} only with the error that it inherits",
+    "Look at the nodes before it. `accumulate_error=False` tries each slice on its "
+    "own error.",
+)
+INHERITED_CRASH = replace(INHERITED_MISMATCH, kind=Kind.OPERATOR_CRASH)
+WRONG_ONCE_OPTIMISED = Fault(
+    Kind.RUNTIME_OPTIMISER,
+    "{uses}, which is wrong only once {backend} has optimised the graph",
+    "Turn the runtime's graph optimisation off, or compute this step with other "
+    f"operators. {REPORT_IT}",
+)
+FAILS_ONCE_OPTIMISED = replace(
+    WRONG_ONCE_OPTIMISED,
+    reason="{uses}, on which {backend}'s optimiser fails: `{error}`",
+)
+ROUNDING = Fault(
+    Kind.ROUNDING,
+    "differs only by rounding, which adds up or which the model amplifies",
+    "If errors of this size do no harm, raise `atol` and `rtol`. Otherwise compute "
+    "in a wider dtype.",
+)
+
+# Passes: the exporter's, then the user's.
+
+_WITHOUT_THE_PASS = f"Leave the pass out. {REPORT_IT}"
+
+WRONG_EXPORTER_PASS = Fault(
+    Kind.WRONG_PASS, "changes the results{where}", _WITHOUT_THE_PASS
+)
+BREAKING_EXPORTER_PASS = Fault(
+    Kind.FAILED_PASS, "leaves a model that does not run: `{error}`", _WITHOUT_THE_PASS
+)
+WRONG_PASS = Fault(
+    Kind.WRONG_PASS,
+    "changes the results{how}: {difference}",
+    "Check that its rewrite holds for these inputs. If it is meant to approximate, "
+    "raise `atol` and `rtol`.",
+)
+PASS_RAISES = Fault(
+    Kind.FAILED_PASS,
+    "raises {error}",
+    "Fix the pass, or leave it out of `passes`. See `culprit.exception`.",
+)
+INVALID_GRAPH = Fault(
+    Kind.FAILED_PASS,
+    "leaves an invalid graph: {error}",
+    "Insert each node after the nodes that it reads, as with `graph.inserting_after`, "
+    "and erase a node only once nothing reads it.",
+)
+UNRUNNABLE_GRAPH = Fault(
+    Kind.FAILED_PASS,
+    "leaves a graph that fails to run: {error}",
+    "Check the arguments, shapes and dtypes of the nodes that the pass rewrote.",
+)
+
+# Failures that need no export.
+
+EAGER_ERROR = Fault(
+    Kind.EAGER_ERROR,
+    "raises {error}",
+    "The model fails on these inputs with no export involved. Compare the shapes "
+    "that reached this module with those that it expects.",
+)
+REFERENCE_RAISES = Fault(
+    Kind.EAGER_ERROR,
+    "raises `{error}` in eager mode, so there is nothing to compare with",
+    "Pass inputs on which the graph runs.",
+)
+CRASH = Fault(
+    Kind.CRASH,
+    "was running when the process {cause}",
+    "Run the model on these inputs in a script of its own, under "
+    "`python -X faulthandler`.",
+)
+TIMEOUT = replace(
+    CRASH,
+    advice="If it is only slow, raise `timeout`. If not, look for an endless loop.",
+)
+
+# Faults of no known kind.
+
+FAILS_ALONE = Fault(
+    Kind.OTHER,
+    "makes the export fail: {failure}",
+    "No known kind of fault fits. Start from the original exception, and from the "
+    "reproducer, which exports this module alone.",
+)
+RAISES_IN_EXPORT = replace(FAILS_ALONE, reason="raises while it is exported: {error}")
+NODE_RAISES = replace(FAILS_ALONE, reason="calls `{operator}`, which fails: {error}")
+WRONG_ONCE_EXPORTED = replace(
+    FAILS_ALONE, reason="goes wrong once it is exported. {failure}"
+)
+EXPORT_ONLY_BRANCH = Fault(
+    Kind.OTHER,
+    "runs different code while it is exported",
+    "Make both sides of this condition compute the same thing.",
+)
+WRONG_PATCH = Fault(
+    Kind.OTHER,
+    "gives different results with your patches than without them",
+    "Mend the patch, so that it computes what the module does.",
+)
+CYCLIC_MODULES = Fault(
+    Kind.OTHER,
+    "holds one of its ancestors as its submodule `{name}`",
+    "Keep the reference where torch does not look: "
+    "`object.__setattr__(self, {name!r}, module)`.",
+)
+FAILS_AT_BOUNDARY = Fault(
+    Kind.OTHER,
+    "fails at the model's inputs or outputs. {failure}",
+    "Check `dynamic_shapes`, `exporter_kwargs` and `patches` against the inputs, and "
+    "what the model takes and returns.",
+)
+BROKEN_PIPELINE = Fault(
+    Kind.OTHER,
+    "fails whatever the model: {error}",
+    "Check the exporter, `exporter_kwargs`, `patches` and `passes`.",
+)
+UNEXPLAINED = Fault(
+    Kind.OTHER,
+    "fails for a reason that was not traced to a module. {failure}",
+    "Start from the original exception, and see the diagnostics.",
+)

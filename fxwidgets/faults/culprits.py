@@ -1,0 +1,107 @@
+"""The one way to build a culprit: from a fault of the catalogue, and where it is."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from torch.fx import Node
+
+from fxwidgets.compat.fx_graphs import namespace_of, origin_operator
+from fxwidgets.compat.fx_nodes import label_of, node_location, node_module
+from fxwidgets.compat.stacks import excerpt
+from fxwidgets.diagnostics import traceback_text
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.source import Location
+
+MAX_NAMED_OPERATORS = 4
+
+
+class Adviser(Protocol):
+    """What this layer needs of a target."""
+
+    def advice(self, fault: Fault, node: Node | None) -> str | None:
+        """Advice that fits this target better than the catalogue's, if it has any."""
+
+
+def culprit(
+    fault: Fault,
+    evidence: str | None = None,
+    *,
+    target: Adviser | None = None,
+    location: Location | None = None,
+    nodes: Sequence[Node] = (),
+    error: BaseException | None = None,
+    **fields: Any,
+) -> Culprit:
+    """A culprit in the catalogue's words.
+
+    Args:
+        evidence: How it was found, in a sentence.
+        target: Asked for advice first.
+        nodes: The FX nodes at fault. The last gives the module, line and operator,
+            unless those are given.
+        fields: Any other fields of ``Culprit``.
+    """
+    node = nodes[-1] if nodes else None
+    if node is not None:
+        location = location or node_location(node)
+        fields = {
+            "module": node_module(node),
+            "op": _operator(node),
+            "node": node.name,
+            "nodes": tuple(each.name for each in nodes),
+        } | fields
+    found = Culprit(evidence=evidence, **_words(fault, target, node), **fields)
+    return with_error(with_location(found, location), error)
+
+
+def reworded(
+    found: Culprit, fault: Fault, target: Adviser | None = None, **fields: Any
+) -> Culprit:
+    """The culprit at the same place, once it has turned out to have another fault."""
+    return replace(found, **_words(fault, target, None), **fields)
+
+
+def with_location(found: Culprit, location: Location | None) -> Culprit:
+    if location is None:
+        return found
+    lines = excerpt(location.file, location.line)
+    return replace(found, file=location.file, line=location.line, excerpt=lines)
+
+
+def with_error(found: Culprit, error: BaseException | None) -> Culprit:
+    if error is None:
+        return found
+    return replace(found, exception=error, traceback=traceback_text(error))
+
+
+def uses(nodes: Sequence[Node]) -> str:
+    """The start of an operator's reason, which also names what it was lowered from."""
+    if not nodes:
+        return "uses an operator"
+    if len(nodes) > MAX_NAMED_OPERATORS:
+        return f"ends a group of {len(nodes)} nodes, from `{nodes[0].name}` on"
+    if len(nodes) > 1:
+        labels = " with ".join(f"`{label_of(node)}`" for node in nodes)
+        return f"uses {labels} together"
+    own, origin = label_of(nodes[0]), origin_operator(nodes[0])
+    if origin is None or origin.rstrip("_") == own:
+        return f"uses `{own}`"
+    return f"uses `{origin}` and so `{own}`"
+
+
+def _words(fault: Fault, target: Adviser | None, node: Node | None) -> dict[str, Any]:
+    advice = target.advice(fault, node) if target else None
+    return {
+        "kind": fault.kind,
+        "reason": fault.reason.format_map(fault.details),
+        "advice": advice or fault.advice.format_map(fault.details),
+    }
+
+
+def _operator(node: Node) -> str:
+    """Nobody writes a ``prims`` operator, so the one that it came from is reported."""
+    if namespace_of(node.target) in ("prims", "higher_order", None):
+        return origin_operator(node) or label_of(node)
+    return label_of(node)

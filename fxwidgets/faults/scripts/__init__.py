@@ -1,0 +1,1 @@
+"""Writing Python source: the one writer behind every reproducer."""
