@@ -10,21 +10,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fxwidgets.bisection.minimize import minimize
-    from fxwidgets.passes.analysis import (
-        Analysis,
-        OperatorCounts,
-        UntranslatableOperators,
-    )
-    from fxwidgets.passes.diff import diff_graphs
-    from fxwidgets.passes.recorder import record_passes
+    from fxwidgets.passes.analysis import Analysis, OperatorCounts
     from fxwidgets.passes.runner import run_passes
     from fxwidgets.passes.transform import Transform
     from fxwidgets.records.comparison import compare_reports
     from fxwidgets.records.file_format import load_report
     from fxwidgets.records.report import Report
     from fxwidgets.run import explore
-    from fxwidgets.running.scaling import profile_scaling
+    from fxwidgets.standalone.minimize import minimize
+    from fxwidgets.standalone.recording import diff_graphs, record_passes
+    from fxwidgets.standalone.scaling import profile_scaling
+    from fxwidgets.targets.onnx.analysis import UntranslatableOperators
     from fxwidgets.tracing.trace import record_calls, trace_modules
     from fxwidgets.widgets.explorer import ExportExplorer
     from fxwidgets.widgets.views import BisectionView, GraphView, ModuleView, PassView
@@ -64,15 +60,15 @@ _HOMES = {
     "PassView": "widgets.views",
     "Report": "records.report",
     "Transform": "passes.transform",
-    "UntranslatableOperators": "passes.analysis",
+    "UntranslatableOperators": "targets.onnx.analysis",
     "compare_reports": "records.comparison",
-    "diff_graphs": "passes.diff",
+    "diff_graphs": "standalone.recording",
     "explore": "run",
     "load_report": "records.file_format",
-    "minimize": "bisection.minimize",
-    "profile_scaling": "running.scaling",
+    "minimize": "standalone.minimize",
+    "profile_scaling": "standalone.scaling",
     "record_calls": "tracing.trace",
-    "record_passes": "passes.recorder",
+    "record_passes": "standalone.recording",
     "run_passes": "passes.runner",
     "trace_modules": "tracing.trace",
 }

@@ -136,14 +136,6 @@ class DiagnosticLog:
         self.add(record.name, level, record.getMessage)
 
 
-def causes(error: BaseException) -> list[BaseException]:
-    """``error``, then what it was raised from or during, and so on."""
-    chain = [error]
-    while (link := chain[-1].__cause__ or chain[-1].__context__) and link not in chain:
-        chain.append(link)
-    return chain
-
-
 def root_cause(error: BaseException) -> BaseException:
     """The innermost exception: torch wraps the one that says what went wrong."""
     seen = {id(error)}

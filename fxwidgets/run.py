@@ -77,7 +77,7 @@ def _run(job: Job, journal: Journal) -> None:
         if stages.eager_has_failed():
             return
         stages.export_groups()
-        if job.options.decompose and job.exporter.name == "fx":
+        if job.options.decompose and job.target.decomposes:
             stages.decompose()
 
 

@@ -4,17 +4,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
+from torch.export import ExportedProgram
 from torch.fx import Node, map_arg
 
-from fxwidgets.bisection.backends import Backend
 from fxwidgets.bisection.findings import trial_culprit
 from fxwidgets.bisection.inquiry import Inquiry
 from fxwidgets.bisection.node_search import NodeSearch
 from fxwidgets.bisection.reference import NodeError, reference_values
 from fxwidgets.bisection.rounding import exact_results, is_rounding, note_rounding
-from fxwidgets.bisection.subject import Subject, graph_subject
+from fxwidgets.bisection.subject import Subject, graph_subject, program_subject
 from fxwidgets.bisection.trials import Trial, Trials
 from fxwidgets.bisection.units import select
+from fxwidgets.checking.target import Target
 from fxwidgets.compat.fx_graphs import entered_subgraph
 from fxwidgets.compat.fx_nodes import label_of, node_value
 from fxwidgets.records.culprits import Culprit
@@ -29,8 +30,15 @@ _STEPS = ("aten.round", "aten.floor", "aten.ceil", "aten.trunc", "aten.sign")
 _TIPPED_SHARE = 0.1
 
 
+def faulty_operators(program: ExportedProgram, inquiry: Inquiry) -> list[Culprit]:
+    """The operators of a captured program that the target crashes on or gets wrong."""
+    if not inquiry.has_data or not compiles_anything(inquiry.target):
+        return []
+    return faulty_nodes(program_subject(program), inquiry.target, inquiry)
+
+
 def faulty_nodes(
-    subject: Subject, backend: Backend, inquiry: Inquiry, *, skip: Iterable[Node] = ()
+    subject: Subject, backend: Target, inquiry: Inquiry, *, skip: Iterable[Node] = ()
 ) -> list[Culprit]:
     """Every node, or smallest group, that fails by more than rounding."""
     try:
@@ -40,7 +48,7 @@ def faulty_nodes(
     trials = Trials(
         subject, values, backend.compile, inquiry.tolerance, excuse=only_rounding
     )
-    title = f"Nodes under {backend.name}"
+    title = f"Nodes under {backend.backend_title}"
     search = NodeSearch(
         trials,
         select(subject, skip=skip),
@@ -62,7 +70,7 @@ def faulty_nodes(
 
     culprits = search.run(judge, most=MAX_FINDINGS).culprits
     if trials.excused and not culprits:
-        note_rounding(inquiry.diagnostics, backend.name)
+        note_rounding(inquiry.diagnostics, backend.backend_title)
     return culprits
 
 
@@ -83,7 +91,7 @@ def _is_tipped(last: Node, trial: Trial) -> bool:
 
 
 def narrowed(
-    culprit: Culprit, trial: Trial, backend: Backend, inquiry: Inquiry
+    culprit: Culprit, trial: Trial, backend: Target, inquiry: Inquiry
 ) -> Culprit:
     """The culprit inside a guilty ``cond`` or ``no_grad`` block, if one fails alone."""
     node = trial.piece.nodes[0]
@@ -102,7 +110,7 @@ def narrowed(
     return culprit
 
 
-def compiles_anything(backend: Backend) -> bool:
+def compiles_anything(backend: Target) -> bool:
     """False for a back end that is wholly broken, like Inductor with no compiler."""
     # Either operator may be the faulty one, so it is enough that one of them compiles.
     for operator in (torch.ops.aten.neg.default, torch.ops.aten.exp.default):

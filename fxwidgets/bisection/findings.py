@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from torch.fx import Node
 
-from fxwidgets.bisection.backends import Backend
 from fxwidgets.bisection.reproducer import slice_reproducer
 from fxwidgets.bisection.trials import Trial
+from fxwidgets.checking.target import Target
 from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit, uses
 from fxwidgets.records.culprits import Culprit, Reproducer
 
 
-def trial_culprit(trial: Trial, nodes: Sequence[Node], backend: Backend) -> Culprit:
+def trial_culprit(trial: Trial, nodes: Sequence[Node], backend: Target) -> Culprit:
     """The culprit that a failing slice shows.
 
     Args:
@@ -32,7 +32,7 @@ def trial_culprit(trial: Trial, nodes: Sequence[Node], backend: Backend) -> Culp
             f"input set {trial.input_set}. It is the smallest failing group found."
         )
     found = culprit(
-        fault.format(uses=uses(nodes), backend=backend.name),
+        fault.format(uses=uses(nodes), backend=backend.backend_title),
         evidence,
         target=backend,
         nodes=nodes,
@@ -42,7 +42,7 @@ def trial_culprit(trial: Trial, nodes: Sequence[Node], backend: Backend) -> Culp
     return replace(found, script=trial_reproducer(trial, backend, found.reason))
 
 
-def trial_reproducer(trial: Trial, backend: Backend, reason: str) -> Reproducer:
+def trial_reproducer(trial: Trial, backend: Target, reason: str) -> Reproducer:
     difference = None if trial.error else trial.difference
     return slice_reproducer(
         trial.piece,

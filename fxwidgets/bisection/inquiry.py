@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from fxwidgets.bisection.reference import DEFAULT_BUDGET
+from fxwidgets.checking.target import Target
 from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.records.events import Listener, ignore
 from fxwidgets.values.comparing import Tolerance
@@ -22,7 +22,7 @@ class Inquiry:
     """
 
     input_sets: Mapping[int, InputSet]
-    exporter_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    target: Target
     tolerance: Tolerance = field(default_factory=Tolerance)
     memory_budget: int = DEFAULT_BUDGET
     listen: Listener = ignore

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from fxwidgets.bisection.backends import Backend
 from fxwidgets.bisection.slices import Slice
+from fxwidgets.checking.target import Target
 from fxwidgets.compat.fx_graphs import (
     defining_module,
     namespace_of,
@@ -39,7 +39,7 @@ else:
 
 def slice_reproducer(
     piece: Slice,
-    backend: Backend,
+    backend: Target,
     headline: str,
     *,
     tolerance: tuple[float, float] | None = None,

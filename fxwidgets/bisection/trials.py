@@ -10,6 +10,7 @@ from torch.fx import GraphModule, Node
 from fxwidgets.bisection.reference import ReferenceValues
 from fxwidgets.bisection.slices import Slice, cut, same_data
 from fxwidgets.bisection.subject import Subject
+from fxwidgets.checking.target import ContractError
 from fxwidgets.diagnostics import summary
 from fxwidgets.records.differences import Difference
 from fxwidgets.values.comparing import (
@@ -27,10 +28,6 @@ Compile = Callable[[GraphModule, list[Any]], Callable[..., Any]]
 Compare = Callable[[torch.Tensor, torch.Tensor], Any]
 
 _FEW_NODES = 8
-
-
-class NotABackendError(TypeError):
-    """A candidate broke the contract of a back end, which is no fault of any node."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +118,7 @@ class Trials:
         fed = piece if upstream is None else self._fed_own(piece, index, upstream)
         try:
             actual, arguments = compiled_run(self.candidate, fed)
-        except NotABackendError:
+        except ContractError:
             raise
         except Exception as error:
             # A back end need not take a graph that only asserts or computes sizes.
@@ -168,7 +165,7 @@ class Trials:
             outputs, _ = compiled_run(self.reference or _as_it_is, piece)
             layout = [*piece.results.values(), *map(piece.given.get, piece.written)]
             return _shaped_like(layout, outputs)
-        except NotABackendError:
+        except ContractError:
             raise
         except Exception as error:
             return error

@@ -2,22 +2,25 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 
+from fxwidgets.bisection.compiled import faulty_operators
+from fxwidgets.bisection.inquiry import Inquiry
 from fxwidgets.bisection.search import Range, Search, halve
 from fxwidgets.blame.eager import Eager
 from fxwidgets.blame.harness import Harness, is_at_fault
 from fxwidgets.blame.scenes import OverBudgetError, Recording, Replay, Scene
 from fxwidgets.blame.templates import Flattened
 from fxwidgets.blame.trials import name_differences, trial_of
-from fxwidgets.diagnostics import root_cause, summary, traceback_text
-from fxwidgets.exporters.attempt import Attempt, Rig, attempt
-from fxwidgets.exporters.trial import Trial
+from fxwidgets.checking.attempt import Attempt, Rig, attempt
+from fxwidgets.checking.request import ExportRequest
+from fxwidgets.diagnostics import DiagnosticLog, root_cause, summary, traceback_text
+from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.culprits import culprit
 from fxwidgets.records.bisections import Bisection, Item
@@ -31,12 +34,6 @@ from fxwidgets.tracing.tree import Trace
 from fxwidgets.values.inputs import InputSet
 
 MAX_EXPERIMENTS = 500
-
-# These describe the whole model's inputs, outputs or file.
-_ROOT_ONLY = frozenset(
-    {"f", "input_names", "output_names", "dynamic_axes"}
-    | {"preserve_module_call_signature"}
-)
 
 
 @dataclass(frozen=True)
@@ -60,6 +57,10 @@ class Experiment:
         return self.attempt.outcome != Outcome.OK
 
 
+Lead = Callable[["Case", Experiment], list[Finding]]
+"""One way to find the culprits of a failed export. It finds none without evidence."""
+
+
 class Case:
     """Runs experiments on parts of the model, and shows them as a search.
 
@@ -68,9 +69,16 @@ class Case:
         errors: The largest error of each module's outputs, where it was measured.
     """
 
-    def __init__(self, rig: Rig, trace: Trace, whole: Trial, listen: Listener) -> None:
-        kwargs = {k: v for k, v in rig.exporter_kwargs.items() if k not in _ROOT_ONLY}
-        self.rig = replace(rig, exporter_kwargs=kwargs)
+    def __init__(
+        self, rig: Rig, trace: Trace, whole: ExportRequest, listen: Listener
+    ) -> None:
+        target = rig.target
+        options = {
+            k: v
+            for k, v in target.options.items()
+            if k not in target.whole_model_options
+        }
+        self.rig = replace(rig, target=target.with_options(options))
         self.whole = whole
         self.eager = Eager(self.rig, whole.input_sets[whole.example])
         self._listen = listen
@@ -120,7 +128,7 @@ class Case:
         **fields: Any,
     ) -> Culprit:
         """A culprit with the advice that fits the target."""
-        target = self.rig.exporter
+        target = self.rig.target
         return culprit(
             fault, evidence, target=target, module=module, location=location, **fields
         )
@@ -211,6 +219,43 @@ class Case:
             return None
         return tried.get(next(halve(everything, fails)))
 
+    def search_nodes(self, experiment: Experiment) -> list[Finding]:
+        """Capture the experiment with ``torch.export``, and give the target slices."""
+        plain = self.rig.graph_target.with_options({})
+        captured = attempt(
+            replace(self.rig, target=plain, passes=()), experiment.attempt.trial
+        )
+        if captured.program is None or captured.outcome != Outcome.OK:
+            return []
+        return self.findings_of(
+            experiment.attempt, partial(faulty_operators, captured.program.raw)
+        )
+
+    def findings_of(
+        self, done: Attempt, search: Callable[[Inquiry], list[Culprit]]
+    ) -> list[Finding]:
+        """What a search over the nodes of an attempt finds."""
+        rig, trial, log = self.rig, done.trial, DiagnosticLog(logging.DEBUG)
+        culprits = search(
+            Inquiry(
+                {trial.example: trial.input_sets[trial.example], **trial.input_sets},
+                rig.target,
+                rig.tolerance,
+                rig.memory_budget,
+                self.listen,
+                log,
+                has_data=rig.specimen.weightless is None,
+            )
+        )
+        for found in log.result():
+            rig.diagnostics.keep(found)
+        if not culprits and any(d.rule == "accumulated-rounding" for d in log.result()):
+            evidence = (
+                "Fed eager's values, every operator agrees as well as its dtype can."
+            )
+            culprits = [self.culprit(catalogue.ROUNDING, evidence)]
+        return [Finding(found, found.module) for found in culprits]
+
     def show(self, done: Attempt, executed: Iterable[str], what: str) -> None:
         """Add an attempt to the search."""
         indices = sorted(self._indices[path] for path in executed)
@@ -234,13 +279,13 @@ class Case:
             recording = Recording({0: {Replay("a", "a", 0): example[:]}}, {})
             module = Harness({"a": module}, Scene(("a",)), Flattened(recording, 0))
             module(*example.args)
-        return attempt(self.rig, Trial(module, {0: example}, 0, [()], None))
+        return attempt(self.rig, ExportRequest.static(module, example))
 
     @cached_property
     def takes_harnesses(self) -> bool:
         """False for an exporter that needs a module's source or signature."""
-        is_own = self.rig.exporter.capture == "unknown"
-        return not is_own or self.control(in_harness=True).error is None
+        is_known = self.rig.target.capture.takes_any_module
+        return is_known or self.control(in_harness=True).error is None
 
     def _attempt(self, scene: Scene, flat: Flattened, lead: int) -> Attempt | None:
         harness = Harness(self.modules, scene, flat)

@@ -3,11 +3,10 @@
 from fxwidgets.blame.case import Case, Experiment, Finding
 from fxwidgets.blame.leads.exceptions import raised_in_model
 from fxwidgets.blame.scenes import Replay, Scene
-from fxwidgets.exporters.attempt import attempt
-from fxwidgets.exporters.trial import Trial
+from fxwidgets.checking.attempt import attempt
+from fxwidgets.checking.request import ExportRequest
 from fxwidgets.faults import catalogue
 from fxwidgets.records.events import Progress
-from fxwidgets.tracing.shape_specs import tensors_of
 from fxwidgets.values.inputs import InputSet
 
 
@@ -45,13 +44,7 @@ def _alone(case: Case, path: str) -> Experiment | None:
         return None
     index = min(calls)
     example = InputSet(*calls[index])
-    trial = Trial(
-        case.modules[path],
-        {index: example},
-        index,
-        [()] * len(tensors_of(example)),
-        None,
-    )
+    trial = ExportRequest.static(case.modules[path], example, index)
     case.listen(Progress(f"Exporting {path} alone", (path,)))
     done = attempt(case.rig, trial)
     case.show(done, [path], f"{path} alone")

@@ -8,10 +8,9 @@ from typing import Any
 import torch
 
 from fxwidgets.blame.scenes import Recording, Scene, record
-from fxwidgets.compat.capture import as_if_captured
-from fxwidgets.exporters import patches
-from fxwidgets.exporters.attempt import Rig
-from fxwidgets.exporters.results import output_differences
+from fxwidgets.checking import patches
+from fxwidgets.checking.attempt import Rig
+from fxwidgets.checking.results import output_differences
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import copied
 
@@ -29,7 +28,7 @@ class Eager:
             return True  # There are no results to differ.
         with patches.active(self._rig.patches), suppress(Exception):
             plain = self.last_output([self._example])
-            with as_if_captured(self._rig.exporter.capture):
+            with self._rig.target.capture.flags():
                 told = self.last_output([self._example])
             return not self.differ(plain, told)
         return False
@@ -40,14 +39,13 @@ class Eager:
         Models pass other values around then, such as a mask in place of ``None``. A
         part must get those, and differing from plain eager code there is no fault.
         """
-        capture = self._rig.exporter.capture
-        return as_if_captured(capture) if self.can_pretend else nullcontext()
+        return self._rig.target.capture.flags() if self.can_pretend else nullcontext()
 
     def record(self, scene: Scene, input_sets: Mapping[int, InputSet]) -> Recording:
         rig = self._rig
         run = partial(record, rig.specimen, input_sets, scene, rig.memory_budget)
         with self.guise(), patches.active(rig.patches):
-            if rig.exporter.capture == "export" and torch.is_grad_enabled():
+            if rig.target.capture.symbolic and torch.is_grad_enabled():
                 with suppress(Exception):  # It may run only without autograd.
                     return run(with_grad=True)
             return run(with_grad=False)

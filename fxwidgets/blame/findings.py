@@ -1,8 +1,8 @@
 """The culprits behind one failed export: by its evidence, or else by a search."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from fxwidgets.blame.case import Case, Experiment, Finding
+from fxwidgets.blame.case import Case, Experiment, Finding, Lead
 from fxwidgets.blame.direct import deepest_failing, failing_alone
 from fxwidgets.blame.leads import (
     boundary,
@@ -17,42 +17,33 @@ from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.faults import catalogue
 from fxwidgets.records.report import Outcome
 
-Lead = Callable[[Case, Experiment], list[Finding]]
-
-# In the order in which they are followed. The first that finds anything counts.
-_LEADS: dict[Outcome, Sequence[Lead]] = {
-    Outcome.EXPORT_FAILED: (
-        boundary.unregistered_inputs,
-        boundary.cyclic_modules,
-        operators.wrong_when_compiled,
-        exceptions.raised_in_model,
-        guards.broken_guard,
-        exceptions.raised_at_script_node,
-        boundary.unregistered_outputs,
-        operators.untranslated,
-        exceptions.raised_at_node,
-    ),
+# The target's own locators run between these. The first that finds anything counts.
+_FIRST: dict[Outcome, Sequence[Lead]] = {
+    Outcome.EXPORT_FAILED: (boundary.unregistered_inputs, boundary.cyclic_modules),
     Outcome.RUN_FAILED: (
         boundary.static_by_option,
         guards.broken_guard,
         guards.broken_assertion,
-        operators.unrunnable,
+    ),
+    Outcome.MISMATCH: (boundary.dropped_update,),
+}
+_LAST: dict[Outcome, Sequence[Lead]] = {
+    Outcome.EXPORT_FAILED: (
         exceptions.raised_in_model,
+        guards.broken_guard,
+        boundary.unregistered_outputs,
         exceptions.raised_at_node,
     ),
-    Outcome.MISMATCH: (
-        boundary.dropped_update,
-        operators.wrong_in_onnx,
-        operators.wrong_when_compiled,
-        divergence.first_divergence,
-    ),
+    Outcome.RUN_FAILED: (exceptions.raised_in_model, exceptions.raised_at_node),
+    Outcome.MISMATCH: (divergence.first_divergence,),
 }
 
 
 def by_evidence(case: Case, experiment: Experiment) -> list[Finding]:
     """What the failure itself points to."""
     is_whole = experiment.recording is None
-    for lead in _LEADS[experiment.attempt.outcome]:
+    outcome = experiment.attempt.outcome
+    for lead in (*_FIRST[outcome], *case.rig.target.locators(outcome), *_LAST[outcome]):
         # A harness has an edge of its own, which is never at fault.
         if is_whole or lead.__module__ != boundary.__name__:
             with case.rig.diagnostics.surviving(f"following the lead {lead.__name__}"):

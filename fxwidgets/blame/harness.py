@@ -17,11 +17,11 @@ from torch import nn
 from fxwidgets.blame.scenes import Answer, Replay, Scene, Slot
 from fxwidgets.blame.templates import Flattened, Input, Template
 from fxwidgets.compat.capture import dynamo_frames
+from fxwidgets.compat.errors import causes
 from fxwidgets.compat.modules import adopt, share_members, silence_hooks
 from fxwidgets.compat.patching import patch, patch_scope
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.compat.tensors import version
-from fxwidgets.diagnostics import causes
 from fxwidgets.records.modules import ancestors
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import arrays_by_name

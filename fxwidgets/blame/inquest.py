@@ -123,7 +123,7 @@ def _completed(case: Case, culprit: Culprit) -> Culprit:
     culprit = replace(culprit, module_type=name_of(module))
     # A stock module that was exported alone had no line of the user's above it.
     if culprit.line is None and culprit.module and definition(module) is None:
-        input_sets = (case.whole.originals or case.whole.input_sets).values()
+        input_sets = case.whole.eager_input_sets.values()
         return with_location(
             culprit, call_site(case.rig.specimen, culprit.module, input_sets)
         )

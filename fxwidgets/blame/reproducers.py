@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from fxwidgets.checking.attempt import Rig
 from fxwidgets.compat.pytrees import CACHE_SETUP
 from fxwidgets.compat.tensors import functions_unobserved
-from fxwidgets.exporters.attempt import Rig
 from fxwidgets.faults.scripts.writer import Script, bracketed, indented, similar_source
 from fxwidgets.records.culprits import Culprit, Kind, Reproducer
 from fxwidgets.tracing.observing import Forward, observed
@@ -130,7 +130,7 @@ def _exports(
         shapes = "None" if spec.is_static else spec.expression()
         checks.append(bracketed("check(", [listed, shapes], ")"))
     script.define_assert_close(*_TOLERANCE)
-    export = indented(rig.exporter.script(script, rig.exporter_kwargs))
+    export = indented(rig.target.script(script))
     return [*[_PACKED] * is_packed, _CHECK.format(export=export), *checks]
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from fxwidgets.blame.eager import Eager
 from fxwidgets.blame.harness import Harness
-from fxwidgets.exporters.attempt import Attempt, Rig
-from fxwidgets.exporters.trial import Trial
+from fxwidgets.checking.attempt import Attempt, Rig
+from fxwidgets.checking.request import ExportRequest
 from fxwidgets.records.differences import Difference
 from fxwidgets.tracing import shape_specs
 from fxwidgets.tracing.shape_specs import Axes, varying_axes
@@ -14,8 +14,8 @@ from fxwidgets.values.inputs import InputSet
 
 
 def trial_of(
-    harness: Harness, lead: int, whole: Trial, rig: Rig, eager: Eager
-) -> Trial:
+    harness: Harness, lead: int, whole: ExportRequest, rig: Rig, eager: Eager
+) -> ExportRequest:
     """A trial on the input sets that the harness runs on in eager mode.
 
     Raises:
@@ -37,7 +37,7 @@ def trial_of(
         harness.forget_events()
         run(example)
     spec = shape_specs.shape_spec(harness, input_sets[example], axes, auto)
-    return Trial(
+    return ExportRequest(
         harness,
         dict(sorted(input_sets.items())),
         example,
@@ -48,7 +48,7 @@ def trial_of(
     )
 
 
-def frees_other_axes(whole: Trial) -> bool:
+def frees_other_axes(whole: ExportRequest) -> bool:
     """Whether the user's specification is not just what the input sets vary."""
     return whole.axes != varying_axes([*whole.input_sets.values()])
 
@@ -69,7 +69,7 @@ def name_differences(done: Attempt, harness: Harness) -> None:
 
 
 def _axes(
-    harness: Harness, input_sets: list[InputSet], whole: Trial
+    harness: Harness, input_sets: list[InputSet], whole: ExportRequest
 ) -> tuple[Axes, Axes]:
     """The axes that must be dynamic, and those that torch may decide about."""
     axes = varying_axes(input_sets)

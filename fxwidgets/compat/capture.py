@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from fxwidgets.compat.patching import patch, patch_scope, patched
-from fxwidgets.compat.stacks import is_user_file, script_frames
+from fxwidgets.compat.stacks import is_user_file
 
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
@@ -68,25 +68,6 @@ def mark_dynamic(tensor: torch.Tensor, axes: tuple[int, ...]) -> None:
     torch._dynamo.maybe_mark_dynamic(tensor, list(axes))
 
 
-def is_compile_error(error: BaseException) -> bool:
-    """Whether ``torch.compile`` failed to compile, as opposed to run."""
-    return isinstance(error, torch._dynamo.exc.TorchDynamoException)
-
-
-def lacks_data(error: BaseException) -> bool:
-    """Whether an operator raised because it needs the values of a fake tensor."""
-    from torch._subclasses import fake_tensor
-    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-
-    return isinstance(
-        error,
-        fake_tensor.DataDependentOutputException
-        | fake_tensor.DynamicOutputShapeException
-        | fake_tensor.UnsupportedOperatorException
-        | GuardOnDataDependentSymNode,
-    )
-
-
 def without_fake_mode() -> AbstractContextManager[Any]:
     from torch._subclasses.fake_tensor import unset_fake_temporarily
 
@@ -100,35 +81,21 @@ def new_fake_mode() -> Any:
 
 
 @contextmanager
-def as_if_captured(capture: str) -> Iterator[None]:
-    """Tell eager code that asks that it is being exported, traced or compiled."""
+def as_if_exported(*, only_compiled: bool = False) -> Iterator[None]:
+    """Set ``torch.compiler.is_compiling()`` and ``is_exporting()`` for eager code."""
     compiler: Any = torch.compiler
     with patch_scope(), ExitStack() as stack:
-        if capture == "trace":
-            patch(torch.jit, "is_tracing", lambda _: lambda: True)
-            patch(torch.onnx, "is_in_onnx_export", lambda _: lambda: True)
-        elif hasattr(compiler, "_session_flags"):  # Newer releases keep them by thread.
-            exporting = [compiler._IS_EXPORTING] * (capture != "compile")
+        if hasattr(compiler, "_session_flags"):  # Newer releases keep them by thread.
+            exporting = [] if only_compiled else [compiler._IS_EXPORTING]
             stack.enter_context(
                 compiler._session_flags(compiler._IS_COMPILING, *exporting)
             )
         else:
             patch(compiler, "_is_compiling_flag", lambda _: True)
-            patch(compiler, "_is_exporting_flag", lambda _: capture != "compile")
+            patch(compiler, "_is_exporting_flag", lambda _: not only_compiled)
         yield
 
 
 def script_log_silenced() -> AbstractContextManager[None]:
     """When it fails, TorchScript's exporter prints the whole graph from C++."""
     return patched(torch._C, "_jit_onnx_log", lambda _: lambda *args: None)
-
-
-def failing_script_node(
-    error: BaseException,
-) -> tuple[str, list[tuple[str, int]]] | None:
-    """The operator that TorchScript's exporter was translating, and its stack."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        node = frame.f_locals.get("node")
-        if frame.f_code.co_name == "_run_symbolic_function" and node is not None:
-            return node.kind(), script_frames(node.sourceRange())
-    return None

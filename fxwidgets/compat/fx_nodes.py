@@ -128,3 +128,12 @@ def label_of(node: fx.Node) -> str:
     if node.op == "call_module" and (owner := node.graph.owning_module) is not None:
         return type(owner.get_submodule(str(node.target))).__name__
     return operator_name(node) or str(getattr(node.target, "__name__", node.target))
+
+
+def is_runtime_assertion(node: fx.Node) -> bool:
+    return "_assert_scalar" in node.name
+
+
+def is_inlined_block(node: fx.Node) -> bool:
+    """Whether it is a ``no_grad`` or ``autocast`` block, which decomposing inlines."""
+    return "wrap_with_" in label_of(node)

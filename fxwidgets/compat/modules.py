@@ -9,6 +9,9 @@ from torch import nn
 
 from fxwidgets.compat.patching import patch
 
+MODULE_CALL = "_call_impl"
+"""The name of the frame in which torch calls a module's hooks and ``forward``."""
+
 _MEMBERS = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
 _FORWARD_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 
@@ -64,7 +67,7 @@ def has_forward(module: nn.Module) -> bool:
 
 def is_call_frame(function_name: str) -> bool:
     """Whether a frame of this name, with a module as ``self``, is a call of it."""
-    return function_name in ("forward", "_call_impl")
+    return function_name in ("forward", MODULE_CALL)
 
 
 def is_input_check(module: nn.Module) -> bool:

@@ -28,8 +28,9 @@ class _Stop(BaseException):
 
 
 def export(model: Any, args: Any, options: Mapping[str, Any]) -> torch.onnx.ONNXProgram:
+    given: dict[str, Any] = {"verbose": False, **options}
     with signatures_remembered():
-        program = torch.onnx.export(model, args, dynamo=True, verbose=False, **options)
+        program = torch.onnx.export(model, args, dynamo=True, **given)
     assert program is not None  # It is None only for dynamo=False.
     return program
 

@@ -17,7 +17,8 @@ class Shape(Enum):
     """A function from a graph to a graph, or one that edits its graph."""
     TRACER = auto()
     """A function that makes a graph by running a module."""
-    ONNX_PASS = auto()
+    PASS_OBJECT = auto()
+    """The ``__call__`` of a base class of passes."""
     MANAGER = auto()
     OBSERVER = auto()
 
@@ -30,6 +31,8 @@ class Seam:
         path: The function, or ``Class.method``, in ``module``.
         stage: What to list it under. A pass inside another takes that one's stage.
         follows: The stages whose result it goes on from, though as another object.
+        dialect: For a pass object, the graphs that count as the pipeline's own.
+        is_container: Whether a pass object does nothing but run other passes.
     """
 
     module: str
@@ -37,6 +40,8 @@ class Seam:
     stage: str
     shape: Shape = Shape.FUNCTION
     follows: tuple[str, ...] = ()
+    dialect: str = "fx"
+    is_container: Callable[[object], bool] = lambda subject: False
 
     def find(self) -> tuple[Any, str]:
         """The owner and the name to patch.
@@ -54,6 +59,13 @@ class Seam:
 
 def _functions(module: str, stage: str, *names: str) -> list[Seam]:
     return [Seam(module, name, stage) for name in names]
+
+
+def _only_runs_passes(onnx_pass: object) -> bool:
+    """Whether an ONNX pass is one of onnx_ir's two plain lists of other passes."""
+    from onnx_ir.passes import PassManager, Sequential
+
+    return type(onnx_pass) in (PassManager, Sequential)
 
 
 _TRACE = "torch.export._trace"
@@ -103,7 +115,14 @@ SEAMS: Mapping[str, list[Seam]] = {
             "remove_assertion_nodes",
         ),
         Seam(f"{_ONNX}._core", "_exported_program_to_onnx_program", "ONNX translation"),
-        Seam("onnx_ir.passes", "PassBase.__call__", "ONNX optimiser", Shape.ONNX_PASS),
+        Seam(
+            "onnx_ir.passes",
+            "PassBase.__call__",
+            "ONNX optimiser",
+            Shape.PASS_OBJECT,
+            dialect="onnx",
+            is_container=_only_runs_passes,
+        ),
     ],
     "torchscript": [
         Seam(_JIT, "_model_to_graph", "TorchScript", Shape.TRACER),
@@ -136,9 +155,6 @@ SEAMS: Mapping[str, list[Seam]] = {
     ],
 }
 
-NEEDS: Mapping[str, str] = {"onnx": "onnxscript"}
-"""The package without which a pipeline cannot run, and so has nothing to record."""
-
 
 def inductor_caches_off() -> AbstractContextManager[Any]:
     """A hit in these caches skips every pass."""
@@ -160,8 +176,5 @@ def ordered_passes(manager: Any) -> list[Callable[..., Any]]:
     return list(manager.passes)
 
 
-def only_runs_passes(onnx_pass: object) -> bool:
-    """Whether an ONNX pass is one of onnx_ir's two plain lists of other passes."""
-    from onnx_ir.passes import PassManager, Sequential
-
-    return type(onnx_pass) in (PassManager, Sequential)
+def is_onnx_pass(cls: type) -> bool:
+    return any(base.__module__.startswith("onnx_ir") for base in cls.__mro__)

@@ -23,7 +23,7 @@ _SCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): ", re.MULTILINE)
 _GENERATED = re.compile(r"<(eval_with_key|string>|frozen|attrs|dataclass)")
 
 # Packages that a model calls into but is never written in.
-_MACHINERY = frozenset(
+_MACHINERY = (
     {"torch", "functorch", "numpy", "scipy", "sympy", "einops", "opt_einsum"}
     | {"onnx", "onnx_ir", "onnxscript", "onnxruntime", "typing_extensions"}
     | {"IPython", "ipykernel", "_pytest", "pluggy"}
@@ -32,6 +32,12 @@ _MACHINERY = frozenset(
 _DECORATOR_FILES = re.compile(
     r"transformers/(utils/(generic|deprecation|output_capturing)|modeling_layers)\.py$"
 )
+
+
+def exclude_packages(packages: Iterable[str]) -> None:
+    """Never take the code of these packages for the user's."""
+    _MACHINERY.update(packages)
+    is_user_file.cache_clear()
 
 
 @cache

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from fxwidgets.compat.patching import patched
+from fxwidgets.compat.stacks import is_user_file
 
 _SYMBOL = re.compile(r"\b[su]\d+\b")
 
@@ -116,3 +117,26 @@ def size_one_is_ordinary() -> AbstractContextManager[Any]:
 
     context: AbstractContextManager[Any] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     return context
+
+
+def guard_origin(frame: FrameType) -> tuple[bool, bool]:
+    """Whether the user's own code added a guard, and whether as a truth value.
+
+    The alternative to the first is an operator's shape function.
+    """
+    called = _called_by_user(frame)
+    is_direct = called is None or called.startswith(("__", "guard_", "_check"))
+    return is_direct and called != "__torch_function__", called == "__bool__"
+
+
+def _called_by_user(frame: FrameType) -> str | None:
+    """What the user's code was calling; ``None`` if Dynamo was reading that code."""
+    called = None
+    while frame.f_back and not is_user_file(frame.f_code.co_filename):
+        if frame.f_code.co_filename.endswith("symbolic_convert.py"):
+            return None
+        name = frame.f_code.co_name
+        # len(x) reaches a tensor's __len__ by way of the modes that watch it.
+        called = called if called == "__len__" else name
+        frame = frame.f_back
+    return called

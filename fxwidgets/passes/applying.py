@@ -26,7 +26,7 @@ from fxwidgets.passes.shapes import (
 )
 from fxwidgets.passes.timeline import Step, Timeline
 from fxwidgets.passes.transform import Transform
-from fxwidgets.passes.weights import copying_on_write, tensors_of
+from fxwidgets.passes.weights import copying_on_write, weights_of
 from fxwidgets.passes.wrapping import entries_through, pass_name
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
@@ -60,7 +60,7 @@ class Application:
         self.failed = False
         self._input_sets = input_sets
         self._timeline = timeline
-        self._tolerance = tolerance.through(t.dtype for t in tensors_of(graph_module))
+        self._tolerance = tolerance.through(t.dtype for t in weights_of(graph_module))
         self._diagnostics = diagnostics
         self._results = dict(self._first_results())
         if self._results:

@@ -2,50 +2,17 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
-from fxwidgets.compat.pass_seams import NEEDS, SEAMS, inductor_caches_off
 from fxwidgets.compat.patching import patch_scope
 from fxwidgets.diagnostics import DiagnosticLog, summary
+from fxwidgets.passes.pipelines import Pipeline, formats_of
 from fxwidgets.passes.timeline import Timeline
 from fxwidgets.passes.wrapping import Wrapping
 from fxwidgets.records.passes import PassLog
-
-PIPELINES = tuple(SEAMS)
-
-
-@contextmanager
-def record_passes(*, pipelines: Iterable[str] = PIPELINES) -> Iterator[PassLog]:
-    """Record each pass that runs in the block, and what it did to the graph.
-
-    The log grows as each outermost pass ends, and is whole even if the block raises.
-
-    Args:
-        pipelines: Which to watch, of ``"export"``, ``"onnx"``, ``"torchscript"``,
-            ``"inductor"`` and ``"pass_manager"``. Watching one imports it.
-
-    >>> import torch
-    >>> program = torch.export.export(torch.nn.Linear(4, 2), (torch.ones(3, 4),))
-    >>> with record_passes(pipelines=["export"]) as log:
-    ...     _ = program.run_decompositions()
-    >>> log[0].name, log[0].diff.summary()
-    ('_decompose_exported_program', '2 added, 1 removed, 1 changed')
-    """
-    log = PassLog()
-
-    def update(grown: PassLog) -> None:
-        log.records, log.diagnostics = grown.records, diagnostics.result()
-
-    diagnostics = DiagnosticLog()
-    recorder = Recorder(diagnostics, on_change=update, pipelines=pipelines)
-    try:
-        with recorder.recording():
-            yield log
-    finally:
-        update(recorder.log)
 
 
 class Recorder:
@@ -60,23 +27,22 @@ class Recorder:
     def __init__(
         self,
         diagnostics: DiagnosticLog,
+        pipelines: Sequence[Pipeline] = (),
         *,
         runnable: bool = False,
         on_change: Callable[[PassLog], None] | None = None,
-        pipelines: Iterable[str] = PIPELINES,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        self._pipelines = (pipelines,) if isinstance(pipelines, str) else (*pipelines,)
-        if unknown := [name for name in self._pipelines if name not in SEAMS]:
-            raise ValueError(
-                f"There is no pipeline {unknown[0]!r}. Choose from "
-                f"{', '.join(map(repr, PIPELINES))}."
-            )
+        self._pipelines = pipelines
         self._diagnostics = diagnostics
         self._on_change = on_change
         self._patched = False
         self.timeline = Timeline(
-            diagnostics, runnable=runnable, on_change=self._changed, clock=clock
+            diagnostics,
+            formats_of(pipelines),
+            runnable=runnable,
+            on_change=self._changed,
+            clock=clock,
         )
 
     @property
@@ -87,8 +53,8 @@ class Recorder:
     def graphs(self, index: int) -> tuple[Any, Any]:
         """Runnable copies of the graphs before and after ``log[index]``.
 
-        Each is a graph module or an ``ir.Model`` that shares its weights, or ``None``:
-        before a trace, in TorchScript, and unless the recorder is ``runnable``.
+        Each shares its weights. It is ``None`` before a trace, in a format that has no
+        copies, and unless the recorder is ``runnable``.
         """
         step = self.timeline.steps[index]
         return step.before.runnable, step.latest.runnable
@@ -108,15 +74,14 @@ class Recorder:
 
     def _install(self, settings: ExitStack) -> None:
         wrapping = Wrapping(self.timeline)
-        for pipeline in dict.fromkeys(self._pipelines):
-            if pipeline in NEEDS and find_spec(NEEDS[pipeline]) is None:
+        for pipeline in self._pipelines:
+            if pipeline.requires and find_spec(pipeline.requires) is None:
                 continue
-            for seam in SEAMS[pipeline]:
+            for seam in pipeline.seams:
                 with self._optional(f"{seam.module}.{seam.path}"):
                     wrapping.install(seam)
-            if pipeline == "inductor":
-                with self._optional("switch for Inductor's caches"):
-                    settings.enter_context(inductor_caches_off())
+            with self._optional(f"settings for the pipeline {pipeline.name!r}"):
+                settings.enter_context(pipeline.settings())
 
     @contextmanager
     def _optional(self, seam: str) -> Iterator[None]:

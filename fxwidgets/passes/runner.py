@@ -9,6 +9,7 @@ from typing import Any
 from torch import fx, nn
 from torch.export import ExportedProgram
 
+from fxwidgets.compat.pass_seams import is_onnx_pass
 from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.passes.applying import Application
 from fxwidgets.passes.recorder import Recorder
@@ -77,7 +78,7 @@ def run_passes(
         )
     input_sets = [] if inputs is None else read_inputs(inputs, module.forward)
     diagnostics = DiagnosticLog(verbosity)
-    recorder = Recorder(diagnostics, pipelines=())
+    recorder = Recorder(diagnostics)
     applied = apply_passes(
         module, checked, dict(enumerate(input_sets)), recorder, tolerance, diagnostics
     )
@@ -143,7 +144,7 @@ def _problem(given: Any) -> str | None:
     cls: Any = given if isinstance(given, type) else type(given)
     if issubclass(cls, fx.Interpreter):
         return f"is an Interpreter. Write `lambda gm: {name}(gm).transform()`."
-    if any(base.__module__.startswith("onnx_ir") for base in cls.__mro__):
+    if is_onnx_pass(cls):
         return f"({name}) is an ONNX pass, and these passes run on the FX graph."
     if issubclass(cls, nn.Module) or not any(
         "__call__" in vars(b) for b in cls.__mro__

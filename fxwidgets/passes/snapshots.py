@@ -1,21 +1,59 @@
 """Any kind of graph, as plain data."""
 
-import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from torch import fx
 from torch.export import ExportedProgram
 
-from fxwidgets.compat.jit_graphs import is_jit_graph, read_jit
+from fxwidgets.compat.fx_copies import copy_module
 from fxwidgets.passes.fx_reader import read_fx
 from fxwidgets.passes.memory import NodeMemory
 from fxwidgets.records.collector import collector_paused
 from fxwidgets.records.graphs import Snapshot
 
 
+@dataclass(frozen=True)
+class GraphFormat:
+    """How to recognise, read and copy one kind of graph.
+
+    Attributes:
+        find: The graph that a value is or holds; ``None`` if it has none of this kind.
+        copy: A copy that can be run later and shares its weights, or ``None``.
+    """
+
+    find: Callable[[Any], Any]
+    read: Callable[[Any, NodeMemory], Snapshot]
+    copy: Callable[[Any], Any] = lambda graph: None
+
+
+def _find_fx(value: Any) -> Any:
+    if isinstance(value, ExportedProgram):
+        return value.graph_module
+    return value if isinstance(value, fx.GraphModule | fx.Graph) else None
+
+
+def _read_fx(graph: fx.GraphModule | fx.Graph, memory: NodeMemory) -> Snapshot:
+    if isinstance(graph, fx.GraphModule):
+        return read_fx(graph.graph, graph, memory)
+    return read_fx(graph, graph.owning_module, memory)
+
+
+def _copy_fx(graph: fx.GraphModule | fx.Graph) -> fx.GraphModule | None:
+    return copy_module(graph) if isinstance(graph, fx.GraphModule) else None
+
+
+FX = GraphFormat(_find_fx, _read_fx, _copy_fx)
+
+
 @collector_paused()
-def snapshot(graph: object, memory: NodeMemory | None = None) -> Snapshot:
-    """The nodes of an FX graph, graph module, exported program or ONNX model.
+def snapshot(
+    graph: object,
+    memory: NodeMemory | None = None,
+    formats: Sequence[GraphFormat] = (FX,),
+) -> Snapshot:
+    """The nodes of a graph in one of these formats, or of what holds one.
 
     Args:
         memory: Shared by a series of snapshots. They then share the nodes that have
@@ -23,42 +61,11 @@ def snapshot(graph: object, memory: NodeMemory | None = None) -> Snapshot:
     """
     if isinstance(graph, Snapshot):
         return graph
-    found = graph_in(graph)
-    memory = memory or NodeMemory()
-    if found is None:
-        raise TypeError(
-            f"Expected a graph, not {type(graph).__name__}. Pass an fx.Graph, a "
-            "GraphModule, an ExportedProgram, an ONNXProgram or an ONNX model; "
-            "torch.export.export(model, args) makes one from a module."
-        )
-    if isinstance(found, fx.GraphModule):
-        return read_fx(found.graph, found, memory)
-    if isinstance(found, fx.Graph):
-        return read_fx(found, found.owning_module, memory)
-    if is_jit_graph(found):
-        return read_jit(found)
-    from fxwidgets.passes.onnx_reader import read_onnx
-
-    return read_onnx(found, memory)
-
-
-def graph_in(value: Any) -> Any:
-    """The graph module, graph or ``ir.Model`` that ``value`` is or holds, if any."""
-    if isinstance(value, ExportedProgram):
-        return value.graph_module
-    if isinstance(value, fx.GraphModule | fx.Graph) or is_jit_graph(value):
-        return value
-    if _is_a(value, "onnx_ir", "Model") or _is_a(value, "onnx_ir", "Graph"):
-        return value
-    if _is_a(value, "torch.onnx", "ONNXProgram"):
-        return value.model
-    if _is_a(value, "onnx", "ModelProto"):
-        import onnx_ir
-
-        return onnx_ir.from_proto(value)
-    return None
-
-
-def _is_a(value: object, package: str, name: str) -> bool:
-    """``isinstance``, without importing a package that may not be installed."""
-    return isinstance(value, getattr(sys.modules.get(package), name, ()))
+    for each in formats:
+        if (found := each.find(graph)) is not None:
+            return each.read(found, memory or NodeMemory())
+    raise TypeError(
+        f"Expected a graph, not {type(graph).__name__}. Pass an fx.Graph, a "
+        "GraphModule, an ExportedProgram, an ONNXProgram or an ONNX model; "
+        "torch.export.export(model, args) makes one from a module."
+    )

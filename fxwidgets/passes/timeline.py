@@ -5,14 +5,14 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from torch import fx
 
-from fxwidgets.compat.fx_copies import copy_module
 from fxwidgets.diagnostics import DiagnosticLog, clipped
 from fxwidgets.passes.memory import NodeMemory
-from fxwidgets.passes.snapshots import snapshot
+from fxwidgets.passes.snapshots import GraphFormat, snapshot
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.graphs import Snapshot
 from fxwidgets.records.passes import PassRecord
@@ -92,6 +92,7 @@ class Timeline:
     def __init__(
         self,
         diagnostics: DiagnosticLog,
+        formats: Sequence[GraphFormat],
         *,
         runnable: bool = False,
         on_change: Callable[[], None] = lambda: None,
@@ -101,6 +102,7 @@ class Timeline:
         self.steps: list[Step] = []
         self.records: list[PassRecord] = []
         self._diagnostics = diagnostics
+        self._formats = formats
         self._runnable = runnable
         self._on_change = on_change
         self._clock = clock
@@ -192,6 +194,18 @@ class Timeline:
         finally:
             self._stopped_for = stopped_for + self._clock() - start
 
+    def graph_in(self, result: Any) -> Any:
+        """The graph in whatever a pass was given or has returned, if there is one."""
+        first = result[0] if isinstance(result, tuple) and result else None
+        held = (getattr(result, name, None) for name in ("gm", "graph_module", "model"))
+        graphs = (self.graph_of(value) for value in chain((result, first), held))
+        return next((graph for graph in graphs if graph is not None), None)
+
+    def graph_of(self, value: Any) -> Any:
+        """The graph that ``value`` is, or that it holds as a program does."""
+        graphs = (each.find(value) for each in self._formats)
+        return next((graph for graph in graphs if graph is not None), None)
+
     def _now(self) -> float:
         return self._clock() - self._stopped_for
 
@@ -206,11 +220,21 @@ class Timeline:
     def _look(self, graph: Any, otherwise: Moment) -> Moment:
         if graph is not None:
             with self._diagnostics.surviving("taking a snapshot of a graph"):
-                taken = snapshot(graph, self._memory)
+                taken = snapshot(graph, self._memory, self._formats)
                 if taken is not self._seen.snapshot:
-                    self._seen = Moment(taken, _copy(graph) if self._runnable else None)
+                    self._seen = Moment(
+                        taken, self._copy(graph) if self._runnable else None
+                    )
                 return self._seen
         return otherwise
+
+    def _copy(self, graph: Any) -> Any:
+        try:
+            return next(
+                f.copy(graph) for f in self._formats if f.find(graph) is not None
+            )
+        except Exception:  # Between two passes, a graph may be out of order.
+            return None
 
     def _fill_gap(self, earlier: Step, reached: Moment, stage: str, now: float) -> Step:
         """Add the step that no seam saw, from where ``earlier`` left the graph."""
@@ -258,13 +282,3 @@ def holds(outer: Any, graph: Any) -> bool:
 def error_text(error: BaseException) -> str:
     text = "".join(traceback.format_exception_only(error)).strip()
     return clipped(text, MAX_ERROR_TEXT)
-
-
-def _copy(graph: Any) -> Any:
-    """A copy to run later, if the graph is of a kind and in a state to be copied."""
-    try:
-        if isinstance(graph, fx.GraphModule):
-            return copy_module(graph)
-        return graph.clone() if hasattr(graph, "ir_version") else None
-    except Exception:  # Between two passes, a graph may be out of order.
-        return None

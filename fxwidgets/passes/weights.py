@@ -18,19 +18,19 @@ def copying_on_write(module: nn.Module) -> Iterator[list[nn.Module]]:
     from them joins the yielded list, to keep its view of the writes too.
     """
     holders = [module]
-    writes = WriteLog(tensors_of(module))
+    writes = WriteLog(weights_of(module))
     try:
         with writes:
             yield holders
         if written := {storage_key(tensor) for tensor in writes.written}:
-            for tensor in (t for holder in holders for t in tensors_of(holder)):
+            for tensor in (t for holder in holders for t in weights_of(holder)):
                 if storage_key(tensor) in written:
                     tensor.data = tensor.data.clone()
     finally:
         writes.undo()
 
 
-def tensors_of(root: nn.Module) -> list[torch.Tensor]:
+def weights_of(root: nn.Module) -> list[torch.Tensor]:
     """Parameters, buffers, and the constants that an export keeps as attributes."""
     attributes = (value for module in root.modules() for value in vars(module).values())
     constants = (value for value in attributes if isinstance(value, torch.Tensor))

@@ -7,11 +7,8 @@ from functools import partial, wraps
 from threading import get_ident
 from typing import Any
 
-from torch import fx
-
-from fxwidgets.compat.pass_seams import Seam, Shape, only_runs_passes, ordered_passes
+from fxwidgets.compat.pass_seams import Seam, Shape, ordered_passes
 from fxwidgets.compat.patching import patch, patched
-from fxwidgets.passes.snapshots import graph_in
 from fxwidgets.passes.timeline import Step, Timeline, holds
 
 Function = Callable[..., Any]
@@ -31,7 +28,7 @@ class Wrapping:
         observe = {
             Shape.FUNCTION: self._function,
             Shape.TRACER: self._function,
-            Shape.ONNX_PASS: self._onnx_pass,
+            Shape.PASS_OBJECT: self._pass_object,
             Shape.MANAGER: self._manager,
             Shape.OBSERVER: self._enter,
         }[seam.shape]
@@ -51,20 +48,22 @@ class Wrapping:
 
     def _function(self, seam: Seam, run: Function, /, *args: Any, **kwargs: Any) -> Any:
         given = () if seam.shape is Shape.TRACER else (*args, *kwargs.values())
-        graph = graph_in(given[0]) if given else None
+        graph = self._timeline.graph_of(given[0]) if given else None
         step = self._timeline.step(seam.path, seam.stage, graph, follows=seam.follows)
         with step as open_step:
-            return _taking(open_step, run(*args, **kwargs))
+            return self._taking(open_step, run(*args, **kwargs))
 
-    def _onnx_pass(self, seam: Seam, run: Function, subject: Any, given: Any) -> Any:
+    def _pass_object(self, seam: Seam, run: Function, subject: Any, given: Any) -> Any:
         parent = self._timeline.current
-        # Translation runs passes on the small models that stand for single operators.
-        if parent and parent.latest.snapshot.dialect != "onnx":
+        # A translation runs passes on the small graphs that stand for single operators.
+        if parent and parent.latest.snapshot.dialect != seam.dialect:
             return run(subject, given)
         name = type(subject).__name__
-        with self._timeline.step(name, seam.stage, graph_from(given)) as step:
-            step.hollow = only_runs_passes(subject)
-            return _taking(step, run(subject, given))
+        with self._timeline.step(
+            name, seam.stage, self._timeline.graph_in(given)
+        ) as step:
+            step.hollow = seam.is_container(subject)
+            return self._taking(step, run(subject, given))
 
     def _manager(
         self, seam: Seam, run: Function, manager: Any, /, *args: Any, **kwargs: Any
@@ -72,27 +71,36 @@ class Wrapping:
         timeline = self._timeline
 
         def observe(subject: Any, call: Function, given: Any) -> Any:
-            name, graph = pass_name(subject), graph_from(given)
+            name, graph = pass_name(subject), self._timeline.graph_in(given)
             with timeline.step(name, seam.stage, graph, subject=subject) as step:
-                return _taking(step, call(given))
+                return self._taking(step, call(given))
 
         def managed(_: Any) -> Any:
             with entries_through(manager, lambda p, g: observe(p, p, g), timeline):
                 return run(manager, *args, **kwargs)
 
         given = next(iter((*args, *kwargs.values())), None)
-        if graph_from(given) is None:
+        if self._timeline.graph_in(given) is None:
             return run(manager, *args, **kwargs)
         if timeline.current and timeline.current.subject is manager:
             return managed(given)
         return observe(manager, managed, given)
+
+    def _taking(self, step: Step, result: Any) -> Any:
+        """Note the graph in a pass's result as the one that the pass leaves."""
+        graph = self._timeline.graph_in(result)
+        if graph is not None and not step.inner:
+            step.graph = graph
+        return result
 
     def _enter(self, seam: Seam, run: Function, observer: Any) -> Any:
         result = run(observer)
         parent, graph = self._timeline.current, observer.gm
         # Inductor also runs passes on the patterns that it is going to look for.
         if parent is None or parent.graph is graph or holds(parent.graph, graph):
-            step = self._timeline.begin(observer.passname, seam.stage, graph_in(graph))
+            step = self._timeline.begin(
+                observer.passname, seam.stage, self._timeline.graph_of(graph)
+            )
             self._observed[id(observer)] = step
         return result
 
@@ -133,21 +141,3 @@ def pass_name(subject: Any) -> str:
         return pass_name(subject.func)
     named = inspect.isroutine(subject) or isinstance(subject, type)
     return str(subject.__name__ if named else type(subject).__name__)
-
-
-def graph_from(result: Any) -> Any:
-    """The graph in whatever a pass returned, if there is one."""
-    if isinstance(result, fx.GraphModule):
-        return result
-    first = result[0] if isinstance(result, tuple) and result else None
-    held = (getattr(result, name, None) for name in ("gm", "graph_module", "model"))
-    graphs = map(graph_in, (result, first, *held))
-    return next((graph for graph in graphs if graph is not None), None)
-
-
-def _taking(step: Step, result: Any) -> Any:
-    """Note the graph in a pass's result as the one that the pass leaves."""
-    graph = graph_from(result)
-    if graph is not None and not step.inner:
-        step.graph = graph
-    return result

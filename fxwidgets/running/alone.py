@@ -27,7 +27,7 @@ def export_each(study: Study, journal: Journal, paths: Sequence[str] | None) -> 
             if path in case.call_order:
                 experiments.append(case.experiment(Scene((path,))))
         # The root's status is the verdict, which a harness must not overrule.
-        minds = study.rig.exporter.capture in ("export", "trace")
+        minds = study.rig.target.capture.rejects_classes
         changes = _changes(tree[path], experiments, minds_classes=minds) if path else {}
         journal.found(modules=amended(journal.report.modules, {path: changes}))
 

@@ -4,6 +4,7 @@ import logging
 import re
 
 from fxwidgets.blame.statuses import marked
+from fxwidgets.compat.modules import MODULE_CALL
 from fxwidgets.compat.stacks import user_location
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit
@@ -82,7 +83,7 @@ def _model_lines(stack: str) -> list[tuple[str, int]]:
     """The lines from the first call of a module on, outermost first."""
     frames = _FRAME.findall(stack)[::-1]
     names = [name for _, _, name in frames]
-    start = names.index("_call_impl") if "_call_impl" in names else len(names)
+    start = names.index(MODULE_CALL) if MODULE_CALL in names else len(names)
     return [(file, int(line)) for file, line, _ in frames[start:]]
 
 

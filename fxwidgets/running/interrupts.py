@@ -17,11 +17,11 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import NoReturn
 
+from fxwidgets.compat.errors import causes
 from fxwidgets.compat.patching import patch_depth, undo_patches
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.compat.torch_state import TorchState
 from fxwidgets.compat.unwinding import is_step, may_abort
-from fxwidgets.diagnostics import causes
 from fxwidgets.values.randomness import HostRandomState, RandomState
 
 MAX_WAIT_SECONDS = 2.0

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from fxwidgets.checking.target import Target
 from fxwidgets.compat.pytrees import leaves, unregistered
-from fxwidgets.exporters.choice import BUILT_IN, choose_exporter, missing_packages
-from fxwidgets.exporters.protocol import Exporter
 from fxwidgets.records.report import Report
 from fxwidgets.running.options import Options, read_options
+from fxwidgets.targets import registry
 from fxwidgets.tracing.shape_specs import given_axes
 from fxwidgets.tracing.subjects import as_module, name_of
 from fxwidgets.tracing.weightless import Weightless
@@ -35,7 +35,7 @@ class Job:
     model: nn.Module
     input_sets: list[InputSet]
     options: Options
-    exporter: Exporter
+    target: Target
 
     def changed(self, options: Mapping[str, Any]) -> "Job":
         """The same job with some other options."""
@@ -46,20 +46,20 @@ class Job:
 
     def exporter_choices(self) -> list[str]:
         """The names of the built-in exporters that are installed."""
-        return [name for name, each in BUILT_IN.items() if not missing_packages(each)]
+        return registry.installed_names()
 
     def first_report(self) -> Report:
         """What is known before anything has run."""
         signature = signature_of(self.model.forward)
-        packages = ["fxwidgets", "torch", *self.exporter.packages]
+        packages = ["fxwidgets", "torch", *self.target.packages]
         if "transformers" in sys.modules and any(
             type(m).__module__.startswith("transformers.") for m in self.model.modules()
         ):
             packages.append("transformers")
         return Report(
             model=name_of(self.model),
-            exporter=self.exporter.name,
-            exporter_title=self.exporter.title,
+            exporter=self.target.name,
+            exporter_title=self.target.title,
             inputs=tuple(
                 describe_arguments(each, positional_names(signature, len(each.args)))
                 for each in self.input_sets
@@ -87,17 +87,15 @@ def _checked(
     model: nn.Module, input_sets: list[InputSet], given: Mapping[str, Any]
 ) -> Job:
     options = read_options(given)
-    exporter = choose_exporter(options.exporter, options.exporter_kwargs)
-    if exporter.capture in ("trace", "compile") and Weightless.of(
-        model.modules(), input_sets
-    ):
+    target = registry.target_for(options.exporter, options.exporter_kwargs)
+    if target.capture.needs_data and Weightless.of(model.modules(), input_sets):
         raise ValueError(
-            f"exporter={exporter.name!r} runs the model on real values, and this model "
+            f"exporter={target.name!r} runs the model on real values, and this model "
             'or its inputs have none. Load the weights, or use "fx" or "onnx_dynamo".'
         )
     if not options.infers_shapes and not options.patches:
         _check_shapes(model, input_sets, options.dynamic_shapes)
-    return Job(model, input_sets, options, exporter)
+    return Job(model, input_sets, options, target)
 
 
 def _check_shapes(model: nn.Module, input_sets: list[InputSet], spec: Any) -> None:

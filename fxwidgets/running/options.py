@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from fxwidgets.exporters.choice import suggestion
-from fxwidgets.exporters.patches import Patch
+from fxwidgets.checking.patches import Patch
 from fxwidgets.passes.runner import check_passes
+from fxwidgets.targets.registry import suggestion
 from fxwidgets.values.comparing import Tolerance
 
 

@@ -7,16 +7,14 @@ from dataclasses import replace
 from fxwidgets.bisection.user_passes import user_pass_search
 from fxwidgets.blame.case import Case, Experiment
 from fxwidgets.blame.inquest import Verdict, distinct, inquest
-from fxwidgets.blame.leads.exceptions import failing_node, is_view_error
 from fxwidgets.blame.reproducers import with_reproducers
 from fxwidgets.blame.scenes import Scene
 from fxwidgets.blame.statuses import marked
-from fxwidgets.compat.capture import lacks_data
+from fxwidgets.checking.attempt import Attempt, attempt
+from fxwidgets.checking.module_errors import module_errors
+from fxwidgets.compat.errors import failing_node, is_view_error, lacks_data
 from fxwidgets.compat.fx_nodes import node_location, node_module
 from fxwidgets.diagnostics import summary, traceback_text
-from fxwidgets.exporters import programs
-from fxwidgets.exporters.attempt import Attempt, attempt
-from fxwidgets.exporters.module_errors import module_errors
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit
 from fxwidgets.records.culprits import Culprit
@@ -86,7 +84,7 @@ class Stages:
         journal.note(*opening_notes(self._study))
         for number, indices in enumerate(groups):
             which = f" ({number + 1} of {len(groups)})" if len(groups) > 1 else ""
-            journal.begin(f"Exporting with {self._rig.exporter.title}{which}")
+            journal.begin(f"Exporting with {self._rig.target.title}{which}")
             done = self._export(number, indices)
             if done.outcome == Outcome.OK:
                 self._clear(done)
@@ -127,11 +125,13 @@ class Stages:
             compared=bool(done.differences),
             differences=tuple(done.differences),
             failure=done.failure,
-            program=done.program,
+            program=done.program and done.program.raw,
         )
         report = self._journal.report
-        opset = programs.opset(done.program)
-        versions = {**report.versions, **({"opset": str(opset)} if opset else {})}
+        versions = {
+            **report.versions,
+            **(done.program.versions() if done.program else {}),
+        }
         self._journal.found(groups=[*report.groups, group], versions=versions)
         self._show_passes(self._recorder.log)
         self._journal.note(*done.notes)

@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from fxwidgets.checking import patches
+from fxwidgets.checking.attempt import Rig
+from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.capture import without_fake_mode
 from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache, register_caches
 from fxwidgets.compat.torch_caches import leftovers_dropped
 from fxwidgets.diagnostics import DiagnosticLog
-from fxwidgets.exporters import patches
-from fxwidgets.exporters.attempt import Rig
-from fxwidgets.exporters.trial import Trial
 from fxwidgets.records.report import Group
 from fxwidgets.running import interrupts
 from fxwidgets.running.job import Job
 from fxwidgets.running.journal import Journal
+from fxwidgets.targets import registry
 from fxwidgets.tracing import shape_specs
 from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.tracing.trace import EagerRun, run_eagerly
@@ -70,7 +71,7 @@ def studied(job: Job, journal: Journal) -> Iterator[Study]:
         journal.found(diagnostics=diagnostics.result())
 
 
-def plan(study: Study, indices: list[int]) -> tuple[Group, Trial]:
+def plan(study: Study, indices: list[int]) -> tuple[Group, ExportRequest]:
     """What to export for one group of input sets."""
     specimen = study.rig.specimen
     specimen.prelude = (
@@ -91,8 +92,8 @@ def _study(job: Job, specimen: Specimen, diagnostics: DiagnosticLog) -> Study:
     dtypes += {parameter.dtype for parameter in job.model.parameters()}
     rig = Rig(
         specimen,
-        job.exporter,
-        options.exporter_kwargs,
+        job.target,
+        registry.graph_target(job.target),
         options.patches,
         options.passes,
         options.check,
@@ -102,14 +103,14 @@ def _study(job: Job, specimen: Specimen, diagnostics: DiagnosticLog) -> Study:
         eager.is_stateful,
     )
     objects = [*eager.output_objects, *objects_in([s[:] for s in job.input_sets[:100]])]
-    needs_caches = job.exporter.capture in ("export", "unknown") and any(
-        map(is_cache, objects)
-    )
+    needs_caches = job.target.capture.takes_pytrees and any(map(is_cache, objects))
     setup = CACHE_SETUP if needs_caches and register_caches(job.model) else None
     return Study(job, rig, eager, grouped(specimen.input_sets), setup)
 
 
-def _with_shapes(study: Study, input_sets: dict[int, InputSet]) -> tuple[Group, Trial]:
+def _with_shapes(
+    study: Study, input_sets: dict[int, InputSet]
+) -> tuple[Group, ExportRequest]:
     model, options, indices = study.job.model, study.job.options, [*input_sets]
     if not options.infers_shapes:
         try:
@@ -148,12 +149,12 @@ def _with_shapes(study: Study, input_sets: dict[int, InputSet]) -> tuple[Group, 
         group = replace(
             group, shapes=shape_specs.shape_spec(model, example, axes, auto)
         )
-    return group, Trial(module, input_sets, index, axes, shapes)
+    return group, ExportRequest(module, input_sets, index, axes, shapes)
 
 
 def _with_given_shapes(
     study: Study, input_sets: dict[int, InputSet]
-) -> tuple[Group, Trial]:
+) -> tuple[Group, ExportRequest]:
     model, given = study.job.model, study.job.options.dynamic_shapes
     first = next(iter(input_sets.values()))
     axes = shape_specs.given_axes(model, first, given)
@@ -167,4 +168,4 @@ def _with_given_shapes(
     group = Group(
         input_sets=[*input_sets], example=index, shapes=plain, given_shapes=spec
     )
-    return group, Trial(model, input_sets, index, axes, spec)
+    return group, ExportRequest(model, input_sets, index, axes, spec)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from types import FrameType
 
 from fxwidgets.compat.capture import dynamo_frames
+from fxwidgets.compat.errors import causes
 from fxwidgets.compat.modules import is_call_frame, is_input_check
 from fxwidgets.compat.stacks import function_source, is_user_file, user_location
-from fxwidgets.diagnostics import causes
 from fxwidgets.records.source import Location
 from fxwidgets.tracing.observing import ModulePaths
 

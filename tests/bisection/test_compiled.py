@@ -5,9 +5,10 @@ import torch
 from torch._inductor import lowering
 
 from fxwidgets import explore
+from fxwidgets.bisection.compiled import faulty_operators
 from fxwidgets.bisection.inquiry import Inquiry
-from fxwidgets.bisection.operators import wrong_compiled_operators
 from fxwidgets.compat.pass_seams import inductor_caches_off
+from fxwidgets.targets.registry import backend_for
 from fxwidgets.values.inputs import InputSet
 from tests.bisection.onnx_runs import assert_reproduces, blamed
 from tests.bisection.planted import Step, around, backend, faithful, sample
@@ -43,9 +44,9 @@ def test_a_wrong_lowering_is_found_and_can_be_left_to_eager(tmp_path):
 
 
 def searched(function, candidate):
-    inquiry = Inquiry({3: InputSet((X,), {})})
+    inquiry = Inquiry({3: InputSet((X,), {})}, backend_for(candidate))
     program = torch.export.export(around(function), (X,))
-    culprits = wrong_compiled_operators(program, candidate, inquiry)
+    culprits = faulty_operators(program, inquiry)
     return culprits, [diagnostic.rule for diagnostic in inquiry.diagnostics.result()]
 
 

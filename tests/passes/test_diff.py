@@ -11,6 +11,7 @@ from torch import fx, nn
 from fxwidgets import diff_graphs
 from fxwidgets.compat.fx_nodes import module_path
 from fxwidgets.passes.snapshots import snapshot
+from fxwidgets.targets.onnx.pipelines import ONNX
 from tests.passes.graphs import Branching, Tower, exported, line_of, retarget
 from tests.tiny_models import llama, token_sets
 
@@ -150,7 +151,7 @@ SPLIT = "a, b = Split <num_outputs = 2> (x)  y = Add({}, w)"
 
 def test_renaming_onnx_values_is_no_change():
     model = ir.from_proto(onnx_model(SPLIT.format("b")))
-    before = snapshot(model)
+    before = snapshot(model, formats=ONNX.formats)
     model.graph.initializers["w"].name = "v"
     for node in model.graph:
         for value in node.outputs:

@@ -12,16 +12,18 @@ from torch.fx.passes.infra.pass_base import PassResult
 from torch.fx.passes.infra.pass_manager import PassManager
 
 from fxwidgets import diff_graphs, record_passes
-from fxwidgets.compat import pass_seams
 from fxwidgets.compat.pass_seams import SEAMS, Seam
 from fxwidgets.diagnostics import DiagnosticLog
-from fxwidgets.exporters.onnx_session import onnx_session
 from fxwidgets.passes import timeline
+from fxwidgets.passes.pipelines import EXPORT
 from fxwidgets.passes.recorder import Recorder
+from fxwidgets.targets import registry
+from fxwidgets.targets.onnx.session import onnx_session
 from tests.passes.graphs import Branching, Tower, exported, line_of, retarget
 
 X = torch.linspace(-1, 2, 12).reshape(3, 4)
-ALL_SEAMS = [seam for seams in SEAMS.values() for seam in seams]
+PIPELINES = [*registry.pipelines().values()]
+ALL_SEAMS = [seam for pipeline in PIPELINES for seam in pipeline.seams]
 
 
 def busy(log):
@@ -216,7 +218,7 @@ def test_everything_is_unpatched_after_an_interrupt():
 
 def test_a_missing_seam_is_a_diagnostic(monkeypatch):
     gone = [Seam("torch.export._trace", "gone", ""), Seam("torch.gone", "f", "")]
-    monkeypatch.setitem(pass_seams.SEAMS, "export", [*gone, *SEAMS["export"]])
+    monkeypatch.setitem(vars(EXPORT), "seams", [*gone, *SEAMS["export"]])
     with record_passes() as log:
         exported(Tower(1), X)
     assert [diagnostic.rule for diagnostic in log.diagnostics] == ["missing-seam"] * 2
@@ -243,12 +245,12 @@ def test_other_threads_are_left_alone():
 
 def test_an_unknown_pipeline_is_refused():
     with pytest.raises(ValueError, match=r"no pipeline 'onx'.*'onnx'"):
-        Recorder(DiagnosticLog(), pipelines=["onx"])
+        record_passes(pipelines=["onx"]).__enter__()
 
 
 def test_a_recorder_appends_by_group_and_tells_its_listener():
     told = []
-    recorder = Recorder(DiagnosticLog(), on_change=told.append)
+    recorder = Recorder(DiagnosticLog(), PIPELINES, on_change=told.append)
     for group in (0, 1):
         with recorder.recording(group), recorder.recording(group):
             PassManager([to_cosine])(fx.symbolic_trace(Tower()))
@@ -259,7 +261,7 @@ def test_a_recorder_appends_by_group_and_tells_its_listener():
 
 def test_the_graphs_of_a_runnable_recorder_run_as_they_were():
     model = Tower().eval()
-    recorder = Recorder(DiagnosticLog(), runnable=True)
+    recorder = Recorder(DiagnosticLog(), PIPELINES, runnable=True)
     with recorder.recording():
         PassManager([to_cosine])(fx.symbolic_trace(model))
         torch.onnx.export(model, (X,), verbose=False)

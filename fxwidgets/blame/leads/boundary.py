@@ -13,14 +13,14 @@ from torch import nn
 
 from fxwidgets.blame.case import Case, Experiment, Finding
 from fxwidgets.blame.watching import first_change, tracing
+from fxwidgets.checking import patches
+from fxwidgets.checking.attempt import attempt
+from fxwidgets.checking.request import ExportRequest
+from fxwidgets.checking.results import named_inputs, written_name
 from fxwidgets.compat.modules import children
-from fxwidgets.compat.pytrees import is_cache, unregistered, untraceable
+from fxwidgets.compat.pytrees import is_cache
 from fxwidgets.compat.stacks import function_source, is_user_file, location
 from fxwidgets.diagnostics import root_cause
-from fxwidgets.exporters import patches
-from fxwidgets.exporters.attempt import attempt
-from fxwidgets.exporters.results import named_inputs, written_name
-from fxwidgets.exporters.trial import Trial
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.records.modules import ancestors
@@ -41,7 +41,7 @@ def unregistered_inputs(case: Case, experiment: Experiment) -> list[Finding]:
     if not refused or not _is_about_classes(case, error):
         return []
     found = case.culprit(
-        _class_fault(case, refused[0], _INPUT_FAULTS),
+        _class_fault(refused[0], _INPUT_FAULTS),
         "The exporter refused the input before it ran the model.",
         "",
         definition(case.modules[""]),
@@ -65,7 +65,7 @@ def unregistered_outputs(case: Case, experiment: Experiment) -> list[Finding]:
             continue
         place = makers.get(id(value), (None, None))[1]
         found = case.culprit(
-            _class_fault(case, value, _OUTPUT_FAULTS),
+            _class_fault(value, _OUTPUT_FAULTS),
             "The model's output holds this object, and it comes from here.",
             place.modules[0] if place else "",
             place.location if place else None,
@@ -150,34 +150,33 @@ def definition(module: nn.Module) -> Location | None:
 
 def _refused(case: Case, value: Any) -> list[Any]:
     with patches.active(case.rig.patches):  # They may register classes.
-        is_traced = case.rig.exporter.capture == "trace"
-        return untraceable(value) if is_traced else unregistered(value)
+        return case.rig.target.capture.rejected(value)
 
 
 def _error_on_returning(case: Case, value: Any) -> Exception | None:
     """What the exporter says to a model that does nothing but return ``value``."""
     example = InputSet((torch.ones(2),), {})
-    trial = Trial(Facade(lambda x: (x + 1, value)), {0: example}, 0, [()], None)
+    trial = ExportRequest.static(Facade(lambda x: (x + 1, value)), example)
     return attempt(replace(case.rig, check=False, passes=()), trial).error
 
 
 def _is_about_classes(case: Case, error: BaseException | None) -> bool:
     """Whether the exporter is one that minds classes, or says that it does."""
-    if case.rig.exporter.capture in ("export", "trace"):
+    if case.rig.target.capture.rejects_classes:
         return True
     return error is not None and "pytree" in str(root_cause(error))
 
 
-def _class_fault(case: Case, value: Any, faults: Sequence[Fault]) -> Fault:
+def _class_fault(value: Any, faults: Sequence[Fault]) -> Fault:
     """Of the faults for any class, an array and a cache, the one that fits."""
     fault, for_array, for_cache = faults
-    is_traced = case.rig.exporter.capture == "trace"
     if isinstance(value, np.ndarray):
         fault = for_array
-    elif is_cache(value) and (is_traced or not find_spec("transformers.exporters")):
+    elif is_cache(value) and not find_spec("transformers.exporters"):
         fault = for_cache
     name = type(value).__name__
-    return fault.format(value=f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} `{name}`")
+    article = "an" if name[0] in "AEIOUaeiou" else "a"
+    return fault.format(value=f"{article} `{name}`", is_cache=is_cache(value))
 
 
 def _run_noting_makers(case: Case) -> tuple[Any, dict[int, tuple[Any, Place | None]]]:

@@ -16,8 +16,8 @@ from fxwidgets.blame.watching import (
     python_state,
     watch,
 )
-from fxwidgets.exporters import patches
-from fxwidgets.exporters.attempt import Attempt
+from fxwidgets.checking import patches
+from fxwidgets.checking.attempt import Attempt
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.records.report import Outcome
@@ -97,7 +97,7 @@ def _hidden_from_export(
     case: Case, attempt: Attempt, example: Conduct
 ) -> Iterator[Sign]:
     for line in example.side_writes if attempt.outcome == Outcome.MISMATCH else ():
-        if case.rig.exporter.capture == "trace" or ".data" in at(line).text:
+        if case.rig.target.capture.loses_view_writes or ".data" in at(line).text:
             yield catalogue.LOST_WRITE, line
     for line in () if case.eager.can_pretend else example.lines:
         if _ASKS_IF_EXPORTING.search(at(line).text):
@@ -107,9 +107,7 @@ def _hidden_from_export(
 def _patches_change_results(case: Case, index: int) -> bool:
     if not case.rig.patches:
         return False
-    plain = case.eager.last_output(
-        [(case.whole.originals or case.whole.input_sets)[index]]
-    )
+    plain = case.eager.last_output([case.whole.eager_input_sets[index]])
     with patches.active(case.rig.patches):
         return case.eager.differ(
             plain, case.eager.last_output([case.whole.input_sets[index]])

@@ -2,13 +2,12 @@
 
 from fxwidgets.blame.case import Case, Experiment, Finding
 from fxwidgets.blame.leads.exceptions import located
-from fxwidgets.exporters.attempt import Attempt
-from fxwidgets.exporters.guards import Guards
-from fxwidgets.exporters.witness import Guard
+from fxwidgets.checking.attempt import Attempt
+from fxwidgets.checking.guards import Guards
+from fxwidgets.checking.witness import Guard
+from fxwidgets.compat.errors import breaks_assertion, is_constraint_error
 from fxwidgets.faults import catalogue
 from fxwidgets.records.report import Outcome
-
-_LIMITS_A_SIZE = ("Constraints violated", "conflicts between user-specified ranges")
 
 
 def broken_guard(case: Case, experiment: Experiment) -> list[Finding]:
@@ -16,7 +15,7 @@ def broken_guard(case: Case, experiment: Experiment) -> list[Finding]:
     attempt = experiment.attempt
     guards = broken_guards(attempt)
     if attempt.outcome == Outcome.EXPORT_FAILED:
-        if not any(words in str(attempt.error) for words in _LIMITS_A_SIZE):
+        if not is_constraint_error(attempt.error):
             return []
         guards = _against_the_spec(attempt, guards)
     return finding_at(case, experiment, guards[0]) if guards else []
@@ -24,9 +23,8 @@ def broken_guard(case: Case, experiment: Experiment) -> list[Finding]:
 
 def broken_assertion(case: Case, experiment: Experiment) -> list[Finding]:
     """The program checks, as it runs, something of a size that depends on values."""
-    error = str(experiment.attempt.error)
     for guard in experiment.attempt.witness.guards:
-        if f"for expression {guard.condition.expression} on node" in error:
+        if breaks_assertion(experiment.attempt.error, guard.condition.expression):
             condition = guard.condition.expression
             fault = catalogue.BROKEN_RUNTIME_ASSERTION.format(
                 condition=condition, input_set=experiment.attempt.failed_set

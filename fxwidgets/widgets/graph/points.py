@@ -36,12 +36,12 @@ def opening_point(report: Report) -> int | None:
     if EAGER in found or not found:
         return next(iter(found), None)
     first = log[found[0]]
-    # For torch.export, the stages after the first only show what lowering would do.
+    # If the exporter is the first stage, later ones only show what lowering would do.
     exported = [
         index
         for index in found
         if log[index].group == first.group
-        and (report.exporter != "fx" or log[index].stage == first.stage)
+        and (report.exporter_title != first.stage or log[index].stage == first.stage)
     ]
     return max(exported, key=lambda index: (-log[index].depth, index))
 

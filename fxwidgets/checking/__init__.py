@@ -1,0 +1,1 @@
+"""The ``Target`` and ``Program`` protocols; making one export, and checking it."""

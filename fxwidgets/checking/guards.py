@@ -1,0 +1,59 @@
+"""Which of an export's guards an input set breaks."""
+
+from collections.abc import Iterator, Sequence
+
+from fxwidgets.checking.request import ExportRequest
+from fxwidgets.checking.results import named_inputs
+from fxwidgets.checking.witness import Guard, Witness
+from fxwidgets.tracing.dimensions import Axis
+from fxwidgets.tracing.shape_specs import sizes_by_axis, tensors_of
+
+
+class Guards:
+    """Reads guards, by finding the axis of the inputs that each symbol stands for."""
+
+    def __init__(self, trial: ExportRequest, witness: Witness) -> None:
+        sample = trial.sample
+        names = {id(t): name for name, t in named_inputs(trial.module, sample).items()}
+        by_axis = sizes_by_axis([sample, *trial.input_sets.values()])
+        self._guards = witness.guards
+        self._symbols = witness.symbolic.symbols()
+        self._indices = [*trial.input_sets]
+        self._axes = {
+            (names[id(tensor)], axis): sizes[axis]
+            for tensor, dynamic, sizes in zip(
+                tensors_of(sample), trial.axes, by_axis, strict=True
+            )
+            for axis in dynamic
+        }
+
+    def broken(self, input_sets: Sequence[int] | None = None) -> list[Guard]:
+        """Those that one of these sets breaks, or any; the user's own first."""
+        broken = [
+            guard
+            for guard in self._guards
+            if any(self._breaks(guard, index) for index in input_sets or self._indices)
+        ]
+        return sorted(
+            broken, key=lambda g: not (g.is_direct or g.condition.fixes_a_size)
+        )
+
+    def names(self, guard: Guard) -> dict[str, str]:
+        """What to call those of its symbols that must stay dynamic."""
+        return {
+            symbol: "size" if name.startswith("tensors[") else f"{name}.shape[{axis}]"
+            for symbol, (name, axis) in self._found(guard)
+        }
+
+    def _breaks(self, guard: Guard, input_set: int) -> bool:
+        place = 1 + self._indices.index(input_set)
+        sizes = {symbol: self._axes[axis][place] for symbol, axis in self._found(guard)}
+        return guard.condition.value(guard.sizes | sizes) == 0
+
+    def _found(self, guard: Guard) -> Iterator[tuple[str, Axis]]:
+        for symbol, size in guard.sizes.items():
+            alike = [axis for axis, sizes in self._axes.items() if sizes[0] == size]
+            if self._symbols.get(symbol) in alike:
+                yield symbol, self._symbols[symbol]
+            elif alike:  # The trace was not observed, so go by the example's size.
+                yield symbol, alike[0]

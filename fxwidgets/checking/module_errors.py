@@ -1,0 +1,83 @@
+"""Each module's error against eager, in an exported program that runs."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import torch
+
+from fxwidgets.checking.attempt import Attempt, Rig
+from fxwidgets.compat.fx_nodes import node_value
+from fxwidgets.compat.tensors import functions_unobserved
+from fxwidgets.tracing.observing import Forward, observed
+from fxwidgets.tracing.symbolic import Slot
+from fxwidgets.tracing.visits import named_tensors
+from fxwidgets.values.comparing import compare
+from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import size_in_bytes
+
+# This is only for a column of a table, so it may take little of a healthy run's memory.
+MAX_BYTES = 1 << 26
+
+
+def _eager_outputs(rig: Rig, done: Attempt) -> dict[Slot, torch.Tensor]:
+    """The modules' outputs on the example that have nodes, for as long as they fit."""
+    nodes, kept = done.witness.symbolic.nodes, {}
+    budget = min(rig.memory_budget, MAX_BYTES)
+    calls: Counter[str] = Counter()
+    copies: dict[torch.fx.Node, torch.Tensor] = {}
+
+    def around(path: str, forward: Forward, arguments: InputSet) -> Any:
+        nonlocal budget
+        nth = calls[path]
+        calls[path] += 1
+        result = forward(*arguments.args, **arguments.kwargs)
+        with functions_unobserved():
+            for name, tensor in named_tensors(path, "", result):
+                node = nodes.get(slot := (path, nth, "out", name))
+                if (
+                    node is not None
+                    and node not in copies
+                    and size_in_bytes(tensor) <= budget
+                ):
+                    budget -= size_in_bytes(tensor)
+                    copies[node] = tensor.detach().clone()
+                if node in copies:
+                    kept[slot] = copies[node]
+        return result
+
+    specimen, trial = rig.specimen, done.trial
+    with specimen.fresh(), observed(specimen.paths, around):
+        specimen.call(specimen.model, trial.eager_input_sets[trial.example].copy())
+    return kept
+
+
+def module_errors(rig: Rig, done: Attempt) -> dict[str, float]:
+    """The largest absolute error of each module's outputs on the example.
+
+    It is empty for a program whose values cannot be traced back to modules.
+    """
+    captured, nodes = done.witness.captured, done.witness.symbolic.nodes
+    program = done.program
+    read = program and captured and not rig.passes and program.node_reader(captured)
+    if not (program and captured and read):
+        return {}
+    if rig.specimen.guests:  # The graph takes their tensors as inputs of its own.
+        return {}
+    # The export's passes copy and rename nodes, but leave each its example value.
+    wanted: dict[int, list[tuple[str, torch.Tensor]]] = defaultdict(list)
+    for slot, tensor in _eager_outputs(rig, done).items():
+        wanted[id(node_value(nodes[slot]))].append((slot[0], tensor))
+    errors: dict[str, float] = defaultdict(float)
+
+    def measure(node: torch.fx.Node, value: Any) -> None:
+        for path, expected in wanted.get(id(node_value(node)), ()):
+            difference = compare(path, expected, value, rig.tolerance)
+            if not difference.problem:
+                errors[path] = max(errors[path], difference.absolute)
+
+    example = done.trial.input_sets[done.trial.example].copy()
+    chosen = [n for n in captured.graph.nodes if id(node_value(n)) in wanted]
+    with rig.specimen.fresh():
+        reading = InputSet((chosen, example, measure), {})
+        rig.specimen.call(read, reading, eager=program.is_eager)
+    return dict(errors)

@@ -1,0 +1,91 @@
+"""The ``Program`` protocol, and the two kinds of program that torch runs itself."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Protocol
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from fxwidgets.compat.errors import generated_node
+from fxwidgets.compat.pytrees import leaves
+from fxwidgets.values.inputs import InputSet
+
+NodeVisitor = Callable[[Node, Any], None]
+NodeReader = Callable[[Collection[Node], InputSet, NodeVisitor], None]
+"""Runs a program on an input set, and visits at least these nodes with their values."""
+
+
+class Program(Protocol):
+    """What an export made. Subclass it to inherit the defaults.
+
+    Attributes:
+        raw: What the exporter returned, which ``report.program`` gives.
+        is_eager: Whether it runs as torch operators. It then draws the same random
+            numbers as the model, and runs on fake tensors too.
+        keeps_input_writes: Whether it writes to its inputs where the model does.
+        title: What to call it in a sentence.
+    """
+
+    raw: Any
+    is_eager: bool = False
+    keeps_input_writes: bool = True
+    title: str = "the program"
+
+    @abstractmethod
+    def load(self) -> AbstractContextManager[Callable[..., Any]]:
+        """The program as a function of the arguments that the model takes."""
+
+    def versions(self) -> Mapping[str, str]:
+        """Further entries for the report's ``versions``."""
+        return {}
+
+    def node_reader(self, captured: ExportedProgram) -> NodeReader | None:
+        """A way to read its values by the captured graph's nodes, if it has one."""
+        return None
+
+    def failing_node(self, error: BaseException) -> Node | None:
+        """The node at which a call of it raised ``error``, if that can be told."""
+        return None
+
+
+class CallableProgram(Program):
+    """Any function that takes the model's arguments."""
+
+    def __init__(self, raw: Callable[..., Any]) -> None:
+        self.raw = raw
+
+    def load(self) -> AbstractContextManager[Callable[..., Any]]:
+        return nullcontext(self.raw)
+
+
+class GraphProgram(Program):
+    """An ``ExportedProgram``."""
+
+    is_eager = True
+
+    def __init__(self, raw: ExportedProgram) -> None:
+        self.raw = raw
+        self._module: Any = None
+
+    def load(self) -> AbstractContextManager[Callable[..., Any]]:
+        if self._module is None:
+            self._module = self.raw.module()
+        return nullcontext(self._module)
+
+    def node_reader(self, captured: ExportedProgram) -> NodeReader | None:
+        def read(_: Collection[Node], example: InputSet, visit: NodeVisitor) -> None:
+            class Visiting(torch.fx.Interpreter):
+                def run_node(self, node: Node) -> Any:
+                    value = super().run_node(node)
+                    visit(node, value)
+                    return value
+
+            Visiting(self._module).run(*leaves(example[:]), enable_io_processing=False)
+
+        return read if self.raw is captured else None
+
+    def failing_node(self, error: BaseException) -> Node | None:
+        return generated_node(self._module, error)

@@ -1,0 +1,151 @@
+"""The ``Target`` protocol: all that a run knows of a back end."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+from torch.fx import GraphModule, Node
+
+from fxwidgets.checking.programs import Program
+from fxwidgets.checking.request import ExportRequest
+from fxwidgets.compat.capture import as_if_exported
+from fxwidgets.compat.pytrees import unregistered
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.scripts.writer import Script
+from fxwidgets.passes.pipelines import Pipeline
+from fxwidgets.records.report import Outcome
+from fxwidgets.values.inputs import InputSet, signature_of
+
+if TYPE_CHECKING:
+    from fxwidgets.blame.case import Case, Experiment, Finding, Lead
+
+
+class ContractError(TypeError):
+    """A user's exporter or back end returned the wrong kind of thing.
+
+    That is misuse, so it is raised to the caller and never blamed on the model.
+    """
+
+
+@dataclass(frozen=True)
+class Capture:
+    """How a target reads a model. The defaults describe non-strict ``torch.export``.
+
+    Attributes:
+        flags: Sets ``torch.compiler.is_exporting()`` and its like as the capture does.
+        rejected: The objects in an input or output that it cannot flatten.
+        rejects_classes: Whether that is certain. If not, its error must say so too.
+        takes_pytrees: Whether registering a class as a pytree makes it acceptable.
+        takes_any_module: Whether it is known to need no particular class or signature.
+        symbolic: Whether it traces with fake tensors, and with autograd as it is set.
+        runs_forward: Whether it calls each ``forward`` in Python with symbolic sizes,
+            so that the calls can be observed.
+        needs_data: Whether it runs the model on real values.
+        guards_grad_mode: Whether it captures again when the grad mode changes.
+        loses_view_writes: Whether it misses an in-place write to a view.
+    """
+
+    flags: Callable[[], AbstractContextManager[None]] = as_if_exported
+    rejected: Callable[[Any], list[Any]] = unregistered
+    rejects_classes: bool = True
+    takes_pytrees: bool = True
+    takes_any_module: bool = True
+    symbolic: bool = True
+    runs_forward: bool = True
+    needs_data: bool = False
+    guards_grad_mode: bool = False
+    loses_view_writes: bool = False
+
+
+class Target(Protocol):
+    """A back end, with its options. Subclass it to inherit the defaults.
+
+    Only ``name``, ``title`` and ``export`` have none.
+
+    Attributes:
+        name: Its value of the ``exporter`` option; ``aliases`` are further ones.
+        title: What to call it in a sentence.
+        options: The ``exporter_kwargs``.
+        whole_model_options: Those that describe the whole model's inputs, outputs or
+            file, and so are left out when a part of it is exported.
+        pipelines: Where its passes can be seen, besides those of ``torch.export``.
+        packages: What it needs besides torch, from the pip extra ``extra``. Their
+            versions are reported, and their code is never taken for the user's.
+        decomposes: Whether ``decompose=True`` lowers its programs to Core ATen.
+    """
+
+    name: str
+    title: str
+    aliases: Sequence[str] = ()
+    options: Mapping[str, Any] = {}
+    whole_model_options: Collection[str] = ()
+    capture: Capture = Capture()
+    pipelines: Sequence[Pipeline] = ()
+    packages: Sequence[str] = ()
+    extra: str = ""
+    decomposes: bool = False
+
+    @abstractmethod
+    def export(self, request: ExportRequest) -> Program:
+        """Export ``request.module``. Whatever this raises is a failed export."""
+
+    def option_names(self) -> Collection[str]:
+        """The ``exporter_kwargs`` that it takes."""
+        return ()
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        target = copy.copy(self)
+        target.options = options
+        return target
+
+    def adopt(self, raw: object, request: ExportRequest) -> Program | None:
+        """The program for what a user's exporter returned, if that is of this kind."""
+        return None
+
+    @property
+    def backend_title(self) -> str:
+        """What to call it in a sentence about an operator."""
+        return f"the back end {self.name}"
+
+    def compile(self, graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        """A slice of a graph as this back end runs it, for the node search."""
+        program = self.export(ExportRequest.static(graph, InputSet(tuple(inputs), {})))
+
+        def run(*args: Any) -> Any:
+            with program.load() as call:
+                return call(*args)
+
+        return run
+
+    def locators(self, outcome: Outcome) -> Sequence["Lead"]:
+        """Its own ways to find a culprit, tried before the module search.
+
+        They are tried for a user's exporter too, which may call this target's. So
+        each must first check that the evidence is of its kind.
+        """
+        return ()
+
+    def find_operators(self, case: "Case", experiment: "Experiment") -> list["Finding"]:
+        """The operators at fault in a module that fails alone."""
+        return case.search_nodes(experiment)
+
+    def advice(self, fault: Fault, node: Node | None) -> str | None:
+        """Advice that fits this target better than the catalogue's, if it has any."""
+        return None
+
+    def script(self, script: Script) -> str:
+        """A reproducer's statements that export, and bind the callable ``exported``.
+
+        They may read ``module``, ``args``, ``kwargs`` and ``dynamic_shapes``.
+        """
+        script.missing.append(f"`exported`, which is `module` as {self.title} runs it.")
+        return "exported = ..."
+
+
+def keywords_of(function: Callable[..., Any]) -> list[str]:
+    """The names of a function's parameters, for ``Target.option_names``."""
+    parameters = signature_of(function).parameters.values()
+    return [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]

@@ -1,0 +1,1 @@
+"""The public functions that use targets without a whole run."""

@@ -1,0 +1,125 @@
+"""Running a pipeline at several sizes, to find the passes that will not scale."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import nn
+
+from fxwidgets.checking.request import ExportRequest
+from fxwidgets.checking.target import Target
+from fxwidgets.compat.pytrees import register_caches
+from fxwidgets.diagnostics import DiagnosticLog
+from fxwidgets.passes.pipelines import around_export
+from fxwidgets.passes.recorder import Recorder
+from fxwidgets.passes.runner import apply_passes, check_passes
+from fxwidgets.passes.scaling import pass_scalings
+from fxwidgets.records.collector import collector_paused
+from fxwidgets.records.passes import PassLog
+from fxwidgets.records.scaling import ScalingProfile
+from fxwidgets.targets import registry
+from fxwidgets.values.comparing import Tolerance
+from fxwidgets.values.inputs import InputSet, read_inputs
+from fxwidgets.values.randomness import seeded
+
+
+def profile_scaling(
+    build: Callable[[int], tuple[nn.Module, Any]],
+    sizes: Iterable[int],
+    *,
+    exporter: str | Callable[..., Any] = "fx",
+    exporter_kwargs: Mapping[str, Any] | None = None,
+    passes: Iterable[Any] = (),
+    decompose: bool = True,
+    repeats: int = 3,
+) -> ScalingProfile:
+    """Time each pass at several sizes, and flag those that outgrow the graph.
+
+    Times are of the CPU, without garbage collection, and the least of ``repeats``.
+    If an export or a pass fails, its exception is raised, since there is no time to
+    give; ``explore`` says why it failed.
+
+    Args:
+        build: Gives ``(model, inputs)`` for a size, such as a number of layers. The
+            model is exported from its first input set, with static shapes.
+        sizes: At least two. The largest should give four times the nodes or more.
+        exporter, exporter_kwargs, passes, decompose: As for ``explore``.
+
+    >>> def chain(length):
+    ...     return nn.Sequential(*(nn.ReLU() for _ in range(length))), torch.ones(2)
+    >>> profile = profile_scaling(chain, [8, 32], decompose=False, repeats=1)
+    >>> profile["placeholder_naming_pass"].nodes
+    (10, 34)
+    """
+    ordered, options = _checked_sizes(sizes), dict(exporter_kwargs or {})
+    if not isinstance(repeats, int) or repeats < 1:
+        raise ValueError(f"repeats must be 1 or more, not {repeats!r}.")
+    chosen, checked = registry.target_for(exporter, options), check_passes(passes)
+
+    def log(size: int) -> PassLog:
+        model, inputs = _built(build, size)
+        try:
+            return _record(model, inputs, chosen, checked, decompose=decompose)
+        except Exception as error:
+            error.add_note(f"profile_scaling was exporting the model of size {size}.")
+            raise
+
+    with seeded(), DiagnosticLog().capturing():
+        log(ordered[0])  # The first run pays for imports and caches.
+        # The sizes take turns, so that a slow spell of the machine hits them all.
+        rounds = [[*map(log, ordered)] for _ in range(repeats)]
+    return ScalingProfile(ordered, pass_scalings([*zip(*rounds, strict=True)]))
+
+
+def _checked_sizes(sizes: Iterable[int]) -> tuple[int, ...]:
+    given = [*sizes] if isinstance(sizes, Iterable) else [sizes]
+    if not all(isinstance(size, Integral) for size in given) or len({*given}) < 2:
+        raise ValueError(
+            f"sizes must be two or more different whole numbers, such as [2, 4, 8], "
+            f"not {given!r}."
+        )
+    return tuple(sorted({*map(int, given)}))
+
+
+def _built(build: Callable[[int], Any], size: int) -> tuple[nn.Module, InputSet]:
+    match built := build(size):
+        case (nn.Module() as model, inputs):
+            if any(
+                type(m).__module__.startswith("transformers.") for m in model.modules()
+            ):
+                register_caches(model)
+            return model, read_inputs(inputs, model.forward)[0]
+    raise TypeError(
+        f"build({size}) must return (model, inputs), with an nn.Module first, not a "
+        f"{type(built).__name__}."
+    )
+
+
+def _record(
+    model: nn.Module,
+    inputs: InputSet,
+    target: Target,
+    passes: Sequence[Any],
+    *,
+    decompose: bool,
+) -> PassLog:
+    diagnostics = DiagnosticLog()
+    recorder = Recorder(
+        diagnostics, around_export(target.pipelines), clock=time.thread_time
+    )
+    args, kwargs = inputs.copy()
+    with collector_paused(), recorder.recording():
+        if passes:
+            captured = torch.export.export(model, args, kwargs).module()
+            done = apply_passes(
+                captured, passes, {}, recorder, Tolerance(), diagnostics
+            )
+            for culprit in done.culprits:
+                raise culprit.exception or RuntimeError(str(culprit))
+            model = done.graph_module
+        program = target.export(ExportRequest.static(model, inputs))
+        if decompose and target.decomposes:
+            program.raw.run_decompositions()
+    return recorder.log

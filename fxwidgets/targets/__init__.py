@@ -1,0 +1,1 @@
+"""The back ends, each behind the ``Target`` protocol, and their registry."""

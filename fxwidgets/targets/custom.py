@@ -1,0 +1,118 @@
+"""A user's callable as a target: an exporter, or a back end for ``minimize``."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from fxwidgets.blame.case import Lead
+from fxwidgets.checking.programs import CallableProgram, Program
+from fxwidgets.checking.request import ExportRequest
+from fxwidgets.checking.target import Capture, ContractError, Target
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.scripts.writer import Script
+from fxwidgets.records.report import Outcome
+from fxwidgets.targets.inductor import TorchCompile
+from fxwidgets.values.inputs import signature_of
+
+
+class CustomExporter(Target):
+    """``function(module, args, kwargs=..., dynamic_shapes=..., **options)``.
+
+    It may call any of the ``known`` targets' exporters, so it gets their pipelines,
+    their kinds of program, and their locators where those apply.
+    """
+
+    capture = Capture(
+        rejects_classes=False,
+        takes_any_module=False,
+        symbolic=False,
+        runs_forward=False,
+    )
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        options: Mapping[str, Any],
+        known: Sequence[Target],
+    ) -> None:
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.title = (
+            "your exporter" if self.name in ("<lambda>", "partial") else self.name
+        )
+        self.options = options
+        self.pipelines = [pipeline for each in known for pipeline in each.pipelines]
+        self.whole_model_options = {
+            o for each in known for o in each.whole_model_options
+        }
+        self._function, self._known = function, known
+        try:
+            given: dict[str, Any] = {**options, "kwargs": {}, "dynamic_shapes": None}
+            signature_of(function).bind(None, (), **given)
+        except TypeError as error:
+            raise TypeError(
+                f"The exporter {self.name} is called as (module, args, kwargs=..., "
+                f"dynamic_shapes=..., **exporter_kwargs), which does not fit: {error}."
+            ) from None
+
+    def export(self, request: ExportRequest) -> Program:
+        args, kwargs = request.sample.copy()
+        given = {"kwargs": kwargs, "dynamic_shapes": request.dynamic_shapes}
+        raw = self._function(request.module, args, **{**given, **self.options})
+        for target in self._known:
+            if program := target.with_options(self.options).adopt(raw, request):
+                return program
+        if callable(raw):
+            return CallableProgram(raw)
+        raise ContractError(
+            f"The exporter {self.name} returned {type(raw).__name__}. It must return "
+            "an ExportedProgram, ONNXProgram, onnx.ModelProto or callable."
+        )
+
+    def locators(self, outcome: Outcome) -> Sequence[Lead]:
+        return [
+            *dict.fromkeys(each for t in self._known for each in t.locators(outcome))
+        ]
+
+    def script(self, script: Script) -> str:
+        function = script.name_of(self._function, "export")
+        arguments = "module", "args", "kwargs=kwargs", "dynamic_shapes=dynamic_shapes"
+        return (
+            f"exported = {script.call(function, *arguments, options=self.options)}\n"
+            "if isinstance(exported, torch.export.ExportedProgram):\n"
+            "    exported = exported.module()"
+        )
+
+
+class CustomBackend(TorchCompile):
+    """``function(graph_module, example_inputs)``, which gets slices with no Dynamo."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        try:
+            signature_of(function).bind("graph_module", "example_inputs")
+        except TypeError as error:
+            raise TypeError(
+                "A back end is called as (graph_module, example_inputs), which this "
+                f"one does not take: {error}."
+            ) from None
+        self.options = {"backend": function}
+
+    def compile(self, graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        compiled: Callable[..., Any] = self.options["backend"](graph, inputs)
+        if not callable(compiled):
+            raise ContractError(
+                "A back end must return something to call, such as the graph module "
+                f"that it was given, but {self.backend_title} returned "
+                f"{type(compiled).__name__}."
+            )
+        return compiled
+
+    def advice(self, fault: Fault, node: Node | None) -> str | None:
+        return None
+
+    def script(self, script: Script) -> str:
+        function = script.name_of(self.options["backend"], "backend")
+        return (
+            "graph = torch.fx.symbolic_trace(copy.deepcopy(module))\n"
+            f"exported = {function}(graph, list(args))"
+        )

@@ -1,0 +1,4 @@
+"""Everything that knows ONNX.
+
+The registry imports the two targets, so they import the ``onnx`` extra only on use.
+"""

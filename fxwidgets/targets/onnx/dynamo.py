@@ -1,0 +1,90 @@
+"""``torch.onnx.export``, which captures with ``torch.export``."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from torch.export import Dim
+from torch.fx import GraphModule, Node
+
+from fxwidgets.blame.case import Case, Experiment, Finding
+from fxwidgets.checking.programs import Program
+from fxwidgets.checking.request import ExportRequest
+from fxwidgets.compat.capture import forget_recurrent_kernels
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.scripts.writer import Script
+from fxwidgets.targets.onnx.advice import TABLE, advice
+from fxwidgets.targets.onnx.base import OnnxTarget
+from fxwidgets.targets.onnx.locators import wrong_results
+from fxwidgets.targets.onnx.pipelines import ONNX
+from fxwidgets.targets.onnx.program import OnnxProgram
+from fxwidgets.targets.onnx.slices import TensorsOnly
+from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import has_data, tensors_in
+
+_EVERY_AXIS = "[dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for x in args]"
+
+
+class OnnxDynamo(OnnxTarget):
+    """The exporter, and the back end of every search over an ONNX model's nodes.
+
+    Args:
+        dynamic: Whether slices keep every size symbolic that can be. Some
+            translations differ then.
+    """
+
+    name = "onnx_dynamo"
+    aliases = ("onnx",)
+    title = "torch.onnx.export"
+    pipelines = (ONNX,)
+
+    def __init__(self, *, dynamic: bool = False) -> None:
+        self._dynamic = dynamic
+
+    def export(self, request: ExportRequest) -> Program:
+        from fxwidgets.compat.onnx_translation import export
+
+        module, (args, kwargs) = request.module, request.sample.copy()
+        forget_recurrent_kernels()
+        # The optimiser folds constants, for which it reads the weights.
+        optimize = all(map(has_data, (*module.parameters(), *module.buffers())))
+        given = {"kwargs": kwargs, "dynamic_shapes": request.dynamic_shapes}
+        raw = export(module, args, {"optimize": optimize, **given, **self.options})
+        return OnnxProgram(raw, request, self.options.get("input_names"))
+
+    @property
+    def backend_title(self) -> str:
+        return "ONNX"
+
+    def compile(self, graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        if not graph.graph.output_node().all_input_nodes:
+            return graph  # Only assertions, which ONNX drops.
+        tensors = tensors_in(inputs)
+        request = ExportRequest.static(
+            TensorsOnly(graph, inputs), InputSet((tensors,), {})
+        )
+        if self._dynamic:
+            shapes = [[dict.fromkeys(range(x.dim()), Dim.AUTO) for x in tensors]]
+            request = replace(request, dynamic_shapes=shapes)
+        program = self.export(request)
+
+        def run(*args: Any) -> Any:
+            with program.load() as call:
+                return call(tensors_in(args))
+
+        return run
+
+    def find_operators(self, case: Case, experiment: Experiment) -> list[Finding]:
+        return [] if experiment.attempt.error else wrong_results(case, experiment)
+
+    def advice(self, fault: Fault, node: Node | None) -> str | None:
+        return advice(fault, node, self.options)
+
+    def script(self, script: Script) -> str:
+        options = dict(self.options)
+        if table := options.get(TABLE):
+            options[TABLE] = {k: v for k, v in table.items() if script.has_operator(k)}
+        shapes = f"dynamic_shapes={_EVERY_AXIS if self._dynamic else 'dynamic_shapes'}"
+        arguments = "module", "args", "kwargs=kwargs", shapes
+        call = script.call("torch.onnx.export", *arguments, options=options)
+        return f"exported = {call}"

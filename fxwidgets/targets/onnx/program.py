@@ -1,0 +1,107 @@
+"""An ONNX model as a ``Program``."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from fxwidgets.checking.module_errors import MAX_BYTES
+from fxwidgets.checking.programs import NodeReader, NodeVisitor, Program
+from fxwidgets.checking.request import ExportRequest
+from fxwidgets.checking.results import named_inputs
+from fxwidgets.compat.fx_nodes import node_origins
+from fxwidgets.compat.pytrees import leaves, rebuilt_outputs
+from fxwidgets.targets.onnx.pipelines import model_in
+from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import size_in_bytes
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+
+class OnnxProgram(Program):
+    """An ``ONNXProgram`` or an ``onnx.ModelProto``, which runs in onnxruntime.
+
+    Attributes:
+        lowered: The decomposed program that it was translated from, if that is known.
+    """
+
+    keeps_input_writes = False
+    title = "an ONNX model"
+
+    def __init__(
+        self, raw: Any, request: ExportRequest, given_names: Sequence[str] | None = None
+    ) -> None:
+        self.raw = raw
+        self.lowered: ExportedProgram | None = getattr(raw, "exported_program", None)
+        self._keywords = [*request.sample.kwargs]
+        self._names = input_names(request.module, request.sample, given_names)
+
+    @cached_property
+    def model(self) -> "ir.Model":
+        model: ir.Model = model_in(self.raw)
+        return model
+
+    def versions(self) -> Mapping[str, str]:
+        opset = self.model.opset_imports.get("")
+        return {"opset": str(opset)} if opset else {}
+
+    @contextmanager
+    def load(self) -> Iterator[Callable[..., Any]]:
+        with self._session(self.model) as run:
+            yield lambda *args, **kwargs: self._structured(run(InputSet(args, kwargs)))
+
+    def node_reader(self, captured: ExportedProgram) -> NodeReader | None:
+        # A second onnxruntime session holds a second copy of the weights.
+        is_small = size_in_bytes([*captured.parameters()]) <= MAX_BYTES
+        return self._read_nodes if self.lowered and is_small else None
+
+    def _read_nodes(
+        self, nodes: Collection[Node], example: InputSet, visit: NodeVisitor
+    ) -> None:
+        """An ONNX value is named after the last lowered node that came from a node."""
+        assert self.lowered is not None
+        lowered = self.lowered.graph.nodes
+        last = {origin: node.name for node in lowered for origin in node_origins(node)}
+        model = self.model.clone()
+        values = {value.name: value for node in model.graph for value in node.outputs}
+        found = {n: values[last[n.name]] for n in nodes if last.get(n.name) in values}
+        if found:
+            model.graph.outputs[:] = [*dict.fromkeys(found.values())]
+            with self._session(model) as run:
+                by_value = dict(zip(model.graph.outputs, run(example), strict=True))
+            for node, value in found.items():
+                visit(node, by_value[value])
+
+    @contextmanager
+    def _session(self, model: "ir.Model") -> Iterator[Callable[[InputSet], list[Any]]]:
+        from fxwidgets.targets.onnx.session import feed, onnx_session
+
+        def run(given: InputSet) -> list[Any]:
+            kwargs = {name: given.kwargs[name] for name in self._keywords}
+            return session(feed(model, leaves((given.args, kwargs)), self._names))
+
+        with onnx_session(model) as session:
+            yield run
+
+    def _structured(self, outputs: list[Any]) -> Any:
+        """Flat outputs in the classes that the model returns, where that can be done."""
+        if self.lowered is not None:
+            with suppress(Exception):
+                return rebuilt_outputs(self.lowered, outputs)
+        return outputs
+
+
+def input_names(
+    module: nn.Module, example: InputSet, given: Sequence[str] | None
+) -> list[str]:
+    """A name for each tensor that torch sees in ``example``: those given, then ours."""
+    names = {id(t): name for name, t in named_inputs(module, example).items()}
+    tensors = [leaf for leaf in leaves(example[:]) if isinstance(leaf, torch.Tensor)]
+    ours = [names.get(id(t), f"input_{i}") for i, t in enumerate(tensors)]
+    return [*(given or ()), *ours[len(given or ()) :]][: len(ours)]

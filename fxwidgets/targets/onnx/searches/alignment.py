@@ -1,0 +1,163 @@
+"""Which values and nodes of an ONNX model stand for which nodes of the FX graph."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.fx import GraphModule, Node
+
+from fxwidgets.bisection.subject import Subject
+from fxwidgets.compat.fx_nodes import node_module, node_value
+from fxwidgets.compat.onnx_translation import fx_text, onnx_dtype, traced_module
+from fxwidgets.records.bisections import Item
+from fxwidgets.targets.onnx.searches.parts import Part, cone, part_of
+from fxwidgets.targets.onnx.session import onnx_session
+from fxwidgets.values.inputs import InputSet
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """An ONNX model beside the lowered program that it was translated from.
+
+    The exporter names each value after its FX node. Optimisation drops some of those
+    values, and keeps the names of the rest.
+    """
+
+    subject: Subject
+    model: ir.Model
+
+    @cached_property
+    def inputs(self) -> dict[ir.Value, Node]:
+        """The placeholder behind each input, by position: inputs can be renamed."""
+        assert self.subject.program is not None
+        names = [
+            spec.arg.name
+            for spec in self.subject.program.graph_signature.input_specs
+            if spec.kind == InputKind.USER_INPUT
+            and not isinstance(spec.arg, ConstantArgument)
+        ]
+        nodes = [self.subject.named[name] for name in names]
+        return dict(zip(self.model.graph.inputs, nodes, strict=False))
+
+    @cached_property
+    def values(self) -> dict[Node, ir.Value]:
+        """The ONNX tensor of each node that has one, in the order of the nodes."""
+        graph = self.model.graph
+        made = [*graph.initializers.values(), *(v for n in graph for v in n.outputs)]
+        named = {value.name: value for value in made}
+        found = {n: named[n.name] for n in self.subject.nodes if n.name in named}
+        if len(graph.outputs) == len(self.subject.results):  # Outputs can be renamed.
+            found = {n: v for n, v in found.items() if not v.is_graph_output()}
+            found.update(zip(self.subject.results, graph.outputs, strict=True))
+        return {
+            node: value
+            for node in self.subject.nodes
+            if (value := found.get(node)) is not None
+            and node.users
+            and isinstance(value.type, ir.TensorType)
+        }
+
+    @cached_property
+    def nodes(self) -> dict[ir.Value, Node]:
+        return {value: node for node, value in self.values.items()}
+
+    def origin(self, node: ir.Node) -> Node | None:
+        """The FX node that an ONNX node came from, which may be in a subgraph."""
+        if (found := self._by_text.get(fx_text(node))) is not None:
+            return found
+        # A rewrite may leave no metadata. The value that it computes has kept its name.
+        while not (
+            named := [
+                self._named[v.name] for v in node.outputs if v.name in self._named
+            ]
+        ):
+            readers = [reader for v in node.outputs for reader in v.consumers()]
+            if not readers:
+                return None
+            node = readers[0]
+        return named[0]
+
+    def mistyped_before(self, node: Node) -> Node | None:
+        """The node at which the dtype of one of ``node``'s inputs first went astray."""
+        found = None
+        while astray := [n for n in node.all_input_nodes if self._is_mistyped(n)]:
+            found = node = astray[0]
+        return found
+
+    def onnx_nodes(self, nodes: Iterable[Node]) -> list[ir.Node]:
+        """What computes these nodes' values from those of other FX nodes."""
+        found = cone([self.values[node] for node in nodes], self.nodes.__contains__)
+        return [node for node in found if node.op_type != "Constant"]
+
+    def region(self, nodes: Iterable[Node]) -> list[Node]:
+        """These nodes, and those before them whose values the model no longer has."""
+        found, stack = set(), list(nodes)
+        while stack:
+            if (node := stack.pop()) not in found and node in self.subject.position:
+                found.add(node)
+                stack += [n for n in node.all_input_nodes if n not in self.values]
+        return sorted(found)
+
+    def part(self, nodes: Sequence[Node], *, alone: bool) -> Part:
+        """A model for these nodes' values.
+
+        Args:
+            alone: Whether each reads the other nodes' values as inputs, and not from
+                the ONNX nodes before it.
+        """
+        outputs = [self.values[node] for node in nodes]
+        return part_of(self.model, outputs, lambda v: alone and v in self.nodes)
+
+    def feed(self, input_set: InputSet) -> dict[ir.Value, Any]:
+        bound = self.subject.bind(input_set)
+        return {value: bound[node] for value, node in self.inputs.items()}
+
+    def outputs(
+        self, input_sets: Iterable[InputSet], *, optimise: bool
+    ) -> list[list[Any]]:
+        """The model's outputs on each input set."""
+        if _has_clashing_names(self.model):
+            part = part_of(self.model, list(self.model.graph.outputs), lambda v: False)
+            with onnx_session(part.model, optimise=optimise) as run:
+                return [run(part.feed(self.feed(given))) for given in input_sets]
+        with onnx_session(self.model, optimise=optimise) as run:
+            feeds = map(self.feed, input_sets)
+            return [run({str(v.name): x for v, x in feed.items()}) for feed in feeds]
+
+    def _is_mistyped(self, node: Node) -> bool:
+        example, value = node_value(node), self.values.get(node)
+        if value is None or not isinstance(example, torch.Tensor):
+            return False
+        return value.dtype != onnx_dtype(example.dtype)
+
+    @cached_property
+    def _named(self) -> dict[str | None, Node]:
+        return {value.name: node for node, value in self.values.items()}
+
+    @cached_property
+    def _by_text(self) -> dict[str | None, Node]:
+        graphs = [
+            m for m in self.subject.module.modules() if isinstance(m, GraphModule)
+        ]
+        return {n.format_node(): n for m in reversed(graphs) for n in m.graph.nodes}
+
+
+def _has_clashing_names(model: ir.Model) -> bool:
+    """Between two passes that is allowed, and a later pass renames the values."""
+    names = [value.name for node in model.graph for value in node.outputs if value.name]
+    return len(names) > len(set(names))
+
+
+def onnx_item(node: ir.Node, origin: Node | None) -> Item:
+    """An ONNX node as an item of a search, under its FX node's name if it has one."""
+    if origin is None:
+        return Item(str(node.name), node.op_type, traced_module(node))
+    return Item(origin.name, node.op_type, node_module(origin))
+
+
+def describe_onnx(nodes: Iterable[ir.Node]) -> tuple[str, ...]:
+    return tuple(f"{node.op_type} ({node.name})" for node in nodes)

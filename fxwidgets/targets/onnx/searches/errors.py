@@ -1,0 +1,140 @@
+"""Each node's own and inherited error in ONNX, from runs that fetch every value."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torch.fx import Node
+
+from fxwidgets.bisection.node_search import describe_nodes, ranges_of
+from fxwidgets.bisection.search import Search, halve
+from fxwidgets.bisection.subject import Feed
+from fxwidgets.records.bisections import Item
+from fxwidgets.records.differences import Difference
+from fxwidgets.targets.onnx.searches.alignment import Alignment
+from fxwidgets.targets.onnx.searches.baseline import Baseline
+from fxwidgets.targets.onnx.searches.parts import Part
+from fxwidgets.targets.onnx.session import Run, is_runtime_error, onnx_session
+from fxwidgets.values.comparing import compare, worst
+
+# A window's values are held three times: fed in, in onnxruntime, and fetched.
+_COPIES = 3
+
+
+@dataclass
+class Errors:
+    """Measures the nodes of one model, and records each run as a step.
+
+    Attributes:
+        own: Each node's differences, one an input set, when fed the reference's inputs.
+        inherited: The same when fed what the ONNX nodes before it gave.
+        crashes: The nodes on which onnxruntime raises though fed the reference's
+            inputs, with the input set and the exception.
+    """
+
+    aligned: Alignment
+    baseline: Baseline
+    search: Search
+    own: dict[Node, list[Difference]] = field(default_factory=lambda: defaultdict(list))
+    inherited: dict[Node, list[Difference]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+    crashes: dict[Node, tuple[int, Exception]] = field(default_factory=dict)
+
+    def measure(self) -> None:
+        for window in self._windows():
+            self._sweep(window, alone=False)
+            if self._sweep(window, alone=True):
+                self._find_crashes(window)
+
+    def items(self) -> tuple[Item, ...]:
+        subject = self.aligned.subject
+        return tuple(
+            replace(
+                item,
+                own_error=_largest(self.own.get(node)),
+                inherited_error=_largest(self.inherited.get(node)),
+            )
+            for node, item in zip(subject.nodes, subject.items(), strict=True)
+        )
+
+    def alone(self, nodes: Sequence[Node], input_set: int) -> Feed:
+        """What ONNX gives for these nodes when they are fed the reference's inputs."""
+        part = self.aligned.part(nodes, alone=True)
+        with onnx_session(part.model, optimise=False) as run:
+            return dict(zip(nodes, self._run(run, part, input_set), strict=True))
+
+    def _windows(self) -> Iterator[list[Node]]:
+        """The aligned nodes, as many at a time as the memory budget allows."""
+        everywhere = self.baseline.values.values()
+        window: list[Node] = []
+        size = 0
+        for node in self.aligned.values:
+            if any(node in v.unrepeatable or node not in v.numeric for v in everywhere):
+                continue
+            more = _COPIES * max(found.sizes[node] for found in everywhere)
+            if window and size + more > self.baseline.inquiry.memory_budget:
+                yield window
+                window, size = [], 0
+            window.append(node)
+            size += more
+        if window:
+            yield window
+
+    def _sweep(self, nodes: list[Node], *, alone: bool) -> tuple[int, Exception] | None:
+        """Fetch and compare these nodes' values. It returns the crash, if any."""
+        position = self.aligned.subject.position
+        ranges = ranges_of(position[node] for node in nodes)
+        fed = "each fed the reference's inputs" if alone else "as the model runs them"
+        part = self.aligned.part(nodes, alone=alone)
+        index = next(iter(self.baseline.values))
+        what = f"{describe_nodes(nodes)}, {fed}"
+        try:
+            with onnx_session(part.model, optimise=False) as run:
+                for index in self.baseline.values:
+                    results = self._run(run, part, index)
+                    differences = self._compare(nodes, results, index, alone=alone)
+                    self.search.record(
+                        ranges, f"{what}, input set {index}", differences
+                    )
+        except Exception as error:
+            if not is_runtime_error(error):
+                raise
+            self.search.record(ranges, f"{what}, input set {index}", error)
+            return index, error
+        return None
+
+    def _find_crashes(self, nodes: list[Node]) -> None:
+        def crashes(span: tuple[int, int]) -> bool:
+            return self._sweep(nodes[span[0] : span[1]], alone=True) is not None
+
+        for start, stop in halve((0, len(nodes)), crashes):
+            if stop - start == 1 and (crash := self._sweep([nodes[start]], alone=True)):
+                self.crashes[nodes[start]] = crash
+
+    def _run(self, run: Run, part: Part, index: int) -> list[Any]:
+        known = self.aligned.feed(self.baseline.inquiry.input_sets[index])
+        fed = {self.aligned.nodes[v]: v for v in part.inputs.values() if v not in known}
+        for node, call in self.baseline.values[index].calls(sorted(fed)):
+            known[fed[node]] = call.result
+        return run(part.feed(known))
+
+    def _compare(
+        self, nodes: list[Node], results: list[Any], index: int, *, alone: bool
+    ) -> list[Difference]:
+        values = self.baseline.values[index]
+        differences = []
+        for (node, call), actual in zip(values.calls(nodes), results, strict=True):
+            local = self.baseline.inquiry.tolerance.through(values.dtypes[node])
+            tolerance = local if alone else self.baseline.tolerance
+            differences.append(
+                compare(node.name, call.result, actual, tolerance, index)
+            )
+            (self.own if alone else self.inherited)[node].append(differences[-1])
+        return differences
+
+
+def _largest(differences: Sequence[Difference] | None) -> float | None:
+    found = worst(differences or ())
+    return None if found is None else found.absolute

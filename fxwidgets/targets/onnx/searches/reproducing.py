@@ -1,0 +1,171 @@
+"""Exporting guilty nodes alone: the last confirmation, and the reproducer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from fxwidgets.bisection.compiled import narrowed
+from fxwidgets.bisection.inquiry import Inquiry
+from fxwidgets.bisection.node_search import ranges_of
+from fxwidgets.bisection.reference import NodeError, ReferenceValues
+from fxwidgets.bisection.reproducer import slice_reproducer
+from fxwidgets.bisection.search import Search
+from fxwidgets.bisection.slices import Slice, cut
+from fxwidgets.bisection.subject import Subject
+from fxwidgets.bisection.trials import Trial, Trials
+from fxwidgets.bisection.units import is_pick
+from fxwidgets.checking.target import Target
+from fxwidgets.compat.fx_graphs import example_size
+from fxwidgets.compat.fx_nodes import node_value
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.differences import Difference
+from fxwidgets.targets.onnx.searches.backends import onnx_backend
+from fxwidgets.targets.onnx.searches.baseline import Baseline
+from fxwidgets.values.comparing import Tolerance
+from fxwidgets.values.nested import mapped
+
+
+def exported_alone(
+    baseline: Baseline,
+    nodes: Sequence[Node],
+    input_set: int,
+    tolerance: Tolerance | None = None,
+) -> tuple[Trial, Target]:
+    """Export and run some nodes with fixed sizes; if that passes, with symbolic."""
+    inquiry = baseline.inquiry
+    for dynamic in (False, True):
+        backend = onnx_backend(inquiry.target, dynamic=dynamic)
+        trials = Trials(
+            baseline.subject,
+            baseline.values,
+            backend.compile,
+            tolerance or inquiry.tolerance,
+        )
+        trial = trials.run_on(input_set, nodes)
+        if trial.failed or not any(map(_has_symbolic_input, nodes)):
+            break
+    return trial, backend
+
+
+def with_picks(nodes: Sequence[Node]) -> list[Node]:
+    """These nodes and the ``getitem``s that take their results, in order."""
+    plural = [node for node in nodes if isinstance(node_value(node), tuple | list)]
+    picks = [user for node in plural for user in node.users if is_pick(user, plural)]
+    return sorted({*nodes, *picks})
+
+
+@dataclass
+class Confirmations:
+    """Exports wrong operators alone, once each: their other uses are alike."""
+
+    baseline: Baseline
+    search: Search
+    _known: dict[object, tuple[Target, bool]] = field(default_factory=dict)
+
+    def confirmed(self, culprit: Culprit, nodes: list[Node], input_set: int) -> Culprit:
+        """The culprit with its reproducer, or the node within it that fails alone."""
+        subject, inquiry = self.baseline.subject, self.baseline.inquiry
+        limits = _exceeded(culprit.difference) if culprit.difference else None
+        is_block = any(read.op == "get_attr" for read in nodes[0].all_input_nodes)
+        key = nodes[0] if is_block else tuple(node.target for node in nodes)
+        if key not in self._known:
+            tolerance = Tolerance(*limits) if limits else inquiry.tolerance
+            trial, backend = exported_alone(self.baseline, nodes, input_set, tolerance)
+            self.search.record(
+                ranges_of(subject.position[node] for node in nodes),
+                f"node {culprit.node}, exported alone",
+                trial.error or trial.differences,
+                code=trial.piece.code(),
+            )
+            self._known[key] = backend, trial.failed
+            if trial.failed and is_block:
+                culprit = narrowed(culprit, trial, backend, inquiry)
+        if culprit.script:
+            return culprit
+        backend, shows = self._known[key]
+        headline = f"This {culprit.reason}."
+        evidence = f"Exported alone, `{culprit.op}` fails too."
+        if not shows:
+            evidence = "It showed only inside the whole model, not when exported alone."
+            headline += f" {evidence}"
+        piece = cut(subject, nodes, self.baseline.values[input_set])
+        script = slice_reproducer(piece, backend, headline, tolerance=limits)
+        return replace(
+            culprit, script=script, evidence=f"{culprit.evidence} {evidence}"
+        )
+
+
+@dataclass
+class Refusals:
+    """Writes the scripts for operators that cannot be exported or loaded."""
+
+    subject: Subject
+    inquiry: Inquiry
+
+    def with_script(self, culprit: Culprit, nodes: Sequence[Node]) -> Culprit:
+        piece = self._slice(with_picks(nodes))
+        backend = onnx_backend(
+            self.inquiry.target, dynamic=any(map(_has_symbolic_input, nodes))
+        )
+        script = slice_reproducer(
+            piece, backend, f"This {culprit.reason}.", needs_values=False
+        )
+        return replace(culprit, script=script)
+
+    @cached_property
+    def _values(self) -> ReferenceValues | None:
+        if not self.inquiry.has_data:
+            return None
+        first = next(iter(self.inquiry.input_sets.values()))
+        try:
+            return ReferenceValues(self.subject, first, self.inquiry.memory_budget)
+        except NodeError:
+            return None
+
+    def _slice(self, nodes: list[Node]) -> Slice:
+        if nodes[0] in self.subject.position and self._values is not None:
+            return cut(self.subject, nodes, self._values)
+        # With no data, or inside a subgraph, the tracer's examples give the types.
+        constants = self.subject.constants
+        given = {
+            read: constants[read]
+            if read.op == "get_attr" and read in constants
+            else _example(read)
+            for node in nodes
+            for read in node.all_input_nodes
+            if read not in nodes
+        }
+        results = {
+            node: _example(node)
+            for node in nodes
+            if not node.users or not set(node.users) <= set(nodes)
+        }
+        return Slice(self.subject, tuple(nodes), given, results)
+
+
+def _exceeded(difference: Difference) -> tuple[float, float]:
+    """An (atol, rtol) that the difference exceeds, even if it is within its own."""
+    if not difference.close:
+        return difference.atol, difference.rtol
+    return 0.0, 10.0 ** math.floor(math.log10(min(difference.relative, 1.0) / 2))
+
+
+def _example(node: Node) -> Any:
+    def concrete(leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor):
+            return example_size(leaf)
+        shape = [example_size(size) for size in leaf.shape]
+        return torch.empty(shape, dtype=leaf.dtype, device="meta")
+
+    return mapped(concrete, node_value(node))
+
+
+def _has_symbolic_input(node: Node) -> bool:
+    examples = [node_value(read) for read in node.all_input_nodes]
+    tensors = [example for example in examples if isinstance(example, torch.Tensor)]
+    return any(isinstance(size, torch.SymInt) for t in tensors for size in t.shape)

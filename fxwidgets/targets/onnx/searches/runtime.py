@@ -1,0 +1,146 @@
+"""Faults of onnxruntime's own graph optimisation, in a model that is right."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from fxwidgets.bisection.findings import trial_reproducer
+from fxwidgets.bisection.methods import first_true
+from fxwidgets.bisection.search import Search
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.culprits import culprit, uses
+from fxwidgets.records.bisections import Bisection
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.differences import Difference
+from fxwidgets.records.notation import counted
+from fxwidgets.targets.onnx.searches.alignment import (
+    Alignment,
+    describe_onnx,
+    onnx_item,
+)
+from fxwidgets.targets.onnx.searches.backends import onnx_backend
+from fxwidgets.targets.onnx.searches.baseline import Baseline
+from fxwidgets.targets.onnx.searches.parts import part_of, reads
+from fxwidgets.targets.onnx.searches.reproducing import exported_alone, with_picks
+from fxwidgets.targets.onnx.session import (
+    is_runtime_error,
+    onnx_session,
+    runtime_message,
+)
+from fxwidgets.values.comparing import compare, worst
+
+# How far back a reproducer reaches, until it holds the whole of the fused pattern.
+_FUSED_DEPTHS = (1, 3, 10)
+_STEPS = ("Floor", "Ceil", "Round", "Sign")
+
+
+def runtime_optimiser_culprits(model: ir.Model, baseline: Baseline) -> list[Culprit]:
+    """The first node at which optimised and unoptimised sessions part."""
+    aligned = Alignment(baseline.subject, model)
+    nodes = list(model.graph)
+    title = "ONNX nodes with and without onnxruntime's optimisation"
+    items = tuple(onnx_item(node, aligned.origin(node)) for node in nodes)
+    search = Search(Bisection("nodes", "binary", title, items), baseline.inquiry.listen)
+    found: dict[int, Difference | Exception | None] = {}
+
+    def parts_by(count: int) -> bool:
+        what = f"the first {counted(count, 'node')}"
+        try:
+            differences = _prefix_differences(aligned, nodes, count, baseline)
+        except Exception as error:
+            if not is_runtime_error(error):
+                raise
+            found[count] = error
+            return search.record([(0, count)], what, error).result != "pass"
+        found[count] = worst(differences)
+        return search.record([(0, count)], what, differences).result != "pass"
+
+    culprits = []
+    if parts_by(len(nodes)):
+        count = first_true(1, len(nodes), parts_by)
+        node, outcome = nodes[count - 1], found[count]
+        if outcome and (isinstance(outcome, Exception) or not _tips_over(node)):
+            culprits = [_culprit(aligned, node, outcome, baseline)]
+    search.update(culprits=culprits, finished=True)
+    return culprits
+
+
+def _prefix_differences(
+    aligned: Alignment, nodes: Sequence[ir.Node], count: int, baseline: Baseline
+) -> list[Difference]:
+    """Compare only what leaves the prefix: a value that is fetched is never fused."""
+    later = {value for node in nodes[count:] for value in reads(node)}
+    leaving = [
+        value
+        for node in nodes[:count]
+        for value in node.outputs
+        if value in later or value.is_graph_output()
+    ]
+    if not leaving:
+        return []
+    part = part_of(aligned.model, leaving, lambda value: False)
+    sides: list[list[list[Any]]] = []
+    for optimise in (False, True):
+        with onnx_session(part.model, optimise=optimise) as run:
+            feeds = map(aligned.feed, baseline.inquiry.input_sets.values())
+            sides.append([run(part.feed(known)) for known in feeds])
+    return [
+        compare(str(value.name), a, b, baseline.tolerance, index)
+        for index, plain, optimised in zip(baseline.values, *sides, strict=True)
+        for value, a, b in zip(leaving, plain, optimised, strict=True)
+        if isinstance(a, torch.Tensor)
+    ]
+
+
+def _tips_over(node: ir.Node) -> bool:
+    """Whether a last digit in its input is enough to change its result altogether."""
+
+    def is_float(value: ir.Value | None) -> bool:
+        return (
+            value is not None
+            and value.dtype is not None
+            and value.dtype.is_floating_point()
+        )
+
+    discrete = any(map(is_float, node.inputs)) and not all(map(is_float, node.outputs))
+    return discrete or node.op_type in _STEPS
+
+
+def _culprit(
+    aligned: Alignment,
+    node: ir.Node,
+    outcome: Difference | Exception,
+    baseline: Baseline,
+) -> Culprit:
+    difference = outcome if isinstance(outcome, Difference) else None
+    error = outcome if isinstance(outcome, Exception) else None
+    fault = catalogue.WRONG_ONCE_OPTIMISED
+    if error is not None:
+        fault = catalogue.FAILS_ONCE_OPTIMISED.format(error=runtime_message(error))
+    origin = aligned.origin(node)
+    origins = [origin] if origin in aligned.subject.position else []
+    found = culprit(
+        fault.format(uses=uses(origins), backend="onnxruntime"),
+        "With onnxruntime's graph optimisation off, the outputs are right. This is "
+        "the first node whose value it changes.",
+        target=onnx_backend(baseline.inquiry.target),
+        nodes=origins,
+        error=error,
+        onnx_nodes=describe_onnx([node]),
+        difference=difference,
+    )
+    if not origins:
+        return found
+    index = difference.input_set if difference else next(iter(baseline.values))
+    for depth in _FUSED_DEPTHS:
+        nodes = with_picks(aligned.subject.leading_to(origins[0], depth))
+        trial, backend = exported_alone(baseline, nodes, index)
+        if trial.failed:
+            break
+    caveat = "" if trial.failed else ", and only inside the whole model"
+    return replace(
+        found, script=trial_reproducer(trial, backend, found.reason + caveat)
+    )

@@ -1,0 +1,180 @@
+"""Operators that keep onnxruntime from loading or running a model."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from fxwidgets.bisection.inquiry import Inquiry
+from fxwidgets.bisection.reference import NodeError
+from fxwidgets.compat.fx_nodes import node_value
+from fxwidgets.compat.onnx_translation import traced_location, traced_module, translated
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.culprits import culprit, uses, with_error
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.targets.onnx.program import OnnxProgram
+from fxwidgets.targets.onnx.searches.alignment import (
+    Alignment,
+    describe_onnx,
+    onnx_item,
+)
+from fxwidgets.targets.onnx.searches.backends import onnx_backend, translation_options
+from fxwidgets.targets.onnx.searches.baseline import Baseline
+from fxwidgets.targets.onnx.searches.broken_passes import breaking_pass, run_error
+from fxwidgets.targets.onnx.searches.loading import (
+    Refusal,
+    load_error,
+    refused_nodes,
+    remedy,
+    torch_name,
+)
+from fxwidgets.targets.onnx.searches.provenance import lowered_subject
+from fxwidgets.targets.onnx.searches.reproducing import Refusals
+from fxwidgets.targets.onnx.searches.runtime import runtime_optimiser_culprits
+from fxwidgets.targets.onnx.searches.translations import TranslationSearch
+from fxwidgets.targets.onnx.session import runtime_message
+from fxwidgets.values.inputs import dtype_name
+
+_NO_KERNEL = (
+    "NOT_IMPLEMENTED",
+    "is not a registered",
+    "No Op registered",
+    ") is invalid",
+)
+
+
+def unrunnable(
+    exported: OnnxProgram,
+    program: ExportedProgram | None,
+    error: BaseException,
+    inquiry: Inquiry,
+) -> list[Culprit]:
+    """Every operator that keeps onnxruntime from loading or running a model.
+
+    Args:
+        program: The captured program; ``None`` for an export through TorchScript.
+    """
+    if not inquiry.has_data:
+        return []
+    model, lowered = exported.model, exported.lowered
+    loads = load_error(model) is None
+    if lowered is None or program is None:
+        return [] if loads else _unloadable(model, None, error, inquiry)
+    final = Alignment(lowered_subject(lowered, program), model)
+    if loads and not all(map(final.subject.takes, inquiry.input_sets.values())):
+        return []
+    plain = final
+    with suppress(torch.onnx.OnnxExporterError):  # A custom exporter's translations.
+        options = translation_options(inquiry.target)
+        plain = replace(final, model=translated(lowered, options))
+    ran_before_passes = run_error(plain, inquiry) is None
+    if loads:
+        is_usable = not ran_before_passes and load_error(plain.model) is None
+        culprits = _crashing(plain if is_usable else final, error, inquiry)
+    else:
+        culprits = _unloadable(model, final, error, inquiry)
+    if ran_before_passes and (broken := run_error(final, inquiry)):
+        return breaking_pass(final, program, culprits, broken, inquiry) or culprits
+    return culprits
+
+
+def _unloadable(
+    model: ir.Model, aligned: Alignment | None, error: BaseException, inquiry: Inquiry
+) -> list[Culprit]:
+    def origin(node: ir.Node) -> Node | None:
+        return aligned.origin(node) if aligned else None
+
+    search, refusals = refused_nodes(
+        model, lambda n: onnx_item(n, origin(n)), inquiry.listen
+    )
+    by_source: dict[object, list[Refusal]] = {}
+    for refusal in refusals:
+        node = refusal.nodes[-1]
+        by_source.setdefault(origin(node) or node, []).append(refusal)
+    scripts = aligned and Refusals(aligned.subject, inquiry)
+    culprits = []
+    for source, together in by_source.items():
+        if not (isinstance(source, Node) and aligned and scripts):
+            found = _refused(together, [], inquiry)
+        elif upstream := aligned.mistyped_before(source):
+            found = _mistyped(upstream, source, aligned, inquiry)
+            found = scripts.with_script(found, [upstream, source])
+        else:
+            found = scripts.with_script(_refused(together, [source], inquiry), [source])
+        culprits.append(
+            with_error(found, error if len(by_source) == 1 else together[0].error)
+        )
+    search.update(culprits=culprits, finished=True)
+    return culprits
+
+
+def _mistyped(
+    node: Node, reader: Node, aligned: Alignment, inquiry: Inquiry
+) -> Culprit:
+    dtype = torch_name(aligned.values[node].dtype or ir.DataType.UNDEFINED)
+    problem = f"`{dtype}`, not `{dtype_name(node_value(node))}`"
+    return culprit(
+        catalogue.WRONG_OUTPUT_TYPE.format(
+            uses=uses([node]), backend="ONNX", problem=problem
+        ),
+        f"onnxruntime refuses node {reader.name}, which is handed that dtype.",
+        target=onnx_backend(inquiry.target),
+        nodes=[node],
+        onnx_nodes=describe_onnx(aligned.onnx_nodes([node])),
+    )
+
+
+def _refused(
+    refusals: Sequence[Refusal], sources: list[Node], inquiry: Inquiry
+) -> Culprit:
+    """The culprit at the FX node in ``sources``, or else at the ONNX node itself."""
+    first = refusals[0]
+    node = first.nodes[-1]
+    lacking, working = remedy(first)
+    fault = catalogue.NO_KERNEL_FOR_DTYPE if lacking else catalogue.NO_KERNEL
+    if first.only_optimised:
+        fault = catalogue.FAILS_ONCE_OPTIMISED
+    elif not any(sign in str(first.error) for sign in _NO_KERNEL):
+        fault = catalogue.TRANSLATION_REFUSED
+    place: dict[str, Any] = {
+        "module": traced_module(node),
+        "location": traced_location(node),
+        "op": f"onnx.{node.op_type}",
+        "node": node.name,
+    }
+    return culprit(
+        fault.format(
+            uses=uses(sources),
+            backend="onnxruntime",
+            kernel=node.op_type,
+            lacking=lacking,
+            working=working,
+            error=runtime_message(first.error),
+        ),
+        "onnxruntime refuses a model of nothing but these ONNX nodes.",
+        target=onnx_backend(inquiry.target),
+        onnx_nodes=describe_onnx(n for refusal in refusals for n in refusal.nodes),
+        **({"nodes": sources} if sources else place),
+    )
+
+
+def _crashing(
+    aligned: Alignment, error: BaseException, inquiry: Inquiry
+) -> list[Culprit]:
+    """The model loads. The node that raises may only have been handed a wrong value."""
+    try:
+        baseline = Baseline(aligned.subject, inquiry)
+    except NodeError:
+        return []  # The program itself does not take these inputs.
+    if run_error(aligned, inquiry) is None:
+        return runtime_optimiser_culprits(aligned.model, baseline)
+    search = TranslationSearch(aligned, baseline)
+    culprits = [search.culprit(suspect) for suspect in search.suspects()]
+    culprits = [c if c.exception else with_error(c, error) for c in culprits]
+    search.finish(culprits)
+    return culprits

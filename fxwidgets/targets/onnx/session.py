@@ -1,0 +1,120 @@
+"""Running an ONNX model in onnxruntime, on torch tensors."""
+
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime as ort
+import torch
+
+from fxwidgets.compat.onnx_values import from_ort_value, to_ort_value
+from fxwidgets.diagnostics import clipped
+
+# Protobuf cannot hold 2 GB. Well before that, a file is also the faster way.
+EXTERNAL_DATA_BYTES = 1 << 26
+
+_ERROR_NOISE = re.compile(
+    r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)?( \[with .*?\])? "
+)
+
+Run = Callable[[Mapping[str, Any]], list[Any]]
+
+
+@contextmanager
+def onnx_session(model: ir.Model, *, optimise: bool = True) -> Iterator[Run]:
+    """Load a model, and give a function from its inputs by name to its outputs.
+
+    Args:
+        optimise: Whether onnxruntime may rewrite the graph, as it does by default.
+    """
+    options = ort.SessionOptions()
+    options.log_severity_level = 4  # It logs to the process's stderr what it raises.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not optimise:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    quiet = ort.RunOptions()
+    quiet.log_severity_level = 4
+    available = ort.get_available_providers()
+    providers = [
+        p for p in ("CUDAExecutionProvider", "CPUExecutionProvider") if p in available
+    ]
+    types = {value.name: value.dtype for value in model.graph.inputs}
+
+    def run(feeds: Mapping[str, Any]) -> list[Any]:
+        values = {name: _ort_value(v, types.get(name)) for name, v in feeds.items()}
+        results = session.run_with_ort_values(None, values, quiet)
+        return [from_ort_value(result) for result in results]
+
+    with _serialised(model) as source:
+        session = ort.InferenceSession(source, options, providers)
+        del source
+        try:
+            yield run
+        finally:
+            session = None  # Windows cannot remove a file that is still mapped.
+
+
+def feed(
+    model: ir.Model, parts: Sequence[Any], names: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The model's inputs by name, from the flattened arguments of a call.
+
+    An exporter drops constants, and may drop unused tensors.
+
+    Args:
+        names: What each of the tensors among ``parts`` may be called in the model.
+    """
+    declared = [str(v.name) for v in model.graph.inputs if not v.is_initializer()]
+    tensors = [part for part in parts if isinstance(part, torch.Tensor)]
+    by_name = dict(zip(names, tensors, strict=False))
+    if len(declared) != len(tensors) and set(declared) <= by_name.keys():
+        return {name: by_name[name] for name in declared}
+    numbers = [part for part in parts if isinstance(part, torch.Tensor | int | float)]
+    integers = [n for n in numbers if not isinstance(n, bool | float)]
+    for values in (tensors, integers, numbers):
+        if len(values) == len(declared):
+            return dict(zip(declared, values, strict=True))
+    raise ValueError(
+        f"The ONNX model takes {declared}, which cannot be matched with the inputs "
+        f"{list(names)}. Export it with those as its input_names."
+    )
+
+
+def is_runtime_error(error: BaseException) -> bool:
+    """Whether onnxruntime raised it. Its exceptions have no base class of their own."""
+    return type(error).__module__.startswith("onnxruntime") or "onnxruntime" in str(
+        error
+    )
+
+
+def runtime_message(error: BaseException) -> str:
+    """What an error of onnxruntime says, less its code and its place in C++."""
+    text = _ERROR_NOISE.sub("", str(error).strip().partition("\n")[0])
+    return clipped(text.strip(), 300)
+
+
+@contextmanager
+def _serialised(model: ir.Model) -> Iterator[bytes | str]:
+    weights = (v.const_value for v in model.graph.initializers.values())
+    if sum(w.nbytes for w in weights if w is not None) < EXTERNAL_DATA_BYTES:
+        yield ir.to_proto(model).SerializeToString()
+        return
+    with tempfile.TemporaryDirectory(prefix="fxwidgets-") as folder:
+        path = Path(folder) / "model.onnx"
+        ir.save(model, path, external_data="model.data")
+        yield str(path)
+
+
+def _ort_value(value: Any, declared: ir.DataType | None) -> Any:
+    if not isinstance(value, torch.Tensor):
+        dtype = None if declared is None else declared.numpy()
+        value = torch.from_numpy(np.array(value, dtype))
+    if value.is_complex():
+        value = torch.view_as_real(value.resolve_conj())
+    return to_ort_value(value.detach().cpu().contiguous())

@@ -1,0 +1,48 @@
+"""``torch.export``."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, Self
+
+import torch
+from torch.export import ExportedProgram
+
+from fxwidgets.blame.case import Case, Experiment, Finding
+from fxwidgets.checking.programs import GraphProgram, Program
+from fxwidgets.checking.request import ExportRequest
+from fxwidgets.checking.target import Capture, Target, keywords_of
+from fxwidgets.faults.scripts.writer import Script
+
+
+class TorchExport(Target):
+    name = "fx"
+    title = "torch.export"
+    whole_model_options = ("preserve_module_call_signature",)
+    decomposes = True
+
+    def option_names(self) -> Collection[str]:
+        return keywords_of(torch.export.export)
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        target = super().with_options(options)
+        target.capture = Capture(runs_forward=not options.get("strict"))
+        return target
+
+    def export(self, request: ExportRequest) -> Program:
+        args, kwargs = request.sample.copy()
+        shapes = request.dynamic_shapes
+        return GraphProgram(
+            torch.export.export(
+                request.module, args, kwargs, dynamic_shapes=shapes, **self.options
+            )
+        )
+
+    def adopt(self, raw: object, request: ExportRequest) -> Program | None:
+        return GraphProgram(raw) if isinstance(raw, ExportedProgram) else None
+
+    def find_operators(self, case: Case, experiment: Experiment) -> list[Finding]:
+        return []  # Its graph is what the node search would compare with.
+
+    def script(self, script: Script) -> str:
+        arguments = "module", "args", "kwargs", "dynamic_shapes=dynamic_shapes"
+        call = script.call("torch.export.export", *arguments, options=self.options)
+        return f"exported = {call}.module()"
