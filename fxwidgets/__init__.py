@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from fxwidgets.passes.analysis import Analysis, OperatorCounts
     from fxwidgets.passes.runner import run_passes
     from fxwidgets.passes.transform import Transform
-    from fxwidgets.records.comparison import compare_reports
-    from fxwidgets.records.file_format import load_report
     from fxwidgets.records.report import Report
+    from fxwidgets.reports.comparison import compare_reports
+    from fxwidgets.reports.file_format import load_report
     from fxwidgets.run import explore
     from fxwidgets.standalone.minimize import minimize
     from fxwidgets.standalone.recording import diff_graphs, record_passes
@@ -61,10 +61,10 @@ _HOMES = {
     "Report": "records.report",
     "Transform": "passes.transform",
     "UntranslatableOperators": "targets.onnx.analysis",
-    "compare_reports": "records.comparison",
+    "compare_reports": "reports.comparison",
     "diff_graphs": "standalone.recording",
     "explore": "run",
-    "load_report": "records.file_format",
+    "load_report": "reports.file_format",
     "minimize": "standalone.minimize",
     "profile_scaling": "standalone.scaling",
     "record_calls": "tracing.trace",

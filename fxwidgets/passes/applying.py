@@ -30,7 +30,7 @@ from fxwidgets.passes.weights import copying_on_write, weights_of
 from fxwidgets.passes.wrapping import entries_through, pass_name
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
-from fxwidgets.records.matching import diff_snapshots
+from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.passes import USER_STAGE
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import InputSet

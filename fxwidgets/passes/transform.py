@@ -21,7 +21,7 @@ from fxwidgets.passes.memory import NodeMemory
 from fxwidgets.passes.shapes import graph_modules
 from fxwidgets.passes.snapshots import snapshot
 from fxwidgets.records.diagnostics import Section
-from fxwidgets.records.matching import diff_snapshots
+from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.values.nested import mapped
 
 MAX_NODE_SECTIONS = 500

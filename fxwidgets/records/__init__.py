@@ -1,1 +1,1 @@
-"""Plain data: the report and its parts, progress events, the file format."""
+"""Plain data: the report, its parts, and the events of a run. No torch."""

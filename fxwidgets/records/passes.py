@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Diagnostics
 from fxwidgets.records.differences import Difference
+from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.graphs import Snapshot
 from fxwidgets.records.live import live
-from fxwidgets.records.matching import diff_snapshots
 from fxwidgets.records.notation import counted
 from fxwidgets.records.tables import frame, text_table
 

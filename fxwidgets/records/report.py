@@ -117,7 +117,7 @@ class Report(Displayable):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as JSON, for ``load_report``."""
-        from fxwidgets.records.file_format import save_report
+        from fxwidgets.reports.file_format import save_report
 
         save_report(self, path)
 
@@ -129,11 +129,11 @@ class Report(Displayable):
 
     def to_markdown(self) -> str:
         """The verdict, versions and reproducers, for a bug tracker."""
-        from fxwidgets.records.markdown import to_markdown
+        from fxwidgets.reports.markdown import to_markdown
 
         return to_markdown(self)
 
     def __str__(self) -> str:
-        from fxwidgets.records.verdict import verdict_text
+        from fxwidgets.reports.verdict import verdict_text
 
         return verdict_text(self)

@@ -7,8 +7,8 @@ from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.passes.pipelines import Pipeline, formats_of
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.passes.snapshots import snapshot
+from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.diffs import GraphDiff
-from fxwidgets.records.matching import diff_snapshots
 from fxwidgets.records.passes import PassLog
 from fxwidgets.targets import registry
 

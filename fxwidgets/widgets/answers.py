@@ -7,8 +7,8 @@ import base64
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.diffs import GraphDiff
-from fxwidgets.records.matching import diff_snapshots
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.data.diffs import diff_data, diff_start
 from fxwidgets.widgets.data.encoding import packed

@@ -3,11 +3,11 @@
 from IPython.display import display
 
 from fxwidgets.records.bisections import Bisection
-from fxwidgets.records.comparison import Comparison
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.modules import ModuleTree
 from fxwidgets.records.passes import PassLog, PassRecord
 from fxwidgets.records.report import Report
+from fxwidgets.reports.comparison import Comparison
 from fxwidgets.widgets import notebook
 from fxwidgets.widgets.snapshot.records import record_html
 from fxwidgets.widgets.views import BisectionView, ModuleView, PassView, ReportView

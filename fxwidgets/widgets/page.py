@@ -9,7 +9,7 @@ from string import Template
 
 from fxwidgets.records.atomic import write_atomically
 from fxwidgets.records.report import Report
-from fxwidgets.records.verdict import headline
+from fxwidgets.reports.verdict import headline
 from fxwidgets.widgets import assets
 from fxwidgets.widgets.answers import answer, page_points, page_questions
 from fxwidgets.widgets.data.encoding import packed

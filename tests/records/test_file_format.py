@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from fxwidgets import Report, compare_reports, load_report
-from fxwidgets.records import file_format
 from fxwidgets.records.differences import Difference, Element
 from fxwidgets.records.live import is_live
 from fxwidgets.records.report import Group
+from fxwidgets.reports import file_format
 from tests.records import samples
 
 SAVED = Path(__file__).with_name("saved_report.json")

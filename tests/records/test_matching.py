@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.graphs import GraphNode, Snapshot
-from fxwidgets.records.matching import diff_snapshots
 
 ARITIES = {"relu": 1, "sin": 1, "scale": 1, "add": 2, "mul": 2, "where": 3, "ones": 0}
 SHAPES = ("f32[2]", "f32[3]", "i64[2]")

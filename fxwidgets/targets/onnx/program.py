@@ -90,7 +90,7 @@ class OnnxProgram(Program):
             yield run
 
     def _structured(self, outputs: list[Any]) -> Any:
-        """Flat outputs in the classes that the model returns, where that can be done."""
+        """Flat outputs in the model's output classes, if those can be rebuilt."""
         if self.lowered is not None:
             with suppress(Exception):
                 return rebuilt_outputs(self.lowered, outputs)

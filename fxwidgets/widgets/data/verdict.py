@@ -4,7 +4,7 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group, Outcome, Report
 from fxwidgets.records.source import Location
-from fxwidgets.records.verdict import alike, headline, mark, remarks
+from fxwidgets.reports.verdict import alike, headline, mark, remarks
 from fxwidgets.widgets.data.encoding import Json
 from fxwidgets.widgets.data.places import culprit_selection
 from fxwidgets.widgets.data.source import difference_data, excerpt_data, line_data

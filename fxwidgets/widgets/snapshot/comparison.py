@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from fxwidgets.records.comparison import Comparison, ShapeChange
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
-from fxwidgets.records.verdict import headline, mark
+from fxwidgets.reports.comparison import Comparison, ShapeChange
+from fxwidgets.reports.verdict import headline, mark
 from fxwidgets.widgets.data.verdict import tone
 from fxwidgets.widgets.snapshot.markup import (
     Markup,

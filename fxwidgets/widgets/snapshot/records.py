@@ -1,10 +1,10 @@
 """The records that need no interaction, and so are only ever static."""
 
 from fxwidgets.records.analyses import AnalysisResult
-from fxwidgets.records.comparison import Comparison
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Diagnostics
 from fxwidgets.records.scaling import ScalingProfile
+from fxwidgets.reports.comparison import Comparison
 from fxwidgets.widgets.snapshot.comparison import comparison_html
 from fxwidgets.widgets.snapshot.markup import Markup, block, sheet, table, tag
 from fxwidgets.widgets.snapshot.report import diagnostics_html

@@ -6,7 +6,7 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
-from fxwidgets.records.verdict import alike, headline, mark, remarks
+from fxwidgets.reports.verdict import alike, headline, mark, remarks
 from fxwidgets.widgets.data.verdict import facts, tone
 from fxwidgets.widgets.snapshot.markup import (
     Markup,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
-from fxwidgets.records.verdict import headline, mark, remarks
+from fxwidgets.reports.verdict import headline, mark, remarks
 
 MAX_CULPRITS = 10
 MAX_INPUT_SETS = 8

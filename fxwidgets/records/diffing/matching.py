@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fxwidgets.records.collector import collector_paused
+from fxwidgets.records.diffing.pairing import NONE, Gap, Pairing
+from fxwidgets.records.diffing.replacements import find_replacements
 from fxwidgets.records.diffs import Aspect, DiffRow, GraphDiff, Replacement
 from fxwidgets.records.graphs import GraphNode, Snapshot
-from fxwidgets.records.pairing import NONE, Gap, Pairing
-from fxwidgets.records.replacements import find_replacements
 
 _SYMBOL = re.compile(r"(?<![\w.])(?:s|u|zuf|unk__)\d+(?![\w[])")
 

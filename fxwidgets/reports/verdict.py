@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from textwrap import indent
 
 from fxwidgets.records.culprits import Culprit
-from fxwidgets.records.encoding import UnknownValue
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Outcome, Report
+from fxwidgets.reports.encoding import UnknownValue
 
 _HEADLINES = {
     Outcome.OK: "{model} exports with {exporter}",

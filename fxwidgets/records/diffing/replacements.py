@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from fxwidgets.records.pairing import NONE, Gap, Pairing, Side
+from fxwidgets.records.diffing.pairing import NONE, Gap, Pairing, Side
 
 
 def find_replacements(pairing: Pairing) -> list[Gap]:

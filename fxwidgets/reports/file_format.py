@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from fxwidgets.records.atomic import write_atomically
-from fxwidgets.records.encoding import Decoder, Encoder, MalformedError
 from fxwidgets.records.graphs import OPCODES
 from fxwidgets.records.report import Report
 from fxwidgets.records.shapes import ShapeSpec
+from fxwidgets.reports.encoding import Decoder, Encoder, MalformedError
 
 FORMAT = "fxwidgets-report"
 VERSION = 1

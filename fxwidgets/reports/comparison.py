@@ -8,17 +8,17 @@ from textwrap import indent
 from typing import TYPE_CHECKING, Literal
 
 from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.display import Displayable
-from fxwidgets.records.file_format import load_report
 from fxwidgets.records.graphs import Snapshot
-from fxwidgets.records.matching import diff_snapshots
 from fxwidgets.records.modules import Call, ModuleRecord, TensorInfo
 from fxwidgets.records.notation import tensor_type
 from fxwidgets.records.passes import USER_STAGE
 from fxwidgets.records.report import Outcome, Report
 from fxwidgets.records.tables import frame, text_table
-from fxwidgets.records.verdict import headline, mark
+from fxwidgets.reports.file_format import load_report
+from fxwidgets.reports.verdict import headline, mark
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,0 +1,1 @@
+"""Matching the nodes of two graph snapshots, to make their diff."""

@@ -1,0 +1,1 @@
+"""A report as a file, as Markdown, as text, and beside another report. No torch."""
