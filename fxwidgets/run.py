@@ -12,8 +12,7 @@ from fxwidgets.running.isolation import run_in_child
 from fxwidgets.running.job import Job, prepare
 from fxwidgets.running.journal import Journal
 from fxwidgets.running.progress import progress_bar
-from fxwidgets.running.stages import Stages
-from fxwidgets.running.study import studied
+from fxwidgets.running.stages import Stages, eager_run
 
 
 def explore(model: object, inputs: object, **options: Any) -> Report:
@@ -71,12 +70,19 @@ def run(job: Job, listen: Listener) -> Report:
 
 
 def _run(job: Job, journal: Journal) -> None:
-    with studied(job, journal) as study:
-        stages = Stages(study, journal)
+    with eager_run(job, journal) as context:
+        stages = Stages(context, journal)
         stages.show_modules()
-        if stages.eager_has_failed():
+        if stages.blame_eager_error():
             return
-        stages.export_groups()
+        for group in stages.groups():
+            result = stages.export(group)
+            stages.run_and_compare(group, result)
+            if result.failed:
+                stages.blame(group, result)
+            else:
+                stages.measure_modules(result)
+        stages.conclude()
         if job.options.decompose and job.target.decomposes:
             stages.decompose()
 
@@ -95,5 +101,5 @@ def export_alone(
 
 
 def _export_alone(job: Job, paths: Sequence[str] | None, journal: Journal) -> None:
-    with studied(job, journal) as study:
-        export_each(study, journal, paths)
+    with eager_run(job, journal) as context:
+        export_each(context, journal, paths)

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import fxwidgets
+from fxwidgets.checking.options import Options
 from fxwidgets.records.culprits import Kind
-from fxwidgets.running.options import Options
 
 ROOT = Path(__file__).parents[1]
 DOCS = sorted((ROOT / "docs").glob("*.md"))

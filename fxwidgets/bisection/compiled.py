@@ -1,6 +1,6 @@
 """The operators of a captured program that a back end crashes on or gets wrong."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -8,18 +8,18 @@ from torch.export import ExportedProgram
 from torch.fx import Node, map_arg
 
 from fxwidgets.bisection.findings import trial_culprit
-from fxwidgets.bisection.inquiry import Inquiry
 from fxwidgets.bisection.node_search import NodeSearch
-from fxwidgets.bisection.reference import NodeError, reference_values
+from fxwidgets.bisection.reference import reference_values
 from fxwidgets.bisection.rounding import exact_results, is_rounding, note_rounding
-from fxwidgets.bisection.subject import Subject, graph_subject, program_subject
 from fxwidgets.bisection.trials import Trial, Trials
 from fxwidgets.bisection.units import select
+from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.fx_graphs import entered_subgraph
 from fxwidgets.compat.fx_nodes import label_of, node_value
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import ignore
+from fxwidgets.tracing.graphs import NodeError, Subject, graph_subject, program_subject
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import tensors_in
 
@@ -30,23 +30,25 @@ _STEPS = ("aten.round", "aten.floor", "aten.ceil", "aten.trunc", "aten.sign")
 _TIPPED_SHARE = 0.1
 
 
-def faulty_operators(program: ExportedProgram, inquiry: Inquiry) -> list[Culprit]:
+def faulty_operators(
+    program: ExportedProgram, input_sets: Mapping[int, InputSet], context: RunContext
+) -> list[Culprit]:
     """The operators of a captured program that the target crashes on or gets wrong."""
-    if not inquiry.has_data or not compiles_anything(inquiry.target):
+    if not context.has_data or not compiles_anything(context.target):
         return []
-    return faulty_nodes(program_subject(program), inquiry.target, inquiry)
+    return faulty_nodes(program_subject(program, input_sets), context.target, context)
 
 
 def faulty_nodes(
-    subject: Subject, backend: Target, inquiry: Inquiry, *, skip: Iterable[Node] = ()
+    subject: Subject, backend: Target, context: RunContext, *, skip: Iterable[Node] = ()
 ) -> list[Culprit]:
     """Every node, or smallest group, that fails by more than rounding."""
     try:
-        values = reference_values(subject, inquiry.input_sets, inquiry.memory_budget)
+        values = reference_values(subject, context.options.memory_budget)
     except NodeError:
         return []
     trials = Trials(
-        subject, values, backend.compile, inquiry.tolerance, excuse=only_rounding
+        subject, values, backend.compile, context.tolerance, excuse=only_rounding
     )
     title = f"Nodes under {backend.backend_title}"
     search = NodeSearch(
@@ -54,7 +56,7 @@ def faulty_nodes(
         select(subject, skip=skip),
         method="binary",
         title=title,
-        listen=inquiry.listen,
+        listen=context.listen,
     )
 
     def judge(trial: Trial) -> Culprit | None:
@@ -66,11 +68,11 @@ def faulty_nodes(
             )
             return None
         culprit = trial_culprit(trial, operators, backend)
-        return narrowed(culprit, trial, backend, inquiry)
+        return narrowed(culprit, trial, backend, context)
 
     culprits = search.run(judge, most=MAX_FINDINGS).culprits
     if trials.excused and not culprits:
-        note_rounding(inquiry.diagnostics, backend.backend_title)
+        note_rounding(context.diagnostics, backend.backend_title)
     return culprits
 
 
@@ -91,7 +93,7 @@ def _is_tipped(last: Node, trial: Trial) -> bool:
 
 
 def narrowed(
-    culprit: Culprit, trial: Trial, backend: Target, inquiry: Inquiry
+    culprit: Culprit, trial: Trial, backend: Target, context: RunContext
 ) -> Culprit:
     """The culprit inside a guilty ``cond`` or ``no_grad`` block, if one fails alone."""
     node = trial.piece.nodes[0]
@@ -101,10 +103,8 @@ def narrowed(
     if (entered := entered_subgraph(node.target, args)) is None:
         return culprit
     graph, operands = entered
-    inner = replace(
-        inquiry, input_sets={trial.input_set: InputSet(operands, {})}, listen=ignore
-    )
-    for found in faulty_nodes(graph_subject(graph), backend, inner)[:1]:
+    inner = graph_subject(graph, {trial.input_set: InputSet(operands, {})})
+    for found in faulty_nodes(inner, backend, replace(context, listen=ignore))[:1]:
         module = culprit.module if found.module is None else found.module
         return replace(found, module=module, nodes=(node.name, *found.nodes))
     return culprit

@@ -1,7 +1,7 @@
 """The reference values: what each node read and returned when the graph ran eagerly."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +9,11 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
-from fxwidgets.bisection.subject import Feed, Subject
 from fxwidgets.compat.fx_graphs import may_draw, namespace_of
 from fxwidgets.compat.tensors import storage_key
+from fxwidgets.tracing.graphs import Feed, NodeError, Subject
 from fxwidgets.tracing.state import ModelState
 from fxwidgets.values.comparing import Tolerance, compare_nested, is_numeric
-from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import copied, mapped, size_in_bytes, tensors_in
 from fxwidgets.values.randomness import seeded
 from fxwidgets.values.writes import write_targets
@@ -36,14 +35,6 @@ class Call:
     result: Any
 
 
-class NodeError(Exception):
-    """A node raised when the graph ran eagerly. The cause is what it raised."""
-
-    def __init__(self, node: Node) -> None:
-        super().__init__(f"Node {node.name} raised in eager mode.")
-        self.node = node
-
-
 class Execution:
     """A graph run node by node, in which no tensor's data is ever overwritten.
 
@@ -52,12 +43,12 @@ class Execution:
     caller's weights and inputs.
     """
 
-    def __init__(self, subject: Subject, input_set: InputSet) -> None:
+    def __init__(self, subject: Subject, input_set: int) -> None:
         self._subject = subject
         self._live: Feed = {}
         self._holders: dict[int | None, set[Node]] = defaultdict(set)
         self.done = 0
-        for node, value in (subject.constants | subject.bind(input_set)).items():
+        for node, value in (subject.constants | subject.inputs(input_set)).items():
             self.assign(node, mapped(_alias, value))
 
     def assign(self, node: Node, value: Any) -> None:
@@ -73,7 +64,7 @@ class Execution:
         """Run the next node: its call, whether it may write, and whether it drew."""
         node = self._subject.nodes[self.done]
         read = {n: mapped(_alias, self._live[n]) for n in node.all_input_nodes}
-        targets = _at_risk(node, *_bound(node, read))
+        targets = _at_risk(node, *map_arg((node.args, node.kwargs), read.__getitem__))
         for tensor in {storage_key(t): t for t in targets}.values():
             self._move_off(tensor)
         result, drew = _evaluate(self._subject, node, self._live)
@@ -122,7 +113,7 @@ class ReferenceValues:
     """
 
     def __init__(
-        self, subject: Subject, input_set: InputSet, budget: int = DEFAULT_BUDGET
+        self, subject: Subject, input_set: int, budget: int = DEFAULT_BUDGET
     ) -> None:
         self.unrepeatable: set[Node] = set()
         self.is_random = False
@@ -189,12 +180,10 @@ class ReferenceValues:
             self._bytes -= self.sizes[self._kept.popitem(last=False)[0]]
 
 
-def reference_values(
-    subject: Subject, input_sets: Mapping[int, InputSet], budget: int
-) -> dict[int, ReferenceValues]:
+def reference_values(subject: Subject, budget: int) -> dict[int, ReferenceValues]:
     """The values on each input set, which share the budget."""
-    share = budget // len(input_sets)
-    return {i: ReferenceValues(subject, s, share) for i, s in input_sets.items()}
+    share = budget // len(subject.input_sets)
+    return {i: ReferenceValues(subject, i, share) for i in subject.input_sets}
 
 
 def graph_tolerance(
@@ -212,12 +201,6 @@ def absolute_tolerance(
     return graph_tolerance(tolerance, values).for_dtype(torch.float64)[0]
 
 
-def call(subject: Subject, node: Node, values: Feed) -> Any:
-    """What a node returns for these values."""
-    args, kwargs = _bound(node, values)
-    return subject.function(node)(*args, **kwargs)
-
-
 def undoing(modules: Sequence[Any]) -> AbstractContextManager[None]:
     """A context in which these modules may run, and then are as they were."""
     return (
@@ -231,13 +214,13 @@ def _evaluate(subject: Subject, node: Node, values: Feed) -> tuple[Any, bool]:
     """What a node returns, and whether it drew random numbers. No state changes."""
     if not may_draw(node.target):
         with torch.no_grad():
-            return call(subject, node, values), False
+            return subject.call(node, values), False
     modules = [subject.function(node)] if node.op == "call_module" else []
     with seeded() as generators, torch.no_grad(), undoing(modules):
-        return call(subject, node, values), generators.has_moved()
+        return subject.call(node, values), generators.has_moved()
 
 
-def outputs_with(subject: Subject, input_set: InputSet, replaced: Feed) -> list[Any]:
+def outputs_with(subject: Subject, input_set: int, replaced: Feed) -> list[Any]:
     """The graph's outputs if some of its nodes had returned other values."""
     run = Execution(subject, input_set)
     for node in subject.nodes:
@@ -245,11 +228,6 @@ def outputs_with(subject: Subject, input_set: InputSet, replaced: Feed) -> list[
         if node in replaced:
             run.assign(node, replaced[node])
     return run.outputs()
-
-
-def _bound(node: Node, values: Feed) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-    return args, kwargs
 
 
 def _is_uninitialised(node: Node) -> bool:

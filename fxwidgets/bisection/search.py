@@ -9,6 +9,7 @@ from fxwidgets.diagnostics import root_cause, summary, traceback_text
 from fxwidgets.records.bisections import Bisection, Step
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.events import Listener, Searched, Stepped, ignore
+from fxwidgets.tracing.interrupts import stop_if_asked
 from fxwidgets.values.comparing import worst
 
 Range = tuple[int, int]
@@ -47,6 +48,7 @@ class Search:
             outcome: How its results differed from the reference's, or what it raised,
                 which may be only the exception's text.
         """
+        stop_if_asked()  # What a back end raised may have been an interrupt.
         now = time.perf_counter()
         step = Step(tuple(ranges), "pass", now - self._since, None, what, "", code)
         step = replace(_judged(step, outcome), remaining=remaining)

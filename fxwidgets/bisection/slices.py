@@ -11,17 +11,18 @@ import torch
 from torch import nn
 from torch.fx import Graph, GraphModule, Node
 
-from fxwidgets.bisection.reference import ReferenceValues, call, undoing
-from fxwidgets.bisection.subject import Feed, Subject
+from fxwidgets.bisection.reference import ReferenceValues, undoing
 from fxwidgets.faults.scripts.literals import (
     LITERALS,
     attribute_name,
     forward_lines,
     literal,
 )
+from fxwidgets.tracing.graphs import Feed, Subject
 from fxwidgets.values.comparing import numbers_in
 from fxwidgets.values.nested import copied, copy_leaf, take_apart, tensors_in
 from fxwidgets.values.randomness import seeded
+from fxwidgets.values.results import written_name
 
 _ABOUT_THE_VALUE = ("val", "example_value", "tensor_meta")
 
@@ -64,7 +65,7 @@ class Slice:
 
     @property
     def output_names(self) -> list[str]:
-        after = [f"{node.name} (after the call)" for node in self.written]
+        after = [written_name(node.name) for node in self.written]
         return [*(node.name for node in self.results), *after]
 
     def arguments(self) -> list[Any]:
@@ -118,18 +119,13 @@ class Slice:
     def run(self) -> list[Any]:
         """Its outputs in eager mode, on copies of what it is given."""
         values = {node: _private_copy(value) for node, value in self.given.items()}
-        outputs = (*self.results, *self.written)
-        kept, last = set(outputs), {r: n for n in self.nodes for r in n.all_input_nodes}
         modules = [
             self.subject.function(n) for n in self.nodes if n.op == "call_module"
         ]
         with seeded(), torch.no_grad(), undoing(modules):
-            for node in self.nodes:
-                values[node] = call(self.subject, node, values)
-                for read in node.all_input_nodes:
-                    if last[read] is node and read not in kept:
-                        del values[read]
-        return [values[node] for node in outputs]
+            ran = self.subject.run(self.nodes, values)
+            values |= {node: value for node, value in ran if node in self.results}
+        return [values[node] for node in (*self.results, *self.written)]
 
 
 def cut(

@@ -9,12 +9,14 @@ from torch.fx import GraphModule, Node
 
 from fxwidgets.bisection.reference import ReferenceValues
 from fxwidgets.bisection.slices import Slice, cut, same_data
-from fxwidgets.bisection.subject import Subject
 from fxwidgets.checking.target import ContractError
 from fxwidgets.diagnostics import summary
 from fxwidgets.records.differences import Difference
+from fxwidgets.tracing.graphs import NodeError, Subject
 from fxwidgets.values.comparing import (
     Tolerance,
+    compare,
+    compare_named,
     compare_nested,
     is_numeric,
     numbers_in,
@@ -23,6 +25,7 @@ from fxwidgets.values.comparing import (
 from fxwidgets.values.inputs import describe
 from fxwidgets.values.nested import mapped, tensors_in
 from fxwidgets.values.randomness import seeded
+from fxwidgets.values.results import written_name
 
 Compile = Callable[[GraphModule, list[Any]], Callable[..., Any]]
 Compare = Callable[[torch.Tensor, torch.Tensor], Any]
@@ -167,6 +170,8 @@ class Trials:
             return _shaped_like(layout, outputs)
         except ContractError:
             raise
+        except NodeError as error:
+            return error.__cause__
         except Exception as error:
             return error
 
@@ -177,22 +182,21 @@ class Trials:
             for name, value in zip(names, expected, strict=True)
             for item in numbers_in(value, name)
         ]
-        got = [value for _, value in numbers_in(trial.actual)]
-        if len(wanted) != len(got):  # An exporter may drop plain numbers.
-            wanted = [item for item in wanted if isinstance(item[1], torch.Tensor)]
-        if len(wanted) != len(got):
-            differences = compare_nested(
-                "output", expected, got, trial.tolerance, index
-            )
-        else:
-            differences = [
-                self._difference(trial, name, a, b)
-                for (name, a), b in zip(wanted, got, strict=True)
-            ]
+        differences = compare_named(
+            "output",
+            wanted,
+            numbers_in(trial.actual),
+            trial.tolerance,
+            index,
+            is_exported=True,
+            comparison=self._difference,
+        )
         return replace(trial, differences=differences, expected=expected)
 
-    def _difference(self, trial: Trial, name: str, a: Any, b: Any) -> Difference:
-        (found,) = compare_nested(name, a, b, trial.tolerance, trial.input_set)
+    def _difference(
+        self, name: str, a: Any, b: Any, tolerance: Tolerance, input_set: int
+    ) -> Difference:
+        found = compare(name, a, b, tolerance, input_set)
         if self.compare is None or not isinstance(a, torch.Tensor):
             return found
         try:
@@ -220,7 +224,7 @@ class Trials:
             and (node not in self.subject.position or self.subject.last_use[node] > end)
             and not same_data(fed.given[node], value)
             for difference in compare_nested(
-                f"{node.name} (after the call)",
+                written_name(node.name),
                 fed.given[node],
                 value,
                 trial.tolerance,

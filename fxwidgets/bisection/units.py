@@ -7,8 +7,8 @@ from difflib import get_close_matches
 
 from torch.fx import Node
 
-from fxwidgets.bisection.subject import Subject
 from fxwidgets.compat.fx_nodes import label_of
+from fxwidgets.tracing.graphs import Subject
 
 NodeRef = str | int | Node
 Unit = tuple[Node, ...]

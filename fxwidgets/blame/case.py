@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,15 +10,16 @@ from typing import Any
 import torch
 
 from fxwidgets.bisection.compiled import faulty_operators
-from fxwidgets.bisection.inquiry import Inquiry
 from fxwidgets.bisection.search import Range, Search, halve
 from fxwidgets.blame.eager import Eager
 from fxwidgets.blame.harness import Harness, is_at_fault
-from fxwidgets.blame.scenes import OverBudgetError, Recording, Replay, Scene
+from fxwidgets.blame.scenes import OverBudgetError, Recording, Replay
 from fxwidgets.blame.templates import Flattened
 from fxwidgets.blame.trials import name_differences, trial_of
-from fxwidgets.checking.attempt import Attempt, Rig, attempt
-from fxwidgets.checking.request import ExportRequest
+from fxwidgets.checking.check import export_and_check
+from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.export import Attempt
+from fxwidgets.checking.request import ExportRequest, Scene
 from fxwidgets.diagnostics import DiagnosticLog, root_cause, summary, traceback_text
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
@@ -26,11 +27,10 @@ from fxwidgets.faults.culprits import culprit
 from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
-from fxwidgets.records.events import Event, Listener, Progress, Searched, Stepped
+from fxwidgets.records.events import Event, Progress, Searched, Stepped
 from fxwidgets.records.report import Outcome
 from fxwidgets.records.source import Location
 from fxwidgets.tracing.subjects import name_of
-from fxwidgets.tracing.tree import Trace
 from fxwidgets.values.inputs import InputSet
 
 MAX_EXPERIMENTS = 500
@@ -44,21 +44,12 @@ class Finding:
     cut: str | None
 
 
-@dataclass(frozen=True)
-class Experiment:
-    """An attempt to export a scene. For the model itself, there is no ``recording``."""
-
-    scene: Scene
-    attempt: Attempt
-    recording: Recording | None = None
-
-    @property
-    def failed(self) -> bool:
-        return self.attempt.outcome != Outcome.OK
-
-
-Lead = Callable[["Case", Experiment], list[Finding]]
+Lead = Callable[["Case", Attempt], list[Finding]]
 """One way to find the culprits of a failed export. It finds none without evidence."""
+
+
+OperatorSearch = Callable[[Mapping[int, InputSet], RunContext], list[Culprit]]
+"""A search over a program's nodes, on input sets of which the first is the example."""
 
 
 class Case:
@@ -69,22 +60,24 @@ class Case:
         errors: The largest error of each module's outputs, where it was measured.
     """
 
-    def __init__(
-        self, rig: Rig, trace: Trace, whole: ExportRequest, listen: Listener
-    ) -> None:
-        target = rig.target
+    def __init__(self, context: RunContext, whole: ExportRequest) -> None:
+        target = context.target
         options = {
             k: v
             for k, v in target.options.items()
             if k not in target.whole_model_options
         }
-        self.rig = replace(rig, target=target.with_options(options))
+        self.context = replace(
+            context, target=target.with_options(options), listen=self.listen
+        )
         self.whole = whole
-        self.eager = Eager(self.rig, whole.input_sets[whole.example])
-        self._listen = listen
+        self.eager = Eager(self.context, whole.input_sets[whole.example])
+        self._listen = context.listen
         self._newer_searches = 0
-        self.modules = rig.specimen.paths.modules
-        self.visits = [v for v in trace.visits if v.input_set in whole.input_sets]
+        self.modules = context.modules
+        self.visits = [
+            v for v in context.eager_run.trace.visits if v.input_set in whole.input_sets
+        ]
         self.errors: dict[str, float] = {}
         self.key_sets = {whole.example}
         self._indices = {path: index for index, path in enumerate(self.modules)}
@@ -128,7 +121,7 @@ class Case:
         **fields: Any,
     ) -> Culprit:
         """A culprit with the advice that fits the target."""
-        target = self.rig.target
+        target = self.context.target
         return culprit(
             fault, evidence, target=target, module=module, location=location, **fields
         )
@@ -139,7 +132,7 @@ class Case:
 
     def record(self, scene: Scene) -> Recording | None:
         """The values that ``scene`` needs; ``None`` if they cannot be had."""
-        rig, everything = self.rig, self.whole.input_sets
+        context, everything = self.context, self.whole.input_sets
         few = {
             index: each for index, each in everything.items() if index in self.key_sets
         }
@@ -153,19 +146,19 @@ class Case:
                 return None
         message = (
             "Testing the model piece by piece needs more than memory_budget="
-            f"{rig.memory_budget:,} bytes. Raise it, or use smaller inputs."
+            f"{context.options.memory_budget:,} bytes. Raise it, or use smaller inputs."
         )
-        rig.diagnostics.add("memory-budget", logging.WARNING, message)
+        context.diagnostics.add("memory-budget", logging.WARNING, message)
         return None
 
     def experiment(
         self, scene: Scene, recording: Recording | None = None
-    ) -> Experiment | None:
+    ) -> Attempt | None:
         """Export a scene; ``None`` if it cannot be set up."""
         self._experiments += 1
         if self._experiments > MAX_EXPERIMENTS:
             message = f"The search stopped at its limit of {MAX_EXPERIMENTS} exports."
-            self.rig.diagnostics.add("search-limit", logging.WARNING, message)
+            self.context.diagnostics.add("search-limit", logging.WARNING, message)
             return None
         if not self.takes_harnesses:
             self.note_limit("This exporter cannot export the model's parts", None)
@@ -196,21 +189,21 @@ class Case:
             if done.outcome != Outcome.OK:
                 break
         assert done is not None
-        return Experiment(scene, done, recording)
+        return replace(done, scene=scene, executed={*executed})
 
     def first_failing(
         self, suspects: Sequence[str], scene: Scene, outcome: Outcome
-    ) -> Experiment | None:
+    ) -> Attempt | None:
         """Halve ``suspects`` down to one that fails alone with this outcome."""
         recording = (
             self.record(Scene(tuple(suspects), scene.cuts)) if suspects else None
         )
-        tried: dict[Range, Experiment] = {}
+        tried: dict[Range, Attempt] = {}
 
         def fails(span: Range) -> bool:
             part = Scene(tuple(suspects[slice(*span)]), scene.cuts)
             found = self.experiment(part, recording)
-            if found and found.attempt.outcome == outcome:
+            if found and found.outcome == outcome:
                 tried[span] = found
             return span in tried
 
@@ -219,36 +212,29 @@ class Case:
             return None
         return tried.get(next(halve(everything, fails)))
 
-    def search_nodes(self, experiment: Experiment) -> list[Finding]:
+    def search_nodes(self, experiment: Attempt) -> list[Finding]:
         """Capture the experiment with ``torch.export``, and give the target slices."""
-        plain = self.rig.graph_target.with_options({})
-        captured = attempt(
-            replace(self.rig, target=plain, passes=()), experiment.attempt.trial
+        plain = self.context.graph_target.with_options({})
+        captured = export_and_check(
+            replace(self.context, target=plain).with_options(passes=()),
+            experiment.trial,
         )
         if captured.program is None or captured.outcome != Outcome.OK:
             return []
         return self.findings_of(
-            experiment.attempt, partial(faulty_operators, captured.program.raw)
+            experiment, partial(faulty_operators, captured.program.raw)
         )
 
-    def findings_of(
-        self, done: Attempt, search: Callable[[Inquiry], list[Culprit]]
-    ) -> list[Finding]:
-        """What a search over the nodes of an attempt finds."""
-        rig, trial, log = self.rig, done.trial, DiagnosticLog(logging.DEBUG)
-        culprits = search(
-            Inquiry(
-                {trial.example: trial.input_sets[trial.example], **trial.input_sets},
-                rig.target,
-                rig.tolerance,
-                rig.memory_budget,
-                self.listen,
-                log,
-                has_data=rig.specimen.weightless is None,
-            )
-        )
+    def findings_of(self, done: Attempt, search: OperatorSearch) -> list[Finding]:
+        """What a search over the nodes of an export finds."""
+        trial, log = done.trial, DiagnosticLog(logging.DEBUG)
+        input_sets = {
+            trial.example: trial.input_sets[trial.example],
+            **trial.input_sets,
+        }
+        culprits = search(input_sets, replace(self.context, diagnostics=log))
         for found in log.result():
-            rig.diagnostics.keep(found)
+            self.context.diagnostics.keep(found)
         if not culprits and any(d.rule == "accumulated-rounding" for d in log.result()):
             evidence = (
                 "Fed eager's values, every operator agrees as well as its dtype can."
@@ -267,7 +253,7 @@ class Case:
         because = f": {summary(root_cause(error))}" if error else ""
         sections = (Section("Traceback", traceback_text(error)),) if error else ()
         message = f"{what}{because}. Further faults may lie there."
-        self.rig.diagnostics.add(
+        self.context.diagnostics.add(
             "untested", logging.WARNING, message, sections=sections
         )
 
@@ -279,24 +265,24 @@ class Case:
             recording = Recording({0: {Replay("a", "a", 0): example[:]}}, {})
             module = Harness({"a": module}, Scene(("a",)), Flattened(recording, 0))
             module(*example.args)
-        return attempt(self.rig, ExportRequest.static(module, example))
+        return export_and_check(self.context, ExportRequest.static(module, example))
 
     @cached_property
     def takes_harnesses(self) -> bool:
         """False for an exporter that needs a module's source or signature."""
-        is_known = self.rig.target.capture.takes_any_module
+        is_known = self.context.target.capture.takes_any_module
         return is_known or self.control(in_harness=True).error is None
 
     def _attempt(self, scene: Scene, flat: Flattened, lead: int) -> Attempt | None:
         harness = Harness(self.modules, scene, flat)
         try:
-            trial = trial_of(harness, lead, self.whole, self.rig, self.eager)
+            trial = trial_of(harness, lead, self.whole, self.context, self.eager)
         except Exception as error:
             self.note_limit(f"It was not possible to run {scene}", error)
             return None
         if not harness.events:
             return None
-        done = attempt(self.rig, trial)
+        done = export_and_check(self.context, trial)
         if is_at_fault(done.error):
             self.note_limit(f"It was not possible to export {scene}", done.error)
             return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fxwidgets.blame.case import Case, Experiment, Finding, Lead
+from fxwidgets.blame.case import Case, Finding, Lead
 from fxwidgets.blame.direct import deepest_failing, failing_alone
 from fxwidgets.blame.leads import (
     boundary,
@@ -12,7 +12,8 @@ from fxwidgets.blame.leads import (
     guards,
     operators,
 )
-from fxwidgets.blame.scenes import Scene
+from fxwidgets.checking.export import Attempt
+from fxwidgets.checking.request import Scene
 from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.faults import catalogue
 from fxwidgets.records.report import Outcome
@@ -39,31 +40,37 @@ _LAST: dict[Outcome, Sequence[Lead]] = {
 }
 
 
-def by_evidence(case: Case, experiment: Experiment) -> list[Finding]:
+def by_evidence(case: Case, experiment: Attempt) -> list[Finding]:
     """What the failure itself points to."""
-    is_whole = experiment.recording is None
-    outcome = experiment.attempt.outcome
-    for lead in (*_FIRST[outcome], *case.rig.target.locators(outcome), *_LAST[outcome]):
+    is_whole = experiment.executed is None
+    outcome = experiment.outcome
+    for lead in (
+        *_FIRST[outcome],
+        *case.context.target.locators(outcome),
+        *_LAST[outcome],
+    ):
         # A harness has an edge of its own, which is never at fault.
         if is_whole or lead.__module__ != boundary.__name__:
-            with case.rig.diagnostics.surviving(f"following the lead {lead.__name__}"):
+            with case.context.diagnostics.surviving(
+                f"following the lead {lead.__name__}"
+            ):
                 if findings := lead(case, experiment):
                     return findings
     return []
 
 
-def by_search(case: Case, experiment: Experiment) -> list[Finding]:
+def by_search(case: Case, experiment: Attempt) -> list[Finding]:
     """Go down the calls, to the deepest module that fails alone as the model does."""
-    if experiment.recording is None:
+    if experiment.executed is None:
         if broken := _broken_exporter(case):
             return broken
         if not case.takes_harnesses:
             return deepest_failing(case, experiment)
         flat = case.experiment(experiment.scene)
-        if flat is None or flat.attempt.outcome != experiment.attempt.outcome:
+        if flat is None or flat.outcome != experiment.outcome:
             return [_unexplained(case, experiment, is_edge=flat is not None)]
         experiment = flat
-    scene, outcome = experiment.scene, experiment.attempt.outcome
+    scene, outcome = experiment.scene, experiment.outcome
     deepest, visited = experiment, {*scene.tops}
     while len(deepest.scene.tops) == 1:
         callees = [c for c in case.callees[deepest.scene.tops[0]] if c not in visited]
@@ -80,10 +87,9 @@ def by_search(case: Case, experiment: Experiment) -> list[Finding]:
     )
 
 
-def _searched(case: Case, alone: Experiment, path: str) -> list[Finding]:
-    done = alone.attempt
-    if done.failed_set is not None:
-        return conduct.explain(case, alone, path, done.failed_set)
+def _searched(case: Case, alone: Attempt, path: str) -> list[Finding]:
+    if alone.failed_set is not None:
+        return conduct.explain(case, alone, path, alone.failed_set)
     if found := operators.operator_in_module(case, alone, path):
         return found
     return [failing_alone(case, path, alone)]
@@ -98,14 +104,13 @@ def _broken_exporter(case: Case) -> list[Finding]:
     return [Finding(found, None)]
 
 
-def _unexplained(case: Case, experiment: Experiment, *, is_edge: bool) -> Finding:
-    done = experiment.attempt
+def _unexplained(case: Case, experiment: Attempt, *, is_edge: bool) -> Finding:
     fault, evidence = catalogue.UNEXPLAINED, "No module could be tested alone."
     if is_edge:
         fault = catalogue.FAILS_AT_BOUNDARY
         evidence = "The same code exports when it takes and returns flat tensors."
-    fault, module = fault.format(failure=done.failure), "" if is_edge else None
-    return Finding(case.culprit(fault, evidence, module, error=done.error), None)
+    fault, module = fault.format(failure=experiment.failure), "" if is_edge else None
+    return Finding(case.culprit(fault, evidence, module, error=experiment.error), None)
 
 
 def in_later_instances(case: Case, scene: Scene, finding: Finding) -> list[Finding]:

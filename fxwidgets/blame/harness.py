@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from fxwidgets.blame.scenes import Answer, Replay, Scene, Slot
+from fxwidgets.blame.scenes import Answer, Replay, Slot
 from fxwidgets.blame.templates import Flattened, Input, Template
+from fxwidgets.checking.request import Scene
 from fxwidgets.compat.capture import dynamo_frames
 from fxwidgets.compat.errors import causes
 from fxwidgets.compat.modules import adopt, share_members, silence_hooks

@@ -7,13 +7,14 @@ takes about one export for each fault, and shows that there is no other.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from fxwidgets.blame.case import Case, Experiment, Finding
+from fxwidgets.blame.case import Case, Finding
 from fxwidgets.blame.direct import deepest_failing
 from fxwidgets.blame.findings import by_evidence, by_search, in_later_instances
 from fxwidgets.blame.leads.boundary import definition, unregistered_outputs
-from fxwidgets.blame.scenes import Scene
 from fxwidgets.blame.trials import frees_other_axes
 from fxwidgets.blame.watching import call_site
+from fxwidgets.checking.export import Attempt
+from fxwidgets.checking.request import Scene
 from fxwidgets.faults.culprits import with_location
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.report import Outcome
@@ -35,13 +36,11 @@ class Verdict:
     is_complete: bool = False
 
 
-def inquest(
-    case: Case, first: Experiment, update: Callable[[Verdict], None]
-) -> Verdict:
+def inquest(case: Case, first: Attempt, update: Callable[[Verdict], None]) -> Verdict:
     """Find the culprits of ``first``, calling ``update`` whenever more is known."""
     verdict = _rounds(case, first, update)
     hidden: list[Finding] = []
-    if first.attempt.outcome == Outcome.EXPORT_FAILED and not _is_futile(verdict):
+    if first.outcome == Outcome.EXPORT_FAILED and not _is_futile(verdict):
         # The flat outputs of a harness cannot show a fault of the model's own.
         hidden = unregistered_outputs(case, first)
         blamed = {culprit.module for culprit in verdict.culprits}
@@ -52,13 +51,11 @@ def inquest(
     return verdict
 
 
-def _rounds(
-    case: Case, first: Experiment, update: Callable[[Verdict], None]
-) -> Verdict:
+def _rounds(case: Case, first: Attempt, update: Callable[[Verdict], None]) -> Verdict:
     verdict = Verdict()
-    current: Experiment | None = first
-    if first.attempt.failed_set is not None:
-        case.key_sets.add(first.attempt.failed_set)
+    current: Attempt | None = first
+    if first.failed_set is not None:
+        case.key_sets.add(first.failed_set)
     while current and current.failed:
         findings = by_evidence(case, current) or _by_search(case, current, first)
         scene = current.scene.cutting(f.cut for f in findings if f.cut is not None)
@@ -71,20 +68,24 @@ def _rounds(
                 update(verdict)
         if not is_new or not _can_go_on(current, scene, verdict):
             if current is not first:
-                case.note_limit(f"Exporting {scene} fails too", current.attempt.error)
+                case.note_limit(f"Exporting {scene} fails too", current.error)
             return verdict
         current = _without(case, scene)
-    if current and current.recording and not _may_hide_a_fault(case, current):
-        verdict.cleared = set().union(*current.recording.executed.values())
+    if (
+        current
+        and current.executed is not None
+        and not _may_hide_a_fault(case, current)
+    ):
+        verdict.cleared = current.executed
         blamed = {culprit.module for culprit in verdict.culprits}
         verdict.is_complete = current.scene.cuts <= blamed
     return verdict
 
 
-def _by_search(case: Case, current: Experiment, first: Experiment) -> list[Finding]:
+def _by_search(case: Case, current: Attempt, first: Attempt) -> list[Finding]:
     """A search's findings, unless the failure may be one of the harness itself."""
     findings = by_search(case, current)
-    is_familiar = type(current.attempt.error) is type(first.attempt.error)
+    is_familiar = type(current.error) is type(first.error)
     return [f for f in findings if is_familiar or f.culprit.line is not None]
 
 
@@ -125,7 +126,7 @@ def _completed(case: Case, culprit: Culprit) -> Culprit:
     if culprit.line is None and culprit.module and definition(module) is None:
         input_sets = case.whole.eager_input_sets.values()
         return with_location(
-            culprit, call_site(case.rig.specimen, culprit.module, input_sets)
+            culprit, call_site(case.context.specimen, culprit.module, input_sets)
         )
     return culprit
 
@@ -134,11 +135,11 @@ def _identity(culprit: Culprit) -> object:
     return culprit.module, culprit.file, culprit.line, culprit.op, culprit.pass_name
 
 
-def _can_go_on(current: Experiment, scene: Scene, verdict: Verdict) -> bool:
+def _can_go_on(current: Attempt, scene: Scene, verdict: Verdict) -> bool:
     """Whether another export could get further than this one."""
     if _is_futile(verdict):
         return False
-    return current.recording is None or scene != current.scene
+    return current.executed is None or scene != current.scene
 
 
 def _is_futile(verdict: Verdict) -> bool:
@@ -146,7 +147,7 @@ def _is_futile(verdict: Verdict) -> bool:
     return any(c.module is None or c.pass_name for c in verdict.culprits)
 
 
-def _may_hide_a_fault(case: Case, passed: Experiment) -> bool:
+def _may_hide_a_fault(case: Case, passed: Attempt) -> bool:
     """Whether it passed by fixing a size that may follow from a freed one."""
     if not frees_other_axes(case.whole):
         return False
@@ -156,7 +157,7 @@ def _may_hide_a_fault(case: Case, passed: Experiment) -> bool:
         for t, axes in zip(example, case.whole.axes, strict=True)
         for a in axes
     }
-    for guard in passed.attempt.witness.guards:
+    for guard in passed.witness.guards:
         if (
             guard.is_direct
             and guard.condition.fixes_a_size
@@ -168,7 +169,7 @@ def _may_hide_a_fault(case: Case, passed: Experiment) -> bool:
     return False
 
 
-def _without(case: Case, scene: Scene) -> Experiment | None:
+def _without(case: Case, scene: Scene) -> Attempt | None:
     """Export the scene. If a stand-in will not do for its caller, cut that too."""
     for _ in range(2):
         if experiment := case.experiment(scene):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxwidgets.checking.attempt import Rig
+from fxwidgets.checking.context import RunContext
 from fxwidgets.compat.pytrees import CACHE_SETUP
 from fxwidgets.compat.tensors import functions_unobserved
 from fxwidgets.faults.scripts.writer import Script, bracketed, indented, similar_source
@@ -53,25 +53,24 @@ module = Packed(module)"""
 
 def with_reproducers(
     culprits: Sequence[Culprit],
-    rig: Rig,
+    context: RunContext,
     input_sets: Mapping[int, InputSet],
-    setup: str | None,
 ) -> list[Culprit]:
     """The culprits, each with a script, unless it has one or is a pass."""
     paths = {c.module or "" for c in culprits if c.script is None and not c.pass_name}
-    calls = _calls(rig.specimen, input_sets, paths) if paths else {}
+    calls = _calls(context.specimen, input_sets, paths) if paths else {}
 
     def reproducer(found: Culprit) -> Reproducer:
         script, path = Script(), found.module or ""
-        module = rig.specimen.paths.modules[path]
+        module = context.modules[path]
         body = [f"torch.manual_seed(0)\nmodule = {_construction(script, module, path)}"]
-        if setup == CACHE_SETUP:
-            body.append(setup.replace("(model)", "(module)"))
+        if context.setup == CACHE_SETUP:
+            body.append(CACHE_SETUP.replace("(model)", "(module)"))
         if found.kind in (Kind.EAGER_ERROR, Kind.CRASH):
             body.append(f"calls = {_listed(script, calls[path])}")
             body.append("for args, kwargs in calls:\n    module(*args, **kwargs)")
         else:
-            body += _exports(script, module, calls[path], rig)
+            body += _exports(script, module, calls[path], context)
         return Reproducer(script.text(f"{found.title} {found.reason}.", body))
 
     return [
@@ -113,7 +112,7 @@ def _sampled(leaf: Any) -> Any:
 
 
 def _exports(
-    script: Script, module: nn.Module, calls: list[InputSet], rig: Rig
+    script: Script, module: nn.Module, calls: list[InputSet], context: RunContext
 ) -> list[str]:
     """One export for each structure of arguments that the module is called with."""
     is_packed, checks = any(extra_keywords(module, call) for call in calls), []
@@ -130,7 +129,7 @@ def _exports(
         shapes = "None" if spec.is_static else spec.expression()
         checks.append(bracketed("check(", [listed, shapes], ")"))
     script.define_assert_close(*_TOLERANCE)
-    export = indented(rig.target.script(script))
+    export = indented(context.target.script(script))
     return [*[_PACKED] * is_packed, _CHECK.format(export=export), *checks]
 
 

@@ -1,7 +1,7 @@
 """Parts of a model, and the recorded values that let them run without the rest."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd.graph import saved_tensors_hooks
 
+from fxwidgets.checking.request import Scene
 from fxwidgets.compat.pytrees import unregistered
 from fxwidgets.compat.tensors import functions_unobserved
-from fxwidgets.records.modules import is_within
-from fxwidgets.records.notation import counted
 from fxwidgets.tracing.observing import Forward, observed
 from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.values.inputs import InputSet, leaf_kind
@@ -30,40 +29,6 @@ MAX_ALIKE_CALLS = 4
 
 class OverBudgetError(Exception):
     """The values that a scene needs would not fit in ``memory_budget``."""
-
-
-@dataclass(frozen=True)
-class Scene:
-    """A part of a model to export.
-
-    Attributes:
-        tops: The modules whose calls are replayed, with all that they call.
-        cuts: Modules that give way to a stand-in, which returns what they returned.
-            The modules that they call are replayed on their own.
-        taps: Modules whose inputs and outputs become outputs of the export.
-    """
-
-    tops: tuple[str, ...] = ("",)
-    cuts: frozenset[str] = frozenset()
-    taps: frozenset[str] = frozenset()
-
-    def cutting(self, paths: Iterable[str]) -> "Scene":
-        return replace(self, cuts=self.cuts.union(paths))
-
-    def __str__(self) -> str:
-        """What is exported, worded to follow "exporting"."""
-        text = "the model" if self.tops == ("",) else f"{_listed(self.tops)} alone"
-        if self.taps:
-            return f"{text} with the values of {counted(len(self.taps), 'module')}"
-        cuts = [c for c in sorted(self.cuts) if any(is_within(c, t) for t in self.tops)]
-        if "" in cuts:
-            return "what the model calls"
-        return f"{text} without {_listed(cuts)}" if cuts else text
-
-
-def _listed(paths: Sequence[str]) -> str:
-    is_short = len(paths) <= 2
-    return " and ".join(paths) if is_short else f"{paths[0]} and {len(paths) - 1} more"
 
 
 class Replay(NamedTuple):

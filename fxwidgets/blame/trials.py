@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from fxwidgets.blame.eager import Eager
 from fxwidgets.blame.harness import Harness
-from fxwidgets.checking.attempt import Attempt, Rig
+from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.export import Attempt
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.records.differences import Difference
-from fxwidgets.tracing import shape_specs
 from fxwidgets.tracing.shape_specs import Axes, varying_axes
 from fxwidgets.values.inputs import InputSet
 
 
 def trial_of(
-    harness: Harness, lead: int, whole: ExportRequest, rig: Rig, eager: Eager
+    harness: Harness, lead: int, whole: ExportRequest, context: RunContext, eager: Eager
 ) -> ExportRequest:
     """A trial on the input sets that the harness runs on in eager mode.
 
@@ -23,8 +23,8 @@ def trial_of(
     """
 
     def run(index: int) -> InputSet:
-        with rig.specimen.fresh(), eager.guise(), harness.setting():
-            rig.specimen.call(harness, harness.input_sets[index].copy())
+        with context.specimen.fresh(), eager.guise(), harness.setting():
+            context.specimen.call(harness, harness.input_sets[index].copy())
         return harness.input_sets[index]
 
     input_sets = {lead: run(lead)}
@@ -32,19 +32,13 @@ def trial_of(
         with suppress(Exception):
             input_sets[index] = run(index)
     axes, auto = _axes(harness, [*input_sets.values()], whole)
-    example = shape_specs.best_example(input_sets, axes)
-    if example != lead:  # Its outputs are those of the run that is exported.
+    request = ExportRequest.dynamic(harness, input_sets, axes, auto)
+    if request.example != lead:  # Its outputs are those of the run that is exported.
         harness.forget_events()
-        run(example)
-    spec = shape_specs.shape_spec(harness, input_sets[example], axes, auto)
-    return ExportRequest(
-        harness,
-        dict(sorted(input_sets.items())),
-        example,
-        axes,
-        None if spec.is_static else shape_specs.to_torch(spec),
-        setting=harness.setting,
-        guise=eager.guise,
+        run(request.example)
+    in_order = dict(sorted(input_sets.items()))
+    return replace(
+        request, input_sets=in_order, setting=harness.setting, guise=eager.guise
     )
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from fxwidgets.checking.request import ExportRequest
-from fxwidgets.checking.results import named_inputs
 from fxwidgets.checking.witness import Guard, Witness
 from fxwidgets.tracing.dimensions import Axis
 from fxwidgets.tracing.shape_specs import sizes_by_axis, tensors_of
+from fxwidgets.values.results import named_inputs
 
 
 class Guards:

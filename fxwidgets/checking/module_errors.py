@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from fxwidgets.checking.attempt import Attempt, Rig
+from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.export import Attempt
 from fxwidgets.compat.fx_nodes import node_value
 from fxwidgets.compat.tensors import functions_unobserved
 from fxwidgets.tracing.observing import Forward, observed
@@ -19,10 +20,10 @@ from fxwidgets.values.nested import size_in_bytes
 MAX_BYTES = 1 << 26
 
 
-def _eager_outputs(rig: Rig, done: Attempt) -> dict[Slot, torch.Tensor]:
+def _eager_outputs(context: RunContext, done: Attempt) -> dict[Slot, torch.Tensor]:
     """The modules' outputs on the example that have nodes, for as long as they fit."""
     nodes, kept = done.witness.symbolic.nodes, {}
-    budget = min(rig.memory_budget, MAX_BYTES)
+    budget = min(context.options.memory_budget, MAX_BYTES)
     calls: Counter[str] = Counter()
     copies: dict[torch.fx.Node, torch.Tensor] = {}
 
@@ -45,39 +46,44 @@ def _eager_outputs(rig: Rig, done: Attempt) -> dict[Slot, torch.Tensor]:
                     kept[slot] = copies[node]
         return result
 
-    specimen, trial = rig.specimen, done.trial
+    specimen, trial = context.specimen, done.trial
     with specimen.fresh(), observed(specimen.paths, around):
         specimen.call(specimen.model, trial.eager_input_sets[trial.example].copy())
     return kept
 
 
-def module_errors(rig: Rig, done: Attempt) -> dict[str, float]:
+def module_errors(context: RunContext, done: Attempt) -> dict[str, float]:
     """The largest absolute error of each module's outputs on the example.
 
     It is empty for a program whose values cannot be traced back to modules.
     """
     captured, nodes = done.witness.captured, done.witness.symbolic.nodes
     program = done.program
-    read = program and captured and not rig.passes and program.node_reader(captured)
+    read = (
+        program
+        and captured
+        and not context.options.passes
+        and program.node_reader(captured)
+    )
     if not (program and captured and read):
         return {}
-    if rig.specimen.guests:  # The graph takes their tensors as inputs of its own.
+    if context.specimen.guests:  # The graph takes their tensors as inputs of its own.
         return {}
     # The export's passes copy and rename nodes, but leave each its example value.
     wanted: dict[int, list[tuple[str, torch.Tensor]]] = defaultdict(list)
-    for slot, tensor in _eager_outputs(rig, done).items():
+    for slot, tensor in _eager_outputs(context, done).items():
         wanted[id(node_value(nodes[slot]))].append((slot[0], tensor))
     errors: dict[str, float] = defaultdict(float)
 
     def measure(node: torch.fx.Node, value: Any) -> None:
         for path, expected in wanted.get(id(node_value(node)), ()):
-            difference = compare(path, expected, value, rig.tolerance)
+            difference = compare(path, expected, value, context.tolerance)
             if not difference.problem:
                 errors[path] = max(errors[path], difference.absolute)
 
     example = done.trial.input_sets[done.trial.example].copy()
     chosen = [n for n in captured.graph.nodes if id(node_value(n)) in wanted]
-    with rig.specimen.fresh():
+    with context.specimen.fresh():
         reading = InputSet((chosen, example, measure), {})
-        rig.specimen.call(read, reading, eager=program.is_eager)
+        context.specimen.call(read, reading, eager=program.is_eager)
     return dict(errors)

@@ -5,15 +5,13 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
-import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from fxwidgets.compat.errors import generated_node
-from fxwidgets.compat.pytrees import leaves
+from fxwidgets.tracing.graphs import NodeVisitor, graph_subject
 from fxwidgets.values.inputs import InputSet
 
-NodeVisitor = Callable[[Node, Any], None]
 NodeReader = Callable[[Collection[Node], InputSet, NodeVisitor], None]
 """Runs a program on an input set, and visits at least these nodes with their values."""
 
@@ -77,13 +75,7 @@ class GraphProgram(Program):
 
     def node_reader(self, captured: ExportedProgram) -> NodeReader | None:
         def read(_: Collection[Node], example: InputSet, visit: NodeVisitor) -> None:
-            class Visiting(torch.fx.Interpreter):
-                def run_node(self, node: Node) -> Any:
-                    value = super().run_node(node)
-                    visit(node, value)
-                    return value
-
-            Visiting(self._module).run(*leaves(example[:]), enable_io_processing=False)
+            graph_subject(self._module, {0: example}).visit(0, visit)
 
         return read if self.raw is captured else None
 

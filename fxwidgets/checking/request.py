@@ -1,14 +1,51 @@
 """What to export."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import nn
 
+from fxwidgets.records.modules import is_within
+from fxwidgets.records.notation import counted
+from fxwidgets.tracing import shape_specs
 from fxwidgets.tracing.shape_specs import Axes, tensors_of
 from fxwidgets.values.inputs import InputSet
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A part of a model to export.
+
+    Attributes:
+        tops: The modules whose calls are replayed, with all that they call.
+        cuts: Modules that give way to a stand-in, which returns what they returned.
+            The modules that they call are replayed on their own.
+        taps: Modules whose inputs and outputs become outputs of the export.
+    """
+
+    tops: tuple[str, ...] = ("",)
+    cuts: frozenset[str] = frozenset()
+    taps: frozenset[str] = frozenset()
+
+    def cutting(self, paths: Iterable[str]) -> "Scene":
+        return replace(self, cuts=self.cuts.union(paths))
+
+    def __str__(self) -> str:
+        """What is exported, worded to follow "exporting"."""
+        text = "the model" if self.tops == ("",) else f"{_listed(self.tops)} alone"
+        if self.taps:
+            return f"{text} with the values of {counted(len(self.taps), 'module')}"
+        cuts = [c for c in sorted(self.cuts) if any(is_within(c, t) for t in self.tops)]
+        if "" in cuts:
+            return "what the model calls"
+        return f"{text} without {_listed(cuts)}" if cuts else text
+
+
+def _listed(paths: Sequence[str]) -> str:
+    is_short = len(paths) <= 2
+    return " and ".join(paths) if is_short else f"{paths[0]} and {len(paths) - 1} more"
 
 
 @dataclass(frozen=True)
@@ -40,6 +77,25 @@ class ExportRequest:
         """A request for one input set, with no dynamic axis."""
         axes: Axes = [()] * len(tensors_of(example))
         return ExportRequest(module, {index: example}, index, axes, None)
+
+    @staticmethod
+    def dynamic(
+        module: nn.Module,
+        input_sets: Mapping[int, InputSet],
+        axes: Axes,
+        auto: Axes | None = None,
+    ) -> "ExportRequest":
+        """A request in which ``axes`` must stay dynamic, and ``auto`` may.
+
+        No specification reaches into ``**kwargs``, so such a module is wrapped.
+        """
+        index = shape_specs.best_example(input_sets, axes)
+        example = input_sets[index]
+        if any(axes) and shape_specs.extra_keywords(module, example):
+            module = shape_specs.with_plain_signature(module, example)
+        spec = shape_specs.shape_spec(module, example, axes, auto)
+        shapes = None if spec.is_static else shape_specs.to_torch(spec)
+        return ExportRequest(module, input_sets, index, axes, shapes)
 
     @property
     def sample(self) -> InputSet:

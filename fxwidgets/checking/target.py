@@ -20,7 +20,8 @@ from fxwidgets.records.report import Outcome
 from fxwidgets.values.inputs import InputSet, signature_of
 
 if TYPE_CHECKING:
-    from fxwidgets.blame.case import Case, Experiment, Finding, Lead
+    from fxwidgets.blame.case import Case, Finding, Lead
+    from fxwidgets.checking.export import Attempt
 
 
 class ContractError(TypeError):
@@ -128,7 +129,7 @@ class Target(Protocol):
         """
         return ()
 
-    def find_operators(self, case: "Case", experiment: "Experiment") -> list["Finding"]:
+    def find_operators(self, case: "Case", experiment: "Attempt") -> list["Finding"]:
         """The operators at fault in a module that fails alone."""
         return case.search_nodes(experiment)
 

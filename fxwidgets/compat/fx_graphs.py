@@ -17,6 +17,22 @@ def user_inputs(
     return tree_flatten_spec((tuple(args), dict(kwargs)), program.call_spec.in_spec)
 
 
+def placeholder_values(graph: GraphModule, arguments: Sequence[Any]) -> Sequence[Any]:
+    """The arguments of a graph module's ``forward``, flattened as its code does it."""
+    info = getattr(graph.graph._codegen, "pytree_info", None)
+    if info is None:
+        return arguments
+    spec = info.in_spec
+    if spec.num_children != 2 or [each.type for each in spec.children()] != [
+        tuple,
+        dict,
+    ]:
+        return tree_flatten_spec(tuple(arguments), spec)
+    count, names = spec.child(0).num_children, spec.child(1).context
+    keywords = dict(zip(names, arguments[count:], strict=True))
+    return tree_flatten_spec((tuple(arguments[:count]), keywords), spec)
+
+
 def is_input_guard(node: Node) -> bool:
     """Whether it is the check of input sizes that ``program.module()`` inserts."""
     return node.op == "call_module" and node.target == "_guards_fn"

@@ -1,6 +1,6 @@
 """The steps of ``torch.onnx.export`` one at a time, and their marks on ONNX nodes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -87,12 +87,17 @@ def translation_failures(
         suppress(torch.onnx.OnnxExporterError),
     ):
         translated(program, options)
-    return failures
+    return {n: error for n, error in failures.items() if not _only_checks(n, failures)}
 
 
 def is_missing_translation(error: BaseException) -> bool:
     """Whether no function is registered, as opposed to one that raised."""
     return isinstance(error, _errors.DispatchError)
+
+
+def lacks_complex_translation(error: BaseException) -> bool:
+    """Whether the function that is missing is one for complex inputs."""
+    return is_missing_translation(error) and "complex-valued" in str(error)
 
 
 def onnx_dtype(dtype: torch.dtype) -> ir.DataType:
@@ -148,3 +153,12 @@ def _unknown(name: str, example: Any, opset: Any) -> Any:
     with suppress(KeyError):  # A dtype that ONNX lacks may be the very fault.
         _core._set_shape_type(value, example, complex_to_float=True)
     return value
+
+
+def _only_checks(node: Node, failures: Collection[Node]) -> bool:
+    """Whether it is the error check that comes with another untranslated operator."""
+    is_effect = node.target is torch.ops.higher_order.with_effects
+    sources = (
+        n for read in node.all_input_nodes for n in (read, *read.all_input_nodes)
+    )
+    return is_effect and any(source in failures for source in sources)

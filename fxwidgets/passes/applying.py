@@ -15,7 +15,7 @@ from fxwidgets.compat.fx_copies import copy_module
 from fxwidgets.diagnostics import DiagnosticLog, clipped, summary
 from fxwidgets.passes import verdicts
 from fxwidgets.passes.analysis import Analysis
-from fxwidgets.passes.results import Result, run_once, worst_difference
+from fxwidgets.passes.results import run_once
 from fxwidgets.passes.shapes import (
     Calls,
     calls_in,
@@ -32,8 +32,9 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.passes import USER_STAGE
-from fxwidgets.values.comparing import Tolerance
+from fxwidgets.values.comparing import Tolerance, worst
 from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.results import CallResult, call_differences
 
 _MANAGERS = (PassManager, pass_manager.PassManager)
 _EARLIER = ("torch.export", USER_STAGE)
@@ -82,8 +83,12 @@ class Application:
                 returned = self._call(subject, step)
                 with timeline.stopped():
                     self._check(step, before, calls)
-                    step.difference = worst_difference(
-                        results, self._results, self._tolerance
+                    step.difference = worst(
+                        difference
+                        for i, old in results.items()
+                        for difference in call_differences(
+                            old, self._results[i], self._tolerance, i
+                        )
                     )
             except Exception as error:
                 self._give_up(step, error, before)
@@ -95,7 +100,7 @@ class Application:
                 self._blame_numbers(step, before)
         return returned
 
-    def _first_results(self) -> Iterator[tuple[int, Result]]:
+    def _first_results(self) -> Iterator[tuple[int, CallResult]]:
         for index, input_set in self._input_sets.items():
             try:
                 yield index, run_once(self.graph_module, input_set)
@@ -160,7 +165,7 @@ class Application:
         assert step.difference is not None
         index = step.difference.input_set
         diff = diff_snapshots(step.before.snapshot, step.latest.snapshot)
-        random = self._results[index].random
+        random = self._results[index].is_random
         culprit = verdicts.wrong(step.difference, changed=bool(diff), random=random)
         with self._diagnostics.surviving("finding the node that a pass got wrong"):
             inputs, after = self._input_sets[index], self.graph_module

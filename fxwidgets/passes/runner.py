@@ -17,6 +17,7 @@ from fxwidgets.passes.transform import diagnosing_to
 from fxwidgets.passes.wrapping import pass_name
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.passes import PassLog
+from fxwidgets.tracing import interrupts
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import InputSet, read_inputs, signature_of
 
@@ -79,9 +80,15 @@ def run_passes(
     input_sets = [] if inputs is None else read_inputs(inputs, module.forward)
     diagnostics = DiagnosticLog(verbosity)
     recorder = Recorder(diagnostics)
-    applied = apply_passes(
-        module, checked, dict(enumerate(input_sets)), recorder, tolerance, diagnostics
-    )
+    with interrupts.guarded():
+        applied = apply_passes(
+            module,
+            checked,
+            dict(enumerate(input_sets)),
+            recorder,
+            tolerance,
+            diagnostics,
+        )
     return replace(
         recorder.log,
         diagnostics=diagnostics.result(),

@@ -20,7 +20,7 @@ from fxwidgets.compat.fake_values import (
 from fxwidgets.compat.fx_nodes import node_location, node_value
 from fxwidgets.diagnostics import DiagnosticLog, summary
 from fxwidgets.passes.fx_reader import attribute, value_type
-from fxwidgets.passes.results import run_probed
+from fxwidgets.passes.results import visit_nodes
 from fxwidgets.values.inputs import InputSet
 
 Calls = dict[fx.Node, tuple[Any, ...]]
@@ -47,13 +47,12 @@ def learn_shapes(module: fx.GraphModule, input_set: InputSet) -> None:
     if fake_mode_of(module.graph) is not None:
         return
     mode = new_fake_mode()
-    nodes = {node.name: node for node in module.graph.nodes}
 
-    def note(name: str, value: Any) -> None:
-        if name in nodes and not isinstance(value, nn.Module):
-            nodes[name].meta["val"] = map_aggregate(value, lambda v: as_fake(v, mode))
+    def note(node: fx.Node, value: Any) -> None:
+        if not isinstance(value, nn.Module):
+            node.meta["val"] = map_aggregate(value, lambda v: as_fake(v, mode))
 
-    run_probed(module, input_set, note)
+    visit_nodes(module, input_set, note)
 
 
 def keep_input_shapes(before: fx.GraphModule, after: fx.GraphModule) -> None:

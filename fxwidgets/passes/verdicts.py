@@ -2,7 +2,6 @@
 
 import traceback
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +14,12 @@ from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.culprits import culprit, with_location
 from fxwidgets.passes.fx_reader import attribute
-from fxwidgets.passes.results import run_probed
+from fxwidgets.passes.results import visit_nodes
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.graphs import GraphNode
+from fxwidgets.tracing.graphs import NodeError
 from fxwidgets.values.comparing import Tolerance, compare_nested
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import copied
@@ -43,13 +43,14 @@ def invalid(error: Exception) -> Culprit:
 
 def unrunnable(error: Exception, module: fx.GraphModule, inputs: InputSet) -> Culprit:
     """A pass after which the graph fails on inputs that it ran on before."""
-    reached: set[str] = set()
-    with suppress(Exception):
-        run_probed(module, inputs, lambda name, _: reached.add(name))
-    node = next((n for n in module.graph.nodes if n.name not in reached), None)
+    node = None
+    try:
+        visit_nodes(module, inputs, lambda node, value: None)
+    except Exception as failure:  # It may also fail before any node, on its inputs.
+        node = failure.node if isinstance(failure, NodeError) else None
     evidence = "The graph before it ran on the same inputs."
     found = _failure(catalogue.UNRUNNABLE_GRAPH, error, evidence)
-    return at_node(found, node if node and node.op.startswith("call_") else None)
+    return at_node(found, node)
 
 
 def wrong(difference: Difference, *, changed: bool, random: bool) -> Culprit:
@@ -145,12 +146,12 @@ def _values(
 ) -> dict[str, Any]:
     values = {}
 
-    def keep(name: str, value: Any) -> None:
-        if name in names:
-            values[name] = copied(value)  # A later node may write to it.
+    def keep(node: fx.Node, value: Any) -> None:
+        if node.name in names:
+            values[node.name] = copied(value)  # A later node may write to it.
 
     if names:
-        run_probed(module, inputs, keep)
+        visit_nodes(module, inputs, keep)
     return values
 
 

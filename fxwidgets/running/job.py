@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from fxwidgets.checking.options import Options
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.pytrees import leaves, unregistered
 from fxwidgets.records.report import Report
-from fxwidgets.running.options import Options, read_options
+from fxwidgets.running.options import read_options
 from fxwidgets.targets import registry
 from fxwidgets.tracing.shape_specs import given_axes
 from fxwidgets.tracing.subjects import as_module, name_of

@@ -7,7 +7,7 @@ from typing import Any
 
 from fxwidgets.records.events import Event, Found, Listener, Progress, advance
 from fxwidgets.records.report import Outcome, Report
-from fxwidgets.running import interrupts
+from fxwidgets.tracing import interrupts
 
 
 class Journal:

@@ -6,62 +6,69 @@ from typing import Any
 import torch
 from torch import nn
 
+from fxwidgets.checking.context import MAX_GROUPS, RunContext
 from fxwidgets.compat.modules import is_input_check
 from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache
 from fxwidgets.records.notation import counted
-from fxwidgets.running.study import MAX_GROUPS, Study
 from fxwidgets.tracing.shape_specs import tensors_of, varying_axes
 from fxwidgets.values.inputs import by_name, describe, leaf_kind, signature_of
 from fxwidgets.values.nested import take_apart, tensors_in
 
 
-def opening_notes(study: Study) -> Iterator[str]:
+def opening_notes(context: RunContext) -> Iterator[str]:
     """The sentences that qualify any verdict on this model with these inputs."""
-    job, weightless = study.job, study.rig.specimen.weightless
-    if any(map(_is_training, job.model.modules())):
+    specimen, weightless = context.specimen, context.specimen.weightless
+    if any(map(_is_training, specimen.model.modules())):
         yield (
             "The model is in training mode, and was explored so. For inference, call "
             "`model.eval()` first."
         )
-    groups = [[job.input_sets[index] for index in group] for group in study.groups]
+    groups = [
+        [specimen.input_sets[index] for index in group] for group in context.groups
+    ]
     is_static = not any(any(varying_axes(group)) for group in groups)
-    if job.options.infers_shapes and is_static and tensors_of(job.input_sets[0]):
+    if (
+        context.options.infers_shapes
+        and is_static
+        and tensors_of(specimen.input_sets[0])
+    ):
         several = "No size differs between input sets of one structure, so"
+        start = several if len(specimen.input_sets) > 1 else "With one input set,"
         yield (
-            f"{several if len(job.input_sets) > 1 else 'With one input set,'} nothing "
+            f"{start} nothing "
             "dynamic was checked. To check it, pass a list of input sets of different "
             "sizes."
         )
-    if constant := next(_differing_constants(_leaves_by_group(study)), None):
+    if constant := next(_differing_constants(_leaves_by_group(context)), None):
         yield (
             f"`{constant}` differs between input sets. An export fixes it, so each "
             "value got a program of its own. For one program, make it a tensor."
         )
-    if len(study.groups) > MAX_GROUPS:
+    if len(context.groups) > MAX_GROUPS:
         yield (
-            f"The input sets need {len(study.groups)} programs. Only the first "
+            f"The input sets need {len(context.groups)} programs. Only the first "
             f"{MAX_GROUPS} were exported."
         )
-    if study.eager.is_truncated:
-        calls = counted(len(study.eager.trace.visits), "call")
+    if context.eager_run.is_truncated:
+        calls = counted(len(context.eager_run.trace.visits), "call")
         yield f"Only the first {calls} of modules are described."
     if weightless and weightless.made_up:
         yield "The model reads values that it does not have, so made-up ones stood in."
-    if job.options.patches:
+    if context.options.patches:
         yield "It was exported with your patches, and compared with the plain model."
 
 
-def group_labels(study: Study) -> list[str]:
+def group_labels(context: RunContext) -> list[str]:
     """For each group: its input sets, and what tells it from the others."""
-    if len(study.groups) == 1:
+    if len(context.groups) == 1:
         return [""]
-    leaves = _leaves_by_group(study)
+    leaves = _leaves_by_group(context)
     names = dict.fromkeys(name for each in leaves for name in each)
     telling = [n for n in names if len({_form(each, n) for each in leaves}) > 1]
     labels = []
-    for indices, own in zip(study.groups, leaves, strict=False):
-        if study.setup == CACHE_SETUP:
-            arguments = study.job.input_sets[indices[0]]
+    for indices, own in zip(context.groups, leaves, strict=False):
+        if context.setup == CACHE_SETUP:
+            arguments = context.specimen.input_sets[indices[0]]
             caches = filter(is_cache, (*arguments.args, *arguments.kwargs.values()))
             has_past = any(t.dim() > 1 and t.numel() for t in tensors_in([*caches]))
             facts = ["decode" if has_past else "prefill"]
@@ -79,9 +86,11 @@ def _is_training(module: nn.Module) -> bool:
     return module.training and not is_exported and not is_input_check(module)
 
 
-def _leaves_by_group(study: Study) -> list[dict[str, Any]]:
-    signature = signature_of(study.job.model.forward)
-    firsts = (study.job.input_sets[group[0]] for group in study.groups[:MAX_GROUPS])
+def _leaves_by_group(context: RunContext) -> list[dict[str, Any]]:
+    signature = signature_of(context.specimen.model.forward)
+    firsts = (
+        context.specimen.input_sets[group[0]] for group in context.groups[:MAX_GROUPS]
+    )
     return [dict(take_apart(by_name(signature, each)).named()) for each in firsts]
 
 

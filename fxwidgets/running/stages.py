@@ -1,58 +1,90 @@
 """The stages of a run. Each adds to the report what it finds, as soon as it does."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 from fxwidgets.bisection.user_passes import user_pass_search
-from fxwidgets.blame.case import Case, Experiment
+from fxwidgets.blame.case import Case
 from fxwidgets.blame.inquest import Verdict, distinct, inquest
 from fxwidgets.blame.reproducers import with_reproducers
-from fxwidgets.blame.scenes import Scene
 from fxwidgets.blame.statuses import marked
-from fxwidgets.checking.attempt import Attempt, attempt
+from fxwidgets.checking.check import check
+from fxwidgets.checking.context import MAX_GROUPS, RunContext, run_context
+from fxwidgets.checking.export import Attempt, export
 from fxwidgets.checking.module_errors import module_errors
+from fxwidgets.checking.planning import plan
+from fxwidgets.compat.capture import without_fake_mode
 from fxwidgets.compat.errors import failing_node, is_view_error, lacks_data
 from fxwidgets.compat.fx_nodes import node_location, node_module
-from fxwidgets.diagnostics import summary, traceback_text
+from fxwidgets.compat.torch_caches import leftovers_dropped
+from fxwidgets.diagnostics import DiagnosticLog, summary, traceback_text
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.modules import amended
 from fxwidgets.records.passes import PassLog
-from fxwidgets.records.report import Outcome
-from fxwidgets.running import interrupts
+from fxwidgets.records.report import Group, Outcome
+from fxwidgets.running.job import Job
 from fxwidgets.running.journal import Journal
 from fxwidgets.running.remarks import group_labels, opening_notes
-from fxwidgets.running.study import MAX_GROUPS, Study, plan
+from fxwidgets.targets import registry
+from fxwidgets.tracing import interrupts
 from fxwidgets.tracing.dimensions import role
 from fxwidgets.tracing.flow import flow_graph
 from fxwidgets.tracing.places import place_of_error
+from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.tracing.subjects import name_of
 from fxwidgets.tracing.symbolic import Proof
 from fxwidgets.values.inputs import InputSet
 
 
+@contextmanager
+def eager_run(job: Job, journal: Journal) -> Iterator[RunContext]:
+    """Run the model eagerly. After the block, nothing shows that anything ran."""
+    diagnostics = DiagnosticLog(job.options.verbosity)
+    for earlier in journal.report.diagnostics:
+        diagnostics.keep(earlier)
+    try:
+        with (
+            without_fake_mode(),
+            interrupts.guarded() as restorers,
+            leftovers_dropped(),
+            diagnostics.capturing(),
+        ):
+            specimen = Specimen(job.model, job.input_sets)
+            restorers.append(specimen.state.restore)
+            journal.begin("Running the model")
+            capture = registry.graph_target(job.target)
+            yield run_context(
+                specimen, job.target, capture, job.options, diagnostics, journal.tell
+            )
+    finally:
+        journal.found(diagnostics=diagnostics.result())
+
+
 class Stages:
     """One run, from the shape table to the last pass."""
 
-    def __init__(self, study: Study, journal: Journal) -> None:
-        self._study, self._rig, self._journal = study, study.rig, journal
-        self._surviving = study.rig.diagnostics.surviving
-        self._recorder = study.rig.recorder(on_change=self._show_passes)
+    def __init__(self, context: RunContext, journal: Journal) -> None:
+        self._context, self._journal = context, journal
+        self._surviving = context.diagnostics.surviving
+        self._recorder = context.recorder(on_change=self._show_passes)
         self._proofs: dict[int, Proof] = {}
-        self._labels = group_labels(study)
+        self._labels = group_labels(context)
+        self._group = Group(input_sets=[])  # The one being exported.
         self._is_complete = True
 
     def show_modules(self) -> None:
         self._journal.found(
-            modules=self._study.eager.trace.tree(), setup=self._study.setup
+            modules=self._context.eager_run.trace.tree(), setup=self._context.setup
         )
 
-    def eager_has_failed(self) -> bool:
+    def blame_eager_error(self) -> bool:
         """Whether the model raised. If so, that is the verdict."""
-        eager, specimen = self._study.eager, self._rig.specimen
+        eager, specimen = self._context.eager_run, self._context.specimen
         if eager.error is None:
             return False
         if specimen.weightless and (
@@ -78,48 +110,27 @@ class Stages:
         self._draw_eager_run(eager.failed_set)
         return True
 
-    def export_groups(self) -> None:
-        """Export, run and compare each group of input sets, and blame what fails."""
-        journal, groups = self._journal, self._study.groups[:MAX_GROUPS]
-        journal.note(*opening_notes(self._study))
-        for number, indices in enumerate(groups):
-            which = f" ({number + 1} of {len(groups)})" if len(groups) > 1 else ""
-            journal.begin(f"Exporting with {self._rig.target.title}{which}")
-            done = self._export(number, indices)
-            if done.outcome == Outcome.OK:
-                self._clear(done)
-            else:
-                self._conclude()
-                if done.program is None and journal.report.traced_graph is None:
-                    self._draw_eager_run(done.trial.example)
-                with self._surviving("looking for the culprit"):
-                    self._blame(number, done)
-            journal.found(diagnostics=self._rig.diagnostics.result())
-        self._conclude()
-        if journal.report.outcome != Outcome.OK:
-            journal.found(rest_exports=self._is_complete or None)
+    def groups(self) -> range:
+        """The numbers of the groups of input sets, each of which gets one export."""
+        self._journal.note(*opening_notes(self._context))
+        return range(min(len(self._context.groups), MAX_GROUPS))
 
-    def decompose(self) -> None:
-        """Lower each program to Core ATen, only to show those passes."""
-        for number, group in enumerate(self._journal.report.groups):
-            if group.program is None:
-                continue
-            self._journal.begin("Decomposing to Core ATen")
-            try:
-                with self._rig.specimen.fresh(), self._recorder.recording(number):
-                    group.program.run_decompositions()
-            except Exception as error:
-                self._note_failed_decomposition(error)
-            self._show_passes(self._recorder.log)
+    def export(self, number: int) -> Attempt:
+        """Choose the dynamic shapes and the example, and make the program."""
+        count = min(len(self._context.groups), MAX_GROUPS)
+        which = f" ({number + 1} of {count})" if count > 1 else ""
+        self._journal.begin(f"Exporting with {self._context.target.title}{which}")
+        self._group, trial = plan(self._context, self._context.groups[number])
+        return export(self._context, trial, self._recorder, number)
 
-    def _export(self, number: int, indices: list[int]) -> Attempt:
-        group, trial = plan(self._study, indices)
-        done = attempt(self._rig, trial, self._recorder, number)
+    def run_and_compare(self, number: int, done: Attempt) -> None:
+        """Check the program against eager, and report the group's outcome."""
+        check(self._context, done)
         if done.error is not None and interrupts.is_interrupt(done.error):
             raise KeyboardInterrupt
         interrupts.stop_if_asked()
         group = replace(
-            group,
+            self._group,
             label=self._labels[number],
             outcome=done.outcome,
             compared=bool(done.differences),
@@ -138,26 +149,56 @@ class Stages:
         if done.witness.captured is not None:
             with self._surviving("naming dimensions"):
                 self._prove_dimensions(number, done)
-        return done
 
-    def _conclude(self) -> None:
-        groups = self._journal.report.groups
-        outcome = min((g.outcome for g in groups), key=[*Outcome].index)
-        self._journal.found(outcome=outcome, compared=all(g.compared for g in groups))
-
-    def _clear(self, done: Attempt) -> None:
-        visits = self._study.eager.trace.visits
+    def measure_modules(self, done: Attempt) -> None:
+        """Mark the modules of an export that passed, and measure their errors."""
+        visits = self._context.eager_run.trace.visits
         called = {v.path for v in visits if v.input_set in done.trial.input_sets}
         errors = (
             {"": max(d.absolute for d in done.differences)} if done.differences else {}
         )
         if done.differences:
             with self._surviving("measuring each module's error"):
-                errors = module_errors(self._rig, done) | errors
+                errors = module_errors(self._context, done) | errors
         tree = marked(
             self._journal.report.modules, exported=called, alone=[""], errors=errors
         )
-        self._journal.found(modules=tree)
+        self._journal.found(
+            modules=tree, diagnostics=self._context.diagnostics.result()
+        )
+
+    def blame(self, number: int, done: Attempt) -> None:
+        """Find the culprits of an export that failed, and write their reproducers."""
+        self._set_outcome()
+        if done.program is None and self._journal.report.traced_graph is None:
+            self._draw_eager_run(done.trial.example)
+        with self._surviving("looking for the culprit"):
+            self._blame(number, done)
+        self._journal.found(diagnostics=self._context.diagnostics.result())
+
+    def conclude(self) -> None:
+        """Give the verdict: the earliest stage at which any group fails."""
+        self._set_outcome()
+        if self._journal.report.outcome != Outcome.OK:
+            self._journal.found(rest_exports=self._is_complete or None)
+
+    def decompose(self) -> None:
+        """Lower each program to Core ATen, only to show those passes."""
+        for number, group in enumerate(self._journal.report.groups):
+            if group.program is None:
+                continue
+            self._journal.begin("Decomposing to Core ATen")
+            try:
+                with self._context.specimen.fresh(), self._recorder.recording(number):
+                    group.program.run_decompositions()
+            except Exception as error:
+                self._note_failed_decomposition(error)
+            self._show_passes(self._recorder.log)
+
+    def _set_outcome(self) -> None:
+        groups = self._journal.report.groups
+        outcome = min((g.outcome for g in groups), key=[*Outcome].index)
+        self._journal.found(outcome=outcome, compared=all(g.compared for g in groups))
 
     def _blame(self, number: int, done: Attempt) -> None:
         journal, was_complete = self._journal, self._is_complete
@@ -166,7 +207,7 @@ class Stages:
             user_pass_search(self._recorder.log, done.pass_culprits, journal.tell)
             self._accuse(done.pass_culprits)
             return
-        case = Case(self._rig, self._study.eager.trace, done.trial, journal.tell)
+        case = Case(self._context, done.trial)
         journal.begin("Looking for the culprit")
         case.show(done, case.call_order, "the whole model")
         earlier = journal.report.culprits
@@ -176,7 +217,7 @@ class Stages:
             case.search.update(culprits=culprits)
             self._accuse(culprits, earlier)
 
-        verdict = inquest(case, Experiment(Scene(), done), update)
+        verdict = inquest(case, done, update)
         verdict.culprits = self._with_scripts(verdict.culprits, done.trial.input_sets)
         update(verdict)
         case.search.update(finished=True)
@@ -206,7 +247,7 @@ class Stages:
         self, culprits: list[Culprit], input_sets: Mapping[int, InputSet]
     ) -> list[Culprit]:
         with self._surviving("writing a reproducer"):
-            return with_reproducers(culprits, self._rig, input_sets, self._study.setup)
+            return with_reproducers(culprits, self._context, input_sets)
         return culprits
 
     def _in_our_log(self, found: Culprit, group: int) -> Culprit:
@@ -223,7 +264,7 @@ class Stages:
         )
 
     def _prove_dimensions(self, number: int, done: Attempt) -> None:
-        trace = self._study.eager.trace
+        trace = self._context.eager_run.trace
         inputs = {
             i: trace.inputs[i] for i in done.trial.input_sets if i in trace.inputs
         }
@@ -242,7 +283,7 @@ class Stages:
         self._journal.found(modules=amended(self._journal.report.modules, calls))
 
     def _draw_eager_run(self, index: int) -> None:
-        specimen = self._rig.specimen
+        specimen = self._context.specimen
         with self._surviving("drawing the eager run"):
             self._journal.found(
                 traced_graph=flow_graph(specimen, specimen.input_sets[index])
@@ -257,7 +298,7 @@ class Stages:
         node = failing_node(error)
         where = f" in {node_module(node) or 'the model'}" if node else ""
         advice = f" {catalogue.VIEW_LAYOUT.advice}" if is_view_error(error) else ""
-        self._rig.diagnostics.add(
+        self._context.diagnostics.add(
             "decomposition-failed",
             logging.WARNING,
             f"Lowering to Core ATen fails{where}: {summary(error)}{advice}",

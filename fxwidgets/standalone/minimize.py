@@ -1,8 +1,9 @@
 """``minimize``: from a back end that gives other numbers to the nodes at fault."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from torch import nn
@@ -11,28 +12,28 @@ from torch.fx import GraphModule
 
 from fxwidgets.bisection.findings import trial_culprit
 from fxwidgets.bisection.node_search import METHODS, NodeSearch
-from fxwidgets.bisection.reference import DEFAULT_BUDGET, NodeError, reference_values
-from fxwidgets.bisection.subject import (
-    Subject,
-    captured,
-    graph_subject,
-    program_subject,
-    require_one_structure,
-)
+from fxwidgets.bisection.reference import DEFAULT_BUDGET, reference_values
 from fxwidgets.bisection.trials import Compare, Compile, Trial, Trials, paired_values
 from fxwidgets.bisection.units import NodeRef, nodes_of, select
+from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Target
+from fxwidgets.compat.capture import helper_lines_kept
 from fxwidgets.diagnostics import DiagnosticLog, summary
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit, reworded
 from fxwidgets.records.bisections import Bisection
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import Listener, ignore
+from fxwidgets.targets import registry
 from fxwidgets.targets.registry import backend_for
+from fxwidgets.tracing import interrupts
+from fxwidgets.tracing.graphs import NodeError, Subject, graph_subject, program_subject
+from fxwidgets.tracing.shape_specs import varying_axes
+from fxwidgets.tracing.state import ModelState
 from fxwidgets.values.comparing import Tolerance
-from fxwidgets.values.inputs import InputSet, read_inputs
+from fxwidgets.values.inputs import InputSet, grouped, read_inputs
 from fxwidgets.values.nested import has_data, tensors_in
-from fxwidgets.values.randomness import HostRandomState, seeded
+from fxwidgets.values.randomness import seeded
 
 
 def minimize(
@@ -99,44 +100,48 @@ def minimize(
     baseline = None if reference is None else backend_for(reference).compile
     input_sets = dict(enumerate(_read(graph_module, inputs)))
     title = f"Nodes under {backend.backend_title} ({method})"
-    with _leaving_no_trace(quiet=isinstance(candidate, str)):
-        subject = _subject(graph_module, input_sets)
-        if isinstance(subject, Culprit):
-            return Bisection("nodes", method, title, (), (), [subject], finished=True)
-        selection = select(subject, start=start, end=end, skip=skip, groups=groups)
-        try:
-            values = reference_values(subject, input_sets, memory_budget)
-        except NodeError as error:
-            found = [_eager_culprit(error)]
-            items = subject.items()
-            return Bisection("nodes", method, title, items, (), found, finished=True)
-        trials = Trials(subject, values, backend.compile, tolerance, baseline, compare)
-        search = NodeSearch(
-            trials,
-            selection,
-            method=method,
-            title=title,
-            accumulate_error=accumulate_error,
-            listen=listen,
-        )
+    search = None
+    # What torch says about each slice is noise, but a user's back end may print.
+    quiet = DiagnosticLog().capturing() if isinstance(candidate, str) else nullcontext()
+    try:
+        with interrupts.guarded(), seeded(), quiet:
+            subject = _subject(graph_module, input_sets)
+            if isinstance(subject, Culprit):
+                return Bisection(
+                    "nodes", method, title, (), (), [subject], finished=True
+                )
+            selection = select(subject, start=start, end=end, skip=skip, groups=groups)
+            try:
+                values = reference_values(subject, memory_budget)
+            except NodeError as error:
+                found = [_eager_culprit(error)]
+                items = subject.items()
+                return Bisection(
+                    "nodes", method, title, items, (), found, finished=True
+                )
+            trials = Trials(
+                subject, values, backend.compile, tolerance, baseline, compare
+            )
+            search = NodeSearch(
+                trials,
+                selection,
+                method=method,
+                title=title,
+                accumulate_error=accumulate_error,
+                listen=listen,
+            )
 
-        def judge(trial: Trial) -> Culprit:
-            found = trial_culprit(trial, search.operators(trial.piece.nodes), backend)
-            if method == "range":
-                evidence = "The range fails as a whole. Another method narrows it down."
-                found = replace(found, evidence=evidence)
-            if accumulate_error and not trials.run(trial.piece.nodes).failed:
-                return _as_inherited(found, backend)
-            return found
-
-        try:
+            judge = partial(_judge, trials, search, backend, method, accumulate_error)
             result = search.run(judge, most=None if find_all else 1)
             if return_intermediate and search.units:
-                found_values = _values(trials, search, accumulate_error)
-                result = replace(result, intermediates=found_values)
-        except KeyboardInterrupt:
-            return search.search.state
-    return result
+                result = replace(
+                    result, intermediates=_values(trials, search, accumulate_error)
+                )
+            return result
+    except KeyboardInterrupt:
+        if search is None:
+            raise
+        return search.search.state
 
 
 def _check(
@@ -171,7 +176,7 @@ def _read(target: nn.Module | ExportedProgram, inputs: Any) -> list[InputSet]:
     module = target.module() if isinstance(target, ExportedProgram) else target
     input_sets = read_inputs(inputs, module.forward)
     if not isinstance(target, GraphModule):
-        require_one_structure(input_sets)
+        _require_one_structure(input_sets)
     if not all(map(has_data, [*tensors_in(input_sets), *module.parameters()])):
         raise ValueError(
             "minimize compares numbers, and meta or fake tensors have none. Pass a "
@@ -184,27 +189,39 @@ def _subject(
     target: nn.Module | ExportedProgram, input_sets: dict[int, InputSet]
 ) -> Subject | Culprit:
     if isinstance(target, GraphModule):
-        return graph_subject(target)
+        return graph_subject(target, input_sets)
     if isinstance(target, ExportedProgram):
-        return program_subject(target)
+        return program_subject(target, input_sets)
+    axes = varying_axes([*input_sets.values()])
     try:
-        with DiagnosticLog().capturing():
-            program = captured(target, input_sets)
+        with (
+            DiagnosticLog().capturing(),
+            ModelState(target).restoring(),
+            helper_lines_kept(),
+        ):
+            request = ExportRequest.dynamic(target, input_sets, axes, auto=axes)
+            program = registry.graph_target().export(request).raw
     except Exception as error:
         fault = catalogue.NO_GRAPH.format(error=summary(error))
         return culprit(fault, error=error, module="", module_type=type(target).__name__)
-    return program_subject(program)
+    return program_subject(program, input_sets)
 
 
-@contextmanager
-def _leaving_no_trace(*, quiet: bool) -> Iterator[None]:
-    """Put every generator back. ``quiet`` hides what torch says about each slice."""
-    host = HostRandomState()
-    try:
-        with seeded(), DiagnosticLog().capturing() if quiet else nullcontext():
-            yield
-    finally:
-        host.restore()
+def _judge(
+    trials: Trials,
+    search: NodeSearch,
+    backend: Target,
+    method: str,
+    accumulate_error: bool,
+    trial: Trial,
+) -> Culprit:
+    found = trial_culprit(trial, search.operators(trial.piece.nodes), backend)
+    if method == "range":
+        evidence = "The range fails as a whole. Another method narrows it down."
+        found = replace(found, evidence=evidence)
+    if accumulate_error and not trials.run(trial.piece.nodes).failed:
+        return _as_inherited(found, backend)
+    return found
 
 
 def _eager_culprit(error: NodeError) -> Culprit:
@@ -238,3 +255,12 @@ def _values(
         )
         for index in trials.values
     ]
+
+
+def _require_one_structure(input_sets: Sequence[InputSet]) -> None:
+    """Refuse input sets that no single exported graph could serve."""
+    if len(groups := grouped(input_sets)) > 1:
+        raise ValueError(
+            f"Input sets {groups[0][0]} and {groups[1][0]} differ in more than sizes "
+            "and data, so one exported graph cannot serve both. Search them separately."
+        )

@@ -1,26 +1,26 @@
 """Running a pipeline at several sizes, to find the passes that will not scale."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
-import torch
 from torch import nn
 
+from fxwidgets.checking.context import run_context
+from fxwidgets.checking.export import export
+from fxwidgets.checking.options import Options
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Target
-from fxwidgets.compat.pytrees import register_caches
 from fxwidgets.diagnostics import DiagnosticLog
-from fxwidgets.passes.pipelines import around_export
-from fxwidgets.passes.recorder import Recorder
-from fxwidgets.passes.runner import apply_passes, check_passes
+from fxwidgets.passes.runner import check_passes
 from fxwidgets.passes.scaling import pass_scalings
 from fxwidgets.records.collector import collector_paused
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.scaling import ScalingProfile
 from fxwidgets.targets import registry
-from fxwidgets.values.comparing import Tolerance
+from fxwidgets.tracing import interrupts
+from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.values.inputs import InputSet, read_inputs
 from fxwidgets.values.randomness import seeded
 
@@ -53,20 +53,21 @@ def profile_scaling(
     >>> profile["placeholder_naming_pass"].nodes
     (10, 34)
     """
-    ordered, options = _checked_sizes(sizes), dict(exporter_kwargs or {})
+    ordered = _checked_sizes(sizes)
     if not isinstance(repeats, int) or repeats < 1:
         raise ValueError(f"repeats must be 1 or more, not {repeats!r}.")
-    chosen, checked = registry.target_for(exporter, options), check_passes(passes)
+    target = registry.target_for(exporter, dict(exporter_kwargs or {}))
+    options = Options(passes=check_passes(passes), decompose=decompose, check=False)
 
     def log(size: int) -> PassLog:
         model, inputs = _built(build, size)
         try:
-            return _record(model, inputs, chosen, checked, decompose=decompose)
+            return _record(model, inputs, target, options)
         except Exception as error:
             error.add_note(f"profile_scaling was exporting the model of size {size}.")
             raise
 
-    with seeded(), DiagnosticLog().capturing():
+    with interrupts.guarded(), seeded(), DiagnosticLog().capturing():
         log(ordered[0])  # The first run pays for imports and caches.
         # The sizes take turns, so that a slow spell of the machine hits them all.
         rounds = [[*map(log, ordered)] for _ in range(repeats)]
@@ -86,10 +87,6 @@ def _checked_sizes(sizes: Iterable[int]) -> tuple[int, ...]:
 def _built(build: Callable[[int], Any], size: int) -> tuple[nn.Module, InputSet]:
     match built := build(size):
         case (nn.Module() as model, inputs):
-            if any(
-                type(m).__module__.startswith("transformers.") for m in model.modules()
-            ):
-                register_caches(model)
             return model, read_inputs(inputs, model.forward)[0]
     raise TypeError(
         f"build({size}) must return (model, inputs), with an nn.Module first, not a "
@@ -98,28 +95,19 @@ def _built(build: Callable[[int], Any], size: int) -> tuple[nn.Module, InputSet]
 
 
 def _record(
-    model: nn.Module,
-    inputs: InputSet,
-    target: Target,
-    passes: Sequence[Any],
-    *,
-    decompose: bool,
+    model: nn.Module, inputs: InputSet, target: Target, options: Options
 ) -> PassLog:
-    diagnostics = DiagnosticLog()
-    recorder = Recorder(
-        diagnostics, around_export(target.pipelines), clock=time.thread_time
-    )
-    args, kwargs = inputs.copy()
+    specimen, capture = Specimen(model, [inputs]), registry.graph_target(target)
+    context = run_context(specimen, target, capture, options, DiagnosticLog())
+    recorder = context.recorder(clock=time.thread_time)
     with collector_paused(), recorder.recording():
-        if passes:
-            captured = torch.export.export(model, args, kwargs).module()
-            done = apply_passes(
-                captured, passes, {}, recorder, Tolerance(), diagnostics
-            )
-            for culprit in done.culprits:
-                raise culprit.exception or RuntimeError(str(culprit))
-            model = done.graph_module
-        program = target.export(ExportRequest.static(model, inputs))
-        if decompose and target.decomposes:
-            program.raw.run_decompositions()
+        done = export(
+            context, ExportRequest.static(model, specimen.input_sets[0]), recorder
+        )
+        for found in done.pass_culprits:
+            raise found.exception or RuntimeError(str(found))
+        if done.program is None:
+            raise done.error or RuntimeError(done.failure)
+        if options.decompose and target.decomposes:
+            done.program.raw.run_decompositions()
     return recorder.log

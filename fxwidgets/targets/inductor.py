@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from fxwidgets.blame.case import Case, Experiment, Finding, Lead
+from fxwidgets.blame.case import Case, Finding, Lead
+from fxwidgets.checking.export import Attempt
 from fxwidgets.checking.programs import CallableProgram, Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, Target, keywords_of
@@ -89,7 +90,7 @@ class TorchCompile(Target):
         )
 
 
-def _compiled_operators(case: Case, experiment: Experiment) -> list[Finding]:
+def _compiled_operators(case: Case, experiment: Attempt) -> list[Finding]:
     """A compiler's traceback says little, so the node search comes first."""
-    is_compiled = isinstance(case.rig.target, TorchCompile)
+    is_compiled = isinstance(case.context.target, TorchCompile)
     return case.search_nodes(experiment) if is_compiled else []

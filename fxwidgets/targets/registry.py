@@ -71,7 +71,7 @@ def backend_for(candidate: object) -> Target:
     )
 
 
-def graph_target(target: Target) -> Target:
+def graph_target(target: Target | None = None) -> Target:
     """The target that captures an FX graph in a run with ``target``."""
     return target if isinstance(target, TorchExport) else TorchExport()
 

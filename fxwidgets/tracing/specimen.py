@@ -1,4 +1,4 @@
-"""A model under study, which every run finds as the user left it."""
+"""A model under context, which every run finds as the user left it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext

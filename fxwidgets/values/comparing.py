@@ -1,7 +1,7 @@
 """The one comparison of results, for modules, nodes and passes alike."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +24,10 @@ _DEFAULTS = {
 }
 _COARSE = (1e-1, 1e-1)
 _NUMBERS = (torch.Tensor, np.ndarray, np.generic, bool, int, float, complex)
+
+
+Named = list[tuple[str, Any]]
+"""Tensors, arrays and numbers in order, each with its name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,16 +76,42 @@ def compare_nested(
     Containers may differ, since ONNX and graph modules return flat tuples.
     """
     wanted, got = numbers_in(expected, name), numbers_in(actual, name)
+    return compare_named(name, wanted, got, tolerance, input_set)
+
+
+def compare_named(
+    name: str,
+    wanted: Named,
+    got: Named,
+    tolerance: Tolerance,
+    input_set: int,
+    *,
+    is_exported: bool = False,
+    comparison: Callable[[str, Any, Any, Tolerance, int], Difference] | None = None,
+) -> list[Difference]:
+    """The one way to pair two lists of outputs. It gives a difference for each pair.
+
+    Args:
+        name: What to call them all, if they cannot be paired.
+        is_exported: Whether ``got`` is a back end's, which may add or drop scalars.
+        comparison: Used in place of ``compare``.
+    """
+    if is_exported and len(wanted) != len(got):
+        # A size that was a plain integer in eager mode can be one more output.
+        if dict(wanted).keys() <= (by_name := dict(got)).keys():
+            got = [(label, by_name[label]) for label, _ in wanted]
+        else:
+            wanted = [item for item in wanted if isinstance(item[1], torch.Tensor)]
     if len(wanted) != len(got):
         problem = f"{len(got)} values, where {len(wanted)} were expected"
-        return [_incomparable(name, problem, input_set)]
+        return [incomparable(name, problem, input_set)]
     return [
-        compare(label, a, b, tolerance, input_set)
+        (comparison or compare)(label, a, b, tolerance, input_set)
         for (label, a), (_, b) in zip(wanted, got, strict=True)
     ]
 
 
-def numbers_in(value: Any, name: str = "") -> list[tuple[str, Any]]:
+def numbers_in(value: Any, name: str = "") -> Named:
     """The tensors, arrays and numbers in ``value``, with their names."""
     return [item for item in take_apart(value).named(name) if is_numeric(item[1])]
 
@@ -104,7 +134,7 @@ def compare(
         a, b = a.to(dtype), b.to(dtype)
     if a.shape != b.shape or a.dtype != b.dtype:
         problem = f"{describe(actual)}, where {describe(expected)} was expected"
-        return _incomparable(name, problem, input_set)
+        return incomparable(name, problem, input_set)
     atol, rtol = tolerance.for_dtype(a.dtype)
     same = Difference(
         name, True, 0.0, 0.0, atol, rtol, 0, a.numel(), input_set=input_set
@@ -118,7 +148,7 @@ def worst(differences: Iterable[Difference]) -> Difference | None:
     return max(differences, key=lambda d: (not d.close, d.absolute), default=None)
 
 
-def _incomparable(name: str, problem: str, input_set: int) -> Difference:
+def incomparable(name: str, problem: str, input_set: int) -> Difference:
     return Difference(
         name, False, math.inf, math.inf, problem=problem, input_set=input_set
     )

@@ -6,9 +6,12 @@ from torch._inductor import lowering
 
 from fxwidgets import explore
 from fxwidgets.bisection.compiled import faulty_operators
-from fxwidgets.bisection.inquiry import Inquiry
+from fxwidgets.checking.context import run_context
+from fxwidgets.checking.options import Options
 from fxwidgets.compat.pass_seams import inductor_caches_off
-from fxwidgets.targets.registry import backend_for
+from fxwidgets.diagnostics import DiagnosticLog
+from fxwidgets.targets.registry import backend_for, graph_target
+from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.values.inputs import InputSet
 from tests.bisection.onnx_runs import assert_reproduces, blamed
 from tests.bisection.planted import Step, around, backend, faithful, sample
@@ -44,10 +47,11 @@ def test_a_wrong_lowering_is_found_and_can_be_left_to_eager(tmp_path):
 
 
 def searched(function, candidate):
-    inquiry = Inquiry({3: InputSet((X,), {})}, backend_for(candidate))
-    program = torch.export.export(around(function), (X,))
-    culprits = faulty_operators(program, inquiry)
-    return culprits, [diagnostic.rule for diagnostic in inquiry.diagnostics.result()]
+    model, given, log = around(function), InputSet((X,), {}), DiagnosticLog()
+    targets = backend_for(candidate), graph_target()
+    context = run_context(Specimen(model, [given]), *targets, Options(), log)
+    culprits = faulty_operators(torch.export.export(model, (X,)), {3: given}, context)
+    return culprits, [diagnostic.rule for diagnostic in log.result()]
 
 
 def test_a_crash_and_a_mismatch_are_both_found():

@@ -18,7 +18,7 @@ from fxwidgets.passes import timeline
 from fxwidgets.passes.pipelines import EXPORT
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.targets import registry
-from fxwidgets.targets.onnx.session import onnx_session
+from fxwidgets.targets.onnx.session import feed, onnx_session
 from tests.passes.graphs import Branching, Tower, exported, line_of, retarget
 
 X = torch.linspace(-1, 2, 12).reshape(3, 4)
@@ -274,4 +274,4 @@ def test_the_graphs_of_a_runnable_recorder_run_as_they_were():
     captured, onnx_model = recorder.graphs(translated)
     assert (type(onnx_model), isinstance(captured, fx.GraphModule)) == (ir.Model, True)
     with onnx_session(onnx_model) as run:
-        torch.testing.assert_close(run({"x": X})[0], model(X))
+        torch.testing.assert_close(run(feed(onnx_model, [X]))[0], model(X))

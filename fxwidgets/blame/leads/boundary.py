@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from importlib.util import find_spec
 from types import FrameType
 from typing import Any
@@ -11,12 +10,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from fxwidgets.blame.case import Case, Experiment, Finding
+from fxwidgets.blame.case import Case, Finding
 from fxwidgets.blame.watching import first_change, tracing
-from fxwidgets.checking import patches
-from fxwidgets.checking.attempt import attempt
+from fxwidgets.checking.check import export_and_check
+from fxwidgets.checking.export import Attempt
 from fxwidgets.checking.request import ExportRequest
-from fxwidgets.checking.results import named_inputs, written_name
 from fxwidgets.compat.modules import children
 from fxwidgets.compat.pytrees import is_cache
 from fxwidgets.compat.stacks import function_source, is_user_file, location
@@ -30,13 +28,14 @@ from fxwidgets.tracing.shape_specs import tensors_of, varying_axes
 from fxwidgets.tracing.subjects import Facade
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import objects_in, take_apart
+from fxwidgets.values.results import named_inputs, written_name
 
 _INPUT_FAULTS = catalogue.INPUT_CLASS, catalogue.INPUT_ARRAY, catalogue.INPUT_CACHE
 _OUTPUT_FAULTS = catalogue.OUTPUT_CLASS, catalogue.OUTPUT_ARRAY, catalogue.OUTPUT_CACHE
 
 
-def unregistered_inputs(case: Case, experiment: Experiment) -> list[Finding]:
-    trial, error = experiment.attempt.trial, experiment.attempt.error
+def unregistered_inputs(case: Case, experiment: Attempt) -> list[Finding]:
+    trial, error = experiment.trial, experiment.error
     refused = _refused(case, trial.input_sets[trial.example][:])
     if not refused or not _is_about_classes(case, error):
         return []
@@ -50,12 +49,12 @@ def unregistered_inputs(case: Case, experiment: Experiment) -> list[Finding]:
     return [Finding(found, None)]
 
 
-def unregistered_outputs(case: Case, experiment: Experiment) -> list[Finding]:
+def unregistered_outputs(case: Case, experiment: Attempt) -> list[Finding]:
     """The culprit makes the object; the modules above it only pass it on."""
-    if not _is_about_classes(case, experiment.attempt.error):
+    if not _is_about_classes(case, experiment.error):
         return []
     example = case.whole.input_sets[case.whole.example]
-    with patches.active(case.rig.patches), suppress(Exception):
+    with case.context.patched(), suppress(Exception):
         if not _refused(case, case.eager.last_output([example])):
             return []
     output, makers = _run_noting_makers(case)
@@ -75,14 +74,14 @@ def unregistered_outputs(case: Case, experiment: Experiment) -> list[Finding]:
     return findings
 
 
-def static_by_option(case: Case, experiment: Experiment) -> list[Finding]:
+def static_by_option(case: Case, experiment: Attempt) -> list[Finding]:
     """An input set has another size on an axis that ``dynamic_shapes`` keeps fixed."""
-    attempt, trial = experiment.attempt, experiment.attempt.trial
-    if attempt.failed_set is None:
+    trial = experiment.trial
+    if experiment.failed_set is None:
         return []
     example, other = (
         trial.input_sets[trial.example],
-        trial.input_sets[attempt.failed_set],
+        trial.input_sets[experiment.failed_set],
     )
     names = {id(t): name for name, t in named_inputs(trial.module, example).items()}
     for tensor, varying, dynamic in zip(
@@ -92,22 +91,21 @@ def static_by_option(case: Case, experiment: Experiment) -> list[Finding]:
             fault = catalogue.STATIC_BY_OPTION.format(
                 axis=axis, name=names[id(tensor)], size=tensor.shape[axis]
             )
-            evidence = f"Input set {attempt.failed_set} has another size there."
+            evidence = f"Input set {experiment.failed_set} has another size there."
             return [
-                Finding(case.culprit(fault, evidence, "", error=attempt.error), None)
+                Finding(case.culprit(fault, evidence, "", error=experiment.error), None)
             ]
     return []
 
 
-def dropped_update(case: Case, experiment: Experiment) -> list[Finding]:
+def dropped_update(case: Case, experiment: Attempt) -> list[Finding]:
     """Eager code puts a tensor into one of its arguments, and the program does not."""
-    attempt = experiment.attempt
-    wrong = [d for d in attempt.differences if not d.close]
+    wrong = [d for d in experiment.differences if not d.close]
     if not all(d.name.endswith(written_name("")) for d in wrong):
         return []
     arguments = case.whole.input_sets[wrong[0].input_set].copy()
     place = first_change(
-        case.rig.specimen,
+        case.context.specimen,
         [arguments],
         lambda: [*map(id, take_apart(arguments[:]).leaves)],
     )
@@ -123,8 +121,8 @@ def dropped_update(case: Case, experiment: Experiment) -> list[Finding]:
     return [Finding(found, None)]
 
 
-def cyclic_modules(case: Case, experiment: Experiment) -> list[Finding]:
-    error = experiment.attempt.error
+def cyclic_modules(case: Case, experiment: Attempt) -> list[Finding]:
+    error = experiment.error
     if error is None or not isinstance(root_cause(error), RecursionError):
         return []
     fault = catalogue.CYCLIC_MODULES
@@ -135,7 +133,7 @@ def cyclic_modules(case: Case, experiment: Experiment) -> list[Finding]:
         )
         for path, module in case.modules.items()
         for name, child in children(module)
-        if case.rig.specimen.paths.path_of(child) in (*ancestors(path), path)
+        if case.context.paths.path_of(child) in (*ancestors(path), path)
     ]
 
 
@@ -149,20 +147,22 @@ def definition(module: nn.Module) -> Location | None:
 
 
 def _refused(case: Case, value: Any) -> list[Any]:
-    with patches.active(case.rig.patches):  # They may register classes.
-        return case.rig.target.capture.rejected(value)
+    with case.context.patched():  # They may register classes.
+        return case.context.target.capture.rejected(value)
 
 
 def _error_on_returning(case: Case, value: Any) -> Exception | None:
     """What the exporter says to a model that does nothing but return ``value``."""
     example = InputSet((torch.ones(2),), {})
     trial = ExportRequest.static(Facade(lambda x: (x + 1, value)), example)
-    return attempt(replace(case.rig, check=False, passes=()), trial).error
+    return export_and_check(
+        case.context.with_options(check=False, passes=()), trial
+    ).error
 
 
 def _is_about_classes(case: Case, error: BaseException | None) -> bool:
     """Whether the exporter is one that minds classes, or says that it does."""
-    if case.rig.target.capture.rejects_classes:
+    if case.context.target.capture.rejects_classes:
         return True
     return error is not None and "pytree" in str(root_cause(error))
 
@@ -181,7 +181,7 @@ def _class_fault(value: Any, faults: Sequence[Fault]) -> Fault:
 
 def _run_noting_makers(case: Case) -> tuple[Any, dict[int, tuple[Any, Place | None]]]:
     """The model's output, and where each object was built or else first returned."""
-    specimen = case.rig.specimen
+    specimen = case.context.specimen
     makers: dict[int, tuple[Any, Place | None]] = {}
 
     def note(values: list[Any], frame: FrameType | None) -> None:
@@ -201,7 +201,7 @@ def _run_noting_makers(case: Case) -> tuple[Any, dict[int, tuple[Any, Place | No
 
     output = None
     arguments = case.whole.input_sets[case.whole.example].copy()
-    patched = patches.active(case.rig.patches)
+    patched = case.context.patched()
     with patched, specimen.fresh(), suppress(Exception), tracing(on_event):
         output = specimen.call(specimen.model, arguments)
     return output, makers

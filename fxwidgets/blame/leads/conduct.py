@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from fxwidgets.blame.case import Case, Experiment, Finding
+from fxwidgets.blame.case import Case, Finding
 from fxwidgets.blame.leads.guards import broken_guards, finding_at
 from fxwidgets.blame.leads.operators import operator_in_module
 from fxwidgets.blame.watching import (
@@ -16,8 +16,7 @@ from fxwidgets.blame.watching import (
     python_state,
     watch,
 )
-from fxwidgets.checking import patches
-from fxwidgets.checking.attempt import Attempt
+from fxwidgets.checking.export import Attempt
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.records.report import Outcome
@@ -30,20 +29,17 @@ Sign = tuple[Fault, Line | None]
 """A fault that an eager run points to, and its line."""
 
 
-def explain(
-    case: Case, experiment: Experiment, path: str, failed: int
-) -> list[Finding]:
+def explain(case: Case, experiment: Attempt, path: str, failed: int) -> list[Finding]:
     """The finding for a module that is known to go wrong on input set ``failed``."""
-    attempt = experiment.attempt
-    for guard in broken_guards(replace(attempt, failed_set=failed)):
+    for guard in broken_guards(replace(experiment, failed_set=failed)):
         if guard.is_direct and path in guard.place.modules:
             own = replace(guard, place=replace(guard.place, modules=(path,), call=path))
             return finding_at(case, experiment, own)
     if _patches_change_results(case, failed):
         return [Finding(case.culprit(catalogue.WRONG_PATCH, _EVIDENCE, path), path)]
-    input_sets = [case.whole.input_sets[i] for i in (attempt.trial.example, failed)]
-    with patches.active(case.rig.patches), case.eager.guise():
-        example, other = watch(case.rig.specimen, path, input_sets)
+    input_sets = [case.whole.input_sets[i] for i in (experiment.trial.example, failed)]
+    with case.context.patched(), case.eager.guise():
+        example, other = watch(case.context.specimen, path, input_sets)
         has_memory = _has_memory(case, input_sets)
         kept = [*_kept_state(example, other)] if has_memory else []
         if has_memory and not kept and (found_elsewhere := _writer(case, input_sets)):
@@ -52,16 +48,20 @@ def explain(
     signs = chain(
         kept,
         _differences_between(example, other),
-        _tracer_warnings(attempt, path, example),
-        _hidden_from_export(case, attempt, example),
+        _tracer_warnings(experiment, path, example),
+        _hidden_from_export(case, experiment, example),
     )
     sign = next(signs, None)
     if sign is None and (operators := operator_in_module(case, experiment, path)):
         return operators
-    vague = catalogue.WRONG_ONCE_EXPORTED.format(failure=attempt.failure)
+    vague = catalogue.WRONG_ONCE_EXPORTED.format(failure=experiment.failure)
     fault, line = sign or (vague, None)
-    evidence = _EVIDENCE if attempt.error is None else "It fails in the same way alone."
-    found = case.culprit(fault, evidence, path, line and at(line), error=attempt.error)
+    evidence = (
+        _EVIDENCE if experiment.error is None else "It fails in the same way alone."
+    )
+    found = case.culprit(
+        fault, evidence, path, line and at(line), error=experiment.error
+    )
     return [Finding(found, path)]
 
 
@@ -83,9 +83,11 @@ def _differences_between(example: Conduct, other: Conduct) -> Iterator[Sign]:
             yield catalogue.TRACED_CONSTANT, line
 
 
-def _tracer_warnings(attempt: Attempt, path: str, example: Conduct) -> Iterator[Sign]:
+def _tracer_warnings(
+    experiment: Attempt, path: str, example: Conduct
+) -> Iterator[Sign]:
     reading = {line for line, _ in example.reads}
-    for warning in attempt.witness.warnings:
+    for warning in experiment.witness.warnings:
         place, text = warning.place, warning.message
         if path in place.modules and place.location and "boolean" not in text:
             line = place.location.file, place.location.line
@@ -94,10 +96,10 @@ def _tracer_warnings(attempt: Attempt, path: str, example: Conduct) -> Iterator[
 
 
 def _hidden_from_export(
-    case: Case, attempt: Attempt, example: Conduct
+    case: Case, experiment: Attempt, example: Conduct
 ) -> Iterator[Sign]:
-    for line in example.side_writes if attempt.outcome == Outcome.MISMATCH else ():
-        if case.rig.target.capture.loses_view_writes or ".data" in at(line).text:
+    for line in example.side_writes if experiment.outcome == Outcome.MISMATCH else ():
+        if case.context.target.capture.loses_view_writes or ".data" in at(line).text:
             yield catalogue.LOST_WRITE, line
     for line in () if case.eager.can_pretend else example.lines:
         if _ASKS_IF_EXPORTING.search(at(line).text):
@@ -105,10 +107,10 @@ def _hidden_from_export(
 
 
 def _patches_change_results(case: Case, index: int) -> bool:
-    if not case.rig.patches:
+    if not case.context.options.patches:
         return False
     plain = case.eager.last_output([case.whole.eager_input_sets[index]])
-    with patches.active(case.rig.patches):
+    with case.context.patched():
         return case.eager.differ(
             plain, case.eager.last_output([case.whole.input_sets[index]])
         )
@@ -138,7 +140,7 @@ def _branch(fork: Line, conduct: Conduct) -> Fault:
 
 def _writer(case: Case, input_sets: list[InputSet]) -> list[Finding]:
     """The module only reads state. Find the one that writes it."""
-    specimen = case.rig.specimen
+    specimen = case.context.specimen
 
     def state(path: str) -> object:
         return python_state(case.modules[path])

@@ -3,17 +3,18 @@
 import math
 from dataclasses import replace
 
-from fxwidgets.blame.case import Case, Experiment, Finding
+from fxwidgets.blame.case import Case, Finding
 from fxwidgets.blame.harness import Harness
 from fxwidgets.blame.leads.conduct import explain
+from fxwidgets.checking.export import Attempt
 from fxwidgets.records.differences import Difference
 
 MAX_TAPS = 2_000
 
 
-def first_divergence(case: Case, experiment: Experiment) -> list[Finding]:
+def first_divergence(case: Case, experiment: Attempt) -> list[Finding]:
     """Export the values between modules too, to see which differs first."""
-    found: tuple[str, Difference, Experiment] | None = None
+    found: tuple[str, Difference, Attempt] | None = None
     scene, tapped = experiment.scene, set[str]()
     taps = _taps(case, [*scene.tops], scene.cuts)
     # If not all values fit in memory at once, look inside the suspect, and so on.
@@ -48,17 +49,18 @@ def _taps(case: Case, suspects: list[str], cuts: frozenset[str]) -> set[str]:
     while level := [c for path in level for c in case.callees[path] if c not in taps]:
         total = sum(sizes[path] for path in {*taps, *level})
         if taps and (
-            total > case.rig.memory_budget or len(taps) + len(level) > MAX_TAPS
+            total > case.context.options.memory_budget
+            or len(taps) + len(level) > MAX_TAPS
         ):
             break
         taps.update(level)
     return taps - cuts
 
 
-def _first_wrong(case: Case, probe: Experiment) -> tuple[str, Difference] | None:
-    harness = probe.attempt.trial.module
+def _first_wrong(case: Case, probe: Attempt) -> tuple[str, Difference] | None:
+    harness = probe.trial.module
     assert isinstance(harness, Harness)
-    differences = probe.attempt.differences
+    differences = probe.differences
     events = {str(event): event for event in harness.events}
     for difference in differences:
         event = events.get(difference.name)

@@ -4,7 +4,8 @@ import dis
 import re
 from typing import Any
 
-from fxwidgets.blame.case import Case, Experiment, Finding
+from fxwidgets.blame.case import Case, Finding
+from fxwidgets.checking.export import Attempt
 from fxwidgets.compat.errors import (
     CUSTOM_OPERATOR,
     DATA_DEPENDENT_BRANCH,
@@ -34,10 +35,10 @@ _BRANCHING = re.compile(
 )
 
 
-def raised_in_model(case: Case, experiment: Experiment) -> list[Finding]:
+def raised_in_model(case: Case, experiment: Attempt) -> list[Finding]:
     """The traceback runs through the model's own code."""
-    error = experiment.attempt.error
-    place = error and place_of_error(error, case.rig.specimen.paths)
+    error = experiment.error
+    place = error and place_of_error(error, case.context.paths)
     if error is None or not place:
         return []
     fault, operator = _classify(error, place.location)
@@ -45,16 +46,16 @@ def raised_in_model(case: Case, experiment: Experiment) -> list[Finding]:
     return located(case, experiment, place, fault, evidence, op=operator)
 
 
-def raised_at_node(case: Case, experiment: Experiment) -> list[Finding]:
+def raised_at_node(case: Case, experiment: Attempt) -> list[Finding]:
     """Torch names the node that it was running or decomposing."""
-    error = experiment.attempt.error
+    error = experiment.error
     if error is None:
         return []
-    program = experiment.attempt.program
+    program = experiment.program
     node = failing_node(error) or (program.failing_node(error) if program else None)
-    path = node and node_module(node)
     if node is None or node.op != "call_function":
         return []
+    path = node_module(node)
     # An assertion takes the line of the node before it, which did not ask for it.
     if path not in case.modules or is_runtime_assertion(node):
         return []
@@ -73,27 +74,27 @@ def raised_at_node(case: Case, experiment: Experiment) -> list[Finding]:
 
 def located(
     case: Case,
-    experiment: Experiment,
+    experiment: Attempt,
     place: Place,
     fault: Fault,
     evidence: str,
     **fields: Any,
 ) -> list[Finding]:
     """The finding at a place. If several modules fit it, try which one fails alone."""
-    scene, attempt = experiment.scene, experiment.attempt
-    ran = experiment.recording and set().union(*experiment.recording.executed.values())
+    scene = experiment.scene
+    ran = experiment.executed
     suspects = [
         p for p in case.call_order if p in place.modules and (not ran or p in ran)
     ]
     if len(suspects) > 1:
-        alone = case.first_failing(suspects, scene, attempt.outcome)
+        alone = case.first_failing(suspects, scene, experiment.outcome)
         suspects = [alone.scene.tops[0]] if alone else []
     elif place.call is not None or (not suspects and len(place.modules) == 1):
         suspects = [*place.modules]  # A branch of torch.cond may never have run.
     return [
         Finding(
             case.culprit(
-                fault, evidence, path, place.location, error=attempt.error, **fields
+                fault, evidence, path, place.location, error=experiment.error, **fields
             ),
             path if place.call is None else place.call,
         )

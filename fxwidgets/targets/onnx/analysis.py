@@ -19,8 +19,10 @@ from fxwidgets.compat.fx_nodes import (
     node_value,
     operator_name,
 )
+from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.passes.analysis import Analysis
 from fxwidgets.records.analyses import AnalysisResult
+from fxwidgets.targets.onnx.advice import TABLE
 
 
 class UntranslatableOperators(Analysis):
@@ -51,11 +53,18 @@ class UntranslatableOperators(Analysis):
         self._translations = dict(custom_translation_table or {})
 
     def analyze(self, graph_module: fx.GraphModule) -> AnalysisResult:
-        from fxwidgets.compat.onnx_dispatch import untranslatable_nodes
+        from fxwidgets.compat import onnx_translation  # It needs the extra.
 
-        found = defaultdict(list)
-        program = _exported(graph_module)
-        for node, why in untranslatable_nodes(program, self._translations):
+        found, options = defaultdict(list), {TABLE: self._translations}
+        with DiagnosticLog().capturing():
+            program = onnx_translation.lowered(_exported(graph_module), options)
+            failures = onnx_translation.translation_failures(program, options)
+        for node, failure in failures.items():
+            why = "no translation"
+            if onnx_translation.lacks_complex_translation(failure):
+                why = "complex inputs"
+            elif not onnx_translation.is_missing_translation(failure):
+                why = "its translation raises"
             found[operator_name(node), why].append(node)
         rows = []
         for (name, why), nodes in found.items():

@@ -11,14 +11,15 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from fxwidgets.checking.module_errors import MAX_BYTES
-from fxwidgets.checking.programs import NodeReader, NodeVisitor, Program
+from fxwidgets.checking.programs import NodeReader, Program
 from fxwidgets.checking.request import ExportRequest
-from fxwidgets.checking.results import named_inputs
 from fxwidgets.compat.fx_nodes import node_origins
 from fxwidgets.compat.pytrees import leaves, rebuilt_outputs
 from fxwidgets.targets.onnx.pipelines import model_in
+from fxwidgets.tracing.graphs import NodeVisitor
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import size_in_bytes
+from fxwidgets.values.results import named_inputs
 
 if TYPE_CHECKING:
     import onnx_ir as ir

@@ -23,12 +23,12 @@ _ERROR_NOISE = re.compile(
     r"|\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)?( \[with .*?\])? "
 )
 
-Run = Callable[[Mapping[str, Any]], list[Any]]
+Run = Callable[[Mapping[ir.Value, Any]], list[Any]]
 
 
 @contextmanager
 def onnx_session(model: ir.Model, *, optimise: bool = True) -> Iterator[Run]:
-    """Load a model, and give a function from its inputs by name to its outputs.
+    """Load a model, and give a function from its inputs' values to its outputs.
 
     Args:
         optimise: Whether onnxruntime may rewrite the graph, as it does by default.
@@ -44,10 +44,9 @@ def onnx_session(model: ir.Model, *, optimise: bool = True) -> Iterator[Run]:
     providers = [
         p for p in ("CUDAExecutionProvider", "CPUExecutionProvider") if p in available
     ]
-    types = {value.name: value.dtype for value in model.graph.inputs}
 
-    def run(feeds: Mapping[str, Any]) -> list[Any]:
-        values = {name: _ort_value(v, types.get(name)) for name, v in feeds.items()}
+    def run(feeds: Mapping[ir.Value, Any]) -> list[Any]:
+        values = {each.name: _ort_value(v, each.dtype) for each, v in feeds.items()}
         results = session.run_with_ort_values(None, values, quiet)
         return [from_ort_value(result) for result in results]
 
@@ -62,24 +61,25 @@ def onnx_session(model: ir.Model, *, optimise: bool = True) -> Iterator[Run]:
 
 def feed(
     model: ir.Model, parts: Sequence[Any], names: Sequence[str] = ()
-) -> dict[str, Any]:
-    """The model's inputs by name, from the flattened arguments of a call.
+) -> dict[ir.Value, Any]:
+    """A value for each of the model's inputs, from the flattened arguments of a call.
 
     An exporter drops constants, and may drop unused tensors.
 
     Args:
         names: What each of the tensors among ``parts`` may be called in the model.
     """
-    declared = [str(v.name) for v in model.graph.inputs if not v.is_initializer()]
+    inputs = [value for value in model.graph.inputs if not value.is_initializer()]
+    declared = [str(value.name) for value in inputs]
     tensors = [part for part in parts if isinstance(part, torch.Tensor)]
     by_name = dict(zip(names, tensors, strict=False))
     if len(declared) != len(tensors) and set(declared) <= by_name.keys():
-        return {name: by_name[name] for name in declared}
+        return {value: by_name[str(value.name)] for value in inputs}
     numbers = [part for part in parts if isinstance(part, torch.Tensor | int | float)]
     integers = [n for n in numbers if not isinstance(n, bool | float)]
     for values in (tensors, integers, numbers):
         if len(values) == len(declared):
-            return dict(zip(declared, values, strict=True))
+            return dict(zip(inputs, values, strict=True))
     raise ValueError(
         f"The ONNX model takes {declared}, which cannot be matched with the inputs "
         f"{list(names)}. Export it with those as its input_names."

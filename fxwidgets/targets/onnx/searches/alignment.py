@@ -10,13 +10,12 @@ import torch
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.fx import GraphModule, Node
 
-from fxwidgets.bisection.subject import Subject
 from fxwidgets.compat.fx_nodes import node_module, node_value
 from fxwidgets.compat.onnx_translation import fx_text, onnx_dtype, traced_module
 from fxwidgets.records.bisections import Item
 from fxwidgets.targets.onnx.searches.parts import Part, cone, part_of
-from fxwidgets.targets.onnx.session import onnx_session
-from fxwidgets.values.inputs import InputSet
+from fxwidgets.targets.onnx.session import feed, onnx_session
+from fxwidgets.tracing.graphs import Subject
 
 
 @dataclass(frozen=True)
@@ -31,17 +30,15 @@ class Alignment:
     model: ir.Model
 
     @cached_property
-    def inputs(self) -> dict[ir.Value, Node]:
-        """The placeholder behind each input, by position: inputs can be renamed."""
+    def _inputs(self) -> list[Node]:
+        """The placeholders that the model has inputs for, which can be renamed."""
         assert self.subject.program is not None
-        names = [
-            spec.arg.name
+        return [
+            self.subject.named[spec.arg.name]
             for spec in self.subject.program.graph_signature.input_specs
             if spec.kind == InputKind.USER_INPUT
             and not isinstance(spec.arg, ConstantArgument)
         ]
-        nodes = [self.subject.named[name] for name in names]
-        return dict(zip(self.model.graph.inputs, nodes, strict=False))
 
     @cached_property
     def values(self) -> dict[Node, ir.Value]:
@@ -112,21 +109,18 @@ class Alignment:
         outputs = [self.values[node] for node in nodes]
         return part_of(self.model, outputs, lambda v: alone and v in self.nodes)
 
-    def feed(self, input_set: InputSet) -> dict[ir.Value, Any]:
-        bound = self.subject.bind(input_set)
-        return {value: bound[node] for value, node in self.inputs.items()}
+    def feed(self, input_set: int) -> dict[ir.Value, Any]:
+        bound = self.subject.inputs(input_set)
+        return feed(self.model, [bound[node] for node in self._inputs])
 
-    def outputs(
-        self, input_sets: Iterable[InputSet], *, optimise: bool
-    ) -> list[list[Any]]:
+    def outputs(self, *, optimise: bool) -> list[list[Any]]:
         """The model's outputs on each input set."""
-        if _has_clashing_names(self.model):
-            part = part_of(self.model, list(self.model.graph.outputs), lambda v: False)
-            with onnx_session(part.model, optimise=optimise) as run:
-                return [run(part.feed(self.feed(given))) for given in input_sets]
-        with onnx_session(self.model, optimise=optimise) as run:
-            feeds = map(self.feed, input_sets)
-            return [run({str(v.name): x for v, x in feed.items()}) for feed in feeds]
+        model, feeds = self.model, [*map(self.feed, self.subject.input_sets)]
+        if _has_clashing_names(model):
+            part = part_of(model, list(model.graph.outputs), lambda value: False)
+            model, feeds = part.model, [*map(part.feed, feeds)]
+        with onnx_session(model, optimise=optimise) as run:
+            return [*map(run, feeds)]
 
     def _is_mistyped(self, node: Node) -> bool:
         example, value = node_value(node), self.values.get(node)

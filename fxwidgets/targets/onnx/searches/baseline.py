@@ -6,14 +6,14 @@ from typing import Any
 
 import onnx_ir as ir
 
-from fxwidgets.bisection.inquiry import Inquiry
 from fxwidgets.bisection.reference import graph_tolerance, reference_values
 from fxwidgets.bisection.rounding import exact_results, is_rounding
 from fxwidgets.bisection.slices import cut
-from fxwidgets.bisection.subject import Subject
+from fxwidgets.checking.context import RunContext
 from fxwidgets.records.differences import Difference
 from fxwidgets.targets.onnx.searches.alignment import Alignment
 from fxwidgets.targets.onnx.session import is_runtime_error
+from fxwidgets.tracing.graphs import Subject
 from fxwidgets.values.comparing import compare_nested
 
 # A model's outputs on each input set.
@@ -27,13 +27,11 @@ class Baseline:
         NodeError: If it does not run.
     """
 
-    def __init__(self, subject: Subject, inquiry: Inquiry) -> None:
-        self.subject, self.inquiry = subject, inquiry
-        self.values = reference_values(
-            subject, inquiry.input_sets, inquiry.memory_budget
-        )
+    def __init__(self, subject: Subject, context: RunContext) -> None:
+        self.subject, self.context = subject, context
+        self.values = reference_values(subject, context.options.memory_budget)
         every = self.values.values()
-        self.tolerance = graph_tolerance(inquiry.tolerance, every)
+        self.tolerance = graph_tolerance(context.tolerance, every)
         self.outputs: Outputs = [values.outputs for values in every]
         self.plural = {node for values in every for node in values.plural}
         self.unrepeatable = {node for values in every for node in values.unrepeatable}
@@ -44,7 +42,7 @@ class Baseline:
             return None
         aligned = Alignment(self.subject, model)
         try:
-            return aligned.outputs(self.inquiry.input_sets.values(), optimise=optimise)
+            return aligned.outputs(optimise=optimise)
         except Exception as error:
             if not is_runtime_error(error):
                 raise

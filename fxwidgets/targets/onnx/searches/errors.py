@@ -9,13 +9,13 @@ from torch.fx import Node
 
 from fxwidgets.bisection.node_search import describe_nodes, ranges_of
 from fxwidgets.bisection.search import Search, halve
-from fxwidgets.bisection.subject import Feed
 from fxwidgets.records.bisections import Item
 from fxwidgets.records.differences import Difference
 from fxwidgets.targets.onnx.searches.alignment import Alignment
 from fxwidgets.targets.onnx.searches.baseline import Baseline
 from fxwidgets.targets.onnx.searches.parts import Part
 from fxwidgets.targets.onnx.session import Run, is_runtime_error, onnx_session
+from fxwidgets.tracing.graphs import Feed
 from fxwidgets.values.comparing import compare, worst
 
 # A window's values are held three times: fed in, in onnxruntime, and fetched.
@@ -74,7 +74,7 @@ class Errors:
             if any(node in v.unrepeatable or node not in v.numeric for v in everywhere):
                 continue
             more = _COPIES * max(found.sizes[node] for found in everywhere)
-            if window and size + more > self.baseline.inquiry.memory_budget:
+            if window and size + more > self.baseline.context.options.memory_budget:
                 yield window
                 window, size = [], 0
             window.append(node)
@@ -114,7 +114,7 @@ class Errors:
                 self.crashes[nodes[start]] = crash
 
     def _run(self, run: Run, part: Part, index: int) -> list[Any]:
-        known = self.aligned.feed(self.baseline.inquiry.input_sets[index])
+        known = self.aligned.feed(index)
         fed = {self.aligned.nodes[v]: v for v in part.inputs.values() if v not in known}
         for node, call in self.baseline.values[index].calls(sorted(fed)):
             known[fed[node]] = call.result
@@ -126,7 +126,7 @@ class Errors:
         values = self.baseline.values[index]
         differences = []
         for (node, call), actual in zip(values.calls(nodes), results, strict=True):
-            local = self.baseline.inquiry.tolerance.through(values.dtypes[node])
+            local = self.baseline.context.tolerance.through(values.dtypes[node])
             tolerance = local if alone else self.baseline.tolerance
             differences.append(
                 compare(node.name, call.result, actual, tolerance, index)

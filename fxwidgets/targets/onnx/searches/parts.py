@@ -15,16 +15,16 @@ class Part:
     """A model that computes some values of another.
 
     Attributes:
-        inputs: For each of its inputs by name, the original's value that it stands for.
+        inputs: For each of its inputs, the original's value that it stands for.
         nodes: The original's nodes that it holds.
     """
 
     model: ir.Model
-    inputs: dict[str, ir.Value]
+    inputs: dict[ir.Value, ir.Value]
     nodes: list[ir.Node]
 
-    def feed(self, known: Mapping[ir.Value, Any]) -> dict[str, Any]:
-        return {name: known[value] for name, value in self.inputs.items()}
+    def feed(self, known: Mapping[ir.Value, Any]) -> dict[ir.Value, Any]:
+        return {own: known[value] for own, value in self.inputs.items()}
 
 
 def cone(outputs: Iterable[ir.Value], is_fed: IsFed) -> list[ir.Node]:
@@ -56,7 +56,7 @@ def part_of(model: ir.Model, outputs: Sequence[ir.Value], is_fed: IsFed) -> Part
         [], [], nodes=[], opset_imports=dict(model.opset_imports), name="part"
     )
     numbers = count()
-    inputs: dict[str, ir.Value] = {}
+    inputs: dict[ir.Value, ir.Value] = {}
     entering: dict[ir.Value, ir.Value] = {}
     computed: dict[ir.Value, ir.Value] = {}
 
@@ -71,7 +71,7 @@ def part_of(model: ir.Model, outputs: Sequence[ir.Value], is_fed: IsFed) -> Part
             made = entering[value] = like(value)
             if value.const_value is None or is_fed(value):
                 graph.inputs.append(made)
-                inputs[str(made.name)] = value
+                inputs[made] = value
             else:
                 made.const_value = _borrowed(value.const_value)
                 graph.register_initializer(made)

@@ -1,12 +1,11 @@
 """Giving lowered nodes back the module and line that decomposition takes from them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from fxwidgets.bisection.subject import Subject, program_subject
 from fxwidgets.compat.fx_nodes import (
     is_inlined_block,
     label_of,
@@ -14,12 +13,16 @@ from fxwidgets.compat.fx_nodes import (
     node_module,
     node_origins,
 )
+from fxwidgets.tracing.graphs import Subject, program_subject
+from fxwidgets.values.inputs import InputSet
 
 _PLACE = ("stack_trace", "nn_module_stack")
 
 
 def lowered_subject(
-    lowered: ExportedProgram, captured: ExportedProgram | None
+    lowered: ExportedProgram,
+    captured: ExportedProgram,
+    input_sets: Mapping[int, InputSet],
 ) -> Subject:
     """A lowered program whose nodes say where they came from.
 
@@ -28,7 +31,7 @@ def lowered_subject(
     """
     blocks = {
         node.name: inner
-        for node in (captured.graph.nodes if captured else ())
+        for node in captured.graph.nodes
         if (inner := list(_inlined(node)))
     }
     by_block: dict[str, list[Node]] = defaultdict(list)
@@ -39,7 +42,7 @@ def lowered_subject(
     for name, nodes in by_block.items():
         _restore(nodes, blocks[name])
     _hand_down(lowered.graph_module)
-    return program_subject(lowered)
+    return program_subject(lowered, input_sets)
 
 
 def _subgraphs(node: Node) -> list[GraphModule]:

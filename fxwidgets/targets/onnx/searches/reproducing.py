@@ -10,15 +10,14 @@ import torch
 from torch.fx import Node
 
 from fxwidgets.bisection.compiled import narrowed
-from fxwidgets.bisection.inquiry import Inquiry
 from fxwidgets.bisection.node_search import ranges_of
-from fxwidgets.bisection.reference import NodeError, ReferenceValues
+from fxwidgets.bisection.reference import ReferenceValues
 from fxwidgets.bisection.reproducer import slice_reproducer
 from fxwidgets.bisection.search import Search
 from fxwidgets.bisection.slices import Slice, cut
-from fxwidgets.bisection.subject import Subject
 from fxwidgets.bisection.trials import Trial, Trials
 from fxwidgets.bisection.units import is_pick
+from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.fx_graphs import example_size
 from fxwidgets.compat.fx_nodes import node_value
@@ -26,6 +25,7 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.targets.onnx.searches.backends import onnx_backend
 from fxwidgets.targets.onnx.searches.baseline import Baseline
+from fxwidgets.tracing.graphs import NodeError, Subject
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.nested import mapped
 
@@ -37,14 +37,14 @@ def exported_alone(
     tolerance: Tolerance | None = None,
 ) -> tuple[Trial, Target]:
     """Export and run some nodes with fixed sizes; if that passes, with symbolic."""
-    inquiry = baseline.inquiry
+    context = baseline.context
     for dynamic in (False, True):
-        backend = onnx_backend(inquiry.target, dynamic=dynamic)
+        backend = onnx_backend(context.target, dynamic=dynamic)
         trials = Trials(
             baseline.subject,
             baseline.values,
             backend.compile,
-            tolerance or inquiry.tolerance,
+            tolerance or context.tolerance,
         )
         trial = trials.run_on(input_set, nodes)
         if trial.failed or not any(map(_has_symbolic_input, nodes)):
@@ -69,12 +69,12 @@ class Confirmations:
 
     def confirmed(self, culprit: Culprit, nodes: list[Node], input_set: int) -> Culprit:
         """The culprit with its reproducer, or the node within it that fails alone."""
-        subject, inquiry = self.baseline.subject, self.baseline.inquiry
+        subject, context = self.baseline.subject, self.baseline.context
         limits = _exceeded(culprit.difference) if culprit.difference else None
         is_block = any(read.op == "get_attr" for read in nodes[0].all_input_nodes)
         key = nodes[0] if is_block else tuple(node.target for node in nodes)
         if key not in self._known:
-            tolerance = Tolerance(*limits) if limits else inquiry.tolerance
+            tolerance = Tolerance(*limits) if limits else context.tolerance
             trial, backend = exported_alone(self.baseline, nodes, input_set, tolerance)
             self.search.record(
                 ranges_of(subject.position[node] for node in nodes),
@@ -84,7 +84,7 @@ class Confirmations:
             )
             self._known[key] = backend, trial.failed
             if trial.failed and is_block:
-                culprit = narrowed(culprit, trial, backend, inquiry)
+                culprit = narrowed(culprit, trial, backend, context)
         if culprit.script:
             return culprit
         backend, shows = self._known[key]
@@ -105,12 +105,12 @@ class Refusals:
     """Writes the scripts for operators that cannot be exported or loaded."""
 
     subject: Subject
-    inquiry: Inquiry
+    context: RunContext
 
     def with_script(self, culprit: Culprit, nodes: Sequence[Node]) -> Culprit:
         piece = self._slice(with_picks(nodes))
         backend = onnx_backend(
-            self.inquiry.target, dynamic=any(map(_has_symbolic_input, nodes))
+            self.context.target, dynamic=any(map(_has_symbolic_input, nodes))
         )
         script = slice_reproducer(
             piece, backend, f"This {culprit.reason}.", needs_values=False
@@ -119,11 +119,13 @@ class Refusals:
 
     @cached_property
     def _values(self) -> ReferenceValues | None:
-        if not self.inquiry.has_data:
+        if not self.context.has_data:
             return None
-        first = next(iter(self.inquiry.input_sets.values()))
+        first = next(iter(self.subject.input_sets))
         try:
-            return ReferenceValues(self.subject, first, self.inquiry.memory_budget)
+            return ReferenceValues(
+                self.subject, first, self.context.options.memory_budget
+            )
         except NodeError:
             return None
 

@@ -43,7 +43,7 @@ def runtime_optimiser_culprits(model: ir.Model, baseline: Baseline) -> list[Culp
     nodes = list(model.graph)
     title = "ONNX nodes with and without onnxruntime's optimisation"
     items = tuple(onnx_item(node, aligned.origin(node)) for node in nodes)
-    search = Search(Bisection("nodes", "binary", title, items), baseline.inquiry.listen)
+    search = Search(Bisection("nodes", "binary", title, items), baseline.context.listen)
     found: dict[int, Difference | Exception | None] = {}
 
     def parts_by(count: int) -> bool:
@@ -85,7 +85,7 @@ def _prefix_differences(
     sides: list[list[list[Any]]] = []
     for optimise in (False, True):
         with onnx_session(part.model, optimise=optimise) as run:
-            feeds = map(aligned.feed, baseline.inquiry.input_sets.values())
+            feeds = map(aligned.feed, baseline.values)
             sides.append([run(part.feed(known)) for known in feeds])
     return [
         compare(str(value.name), a, b, baseline.tolerance, index)
@@ -126,7 +126,7 @@ def _culprit(
         fault.format(uses=uses(origins), backend="onnxruntime"),
         "With onnxruntime's graph optimisation off, the outputs are right. This is "
         "the first node whose value it changes.",
-        target=onnx_backend(baseline.inquiry.target),
+        target=onnx_backend(baseline.context.target),
         nodes=origins,
         error=error,
         onnx_nodes=describe_onnx([node]),

@@ -85,13 +85,13 @@ class TranslationSearch:
             aligned.subject,
             baseline,
         )
-        self._values, self._inquiry = baseline.values, baseline.inquiry
+        self._values, self._context = baseline.values, baseline.context
         self._notes = unrepeatable_notes(baseline.unrepeatable)
-        atol = absolute_tolerance(self._inquiry.tolerance, self._values.values())
+        atol = absolute_tolerance(self._context.tolerance, self._values.values())
         start = Bisection(
             "nodes", "aligned", title, self._subject.items(), tolerance=atol
         )
-        self._search = Search(start, self._inquiry.listen)
+        self._search = Search(start, self._context.listen)
         self._errors = Errors(aligned, baseline, self._search)
         self._confirmations = Confirmations(baseline, self._search)
         self.only_rounding = True
@@ -131,7 +131,7 @@ class TranslationSearch:
             _fault(suspect).format(uses=uses(nodes)),
             f"On input set {suspect.input_set}, its ONNX nodes fail even when fed the "
             "reference's inputs.",
-            target=onnx_backend(self._inquiry.target),
+            target=onnx_backend(self._context.target),
             nodes=nodes,
             error=suspect.error,
             difference=suspect.difference,
@@ -189,9 +189,7 @@ class TranslationSearch:
         places = ranges_of(self._subject.position[node] for node in piece.nodes)
         try:
             replaced = {n: as_kind_of(piece.results[n], v) for n, v in actual.items()}
-            outputs = outputs_with(
-                self._subject, self._inquiry.input_sets[index], replaced
-            )
+            outputs = outputs_with(self._subject, index, replaced)
         except Exception as error:  # Later nodes cannot even take the wrong value.
             self._search.record(places, what, error, code=piece.code())
             return True

@@ -1,6 +1,6 @@
 """Operators that keep onnxruntime from loading or running a model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,8 +10,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from fxwidgets.bisection.inquiry import Inquiry
-from fxwidgets.bisection.reference import NodeError
+from fxwidgets.checking.context import RunContext
 from fxwidgets.compat.fx_nodes import node_value
 from fxwidgets.compat.onnx_translation import traced_location, traced_module, translated
 from fxwidgets.faults import catalogue
@@ -38,7 +37,8 @@ from fxwidgets.targets.onnx.searches.reproducing import Refusals
 from fxwidgets.targets.onnx.searches.runtime import runtime_optimiser_culprits
 from fxwidgets.targets.onnx.searches.translations import TranslationSearch
 from fxwidgets.targets.onnx.session import runtime_message
-from fxwidgets.values.inputs import dtype_name
+from fxwidgets.tracing.graphs import NodeError
+from fxwidgets.values.inputs import InputSet, dtype_name
 
 _NO_KERNEL = (
     "NOT_IMPLEMENTED",
@@ -52,60 +52,64 @@ def unrunnable(
     exported: OnnxProgram,
     program: ExportedProgram | None,
     error: BaseException,
-    inquiry: Inquiry,
+    input_sets: Mapping[int, InputSet],
+    context: RunContext,
 ) -> list[Culprit]:
     """Every operator that keeps onnxruntime from loading or running a model.
 
     Args:
         program: The captured program; ``None`` for an export through TorchScript.
     """
-    if not inquiry.has_data:
+    if not context.has_data:
         return []
     model, lowered = exported.model, exported.lowered
     loads = load_error(model) is None
     if lowered is None or program is None:
-        return [] if loads else _unloadable(model, None, error, inquiry)
-    final = Alignment(lowered_subject(lowered, program), model)
-    if loads and not all(map(final.subject.takes, inquiry.input_sets.values())):
+        return [] if loads else _unloadable(model, None, error, context)
+    final = Alignment(lowered_subject(lowered, program, input_sets), model)
+    if loads and not all(map(final.subject.takes, input_sets)):
         return []
     plain = final
     with suppress(torch.onnx.OnnxExporterError):  # A custom exporter's translations.
-        options = translation_options(inquiry.target)
+        options = translation_options(context.target)
         plain = replace(final, model=translated(lowered, options))
-    ran_before_passes = run_error(plain, inquiry) is None
+    ran_before_passes = run_error(plain) is None
     if loads:
         is_usable = not ran_before_passes and load_error(plain.model) is None
-        culprits = _crashing(plain if is_usable else final, error, inquiry)
+        culprits = _crashing(plain if is_usable else final, error, context)
     else:
-        culprits = _unloadable(model, final, error, inquiry)
-    if ran_before_passes and (broken := run_error(final, inquiry)):
-        return breaking_pass(final, program, culprits, broken, inquiry) or culprits
+        culprits = _unloadable(model, final, error, context)
+    if ran_before_passes and (broken := run_error(final)):
+        return breaking_pass(final, program, culprits, broken, context) or culprits
     return culprits
 
 
 def _unloadable(
-    model: ir.Model, aligned: Alignment | None, error: BaseException, inquiry: Inquiry
+    model: ir.Model,
+    aligned: Alignment | None,
+    error: BaseException,
+    context: RunContext,
 ) -> list[Culprit]:
     def origin(node: ir.Node) -> Node | None:
         return aligned.origin(node) if aligned else None
 
     search, refusals = refused_nodes(
-        model, lambda n: onnx_item(n, origin(n)), inquiry.listen
+        model, lambda n: onnx_item(n, origin(n)), context.listen
     )
     by_source: dict[object, list[Refusal]] = {}
     for refusal in refusals:
         node = refusal.nodes[-1]
         by_source.setdefault(origin(node) or node, []).append(refusal)
-    scripts = aligned and Refusals(aligned.subject, inquiry)
+    scripts = aligned and Refusals(aligned.subject, context)
     culprits = []
     for source, together in by_source.items():
         if not (isinstance(source, Node) and aligned and scripts):
-            found = _refused(together, [], inquiry)
+            found = _refused(together, [], context)
         elif upstream := aligned.mistyped_before(source):
-            found = _mistyped(upstream, source, aligned, inquiry)
+            found = _mistyped(upstream, source, aligned, context)
             found = scripts.with_script(found, [upstream, source])
         else:
-            found = scripts.with_script(_refused(together, [source], inquiry), [source])
+            found = scripts.with_script(_refused(together, [source], context), [source])
         culprits.append(
             with_error(found, error if len(by_source) == 1 else together[0].error)
         )
@@ -114,7 +118,7 @@ def _unloadable(
 
 
 def _mistyped(
-    node: Node, reader: Node, aligned: Alignment, inquiry: Inquiry
+    node: Node, reader: Node, aligned: Alignment, context: RunContext
 ) -> Culprit:
     dtype = torch_name(aligned.values[node].dtype or ir.DataType.UNDEFINED)
     problem = f"`{dtype}`, not `{dtype_name(node_value(node))}`"
@@ -123,14 +127,14 @@ def _mistyped(
             uses=uses([node]), backend="ONNX", problem=problem
         ),
         f"onnxruntime refuses node {reader.name}, which is handed that dtype.",
-        target=onnx_backend(inquiry.target),
+        target=onnx_backend(context.target),
         nodes=[node],
         onnx_nodes=describe_onnx(aligned.onnx_nodes([node])),
     )
 
 
 def _refused(
-    refusals: Sequence[Refusal], sources: list[Node], inquiry: Inquiry
+    refusals: Sequence[Refusal], sources: list[Node], context: RunContext
 ) -> Culprit:
     """The culprit at the FX node in ``sources``, or else at the ONNX node itself."""
     first = refusals[0]
@@ -157,21 +161,21 @@ def _refused(
             error=runtime_message(first.error),
         ),
         "onnxruntime refuses a model of nothing but these ONNX nodes.",
-        target=onnx_backend(inquiry.target),
+        target=onnx_backend(context.target),
         onnx_nodes=describe_onnx(n for refusal in refusals for n in refusal.nodes),
         **({"nodes": sources} if sources else place),
     )
 
 
 def _crashing(
-    aligned: Alignment, error: BaseException, inquiry: Inquiry
+    aligned: Alignment, error: BaseException, context: RunContext
 ) -> list[Culprit]:
     """The model loads. The node that raises may only have been handed a wrong value."""
     try:
-        baseline = Baseline(aligned.subject, inquiry)
+        baseline = Baseline(aligned.subject, context)
     except NodeError:
         return []  # The program itself does not take these inputs.
-    if run_error(aligned, inquiry) is None:
+    if run_error(aligned) is None:
         return runtime_optimiser_culprits(aligned.model, baseline)
     search = TranslationSearch(aligned, baseline)
     culprits = [search.culprit(suspect) for suspect in search.suspects()]

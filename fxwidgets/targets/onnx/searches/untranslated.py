@@ -1,17 +1,16 @@
 """Operators that the ONNX exporter cannot translate."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Node
 
 from fxwidgets.bisection.compiled import faulty_nodes
-from fxwidgets.bisection.inquiry import Inquiry
-from fxwidgets.bisection.subject import program_subject
+from fxwidgets.checking.context import RunContext
 from fxwidgets.compat.fx_nodes import node_location
 from fxwidgets.compat.onnx_translation import (
     is_missing_translation,
+    lacks_complex_translation,
     lowered,
     translation_failures,
 )
@@ -28,65 +27,58 @@ from fxwidgets.targets.onnx.searches.backends import (
 )
 from fxwidgets.targets.onnx.searches.provenance import lowered_subject
 from fxwidgets.targets.onnx.searches.reproducing import Refusals
+from fxwidgets.tracing.graphs import Subject, program_subject
+from fxwidgets.values.inputs import InputSet
 
 
 def untranslated(
-    program: ExportedProgram, error: BaseException, inquiry: Inquiry
+    program: ExportedProgram,
+    error: BaseException,
+    input_sets: Mapping[int, InputSet],
+    context: RunContext,
 ) -> list[Culprit]:
     """Translate node by node, carrying on past each failure, so that all are listed."""
-    options = translation_options(inquiry.target)
+    options = translation_options(context.target)
     try:
         decomposed = lowered(program, options)
     except torch.onnx.OnnxExporterError:
-        return _not_lowered(program, error, inquiry)
-    refusals = Refusals(lowered_subject(decomposed, program), inquiry)
-    failures = translation_failures(decomposed, options)
+        return _not_lowered(program_subject(program, input_sets), error, context)
+    refusals = Refusals(lowered_subject(decomposed, program, input_sets), context)
     return [
         refusals.with_script(
             culprit(
                 _fault(failure).format(uses=uses([node]), backend="ONNX"),
                 "Each node was translated in turn, and this one raised.",
-                target=onnx_backend(inquiry.target),
+                target=onnx_backend(context.target),
                 nodes=[node],
                 error=error if _is_behind(failure, error) else failure,
             ),
             [node],
         )
-        for node, failure in failures.items()
-        if not _only_checks(node, failures)
+        for node, failure in translation_failures(decomposed, options).items()
     ]
 
 
 def _not_lowered(
-    program: ExportedProgram, error: BaseException, inquiry: Inquiry
+    subject: Subject, error: BaseException, context: RunContext
 ) -> list[Culprit]:
     """The operators on which decomposition or type promotion raises, even alone."""
-    if not inquiry.has_data:
+    if not context.has_data:
         return []
-    subject = program_subject(program)
     line = printed_location(str(error))
     elsewhere = [node for node in subject.nodes if line and node_location(node) != line]
-    backend = lowering_backend(inquiry.target)
+    backend = lowering_backend(context.target)
     return [
         found
-        for found in faulty_nodes(subject, backend, inquiry, skip=elsewhere)
+        for found in faulty_nodes(subject, backend, context, skip=elsewhere)
         if found.kind == Kind.OPERATOR_CRASH and len(found.nodes) == 1
     ]
-
-
-def _only_checks(node: Node, failures: Collection[Node]) -> bool:
-    """Whether it is the error check that comes with another untranslated operator."""
-    is_effect = node.target is torch.ops.higher_order.with_effects
-    sources = (
-        n for read in node.all_input_nodes for n in (read, *read.all_input_nodes)
-    )
-    return is_effect and any(source in failures for source in sources)
 
 
 def _fault(failure: Exception) -> Fault:
     if not is_missing_translation(failure):
         return catalogue.TRANSLATION_RAISES.format(error=summary(root_cause(failure)))
-    inputs = " for complex tensors" if "complex-valued" in str(failure) else ""
+    inputs = " for complex tensors" if lacks_complex_translation(failure) else ""
     return catalogue.NO_TRANSLATION.format(inputs=inputs)
 
 

@@ -1,8 +1,7 @@
 """What a call gives, be it the model's or a program's, and how two of those differ."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -10,7 +9,14 @@ from torch import nn
 
 from fxwidgets.compat.pytrees import leaves
 from fxwidgets.records.differences import Difference
-from fxwidgets.values.comparing import Tolerance, compare, numbers_in
+from fxwidgets.values.comparing import (
+    Tolerance,
+    compare,
+    compare_named,
+    compare_nested,
+    incomparable,
+    numbers_in,
+)
 from fxwidgets.values.inputs import InputSet, by_name, signature_of
 from fxwidgets.values.nested import take_apart
 
@@ -18,11 +24,19 @@ _EXACT = Tolerance(0, 0)
 
 
 @dataclass(frozen=True)
-class Result:
-    """The output of a call, and its arguments as it left them."""
+class CallResult:
+    """All that one call leaves behind.
+
+    Attributes:
+        arguments: As the call left them.
+        buffers: Those that were kept, by path.
+        is_random: Whether it is known to have drawn random numbers.
+    """
 
     output: Any
     arguments: InputSet
+    buffers: Mapping[str, torch.Tensor] = field(default_factory=dict)
+    is_random: bool = False
 
 
 def named_inputs(module: nn.Module, input_set: InputSet) -> dict[str, torch.Tensor]:
@@ -41,22 +55,31 @@ def output_differences(
 ) -> list[Difference]:
     """A difference for each number and tensor. A program may return them flat."""
     wanted, got = _flat(expected), _flat(actual)
-    # A size that was a plain integer in eager mode can be one more output.
-    if len(wanted) != len(got) and dict(wanted).keys() <= (named := dict(got)).keys():
-        got = [(name, named[name]) for name, _ in wanted]
-    if len(wanted) != len(got):  # ONNX has no outputs for some constants.
-        wanted = [item for item in wanted if isinstance(item[1], torch.Tensor)]
-    if len(wanted) != len(got):
-        problem = f"{len(got)} values, where {len(wanted)} were expected"
-        return [_lost("output", problem, input_set)]
-    return [
-        compare(name, a, b, tolerance, input_set)
-        for (name, a), (_, b) in zip(wanted, got, strict=True)
+    return compare_named("output", wanted, got, tolerance, input_set, is_exported=True)
+
+
+def call_differences(
+    expected: CallResult, actual: CallResult, tolerance: Tolerance, input_set: int
+) -> Iterator[Difference]:
+    """The differences in the outputs, arguments and buffers of two like graphs."""
+    pairs = [
+        ("output", expected.output, actual.output),
+        ("args", expected.arguments.args, actual.arguments.args),
+        ("kwargs", expected.arguments.kwargs, actual.arguments.kwargs),
+        *(
+            (written_name(path), buffer, actual.buffers[path])
+            for path, buffer in expected.buffers.items()
+            if path in actual.buffers
+        ),
     ]
+    for name, one, other in pairs:
+        yield from compare_nested(name, one, other, tolerance, input_set)
 
 
 def written_inputs(
-    named: Callable[[InputSet], dict[str, torch.Tensor]], given: InputSet, eager: Result
+    named: Callable[[InputSet], dict[str, torch.Tensor]],
+    given: InputSet,
+    eager: CallResult,
 ) -> dict[str, torch.Tensor]:
     """The input tensors that eager code changed or added, and did not also return."""
     before = named(given)
@@ -79,19 +102,13 @@ def write_differences(
     return [
         compare(written_name(name), tensor, actual[name], tolerance, input_set)
         if name in actual
-        else _lost(written_name(name), "never written", input_set)
+        else incomparable(written_name(name), "never written", input_set)
         for name, tensor in expected.items()
     ]
 
 
 def written_name(name: str) -> str:
     return f"{name} (after the call)"
-
-
-def _lost(name: str, problem: str, input_set: int) -> Difference:
-    return Difference(
-        name, False, math.inf, math.inf, problem=problem, input_set=input_set
-    )
 
 
 def _flat(value: Any) -> list[tuple[str, Any]]:

@@ -1,27 +1,34 @@
-"""The graph under search, in one form for graph modules, programs and plain modules."""
+"""An FX graph with its weights and inputs bound, to be run node by node."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from itertools import chain
 from typing import Any
 
 import torch
-from torch import nn
-from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Node, map_arg
 
-from fxwidgets.compat.capture import helper_lines_kept
-from fxwidgets.compat.fx_graphs import is_input_guard, user_inputs
+from fxwidgets.compat.fx_graphs import is_input_guard, placeholder_values, user_inputs
 from fxwidgets.compat.fx_nodes import label_of, node_module, node_value
 from fxwidgets.records.bisections import Item
-from fxwidgets.tracing.state import ModelState
-from fxwidgets.values.inputs import InputSet, grouped, signature_of
-from fxwidgets.values.nested import take_apart, tensors_in
+from fxwidgets.values.inputs import InputSet, signature_of
+from fxwidgets.values.nested import take_apart
 
 Feed = dict[Node, Any]
+NodeVisitor = Callable[[Node, Any], None]
 
 _CALLS = ("call_function", "call_method", "call_module")
+
+
+class NodeError(Exception):
+    """A node raised when the graph ran eagerly. The cause is what it raised."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(f"Node {node.name} raised in eager mode.")
+        self.node = node
 
 
 @dataclass(frozen=True)
@@ -30,12 +37,14 @@ class Subject:
 
     Attributes:
         constants: Weights and subgraphs, be they attributes or lifted to inputs.
+        input_sets: Those that it is run on, by their index in the report.
         bind: The value of each other placeholder in a call.
         program: The program that the graph belongs to, if any.
     """
 
     module: GraphModule
     constants: Feed
+    input_sets: Mapping[int, InputSet]
     bind: Callable[[InputSet], Feed]
     program: ExportedProgram | None = None
 
@@ -76,10 +85,10 @@ class Subject:
             returned = [v for v, spec in kinds if spec.kind == OutputKind.USER_OUTPUT]
         return [value for value in returned if isinstance(value, Node)]
 
-    def takes(self, input_set: InputSet) -> bool:
+    def takes(self, input_set: int) -> bool:
         """Whether the sizes that the trace fixed, or tied together, are so here too."""
         symbols: dict[str, int] = {}
-        for node, value in self.bind(input_set).items():
+        for node, value in self.inputs(input_set).items():
             example = node_value(node)
             if isinstance(example, torch.Tensor) and isinstance(value, torch.Tensor):
                 for traced, size in zip(example.shape, value.shape, strict=False):
@@ -105,12 +114,48 @@ class Subject:
             return {twin[node]: value for node, value in feed.items() if node in twin}
 
         constants = _attributes(graph) | moved(self.constants)
-        return Subject(graph, constants, lambda s: moved(self.bind(s)), self.program)
+        return replace(
+            self, module=graph, constants=constants, bind=lambda s: moved(self.bind(s))
+        )
 
     def items(self) -> tuple[Item, ...]:
         return tuple(
             Item(node.name, label_of(node), node_module(node)) for node in self.nodes
         )
+
+    def inputs(self, input_set: int) -> Feed:
+        return self.bind(self.input_sets[input_set])
+
+    def call(self, node: Node, values: Feed) -> Any:
+        """What a node returns, given the values of the nodes that it reads."""
+        args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+        return self.function(node)(*args, **kwargs)
+
+    def run(self, nodes: Sequence[Node], values: Feed) -> Iterator[tuple[Node, Any]]:
+        """Each node with its value, starting from ``values``, which stay unchanged.
+
+        A value is dropped after its last reader, and that may have written to it.
+
+        Raises:
+            NodeError: If a node raises.
+        """
+        live = dict(values)
+        last = {read: node for node in nodes for read in node.all_input_nodes}
+        for node in nodes:
+            try:
+                live[node] = self.call(node, live)
+            except Exception as error:
+                raise NodeError(node) from error
+            yield node, live[node]
+            for held in (*node.all_input_nodes, node):
+                if last.get(held, node) is node:
+                    del live[held]
+
+    def visit(self, input_set: int, visit: NodeVisitor) -> None:
+        """Run the whole graph, and visit each node with its value, inputs first."""
+        given = self.inputs(input_set) | self.constants
+        for node, value in chain(given.items(), self.run(self.nodes, given)):
+            visit(node, value)
 
     def function(self, node: Node) -> Callable[..., Any]:
         """What a node calls with its arguments."""
@@ -121,7 +166,9 @@ class Subject:
         return partial(_call_method, node.target)
 
 
-def program_subject(program: ExportedProgram) -> Subject:
+def program_subject(
+    program: ExportedProgram, input_sets: Mapping[int, InputSet]
+) -> Subject:
     graph = program.graph_module
     state = program.state_dict | program.constants
     constants, inputs = _attributes(graph), []
@@ -137,50 +184,17 @@ def program_subject(program: ExportedProgram) -> Subject:
     def bind(input_set: InputSet) -> Feed:
         return dict(zip(inputs, user_inputs(program, *input_set), strict=True))
 
-    return Subject(graph, constants, bind, program)
+    return Subject(graph, constants, input_sets, bind, program)
 
 
-def graph_subject(graph: GraphModule) -> Subject:
+def graph_subject(graph: GraphModule, input_sets: Mapping[int, InputSet]) -> Subject:
     def bind(input_set: InputSet) -> Feed:
         bound = signature_of(graph.forward).bind(*input_set.args, **input_set.kwargs)
         bound.apply_defaults()
-        values = graph.graph.process_inputs(*bound.arguments.values())
+        values = placeholder_values(graph, [*bound.arguments.values()])
         return dict(zip(_placeholders(graph), values, strict=True))
 
-    return Subject(graph, _attributes(graph), bind)
-
-
-def require_one_structure(input_sets: Sequence[InputSet]) -> None:
-    """Refuse input sets that no single exported graph could serve."""
-    if len(groups := grouped(input_sets)) > 1:
-        raise ValueError(
-            f"Input sets {groups[0][0]} and {groups[1][0]} differ in more than sizes "
-            "and data, so one exported graph cannot serve both. Search them separately."
-        )
-
-
-def captured(module: nn.Module, input_sets: Mapping[int, InputSet]) -> ExportedProgram:
-    """Export a module, with the sizes that differ between input sets left symbolic."""
-    # Sizes 0 and 1 are always fixed, so trace from the largest input set.
-    ordered = sorted(
-        input_sets.values(), key=lambda s: -sum(map(torch.numel, _flat(s)))
-    )
-    example = ordered[0].copy()
-    shapes = ShapesCollection()
-    for tensor, *others in zip(*map(_flat, [example, *ordered[1:]]), strict=True):
-        if varying := {
-            axis: Dim.AUTO
-            for axis, size in enumerate(tensor.shape)
-            if any(other.shape[axis] != size for other in others)
-        }:
-            shapes[tensor] = varying
-    with ModelState(module).restoring(), helper_lines_kept():
-        dynamic = shapes.dynamic_shapes(module, *example) if len(shapes) else None
-        return torch.export.export(module, *example, dynamic_shapes=dynamic)
-
-
-def _flat(input_set: InputSet) -> list[torch.Tensor]:
-    return tensors_in((input_set.args, sorted(input_set.kwargs.items())))
+    return Subject(graph, _attributes(graph), input_sets, bind)
 
 
 def _placeholders(graph: GraphModule) -> list[Node]:

@@ -1,0 +1,113 @@
+"""What every export of a run shares."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from fxwidgets.checking import patches
+from fxwidgets.checking.options import Options
+from fxwidgets.checking.target import Target
+from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache, register_caches
+from fxwidgets.diagnostics import DiagnosticLog
+from fxwidgets.passes.pipelines import around_export
+from fxwidgets.passes.recorder import Recorder
+from fxwidgets.records.events import Listener, ignore
+from fxwidgets.tracing.observing import ModulePaths
+from fxwidgets.tracing.specimen import Specimen
+from fxwidgets.tracing.trace import EagerRun, run_eagerly
+from fxwidgets.values.comparing import Tolerance
+from fxwidgets.values.inputs import InputSet, grouped
+from fxwidgets.values.nested import objects_in
+
+MAX_GROUPS = 16
+
+_FLOATS = {
+    "float16": torch.float16,
+    "bfloat16": torch.bfloat16,
+    "float32": torch.float32,
+}
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """A model that has run eagerly, and how its exports are made and checked.
+
+    Attributes:
+        graph_target: The ``torch.export`` target that captures the model for the user's
+            passes and for the node search.
+        groups: The indices of the input sets that one program could serve. Only the
+            first ``MAX_GROUPS`` are exported.
+        tolerance: The user's, with defaults for the dtypes that the model computes in.
+        setup: The code that did for this run what the user's own export needs too.
+    """
+
+    specimen: Specimen
+    eager_run: EagerRun
+    groups: list[list[int]]
+    target: Target
+    graph_target: Target
+    options: Options
+    tolerance: Tolerance
+    setup: str | None
+    diagnostics: DiagnosticLog
+    listen: Listener
+
+    @property
+    def paths(self) -> ModulePaths:
+        return self.specimen.paths
+
+    @property
+    def modules(self) -> Mapping[str, nn.Module]:
+        return self.specimen.paths.modules
+
+    @property
+    def has_data(self) -> bool:
+        """False for a model on the meta device, where no program can be run."""
+        return self.specimen.weightless is None
+
+    def with_options(self, **changes: Any) -> "RunContext":
+        return replace(self, options=replace(self.options, **changes))
+
+    def patched(self) -> AbstractContextManager[Callable[[InputSet], InputSet]]:
+        """Enter the user's patches, and give what they do to an input set."""
+        return patches.active(self.options.patches)
+
+    def recorder(self, **settings: Any) -> Recorder:
+        """A new recorder for the target's passes."""
+        return Recorder(
+            self.diagnostics, around_export(self.target.pipelines), **settings
+        )
+
+
+def run_context(
+    specimen: Specimen,
+    target: Target,
+    graph_target: Target,
+    options: Options,
+    diagnostics: DiagnosticLog,
+    listen: Listener = ignore,
+) -> RunContext:
+    """Run the model eagerly, and do the set-up that its export needs."""
+    model, input_sets = specimen.model, specimen.input_sets
+    run = run_eagerly(specimen, flops=options.flops, for_export=True)
+    names = {s.dtype for v in run.trace.visits for s in (v.outputs or {}).values()}
+    dtypes = [_FLOATS[name] for name in names & _FLOATS.keys()]
+    dtypes += {parameter.dtype for parameter in model.parameters()}
+    objects = [*run.output_objects, *objects_in([s[:] for s in input_sets[:100]])]
+    needs_caches = target.capture.takes_pytrees and any(map(is_cache, objects))
+    return RunContext(
+        specimen,
+        run,
+        grouped(input_sets),
+        target,
+        graph_target,
+        options,
+        options.tolerance.through(dtypes),
+        CACHE_SETUP if needs_caches and register_caches(model) else None,
+        diagnostics,
+        listen,
+    )

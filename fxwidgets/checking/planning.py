@@ -1,0 +1,75 @@
+"""From a group of input sets to the request that exports it."""
+
+import logging
+from dataclasses import replace
+
+from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.request import ExportRequest
+from fxwidgets.records.report import Group
+from fxwidgets.tracing import shape_specs
+from fxwidgets.values.inputs import InputSet
+
+
+def plan(context: RunContext, indices: list[int]) -> tuple[Group, ExportRequest]:
+    """What to export for one group of input sets."""
+    specimen = context.specimen
+    specimen.prelude = (
+        specimen.input_sets[: indices[0]] if context.eager_run.is_stateful else ()
+    )
+    originals = {index: specimen.input_sets[index] for index in indices}
+    with context.patched() as rewrite:
+        input_sets = {index: rewrite(each) for index, each in originals.items()}
+        group, trial = _with_shapes(context, input_sets)
+    return group, replace(trial, originals=originals)
+
+
+def _with_shapes(
+    context: RunContext, input_sets: dict[int, InputSet]
+) -> tuple[Group, ExportRequest]:
+    model, options, indices = context.specimen.model, context.options, [*input_sets]
+    if not options.infers_shapes:
+        try:
+            return _with_given_shapes(context, input_sets)
+        except Exception as error:
+            message = (
+                f"dynamic_shapes does not fit input set {indices[0]}, so they are "
+                f"inferred for its group: {error}"
+            )
+            context.diagnostics.add("dynamic-shapes", logging.WARNING, message)
+    axes = shape_specs.varying_axes([*input_sets.values()])
+    request = ExportRequest.dynamic(model, input_sets, axes)
+    example, group = request.sample, Group(input_sets=indices, example=request.example)
+    if request.module is not model:
+        extra = shape_specs.extra_keywords(model, example)
+        context.diagnostics.add(
+            "dynamic-shapes",
+            logging.WARNING,
+            f"torch.export accepts no dynamic_shapes here, because {extra[0]!r} "
+            "goes into **kwargs. It was exported through a forward that names each "
+            "argument; write one like it for your own export.",
+        )
+    elif request.dynamic_shapes is not None:
+        small = [shape_specs.small_axes(each, axes) for each in input_sets.values()]
+        auto = [
+            tuple(sorted({a for each in same for a in each}))
+            for same in zip(*small, strict=True)
+        ]
+        group = replace(
+            group, shapes=shape_specs.shape_spec(model, example, axes, auto)
+        )
+    return group, request
+
+
+def _with_given_shapes(
+    context: RunContext, input_sets: dict[int, InputSet]
+) -> tuple[Group, ExportRequest]:
+    model, given = context.specimen.model, context.options.dynamic_shapes
+    first = next(iter(input_sets.values()))
+    axes = shape_specs.given_axes(model, first, given)
+    index = shape_specs.best_example(input_sets, axes)
+    spec = shape_specs.resolved(model, first, given)
+    plain = shape_specs.shape_spec(model, first, axes) if any(axes) else None
+    group = Group(
+        input_sets=[*input_sets], example=index, shapes=plain, given_shapes=spec
+    )
+    return group, ExportRequest(model, input_sets, index, axes, spec)

@@ -1,0 +1,96 @@
+"""The graphs between the passes of an export, and the one way to bisect them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import onnx_ir as ir
+
+from fxwidgets.bisection.methods import first_true
+from fxwidgets.bisection.search import Outcome, Search
+from fxwidgets.compat.onnx_translation import LOWERING_PASSES
+from fxwidgets.passes.recorder import Recorder
+from fxwidgets.records.bisections import Bisection, Item, Step
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.events import Listener
+
+
+class History:
+    """The graphs between the passes of an export, which is repeated on first use."""
+
+    def __init__(self, export_again: Callable[[], Recorder]) -> None:
+        self._export_again = export_again
+
+    @cached_property
+    def recorder(self) -> Recorder:
+        return self._export_again()
+
+    def after(self, index: int) -> Any:
+        """The graph after a pass; ``None`` if it was too broken to be copied."""
+        return self.recorder.graphs(index)[1]
+
+    def lowering_passes(self) -> list[int]:
+        log = self.recorder.log
+        return [i for i, r in enumerate(log) if r.name in LOWERING_PASSES and r.changed]
+
+    def onnx_passes(self) -> list[int]:
+        """The innermost passes that changed the ONNX model, its translation first."""
+        log = self.recorder.log
+        depths = [record.depth for record in log] + [0]
+        return [
+            index
+            for index, record in enumerate(log)
+            if depths[index + 1] <= record.depth
+            and record.after.dialect == "onnx"
+            and record.changed
+        ]
+
+    def models(self) -> Iterator[ir.Model]:
+        return (m for m in map(self.after, self.onnx_passes()) if m is not None)
+
+
+class PassSearch:
+    """Bisects over the graphs that some passes left. A *place* counts among those."""
+
+    def __init__(
+        self,
+        title: str,
+        passes: Sequence[int],
+        history: History,
+        listen: Listener,
+        tolerance: float | None = None,
+    ) -> None:
+        log = history.recorder.log
+        self._passes, self._history = passes, history
+        self._items = [Item(log[index].name, log[index].stage) for index in passes]
+        start = Bisection(
+            "passes", "binary", title, (*self._items,), tolerance=tolerance
+        )
+        self._search = Search(start, listen)
+
+    def first(self, start: int, is_bad: Callable[[int], bool]) -> int | None:
+        """The first place from ``start`` on that is bad, if the last one is."""
+        last = len(self._passes) - 1
+        return (
+            first_true(start, last, is_bad) if start <= last and is_bad(last) else None
+        )
+
+    def graph(self, place: int) -> Any:
+        return self._history.after(self._passes[place])
+
+    def record(self, start: int, place: int, outcome: Outcome) -> Step:
+        """Note how the graph at ``place`` fared against the one before ``start``."""
+        what = f"the graph after {self._items[place].name}"
+        step = self._search.record([(start, place + 1)], what, outcome)
+        self._items[place] = replace(self._items[place], inherited_error=step.error)
+        return step
+
+    def blame(self, place: int, own_error: float | None = None) -> dict[str, Any]:
+        """The fields of a culprit that name the pass at ``place``."""
+        self._items[place] = replace(self._items[place], own_error=own_error)
+        return {"pass_name": self._items[place].name, "pass_index": self._passes[place]}
+
+    def finish(self, culprits: list[Culprit]) -> list[Culprit]:
+        self._search.update(items=(*self._items,), culprits=culprits, finished=True)
+        return culprits
