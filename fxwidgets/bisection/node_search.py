@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
 
 from torch.fx import Node
 
 from fxwidgets.bisection import methods
 from fxwidgets.bisection.reference import absolute_tolerance
-from fxwidgets.bisection.search import Range, Search
+from fxwidgets.bisection.search import Search, ranges_of
 from fxwidgets.bisection.trials import Trial, Trials
 from fxwidgets.bisection.units import Selection, Unit, is_pick, nodes_of, units_of
 from fxwidgets.diagnostics import clipped
@@ -157,16 +156,6 @@ class NodeSearch:
         if self._method == "binary" or len(self._verdicts) >= len(self.units):
             return math.ceil(1.5 * math.log2(len(group))) + (not failed)
         return len(self.units) - len(self._verdicts) - 1
-
-
-def ranges_of(places: Iterable[int]) -> list[Range]:
-    """Ascending positions as half-open ranges.
-
-    >>> ranges_of([0, 1, 2, 5])
-    [(0, 3), (5, 6)]
-    """
-    runs = groupby(enumerate(places), key=lambda pair: pair[1] - pair[0])
-    return [(run[0][1], run[-1][1] + 1) for run in (list(found) for _, found in runs)]
 
 
 def describe_nodes(nodes: Sequence[Node]) -> str:

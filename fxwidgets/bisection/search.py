@@ -1,8 +1,9 @@
 """The one search driver: it keeps the steps of a search and tells a listener."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 from fxwidgets.diagnostics import root_cause, summary, traceback_text
@@ -48,7 +49,7 @@ class Search:
             outcome: How its results differed from the reference's, or what it raised,
                 which may be only the exception's text.
         """
-        stop_if_asked()  # What a back end raised may have been an interrupt.
+        stop_if_asked(outcome)
         now = time.perf_counter()
         step = Step(tuple(ranges), "pass", now - self._since, None, what, "", code)
         step = replace(_judged(step, outcome), remaining=remaining)
@@ -109,3 +110,13 @@ def _exception_line(text: str) -> str:
     """The line of a traceback that names the exception; the first of any other text."""
     lines = [line for line in text.splitlines() if line and not line.startswith(" ")]
     return next((line for line in lines if not line.startswith("Traceback")), "")
+
+
+def ranges_of(places: Iterable[int]) -> list[Range]:
+    """Ascending positions as half-open ranges.
+
+    >>> ranges_of([0, 1, 2, 5])
+    [(0, 3), (5, 6)]
+    """
+    runs = groupby(enumerate(places), key=lambda pair: pair[1] - pair[0])
+    return [(run[0][1], run[-1][1] + 1) for run in (list(found) for _, found in runs)]

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from fxwidgets.bisection.compiled import faulty_operators
-from fxwidgets.bisection.search import Range, Search, halve
+from fxwidgets.bisection.search import Range, Search, halve, ranges_of
 from fxwidgets.blame.eager import Eager
 from fxwidgets.blame.harness import Harness, is_at_fault
 from fxwidgets.blame.scenes import OverBudgetError, Recording, Replay
@@ -212,6 +212,14 @@ class Case:
             return None
         return tried.get(next(halve(everything, fails)))
 
+    def find_operators(self, experiment: Attempt, path: str) -> list[Finding]:
+        """The operators at fault in a module that is known to fail."""
+        scene = Scene((path,), experiment.scene.cuts)
+        alone = experiment if experiment.scene == scene else self.experiment(scene)
+        if alone is None or not alone.failed:
+            return []
+        return self.context.target.find_operators(self, alone)
+
     def search_nodes(self, experiment: Attempt) -> list[Finding]:
         """Capture the experiment with ``torch.export``, and give the target slices."""
         plain = self.context.graph_target.with_options({})
@@ -246,7 +254,7 @@ class Case:
         """Add an attempt to the search."""
         indices = sorted(self._indices[path] for path in executed)
         outcome = done.differences if done.error is None else root_cause(done.error)
-        self.search.record(_ranges(indices), f"Exporting {what}", outcome)
+        self.search.record(ranges_of(indices), f"Exporting {what}", outcome)
 
     def note_limit(self, what: str, error: BaseException | None) -> None:
         """Say that an experiment failed for reasons that are not the model's."""
@@ -288,13 +296,3 @@ class Case:
             return None
         name_differences(done, harness)
         return done
-
-
-def _ranges(indices: list[int]) -> list[Range]:
-    ranges: list[Range] = []
-    for index in indices:
-        if ranges and ranges[-1][1] == index:
-            ranges[-1] = ranges[-1][0], index + 1
-        else:
-            ranges.append((index, index + 1))
-    return ranges

@@ -58,7 +58,7 @@ class Eager:
         """What the model returns for the last of these, when it gets them in order."""
         specimen = self._context.specimen
         with specimen.fresh():
-            outputs = [specimen.call(specimen.model, s.copy()) for s in input_sets]
+            outputs = [specimen.run(s) for s in input_sets]
             return copied(outputs[-1])
 
     def differ(self, first: Any, second: Any) -> bool:

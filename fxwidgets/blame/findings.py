@@ -10,7 +10,6 @@ from fxwidgets.blame.leads import (
     divergence,
     exceptions,
     guards,
-    operators,
 )
 from fxwidgets.checking.export import Attempt
 from fxwidgets.checking.request import Scene
@@ -90,7 +89,7 @@ def by_search(case: Case, experiment: Attempt) -> list[Finding]:
 def _searched(case: Case, alone: Attempt, path: str) -> list[Finding]:
     if alone.failed_set is not None:
         return conduct.explain(case, alone, path, alone.failed_set)
-    if found := operators.operator_in_module(case, alone, path):
+    if found := case.find_operators(alone, path):
         return found
     return [failing_alone(case, path, alone)]
 

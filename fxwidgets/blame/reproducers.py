@@ -14,7 +14,7 @@ from fxwidgets.compat.pytrees import CACHE_SETUP
 from fxwidgets.compat.tensors import functions_unobserved
 from fxwidgets.faults.scripts.writer import Script, bracketed, indented, similar_source
 from fxwidgets.records.culprits import Culprit, Kind, Reproducer
-from fxwidgets.tracing.observing import Forward, observed
+from fxwidgets.tracing.observing import Forward
 from fxwidgets.tracing.shape_specs import extra_keywords, shape_spec, varying_axes
 from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.tracing.subjects import Facade
@@ -90,13 +90,9 @@ def _calls(
                 calls[path].append(InputSet(*mapped(_sampled, arguments[:])))
         return forward(*arguments.args, **arguments.kwargs)
 
-    with (
-        specimen.fresh(),
-        observed(specimen.paths, around),
-        suppress(Exception, SystemExit),
-    ):
+    with specimen.observed(around), suppress(Exception, SystemExit):
         for input_set in input_sets.values():
-            specimen.call(specimen.model, input_set.copy())
+            specimen.run(input_set)
     return calls
 
 

@@ -12,7 +12,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from fxwidgets.checking.request import Scene
 from fxwidgets.compat.pytrees import unregistered
 from fxwidgets.compat.tensors import functions_unobserved
-from fxwidgets.tracing.observing import Forward, observed
+from fxwidgets.tracing.observing import Forward
 from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.values.inputs import InputSet, leaf_kind
 from fxwidgets.values.nested import (
@@ -106,7 +106,7 @@ def record(
     recorder = _Recorder(specimen, scene, budget)
     run = tracked if with_grad and not specimen.needs_grad else specimen.model
     values = {}
-    with specimen.fresh(), observed(specimen.paths, recorder.around):
+    with specimen.observed(recorder.around):
         for index, input_set in input_sets.items():
             values[index] = recorder.begin()
             specimen.call(run, input_set.copy())

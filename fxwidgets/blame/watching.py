@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from fxwidgets.compat.stacks import is_user_file, location
 from fxwidgets.compat.tensors import functions_unobserved, is_view, version
 from fxwidgets.records.source import Location
-from fxwidgets.tracing.observing import Forward, observed
+from fxwidgets.tracing.observing import Forward
 from fxwidgets.tracing.places import Place, place_of_frame
 from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.values.inputs import InputSet
@@ -108,7 +108,7 @@ def watch(
             specimen.model(*args, **kwargs)
 
     conducts = []
-    with specimen.fresh(), observed(specimen.paths, watcher.around):
+    with specimen.observed(watcher.around):
         for input_set in input_sets:
             watcher.conduct = Conduct()
             conducts.append(watcher.conduct)
@@ -128,9 +128,9 @@ def call_site(
             sites.add(place.location if place else None)
         return forward(*arguments.args, **arguments.kwargs)
 
-    with specimen.fresh(), observed(specimen.paths, around):
+    with specimen.observed(around):
         for input_set in input_sets:
-            specimen.call(specimen.model, input_set.copy())
+            specimen.run(input_set)
     return sites.pop() if len(sites) == 1 else None
 
 

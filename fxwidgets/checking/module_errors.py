@@ -9,7 +9,7 @@ from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.export import Attempt
 from fxwidgets.compat.fx_nodes import node_value
 from fxwidgets.compat.tensors import functions_unobserved
-from fxwidgets.tracing.observing import Forward, observed
+from fxwidgets.tracing.observing import Forward
 from fxwidgets.tracing.symbolic import Slot
 from fxwidgets.tracing.visits import named_tensors
 from fxwidgets.values.comparing import compare
@@ -47,8 +47,8 @@ def _eager_outputs(context: RunContext, done: Attempt) -> dict[Slot, torch.Tenso
         return result
 
     specimen, trial = context.specimen, done.trial
-    with specimen.fresh(), observed(specimen.paths, around):
-        specimen.call(specimen.model, trial.eager_input_sets[trial.example].copy())
+    with specimen.observed(around):
+        specimen.run(trial.eager_input_sets[trial.example])
     return kept
 
 

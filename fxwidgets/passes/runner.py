@@ -118,7 +118,8 @@ def apply_passes(
         for place, given in enumerate(passes):
             try:
                 application.run(given, application.graph_module)
-            except Exception:
+            except Exception as error:
+                interrupts.stop_if_asked(error)
                 if not application.failed:
                     raise
                 _note_skipped(passes[place + 1 :], diagnostics)

@@ -1,13 +1,9 @@
 """The result of an ``Analysis``."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from fxwidgets.records.display import Displayable
-from fxwidgets.records.tables import frame, text_table
-
-if TYPE_CHECKING:
-    import pandas as pd
+from fxwidgets.records.tables import DataFrame, frame, text_table
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,7 +21,7 @@ class AnalysisResult(Displayable):
                     f"The row {row!r} lacks one cell for each of {self.columns}."
                 )
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """The table as a DataFrame."""
         return frame(self.columns, self.rows)
 

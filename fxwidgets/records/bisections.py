@@ -2,17 +2,14 @@
 
 from dataclasses import dataclass, field
 from textwrap import indent
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.live import live
 from fxwidgets.records.notation import counted
-from fxwidgets.records.tables import frame, text_table
-
-if TYPE_CHECKING:
-    import pandas as pd
+from fxwidgets.records.tables import DataFrame, frame, text_table
 
 Result = Literal["pass", "mismatch", "crash"]
 
@@ -86,7 +83,7 @@ class Bisection(Displayable):
     finished: bool = False
     intermediates: list[dict[str, tuple[Any, Any]]] | None = live()
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """A row for each step. ``start`` and ``end`` name its first and last item."""
         return frame(_COLUMNS, map(self._row, self.steps)).rename_axis("step")
 

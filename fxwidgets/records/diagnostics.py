@@ -3,14 +3,11 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, overload
+from typing import overload
 
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.source import Location
-from fxwidgets.records.tables import frame
-
-if TYPE_CHECKING:
-    import pandas as pd
+from fxwidgets.records.tables import DataFrame, frame
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +61,7 @@ class Diagnostics(Displayable, Sequence[Diagnostic]):
     def __len__(self) -> int:
         return len(self.records)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """A row for each finding."""
         return frame(
             ["rule", "level", "message", "location", "count"],

@@ -3,14 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.graphs import GraphNode, Snapshot
-from fxwidgets.records.tables import frame
-
-if TYPE_CHECKING:
-    import pandas as pd
+from fxwidgets.records.tables import DataFrame, frame
 
 MAX_PRINTED_LINES = 200
 
@@ -122,7 +119,7 @@ class GraphDiff(Displayable):
             done, old, new = end, old + olds, new + news
         return "\n".join(["--- before", "+++ after", *lines]) if lines else ""
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """A row for each node that was added, removed, changed or moved."""
         return frame(
             ["change", "aspects", "before", "after", "module", "location"],

@@ -5,15 +5,12 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from enum import StrEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.notation import tensor_type
 from fxwidgets.records.source import Excerpt
-from fxwidgets.records.tables import frame, text_table
-
-if TYPE_CHECKING:
-    import pandas as pd
+from fxwidgets.records.tables import DataFrame, frame, text_table
 
 
 class Status(StrEnum):
@@ -142,7 +139,7 @@ class ModuleTree(Displayable, Mapping[str, ModuleRecord]):
     def __len__(self) -> int:
         return len(self.records)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """A row for each module, indexed by path, with its first call's shapes."""
         columns = ["path", "type", "package", "parameters", "calls", "input", "output"]
         rows = (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, overload
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Diagnostics
@@ -14,10 +14,7 @@ from fxwidgets.records.display import Displayable
 from fxwidgets.records.graphs import Snapshot
 from fxwidgets.records.live import live
 from fxwidgets.records.notation import counted
-from fxwidgets.records.tables import frame, text_table
-
-if TYPE_CHECKING:
-    import pandas as pd
+from fxwidgets.records.tables import DataFrame, frame, text_table
 
 USER_STAGE = "your passes"
 
@@ -125,7 +122,7 @@ class PassLog(Displayable, Sequence[PassRecord]):
         pairs = zip(depths, [*depths[1:], 0], strict=False)
         return [i for i, (depth, following) in enumerate(pairs) if following <= depth]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """A row for each record, idle ones included."""
         columns = ["name", "stage", "kind", "depth", "group", "changed", "seconds"]
         columns += ["nodes_before", "nodes_after", "nodes_per_second", "error"]

@@ -1,13 +1,9 @@
 """How the time of each pass grows with the size of the graph."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from fxwidgets.records.display import Displayable
-from fxwidgets.records.tables import frame, text_table
-
-if TYPE_CHECKING:
-    import pandas as pd
+from fxwidgets.records.tables import DataFrame, frame, text_table
 
 MAX_PRINTED_PASSES = 15
 
@@ -49,7 +45,7 @@ class ScalingProfile(Displayable):
                 return scaling
         raise KeyError(f"No pass named {name!r} ran; see to_frame().")
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """A row for each pass at each size."""
         return frame(
             ["name", "stage", "nodes", "seconds", "exponent", "superlinear"],

@@ -1,15 +1,17 @@
 """Rows as a DataFrame or as aligned text."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
     import pandas as pd
 
+DataFrame: TypeAlias = "pd.DataFrame"
+
 MAX_PRINTED_ROWS = 200
 
 
-def frame(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> "pd.DataFrame":
+def frame(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> DataFrame:
     import pandas as pd  # Takes half a second, and most runs never need it.
 
     return pd.DataFrame(list(rows), columns=list(columns))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from textwrap import indent
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diffing.matching import diff_snapshots
@@ -16,12 +16,9 @@ from fxwidgets.records.modules import Call, ModuleRecord, TensorInfo
 from fxwidgets.records.notation import tensor_type
 from fxwidgets.records.passes import USER_STAGE
 from fxwidgets.records.report import Outcome, Report
-from fxwidgets.records.tables import frame, text_table
+from fxwidgets.records.tables import DataFrame, frame, text_table
 from fxwidgets.reports.file_format import load_report
 from fxwidgets.reports.verdict import headline, mark
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_PRINTED_ITEMS = 20
 
@@ -73,7 +70,7 @@ class Comparison(Displayable):
     diff: GraphDiff | None
     stages: tuple[str, str] | None
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """A row for each shape that changed."""
         return frame(_SHAPE_COLUMNS, self._shape_rows())
 

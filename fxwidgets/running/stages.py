@@ -126,9 +126,7 @@ class Stages:
     def run_and_compare(self, number: int, done: Attempt) -> None:
         """Check the program against eager, and report the group's outcome."""
         check(self._context, done)
-        if done.error is not None and interrupts.is_interrupt(done.error):
-            raise KeyboardInterrupt
-        interrupts.stop_if_asked()
+        interrupts.stop_if_asked(done.error)
         group = replace(
             self._group,
             label=self._labels[number],
@@ -293,8 +291,7 @@ class Stages:
         self._journal.found(passes=log)
 
     def _note_failed_decomposition(self, error: Exception) -> None:
-        if interrupts.is_interrupt(error):
-            raise KeyboardInterrupt
+        interrupts.stop_if_asked(error)
         node = failing_node(error)
         where = f" in {node_module(node) or 'the model'}" if node else ""
         advice = f" {catalogue.VIEW_LAYOUT.advice}" if is_view_error(error) else ""

@@ -47,6 +47,7 @@ def profile_scaling(
         sizes: At least two. The largest should give four times the nodes or more.
         exporter, exporter_kwargs, passes, decompose: As for ``explore``.
 
+    >>> import torch
     >>> def chain(length):
     ...     return nn.Sequential(*(nn.ReLU() for _ in range(length))), torch.ones(2)
     >>> profile = profile_scaling(chain, [8, 32], decompose=False, repeats=1)

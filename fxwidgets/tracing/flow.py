@@ -13,7 +13,7 @@ from fxwidgets.compat.stacks import is_user_file, location
 from fxwidgets.compat.tensors import functions_unobserved
 from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.source import Location
-from fxwidgets.tracing.observing import Forward, observed
+from fxwidgets.tracing.observing import Forward
 from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.tracing.visits import named_arguments, named_tensors
 from fxwidgets.values.inputs import InputSet, describe
@@ -31,11 +31,7 @@ def flow_graph(specimen: Specimen, input_set: InputSet) -> Snapshot:
             output = specimen.model(*args, **kwargs)
         flow.add("output", "output", tensors_in(output), [])
 
-    with (
-        specimen.fresh(),
-        observed(specimen.paths, flow.around),
-        suppress(Exception, SystemExit),
-    ):
+    with specimen.observed(flow.around), suppress(Exception, SystemExit):
         specimen.call(run, input_set.copy())
     return Snapshot("eager", tuple(flow.nodes))
 

@@ -35,13 +35,17 @@ _requests = 0
 _interrupted_frames: list[FrameType] = []
 
 
-def stop_if_asked() -> None:
-    """Raise the interrupt that is waiting, or that torch has swallowed."""
-    if _requests:
+def stop_if_asked(caught: object = None) -> None:
+    """Raise the interrupt that is waiting, or that torch has swallowed.
+
+    Args:
+        caught: What an export or a pass raised, which may be an interrupt in disguise.
+    """
+    if _requests or (isinstance(caught, BaseException) and _is_interrupt(caught)):
         raise KeyboardInterrupt
 
 
-def is_interrupt(error: BaseException) -> bool:
+def _is_interrupt(error: BaseException) -> bool:
     return any(isinstance(link, KeyboardInterrupt) for link in causes(error))
 
 
@@ -61,7 +65,7 @@ def guarded() -> Iterator[list[Callable[[], None]]]:
                 handle_with(_hold)
         except BaseException as error:
             # A half-undone export raises whatever it trips over next.
-            if not _requests and not is_interrupt(error):
+            if not _requests and not _is_interrupt(error):
                 raise
             _clear_frames([*_interrupted_frames, *_frames_of(error)])
             # A context that missed its exit runs it when it is collected, and puts back

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxwidgets.tracing.observing import ModulePaths
+from fxwidgets.tracing.observing import Around, ModulePaths, observed
 from fxwidgets.tracing.state import ModelState
 from fxwidgets.tracing.weightless import Weightless
 from fxwidgets.values.inputs import InputSet
@@ -57,10 +57,20 @@ class Specimen:
         try:
             with state.restoring():
                 for input_set in self.prelude:
-                    self.call(self.model, input_set.copy())
+                    self.run(input_set)
                 yield
         finally:
             self._host_random.restore()
+
+    @contextmanager
+    def observed(self, around: Around) -> Iterator[None]:
+        """As ``fresh``, and each call of a module goes through ``around``."""
+        with self.fresh(), observed(self.paths, around):
+            yield
+
+    def run(self, input_set: InputSet) -> Any:
+        """Call the model on a copy of an input set."""
+        return self.call(self.model, input_set.copy())
 
     def has_changed(self) -> bool:
         """Inside ``fresh``: whether the next call may not be like the first."""

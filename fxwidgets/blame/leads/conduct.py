@@ -7,7 +7,6 @@ from itertools import chain
 
 from fxwidgets.blame.case import Case, Finding
 from fxwidgets.blame.leads.guards import broken_guards, finding_at
-from fxwidgets.blame.leads.operators import operator_in_module
 from fxwidgets.blame.watching import (
     Conduct,
     Line,
@@ -52,7 +51,7 @@ def explain(case: Case, experiment: Attempt, path: str, failed: int) -> list[Fin
         _hidden_from_export(case, experiment, example),
     )
     sign = next(signs, None)
-    if sign is None and (operators := operator_in_module(case, experiment, path)):
+    if sign is None and (operators := case.find_operators(experiment, path)):
         return operators
     vague = catalogue.WRONG_ONCE_EXPORTED.format(failure=experiment.failure)
     fault, line = sign or (vague, None)
@@ -147,7 +146,7 @@ def _writer(case: Case, input_sets: list[InputSet]) -> list[Finding]:
 
     with specimen.fresh():
         before = {path: state(path) for path in case.modules}
-        specimen.call(specimen.model, input_sets[0].copy())
+        specimen.run(input_sets[0])
         changed = [path for path in case.modules if state(path) != before[path]]
     copies = [input_set.copy() for input_set in input_sets]
     place = changed and first_change(specimen, copies, lambda: [*map(state, changed)])

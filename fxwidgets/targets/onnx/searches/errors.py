@@ -7,8 +7,8 @@ from typing import Any
 
 from torch.fx import Node
 
-from fxwidgets.bisection.node_search import describe_nodes, ranges_of
-from fxwidgets.bisection.search import Search, halve
+from fxwidgets.bisection.node_search import describe_nodes
+from fxwidgets.bisection.search import Search, halve, ranges_of
 from fxwidgets.records.bisections import Item
 from fxwidgets.records.differences import Difference
 from fxwidgets.targets.onnx.searches.alignment import Alignment

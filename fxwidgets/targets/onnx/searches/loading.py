@@ -8,8 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from fxwidgets.bisection import methods
-from fxwidgets.bisection.node_search import ranges_of
-from fxwidgets.bisection.search import Search
+from fxwidgets.bisection.search import Search, ranges_of
 from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.events import Listener
 from fxwidgets.records.notation import counted

@@ -10,10 +10,9 @@ import torch
 from torch.fx import Node
 
 from fxwidgets.bisection.compiled import narrowed
-from fxwidgets.bisection.node_search import ranges_of
 from fxwidgets.bisection.reference import ReferenceValues
 from fxwidgets.bisection.reproducer import slice_reproducer
-from fxwidgets.bisection.search import Search
+from fxwidgets.bisection.search import Search, ranges_of
 from fxwidgets.bisection.slices import Slice, cut
 from fxwidgets.bisection.trials import Trial, Trials
 from fxwidgets.bisection.units import is_pick

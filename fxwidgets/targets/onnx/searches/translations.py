@@ -6,17 +6,13 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from torch.fx import Node
 
-from fxwidgets.bisection.node_search import (
-    describe_nodes,
-    ranges_of,
-    unrepeatable_notes,
-)
+from fxwidgets.bisection.node_search import describe_nodes, unrepeatable_notes
 from fxwidgets.bisection.reference import (
     absolute_tolerance,
     outputs_with,
 )
 from fxwidgets.bisection.rounding import exact_results, is_rounding
-from fxwidgets.bisection.search import Search
+from fxwidgets.bisection.search import Search, ranges_of
 from fxwidgets.bisection.slices import cut
 from fxwidgets.bisection.trials import as_kind_of
 from fxwidgets.bisection.units import is_pick
