@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fxwidgets.eager.trace import record_calls, trace_modules
     from fxwidgets.passes.analysis import Analysis, OperatorCounts
     from fxwidgets.passes.runner import run_passes
     from fxwidgets.passes.transform import Transform
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from fxwidgets.standalone.recording import diff_graphs, record_passes
     from fxwidgets.standalone.scaling import profile_scaling
     from fxwidgets.targets.onnx.analysis import UntranslatableOperators
-    from fxwidgets.tracing.trace import record_calls, trace_modules
     from fxwidgets.widgets.explorer import ExportExplorer
     from fxwidgets.widgets.views import BisectionView, GraphView, ModuleView, PassView
 
@@ -67,10 +67,10 @@ _HOMES = {
     "load_report": "reports.file_format",
     "minimize": "standalone.minimize",
     "profile_scaling": "standalone.scaling",
-    "record_calls": "tracing.trace",
+    "record_calls": "eager.trace",
     "record_passes": "standalone.recording",
     "run_passes": "passes.runner",
-    "trace_modules": "tracing.trace",
+    "trace_modules": "eager.trace",
 }
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from fxwidgets.records.events import Listener
 from fxwidgets.records.report import Report
-from fxwidgets.running.alone import export_each
-from fxwidgets.running.crashes import note_death, report_death
+from fxwidgets.running.crashes import note_failure, report_failure
 from fxwidgets.running.isolation import run_in_child
 from fxwidgets.running.job import Job, prepare
-from fxwidgets.running.journal import Journal
 from fxwidgets.running.progress import progress_bar
+from fxwidgets.running.report_builder import ReportBuilder
 from fxwidgets.running.stages import Stages, eager_run
+from fxwidgets.running.submodules import export_each
 
 
 def explore(model: object, inputs: object, **options: Any) -> Report:
@@ -60,18 +60,18 @@ def explore(model: object, inputs: object, **options: Any) -> Report:
 
 def run(job: Job, listen: Listener) -> Report:
     """Do the job. If it is interrupted, ``listen`` has heard all that was found."""
-    journal = Journal(job.first_report(), listen)
-    with journal.timed():
+    builder = ReportBuilder(job.first_report(), listen)
+    with builder.timed():
         if not job.options.is_isolated:
-            _run(job, journal)
-        elif death := run_in_child(partial(_run, job), journal, job):
-            report_death(job, journal, death)
-    return journal.report
+            _run(job, builder)
+        elif failure := run_in_child(partial(_run, job), builder, job):
+            report_failure(job, builder, failure)
+    return builder.report
 
 
-def _run(job: Job, journal: Journal) -> None:
-    with eager_run(job, journal) as context:
-        stages = Stages(context, journal)
+def _run(job: Job, builder: ReportBuilder) -> None:
+    with eager_run(job, builder) as context:
+        stages = Stages(context, builder)
         stages.show_modules()
         if stages.blame_eager_error():
             return
@@ -91,15 +91,17 @@ def export_alone(
     job: Job, report: Report, paths: Sequence[str] | None, listen: Listener
 ) -> Report:
     """``report``, once these submodules, or else all, have been exported one by one."""
-    journal = Journal(report, listen)
+    builder = ReportBuilder(report, listen)
     work = partial(_export_alone, job, paths)
     if not job.options.is_isolated:
-        work(journal)
-    elif death := run_in_child(work, journal, job):
-        note_death(journal, death)
-    return journal.report
+        work(builder)
+    elif failure := run_in_child(work, builder, job):
+        note_failure(builder, failure)
+    return builder.report
 
 
-def _export_alone(job: Job, paths: Sequence[str] | None, journal: Journal) -> None:
-    with eager_run(job, journal) as context:
-        export_each(context, journal, paths)
+def _export_alone(
+    job: Job, paths: Sequence[str] | None, builder: ReportBuilder
+) -> None:
+    with eager_run(job, builder) as context:
+        export_each(context, builder, paths)

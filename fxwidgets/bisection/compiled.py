@@ -7,19 +7,19 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node, map_arg
 
-from fxwidgets.bisection.findings import trial_culprit
+from fxwidgets.bisection.culprits import slice_culprit
 from fxwidgets.bisection.node_search import NodeSearch
 from fxwidgets.bisection.reference import reference_values
 from fxwidgets.bisection.rounding import exact_results, is_rounding, note_rounding
-from fxwidgets.bisection.trials import Trial, Trials
+from fxwidgets.bisection.slice_runner import SliceResult, SliceRunner
 from fxwidgets.bisection.units import select
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.fx_graphs import entered_subgraph
 from fxwidgets.compat.fx_nodes import label_of, node_value
+from fxwidgets.eager.graphs import BoundGraph, NodeError, bind_graph, bind_program
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import ignore
-from fxwidgets.tracing.graphs import NodeError, Subject, graph_subject, program_subject
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import tensors_in
 
@@ -36,74 +36,78 @@ def faulty_operators(
     """The operators of a captured program that the target crashes on or gets wrong."""
     if not context.has_data or not compiles_anything(context.target):
         return []
-    return faulty_nodes(program_subject(program, input_sets), context.target, context)
+    return faulty_nodes(bind_program(program, input_sets), context.target, context)
 
 
 def faulty_nodes(
-    subject: Subject, backend: Target, context: RunContext, *, skip: Iterable[Node] = ()
+    bound: BoundGraph,
+    backend: Target,
+    context: RunContext,
+    *,
+    skip: Iterable[Node] = (),
 ) -> list[Culprit]:
     """Every node, or smallest group, that fails by more than rounding."""
     try:
-        values = reference_values(subject, context.options.memory_budget)
+        values = reference_values(bound, context.options.memory_budget)
     except NodeError:
         return []
-    trials = Trials(
-        subject, values, backend.compile, context.tolerance, excuse=only_rounding
+    runner = SliceRunner(
+        bound, values, backend.compile, context.tolerance, excuse=only_rounding
     )
     title = f"Nodes under {backend.backend_title}"
     search = NodeSearch(
-        trials,
-        select(subject, skip=skip),
+        runner,
+        select(bound, skip=skip),
         method="binary",
         title=title,
         listen=context.listen,
     )
 
-    def judge(trial: Trial) -> Culprit | None:
-        operators = search.operators(trial.piece.nodes)
-        if len(operators) > 1 and _is_tipped(operators[-1], trial):
-            trials.excused = True
+    def judge(result: SliceResult) -> Culprit | None:
+        operators = search.operators(result.piece.nodes)
+        if len(operators) > 1 and _is_tipped(operators[-1], result):
+            runner.excused = True
             search.notes.append(
                 f"Rounding tips a few elements of {operators[-1].name}."
             )
             return None
-        culprit = trial_culprit(trial, operators, backend)
-        return narrowed(culprit, trial, backend, context)
+        culprit = slice_culprit(result, operators, backend)
+        return narrowed(culprit, result, backend, context)
 
     culprits = search.run(judge, most=MAX_FINDINGS).culprits
-    if trials.excused and not culprits:
+    if runner.excused and not culprits:
         note_rounding(context.diagnostics, backend.backend_title)
     return culprits
 
 
-def only_rounding(trial: Trial) -> bool:
-    return is_rounding(trial.expected, trial.actual, exact_results(trial.piece))
+def only_rounding(result: SliceResult) -> bool:
+    return is_rounding(result.expected, result.actual, exact_results(result.piece))
 
 
-def _is_tipped(last: Node, trial: Trial) -> bool:
+def _is_tipped(last: Node, result: SliceResult) -> bool:
     """Whether a group only ends in a step, which a last digit can move a whole way."""
-    if trial.difference is None or trial.difference.problem:
+    if result.difference is None or result.difference.problem:
         return False
     reads = tensors_in([node_value(read) for read in last.all_input_nodes])
     is_discrete = any(t.is_floating_point() for t in reads) and not all(
         t.is_floating_point() for t in tensors_in(node_value(last))
     )
-    is_rare = trial.difference.wrong <= max(1, _TIPPED_SHARE * trial.difference.size)
+    is_rare = result.difference.wrong <= max(1, _TIPPED_SHARE * result.difference.size)
     return is_rare and (is_discrete or label_of(last).rstrip("_") in _STEPS)
 
 
 def narrowed(
-    culprit: Culprit, trial: Trial, backend: Target, context: RunContext
+    culprit: Culprit, result: SliceResult, backend: Target, context: RunContext
 ) -> Culprit:
     """The culprit inside a guilty ``cond`` or ``no_grad`` block, if one fails alone."""
-    node = trial.piece.nodes[0]
+    node = result.piece.nodes[0]
     if culprit.nodes != (node.name,):
         return culprit
-    args: Sequence[object] = map_arg(node.args, trial.piece.given.__getitem__)
+    args: Sequence[object] = map_arg(node.args, result.piece.given.__getitem__)
     if (entered := entered_subgraph(node.target, args)) is None:
         return culprit
     graph, operands = entered
-    inner = graph_subject(graph, {trial.input_set: InputSet(operands, {})})
+    inner = bind_graph(graph, {result.input_set: InputSet(operands, {})})
     for found in faulty_nodes(inner, backend, replace(context, listen=ignore))[:1]:
         module = culprit.module if found.module is None else found.module
         return replace(found, module=module, nodes=(node.name, *found.nodes))

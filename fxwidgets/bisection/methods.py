@@ -54,12 +54,12 @@ def smallest(group: Sequence[T], fails: Fails[T]) -> Sequence[T]:
     stop = first_true(1, len(group), lambda n: fails(group[:n]))
     kept = first_true(1, stop, lambda n: fails(group[stop - n : stop]))
     group = list(group[stop - kept : stop])
-    trials, size = 0, len(group) - 2
+    runner, size = 0, len(group) - 2
     while size > 0:
         start = 1
-        while start < len(group) - 1 and trials < MAX_THINNING_TRIALS:
+        while start < len(group) - 1 and runner < MAX_THINNING_TRIALS:
             thinner = group[:start] + group[min(start + size, len(group) - 1) :]
-            trials += 1
+            runner += 1
             if fails(thinner):
                 group = thinner
             else:

@@ -9,8 +9,8 @@ from torch.fx import Node
 from fxwidgets.bisection import methods
 from fxwidgets.bisection.reference import absolute_tolerance
 from fxwidgets.bisection.search import Search, ranges_of
-from fxwidgets.bisection.trials import Trial, Trials
-from fxwidgets.bisection.units import Selection, Unit, is_pick, nodes_of, units_of
+from fxwidgets.bisection.slice_runner import SliceResult, SliceRunner
+from fxwidgets.bisection.units import Selection, Unit, is_getitem, nodes_of, units_of
 from fxwidgets.diagnostics import clipped
 from fxwidgets.records.bisections import Bisection
 from fxwidgets.records.culprits import Culprit
@@ -31,7 +31,7 @@ class NodeSearch:
 
     def __init__(
         self,
-        trials: Trials,
+        runner: SliceRunner,
         selection: Selection,
         *,
         method: str,
@@ -39,25 +39,25 @@ class NodeSearch:
         accumulate_error: bool = False,
         listen: Listener = ignore,
     ) -> None:
-        self._trials, self._subject = trials, trials.subject
+        self._runner, self._bound = runner, runner.bound
         self._method, self._accumulate_error = method, accumulate_error
-        values = trials.values.values()
-        self._plural = {node for found in values for node in found.plural}
+        values = runner.values.values()
+        self._multi_output = {node for found in values for node in found.multi_output}
         unrepeatable = {node for found in values for node in found.unrepeatable}
         left_out = selection.skipped | unrepeatable
-        every = units_of(self._subject, self._plural, selection.groups)
+        every = units_of(self._bound, self._multi_output, selection.groups)
         self._runnable = [unit for unit in every if left_out.isdisjoint(unit)]
-        self.units = [u for u in self._runnable if selection.holds(u, self._subject)]
+        self.units = [u for u in self._runnable if selection.holds(u, self._bound)]
         self.notes = unrepeatable_notes(unrepeatable - selection.skipped)
-        self._items = list(self._subject.items())
+        self._items = list(self._bound.items())
         self._verdicts: dict[tuple[Unit, ...], bool] = {}
-        self._failure: tuple[tuple[Unit, ...], Trial] | None = None
-        atol = absolute_tolerance(trials.tolerance, values)
+        self._failure: tuple[tuple[Unit, ...], SliceResult] | None = None
+        atol = absolute_tolerance(runner.tolerance, values)
         start = Bisection("nodes", method, title, tuple(self._items), tolerance=atol)
         self.search = Search(start, listen)
 
     def run(
-        self, judge: Callable[[Trial], Culprit | None], *, most: int | None = None
+        self, judge: Callable[[SliceResult], Culprit | None], *, most: int | None = None
     ) -> Bisection:
         """Search to the end, or until there are ``most`` culprits.
 
@@ -67,11 +67,11 @@ class NodeSearch:
         culprits: list[Culprit] = []
         finished = False
         try:
-            for trial in map(self._failing, self._groups()):
-                if trial.doubt:
-                    what = describe_nodes(self.operators(trial.piece.nodes))
-                    self.notes.append(f"There is no verdict on {what}: {trial.doubt}.")
-                elif trial.failed and (culprit := judge(trial)):
+            for result in map(self._failing, self._groups()):
+                if result.doubt:
+                    what = describe_nodes(self.operators(result.piece.nodes))
+                    self.notes.append(f"There is no verdict on {what}: {result.doubt}.")
+                elif result.failed and (culprit := judge(result)):
                     culprits.append(culprit)
                     self.search.update(culprits=list(culprits))
                 if len(culprits) == most:
@@ -89,11 +89,11 @@ class NodeSearch:
 
     def operators(self, nodes: Iterable[Node]) -> list[Node]:
         """These nodes, less those that only pick one result of another."""
-        return [node for node in nodes if not is_pick(node, self._plural)]
+        return [node for node in nodes if not is_getitem(node, self._multi_output)]
 
     def upstream_of(self, group: Sequence[Unit]) -> list[Node]:
         """The nodes before a group that the candidate may run."""
-        return nodes_of(self._subject, self._runnable[: self._runnable.index(group[0])])
+        return nodes_of(self._bound, self._runnable[: self._runnable.index(group[0])])
 
     def _groups(self) -> Iterator[Sequence[Unit]]:
         if self._method != "range":
@@ -111,33 +111,33 @@ class NodeSearch:
     def _fails(self, group: Sequence[Unit]) -> bool:
         key = tuple(group)
         if key not in self._verdicts:
-            trial = self._try(group)
-            self._record(group, trial)
+            result = self._try(group)
+            self._record(group, result)
             # A slice that cannot be judged is narrowed down too, to judge the rest.
-            self._verdicts[key] = trial.failed or trial.doubt is not None
+            self._verdicts[key] = result.failed or result.doubt is not None
             if self._verdicts[key]:
-                self._failure = key, trial  # Only one is kept: it holds tensors.
+                self._failure = key, result  # Only one is kept: it holds tensors.
         return self._verdicts[key]
 
-    def _failing(self, group: Sequence[Unit]) -> Trial:
+    def _failing(self, group: Sequence[Unit]) -> SliceResult:
         if self._failure and self._failure[0] == tuple(group):
             return self._failure[1]
         return self._try(group)
 
-    def _try(self, group: Sequence[Unit]) -> Trial:
-        nodes = nodes_of(self._subject, group)
+    def _try(self, group: Sequence[Unit]) -> SliceResult:
+        nodes = nodes_of(self._bound, group)
         upstream = self.upstream_of(group) if self._accumulate_error else None
-        return self._trials.run(nodes, upstream=upstream)
+        return self._runner.run(nodes, upstream=upstream)
 
-    def _record(self, group: Sequence[Unit], trial: Trial) -> None:
-        nodes = trial.piece.nodes
+    def _record(self, group: Sequence[Unit], result: SliceResult) -> None:
+        nodes = result.piece.nodes
         what = describe_nodes(self.operators(nodes))
-        if trial.doubt:
-            what += f": not compared, since {trial.doubt}"
-        elif trial.remark and not trial.failed:
-            what += f": {trial.remark}"
-        places = [self._subject.position[node] for node in nodes]
-        if len(group) == 1 and (difference := trial.difference):
+        if result.doubt:
+            what += f": not compared, since {result.doubt}"
+        elif result.remark and not result.failed:
+            what += f": {result.remark}"
+        places = [self._bound.position[node] for node in nodes]
+        if len(group) == 1 and (difference := result.difference):
             which = "inherited_error" if self._accumulate_error else "own_error"
             for place in places:
                 error = {which: difference.absolute}
@@ -145,9 +145,9 @@ class NodeSearch:
         self.search.record(
             ranges_of(places),
             what,
-            trial.error or trial.differences,
-            code=clipped(trial.piece.code()),
-            remaining=self._remaining(group, trial.failed),
+            result.error or result.differences,
+            code=clipped(result.piece.code()),
+            remaining=self._remaining(group, result.failed),
         )
 
     def _remaining(self, group: Sequence[Unit], failed: bool) -> int:

@@ -11,8 +11,8 @@ from torch.fx import Node, map_arg
 
 from fxwidgets.compat.fx_graphs import may_draw, namespace_of
 from fxwidgets.compat.tensors import storage_key
-from fxwidgets.tracing.graphs import Feed, NodeError, Subject
-from fxwidgets.tracing.state import ModelState
+from fxwidgets.eager.graphs import BoundGraph, Feed, NodeError
+from fxwidgets.eager.state import ModelState
 from fxwidgets.values.comparing import Tolerance, compare_nested, is_numeric
 from fxwidgets.values.nested import copied, mapped, size_in_bytes, tensors_in
 from fxwidgets.values.randomness import seeded
@@ -28,7 +28,7 @@ _UNINITIALISED = frozenset(
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class NodeCall:
     """What one node read and returned, as it was then, whatever was written later."""
 
     arguments: Feed
@@ -43,12 +43,12 @@ class Execution:
     caller's weights and inputs.
     """
 
-    def __init__(self, subject: Subject, input_set: int) -> None:
-        self._subject = subject
+    def __init__(self, bound: BoundGraph, input_set: int) -> None:
+        self._bound = bound
         self._live: Feed = {}
         self._holders: dict[int | None, set[Node]] = defaultdict(set)
         self.done = 0
-        for node, value in (subject.constants | subject.inputs(input_set)).items():
+        for node, value in (bound.constants | bound.inputs(input_set)).items():
             self.assign(node, mapped(_alias, value))
 
     def assign(self, node: Node, value: Any) -> None:
@@ -58,24 +58,24 @@ class Execution:
             self._holders[storage_key(tensor)].add(node)
 
     def outputs(self) -> list[Any]:
-        return [self._live[node] for node in self._subject.results]
+        return [self._live[node] for node in self._bound.results]
 
-    def step(self) -> tuple[Call, bool, bool]:
+    def step(self) -> tuple[NodeCall, bool, bool]:
         """Run the next node: its call, whether it may write, and whether it drew."""
-        node = self._subject.nodes[self.done]
+        node = self._bound.nodes[self.done]
         read = {n: mapped(_alias, self._live[n]) for n in node.all_input_nodes}
         targets = _at_risk(node, *map_arg((node.args, node.kwargs), read.__getitem__))
         for tensor in {storage_key(t): t for t in targets}.values():
             self._move_off(tensor)
-        result, drew = _evaluate(self._subject, node, self._live)
+        result, drew = _evaluate(self._bound, node, self._live)
         if _is_uninitialised(node):
             result.zero_()
         self.assign(node, result)
         for held in (*node.all_input_nodes, node):
-            if self._subject.last_use.get(held, 0) <= self.done:
+            if self._bound.last_use.get(held, 0) <= self.done:
                 del self._live[held]
         self.done += 1
-        return Call(read, mapped(_alias, result)), bool(targets), drew
+        return NodeCall(read, mapped(_alias, result)), bool(targets), drew
 
     def _move_off(self, written: torch.Tensor) -> None:
         key = storage_key(written)
@@ -104,7 +104,7 @@ class ReferenceValues:
         impure: Nodes that may write to a tensor, or keep state of their own.
         dtypes: The dtypes that each node reads and returns.
         sizes: The bytes that each node returns.
-        plural: Nodes that return several tensors.
+        multi_output: Nodes that return several tensors.
         numeric: Nodes that return one tensor or number.
         outputs: The value of each of the subject's ``results``.
 
@@ -113,35 +113,35 @@ class ReferenceValues:
     """
 
     def __init__(
-        self, subject: Subject, input_set: int, budget: int = DEFAULT_BUDGET
+        self, bound: BoundGraph, input_set: int, budget: int = DEFAULT_BUDGET
     ) -> None:
         self.unrepeatable: set[Node] = set()
         self.is_random = False
         self.impure: set[Node] = set()
-        self.plural: set[Node] = set()
+        self.multi_output: set[Node] = set()
         self.numeric: set[Node] = set()
         self.dtypes: dict[Node, set[torch.dtype]] = {}
         self.sizes: dict[Node, int] = {}
-        self._subject, self._input_set, self._budget = subject, input_set, budget
-        self._kept: OrderedDict[Node, Call] = OrderedDict()
+        self._bound, self._input_set, self._budget = bound, input_set, budget
+        self._kept: OrderedDict[Node, NodeCall] = OrderedDict()
         self._bytes = 0
-        self._run = Execution(subject, input_set)
-        for node in subject.nodes:
+        self._run = Execution(bound, input_set)
+        for node in bound.nodes:
             try:
                 self._survey(node)
             except Exception as error:
                 raise NodeError(node) from error
         self.outputs = self._run.outputs()
 
-    def calls(self, nodes: Iterable[Node]) -> Iterator[tuple[Node, Call]]:
+    def calls(self, nodes: Iterable[Node]) -> Iterator[tuple[Node, NodeCall]]:
         """The calls of ``nodes``, which come in the graph's order."""
         for node in nodes:
             if node not in self._kept:
-                position = self._subject.position[node]
+                position = self._bound.position[node]
                 if position < self._run.done:
-                    self._run = Execution(self._subject, self._input_set)
+                    self._run = Execution(self._bound, self._input_set)
                 while self._run.done <= position:
-                    passing = self._subject.nodes[self._run.done]
+                    passing = self._bound.nodes[self._run.done]
                     self._keep(passing, self._run.step()[0])
             yield node, self._kept[node]
 
@@ -157,7 +157,7 @@ class ReferenceValues:
         if is_numeric(made.result):
             self.numeric.add(node)
         elif isinstance(made.result, tuple | list) and tensors_in(made.result):
-            self.plural.add(node)
+            self.multi_output.add(node)
         if (
             drew
             or _is_uninitialised(node)
@@ -165,13 +165,13 @@ class ReferenceValues:
         ):
             self.unrepeatable.add(node)
 
-    def _varies(self, node: Node, made: Call) -> bool:
+    def _varies(self, node: Node, made: NodeCall) -> bool:
         fresh = {read: copied(value) for read, value in made.arguments.items()}
-        again, _ = _evaluate(self._subject, node, fresh)
+        again, _ = _evaluate(self._bound, node, fresh)
         differences = compare_nested(node.name, made.result, again, Tolerance())
         return not all(difference.close for difference in differences)
 
-    def _keep(self, node: Node, made: Call) -> None:
+    def _keep(self, node: Node, made: NodeCall) -> None:
         if node not in self._kept:
             self._bytes += self.sizes[node]
         self._kept[node] = made
@@ -180,10 +180,10 @@ class ReferenceValues:
             self._bytes -= self.sizes[self._kept.popitem(last=False)[0]]
 
 
-def reference_values(subject: Subject, budget: int) -> dict[int, ReferenceValues]:
+def reference_values(bound: BoundGraph, budget: int) -> dict[int, ReferenceValues]:
     """The values on each input set, which share the budget."""
-    share = budget // len(subject.input_sets)
-    return {i: ReferenceValues(subject, i, share) for i in subject.input_sets}
+    share = budget // len(bound.input_sets)
+    return {i: ReferenceValues(bound, i, share) for i in bound.input_sets}
 
 
 def graph_tolerance(
@@ -210,20 +210,20 @@ def undoing(modules: Sequence[Any]) -> AbstractContextManager[None]:
     )
 
 
-def _evaluate(subject: Subject, node: Node, values: Feed) -> tuple[Any, bool]:
+def _evaluate(bound: BoundGraph, node: Node, values: Feed) -> tuple[Any, bool]:
     """What a node returns, and whether it drew random numbers. No state changes."""
     if not may_draw(node.target):
         with torch.no_grad():
-            return subject.call(node, values), False
-    modules = [subject.function(node)] if node.op == "call_module" else []
+            return bound.call(node, values), False
+    modules = [bound.function(node)] if node.op == "call_module" else []
     with seeded() as generators, torch.no_grad(), undoing(modules):
-        return subject.call(node, values), generators.has_moved()
+        return bound.call(node, values), generators.has_moved()
 
 
-def outputs_with(subject: Subject, input_set: int, replaced: Feed) -> list[Any]:
+def outputs_with(bound: BoundGraph, input_set: int, replaced: Feed) -> list[Any]:
     """The graph's outputs if some of its nodes had returned other values."""
-    run = Execution(subject, input_set)
-    for node in subject.nodes:
+    run = Execution(bound, input_set)
+    for node in bound.nodes:
         run.step()
         if node in replaced:
             run.assign(node, replaced[node])

@@ -7,14 +7,14 @@ from itertools import groupby
 from typing import Any
 
 from fxwidgets.diagnostics import root_cause, summary, traceback_text
+from fxwidgets.eager.interrupts import stop_if_asked
 from fxwidgets.records.bisections import Bisection, Step
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.events import Listener, Searched, Stepped, ignore
-from fxwidgets.tracing.interrupts import stop_if_asked
 from fxwidgets.values.comparing import worst
 
 Range = tuple[int, int]
-Outcome = Sequence[Difference] | BaseException | str
+StepOutcome = Sequence[Difference] | BaseException | str
 
 MAX_REPORTED_DIFFERENCES = 20
 
@@ -37,7 +37,7 @@ class Search:
         self,
         ranges: Sequence[Range],
         what: str,
-        outcome: Outcome,
+        outcome: StepOutcome,
         *,
         code: str = "",
         remaining: int | None = None,
@@ -82,7 +82,7 @@ def halve(span: Range, fails: Callable[[Range], bool]) -> Iterator[Range]:
         yield span
 
 
-def _judged(step: Step, outcome: Outcome) -> Step:
+def _judged(step: Step, outcome: StepOutcome) -> Step:
     if isinstance(outcome, BaseException):
         text = f"{step.summary}: {summary(root_cause(outcome))}"
         return replace(

@@ -12,13 +12,13 @@ from torch import nn
 from torch.fx import Graph, GraphModule, Node
 
 from fxwidgets.bisection.reference import ReferenceValues, undoing
+from fxwidgets.eager.graphs import BoundGraph, Feed
 from fxwidgets.faults.scripts.literals import (
     LITERALS,
     attribute_name,
     forward_lines,
     literal,
 )
-from fxwidgets.tracing.graphs import Feed, Subject
 from fxwidgets.values.comparing import numbers_in
 from fxwidgets.values.nested import copied, copy_leaf, take_apart, tensors_in
 from fxwidgets.values.randomness import seeded
@@ -41,7 +41,7 @@ class Slice:
             a back end need not be able to write to its inputs.
     """
 
-    subject: Subject
+    bound: BoundGraph
     nodes: tuple[Node, ...]
     given: Feed
     results: Feed
@@ -54,13 +54,13 @@ class Slice:
             node
             for node, value in self.given.items()
             if node in self.written
-            or not (node in self.subject.constants or _is_literal(value))
+            or not (node in self.bound.constants or _is_literal(value))
         ]
 
     @property
     def constants(self) -> list[Node]:
         """The given values that are attributes of the slice."""
-        weights = self.subject.constants
+        weights = self.bound.constants
         return [n for n in self.given if n in weights and n not in self.written]
 
     @property
@@ -89,7 +89,7 @@ class Slice:
         """The weights and submodules that its graph refers to. They are not copies."""
         called = [node for node in self.nodes if node.op == "call_module"]
         return {_target(n): self.given[n] for n in self.constants} | {
-            str(node.target): self.subject.function(node) for node in called
+            str(node.target): self.bound.function(node) for node in called
         }
 
     def module(self) -> GraphModule:
@@ -102,7 +102,7 @@ class Slice:
         }
         for node in self.constants:
             name = _target(node)
-            if name in owned and isinstance(self.subject.constants[node], nn.Parameter):
+            if name in owned and isinstance(self.bound.constants[node], nn.Parameter):
                 owned[name] = nn.Parameter(owned[name], requires_grad=False)
         module = GraphModule(_holder(owned), self.graph(), "Slice")
         module.training = False
@@ -119,17 +119,15 @@ class Slice:
     def run(self) -> list[Any]:
         """Its outputs in eager mode, on copies of what it is given."""
         values = {node: _private_copy(value) for node, value in self.given.items()}
-        modules = [
-            self.subject.function(n) for n in self.nodes if n.op == "call_module"
-        ]
+        modules = [self.bound.function(n) for n in self.nodes if n.op == "call_module"]
         with seeded(), torch.no_grad(), undoing(modules):
-            ran = self.subject.run(self.nodes, values)
+            ran = self.bound.run(self.nodes, values)
             values |= {node: value for node, value in ran if node in self.results}
         return [values[node] for node in (*self.results, *self.written)]
 
 
 def cut(
-    subject: Subject,
+    bound: BoundGraph,
     nodes: Sequence[Node],
     values: ReferenceValues,
     exposed: Collection[Node] = (),
@@ -145,7 +143,7 @@ def cut(
         leaves = node in exposed or not node.users or not inside.issuperset(node.users)
         if leaves and numbers_in(made.result):
             results[node] = made.result
-    piece = Slice(subject, tuple(nodes), given, results)
+    piece = Slice(bound, tuple(nodes), given, results)
     if inside.isdisjoint(values.impure):
         return piece
     return replace(piece, written=_overwritten(piece))

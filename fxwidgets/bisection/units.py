@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from torch.fx import Node
 
 from fxwidgets.compat.fx_nodes import label_of
-from fxwidgets.tracing.graphs import Subject
+from fxwidgets.eager.graphs import BoundGraph
 
 NodeRef = str | int | Node
 Unit = tuple[Node, ...]
@@ -28,12 +28,12 @@ class Selection:
     skipped: frozenset[Node] = frozenset()
     groups: tuple[Unit, ...] = ()
 
-    def holds(self, unit: Unit, subject: Subject) -> bool:
-        return any(self.first <= subject.position[node] <= self.last for node in unit)
+    def holds(self, unit: Unit, bound: BoundGraph) -> bool:
+        return any(self.first <= bound.position[node] <= self.last for node in unit)
 
 
 def select(
-    subject: Subject,
+    bound: BoundGraph,
     *,
     start: NodeRef | None = None,
     end: NodeRef | None = None,
@@ -41,10 +41,10 @@ def select(
     groups: Iterable[Iterable[NodeRef]] = (),
 ) -> Selection:
     """Read the options of ``minimize`` that name nodes."""
-    first = 0 if start is None else _place(subject, _find(subject, start, "start"), 1)
-    last = len(subject.nodes) - 1
+    first = 0 if start is None else _place(bound, _find(bound, start, "start"), 1)
+    last = len(bound.nodes) - 1
     if end is not None:
-        last = _place(subject, _find(subject, end, "end"), -1)
+        last = _place(bound, _find(bound, end, "end"), -1)
         if last < first:
             raise ValueError(
                 f"No node lies from start={start!r} to end={end!r}. Both are included, "
@@ -52,9 +52,9 @@ def select(
             )
     skipped: set[Node] = set()
     for entry in [skip] if isinstance(skip, NodeRef) else skip:
-        by_name = not isinstance(entry, str) or entry in subject.named
-        same = [] if by_name else [n for n in subject.nodes if label_of(n) == entry]
-        skipped.update(same or [_find(subject, entry, "skip")])
+        by_name = not isinstance(entry, str) or entry in bound.named
+        same = [] if by_name else [n for n in bound.nodes if label_of(n) == entry]
+        skipped.update(same or [_find(bound, entry, "skip")])
     units = []
     for group in groups:
         if isinstance(group, NodeRef):
@@ -62,21 +62,21 @@ def select(
                 f"groups holds {group!r}, where a collection of nodes was expected. "
                 'Write groups=[("conv", "relu")].'
             )
-        nodes = [_find(subject, entry, "groups") for entry in group]
-        units.append(tuple(node for node in nodes if node in subject.position))
+        nodes = [_find(bound, entry, "groups") for entry in group]
+        units.append(tuple(node for node in nodes if node in bound.position))
     return Selection(first, last, frozenset(skipped), tuple(units))
 
 
 def units_of(
-    subject: Subject, plural: Collection[Node], groups: Iterable[Unit] = ()
+    bound: BoundGraph, multi_output: Collection[Node], groups: Iterable[Unit] = ()
 ) -> list[Unit]:
     """The graph's nodes in sets that stay together, in order of their first nodes.
 
     Args:
-        plural: The nodes that return several tensors. Each keeps its ``getitem``s.
+        multi_output: Nodes that return several tensors. Each keeps its ``getitem``s.
     """
-    together = {node: [node] for node in subject.nodes}
-    picks = [(n.args[0], n) for n in subject.nodes if is_pick(n, plural)]
+    together = {node: [node] for node in bound.nodes}
+    picks = [(n.args[0], n) for n in bound.nodes if is_getitem(n, multi_output)]
     for first, *others in filter(None, (*picks, *groups)):
         unit = together[first]  # type: ignore[index]
         for other in others:
@@ -84,47 +84,47 @@ def units_of(
                 unit += joining
                 together.update(dict.fromkeys(joining, unit))
     distinct = {id(unit): unit for unit in together.values()}.values()
-    return [tuple(sorted(unit, key=subject.position.__getitem__)) for unit in distinct]
+    return [tuple(sorted(unit, key=bound.position.__getitem__)) for unit in distinct]
 
 
-def is_pick(node: Node, plural: Collection[Node]) -> bool:
+def is_getitem(node: Node, multi_output: Collection[Node]) -> bool:
     """Whether it only takes one of the results of a node that has several."""
     if node.target not in (operator.getitem, getattr):
         return False
-    return isinstance(node.args[0], Node) and node.args[0] in plural
+    return isinstance(node.args[0], Node) and node.args[0] in multi_output
 
 
-def nodes_of(subject: Subject, units: Iterable[Unit]) -> list[Node]:
-    return sorted((n for unit in units for n in unit), key=subject.position.__getitem__)
+def nodes_of(bound: BoundGraph, units: Iterable[Unit]) -> list[Node]:
+    return sorted((n for unit in units for n in unit), key=bound.position.__getitem__)
 
 
-def _find(subject: Subject, wanted: NodeRef, option: str) -> Node:
+def _find(bound: BoundGraph, wanted: NodeRef, option: str) -> Node:
     if isinstance(wanted, int):
-        if not -len(subject.nodes) <= wanted < len(subject.nodes):
+        if not -len(bound.nodes) <= wanted < len(bound.nodes):
             raise ValueError(
                 f"{option} has position {wanted}, but the graph has only "
-                f"{len(subject.nodes)} nodes that compute something."
+                f"{len(bound.nodes)} nodes that compute something."
             )
-        return subject.nodes[wanted]
+        return bound.nodes[wanted]
     if not isinstance(wanted, str | Node):
         raise TypeError(
             f"{option} takes nodes, their names or their positions, not {wanted!r}."
         )
     name = wanted.name if isinstance(wanted, Node) else wanted
-    if name not in subject.named:
-        near = get_close_matches(name, subject.named)
-        known = ", ".join(near or [node.name for node in subject.nodes[:8]])
+    if name not in bound.named:
+        near = get_close_matches(name, bound.named)
+        known = ", ".join(near or [node.name for node in bound.nodes[:8]])
         raise ValueError(
             f"{option} names {name!r}, which is no node of the graph. "
             f"{'The nearest are' if near else 'It begins with'}: {known}."
         )
-    return subject.named[name]
+    return bound.named[name]
 
 
-def _place(subject: Subject, node: Node, direction: int) -> int:
+def _place(bound: BoundGraph, node: Node, direction: int) -> int:
     """A node's position; for an input or output, that of the next node searched."""
-    while node not in subject.position:
+    while node not in bound.position:
         node = node.next if direction > 0 else node.prev
         if node.op == "root":
-            return len(subject.nodes) if direction > 0 else -1
-    return subject.position[node]
+            return len(bound.nodes) if direction > 0 else -1
+    return bound.position[node]

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from fxwidgets.blame.scenes import Answer, Replay, Slot
-from fxwidgets.blame.templates import Flattened, Input, Template
-from fxwidgets.checking.request import Scene
+from fxwidgets.blame.recording import RecordedCall, ReplayedCall, StubbedCall
+from fxwidgets.blame.templates import FlatRecording, HarnessInput, ValueTemplate
+from fxwidgets.checking.request import ModulePlan
 from fxwidgets.compat.capture import dynamo_frames
 from fxwidgets.compat.errors import causes
 from fxwidgets.compat.modules import adopt, share_members, silence_hooks
@@ -31,7 +31,7 @@ _FEW = 8
 _VALUES = (torch.Tensor, bool, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-class Event(NamedTuple):
+class HarnessOutput(NamedTuple):
     """One output of a harness: a value that a call took or gave.
 
     Attributes:
@@ -62,27 +62,27 @@ class Harness(nn.Module):
     """
 
     def __init__(
-        self, modules: Mapping[str, nn.Module], scene: Scene, flat: Flattened
+        self, modules: Mapping[str, nn.Module], plan: ModulePlan, flat: FlatRecording
     ) -> None:
         super().__init__()
         self.training = False
-        _mirror(self, modules, scene.tops)
+        _mirror(self, modules, plan.roots)
         self.input_sets = {i: InputSet((*t,), {}) for i, t in flat.tensors.items()}
-        root = flat.templates.get(Replay("", "", 0))
+        root = flat.templates.get(ReplayedCall("", "", 0))
         parts = root.leaves if root else []
-        self.root_inputs = [p.position for p in parts if isinstance(p, Input)]
+        self.root_inputs = [p.position for p in parts if isinstance(p, HarnessInput)]
         # Apart from the module, since an export copies and inspects its attributes.
-        self.player = _Player(modules, scene, flat.templates).handle()
+        self.player = _Replayer(modules, plan, flat.templates).handle()
 
     @property
-    def events(self) -> list[Event]:
+    def events(self) -> list[HarnessOutput]:
         return self.player().events or []
 
     def forget_events(self) -> None:
         self.player().events = None
 
     @contextmanager
-    def setting(self) -> Iterator[None]:
+    def call_context(self) -> Iterator[None]:
         """Put the stand-ins and taps in place."""
         with patch_scope():
             self.player().install()
@@ -92,24 +92,24 @@ class Harness(nn.Module):
         return self.player().play(tensors)
 
 
-class _Player:
+class _Replayer:
     def __init__(
         self,
         modules: Mapping[str, nn.Module],
-        scene: Scene,
-        templates: dict[Slot, Template],
+        plan: ModulePlan,
+        templates: dict[RecordedCall, ValueTemplate],
     ) -> None:
-        self.events: list[Event] | None = None
-        self._modules = {p: modules[p] for p in (*scene.cuts, *scene.taps)}
-        self._scene = scene
+        self.events: list[HarnessOutput] | None = None
+        self._modules = {p: modules[p] for p in (*plan.stubs, *plan.outputs)}
+        self._plan = plan
         self._replays = [
             (slot.path, modules[slot.path], template, _answers(slot, templates))
             for slot, template in templates.items()
-            if isinstance(slot, Replay)
+            if isinstance(slot, ReplayedCall)
         ]
         self._is_installed = False
 
-    def handle(self) -> Callable[[], "_Player"]:
+    def handle(self) -> Callable[[], "_Replayer"]:
         return lambda: self
 
     def install(self) -> None:
@@ -117,20 +117,20 @@ class _Player:
             return
         patch(self, "_is_installed", lambda _: True)
         for path, module in self._modules.items():
-            if path in self._scene.cuts:
+            if path in self._plan.stubs:
                 silence_hooks(module)
-                patch(module, "forward", partial(self._standing_in, path))
+                patch(module, "forward", partial(self._stubbing, path))
             else:
-                patch(module, "forward", partial(self._tapping, path, module))
+                patch(module, "forward", partial(self._exposing, path, module))
 
     def play(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         self._tensors = tensors
         self._noted: dict[tuple[str, str, int, str], torch.Tensor] = {}
-        self._new: dict[object, tuple[Event, Any]] = {}
+        self._new: dict[object, tuple[HarnessOutput, Any]] = {}
         self._counts: dict[tuple[str, str], int] = {}
         self._wanted = {event[:4]: event.is_number for event in self.events or ()}
         for path, module, template, answers in self._replays:
-            self._answers = {cut: list(values) for cut, values in answers.items()}
+            self._answers = {stub: list(values) for stub, values in answers.items()}
             self._running = [path]
             args, kwargs = template.filled(tensors)
             self._note(path, "out", module(*args, **kwargs))
@@ -140,7 +140,7 @@ class _Player:
         self._tensors, self._noted, self._new = (), {}, {}
         return tuple(torch.full((), torch.nan) if t is None else t for t in outputs)
 
-    def _standing_in(self, path: str, _: object) -> Callable[..., Any]:
+    def _stubbing(self, path: str, _: object) -> Callable[..., Any]:
         def forward(*args: Any, **kwargs: Any) -> Any:
             self._note(path, "in", dict(enumerate(args)) | kwargs)
             answer = self._answers[path].pop(0)
@@ -151,7 +151,7 @@ class _Player:
 
         return forward
 
-    def _tapping(self, path: str, module: nn.Module, own: Any) -> Callable[..., Any]:
+    def _exposing(self, path: str, module: nn.Module, own: Any) -> Callable[..., Any]:
         # The class's may be patched later, by the user or to observe it.
         has_own = "forward" in vars(module)
 
@@ -175,7 +175,7 @@ class _Player:
             (name, leaf)
             for name, leaf in _leaves(value, f"{side}put")
             if isinstance(leaf, torch.Tensor)
-            or (self._scene.taps and (leaf is not None or name == "output"))
+            or (self._plan.outputs and (leaf is not None or name == "output"))
         ]
         for name, leaf in leaves:
             key, is_tensor = (path, side, nth, name), isinstance(leaf, torch.Tensor)
@@ -183,7 +183,7 @@ class _Player:
                 # A cache passes through every layer, mostly unchanged.
                 is_shared = is_tensor and len(leaves) > _FEW
                 state = (id(leaf), version(leaf)) if is_shared else key
-                event = Event(*key, self._running[-1], not is_tensor)
+                event = HarnessOutput(*key, self._running[-1], not is_tensor)
                 self._new.setdefault(state, (event, leaf))
                 self._wanted[key] = not is_tensor
             if self._wanted.get(key):
@@ -233,27 +233,29 @@ def is_at_fault(error: BaseException | None) -> bool:
     return False
 
 
-def _answers(replay: Replay, templates: dict[Slot, Template]) -> dict[str, list[Any]]:
+def _answers(
+    replay: ReplayedCall, templates: dict[RecordedCall, ValueTemplate]
+) -> dict[str, list[Any]]:
     answers: dict[str, list[Any]] = {}
-    own = [s for s in templates if isinstance(s, Answer) and s.replay == replay]
+    own = [s for s in templates if isinstance(s, StubbedCall) and s.replay == replay]
     for slot in sorted(own):
         answers.setdefault(slot.path, []).append(templates[slot])
     return answers
 
 
 def _mirror(
-    harness: nn.Module, modules: Mapping[str, nn.Module], tops: Sequence[str]
+    harness: nn.Module, modules: Mapping[str, nn.Module], roots: Sequence[str]
 ) -> None:
-    """Give ``harness`` the modules at ``tops`` and no others, at their own paths."""
-    if "" in tops:
+    """Give ``harness`` the modules at ``roots`` and no others, at their own paths."""
+    if "" in roots:
         share_members(harness, modules[""])
         return
     holders = {"": harness}
-    for top in tops:
-        if any(outer in tops for outer in ancestors(top)):
+    for root in roots:
+        if any(outer in roots for outer in ancestors(root)):
             continue
-        for path in (*ancestors(top)[1:], top):
+        for path in (*ancestors(root)[1:], root):
             if path not in holders:
-                holders[path] = modules[path] if path == top else nn.Module()
+                holders[path] = modules[path] if path == root else nn.Module()
                 parent, _, name = path.rpartition(".")
                 adopt(holders[parent], name, holders[path])

@@ -12,12 +12,12 @@ from torch import nn
 from fxwidgets.checking.context import RunContext
 from fxwidgets.compat.pytrees import CACHE_SETUP
 from fxwidgets.compat.tensors import functions_unobserved
+from fxwidgets.eager.models import FunctionModule
+from fxwidgets.eager.observing import Forward
+from fxwidgets.eager.runner import ModelRunner
+from fxwidgets.eager.shape_specs import extra_keywords, shape_spec, varying_axes
 from fxwidgets.faults.scripts.writer import Script, bracketed, indented, similar_source
 from fxwidgets.records.culprits import Culprit, Kind, Reproducer
-from fxwidgets.tracing.observing import Forward
-from fxwidgets.tracing.shape_specs import extra_keywords, shape_spec, varying_axes
-from fxwidgets.tracing.specimen import Specimen
-from fxwidgets.tracing.subjects import Facade
 from fxwidgets.values.inputs import InputSet, grouped, signature_of
 from fxwidgets.values.nested import mapped
 
@@ -58,7 +58,7 @@ def with_reproducers(
 ) -> list[Culprit]:
     """The culprits, each with a script, unless it has one or is a pass."""
     paths = {c.module or "" for c in culprits if c.script is None and not c.pass_name}
-    calls = _calls(context.specimen, input_sets, paths) if paths else {}
+    calls = _calls(context.runner, input_sets, paths) if paths else {}
 
     def reproducer(found: Culprit) -> Reproducer:
         script, path = Script(), found.module or ""
@@ -80,7 +80,7 @@ def with_reproducers(
 
 
 def _calls(
-    specimen: Specimen, input_sets: Mapping[int, InputSet], paths: set[str]
+    runner: ModelRunner, input_sets: Mapping[int, InputSet], paths: set[str]
 ) -> dict[str, list[InputSet]]:
     calls: dict[str, list[InputSet]] = {path: [] for path in paths}
 
@@ -90,9 +90,9 @@ def _calls(
                 calls[path].append(InputSet(*mapped(_sampled, arguments[:])))
         return forward(*arguments.args, **arguments.kwargs)
 
-    with specimen.observed(around), suppress(Exception, SystemExit):
+    with runner.observed(around), suppress(Exception, SystemExit):
         for input_set in input_sets.values():
-            specimen.run(input_set)
+            runner.run(input_set)
     return calls
 
 
@@ -116,7 +116,7 @@ def _exports(
         alike = [calls[index] for index in group]
         listed = _listed(script, alike)
         if is_packed:
-            module = Facade(lambda args, kwargs: None)
+            module = FunctionModule(lambda args, kwargs: None)
             alike = [InputSet(call[:], {}) for call in alike]
             listed = f"[(call, {{}}) for call in {listed}]"
         spec = shape_spec(module, alike[0], varying_axes(alike))
@@ -131,7 +131,7 @@ def _exports(
 
 def _construction(script: Script, module: nn.Module, path: str) -> str:
     cls = type(module)
-    if isinstance(module, Facade) or not (name := script.imported(cls)):
+    if isinstance(module, FunctionModule) or not (name := script.imported(cls)):
         where = f"model.get_submodule({path!r})" if path else "your model"
         script.missing.append(
             f"`module` must be {where}; its class cannot be imported."

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fxwidgets.blame.scenes import Recording, Slot
+from fxwidgets.blame.recording import RecordedCall, RecordedValues
 from fxwidgets.values.inputs import leaf_kind
-from fxwidgets.values.nested import Layout, Parts, rebuild, take_apart
+from fxwidgets.values.nested import FlatValue, Layout, rebuild, take_apart
 
 MAX_VARIANTS = 4
 
 
-class Input(NamedTuple):
+class HarnessInput(NamedTuple):
     """A leaf that comes in as an input: a tensor, or an integer as a tensor's size."""
 
     position: int
@@ -21,15 +21,15 @@ class Input(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Template:
-    """A value with an ``Input`` in place of each leaf that comes in as one."""
+class ValueTemplate:
+    """A value with an ``HarnessInput`` in place of each leaf that comes in as one."""
 
     layout: Layout
     leaves: list[Any]
 
     def filled(self, inputs: Sequence[torch.Tensor], *, fresh: bool = False) -> Any:
         def leaf(part: Any) -> Any:
-            if not isinstance(part, Input):
+            if not isinstance(part, HarnessInput):
                 return part
             tensor = inputs[part.position]
             if part.offset is not None:
@@ -40,7 +40,7 @@ class Template:
         return rebuild(self.layout, [leaf(part) for part in self.leaves])
 
 
-class Flattened:
+class FlatRecording:
     """A recording, with the Python values of one input set and the tensors of all.
 
     An input set on which a slot is empty, or of another form, borrows its value.
@@ -55,16 +55,18 @@ class Flattened:
             Those can lead to other code, so each needs an export of its own.
     """
 
-    def __init__(self, recording: Recording, lead: int, *, sizes: bool = True) -> None:
+    def __init__(
+        self, recording: RecordedValues, primary: int, *, sizes: bool = True
+    ) -> None:
         self.tensors: dict[int, list[torch.Tensor]] = {i: [] for i in recording.values}
         self.has_sizes = False
-        self._lead = lead
+        self._primary = primary
         self._parts = {
             index: {slot: take_apart(value) for slot, value in values.items()}
             for index, values in recording.values.items()
         }
         self._departures: dict[int, list[Hashable]] = {i: [] for i in self._parts}
-        ordered = [self._parts[lead], *self._parts.values()]
+        ordered = [self._parts[primary], *self._parts.values()]
         first = {
             slot: parts for each in reversed(ordered) for slot, parts in each.items()
         }
@@ -74,20 +76,20 @@ class Flattened:
             each_size
             for each in columns.values()
             for column in each
-            if sizes and isinstance(column[lead], torch.Tensor)
-            if not column[lead].is_nested
+            if sizes and isinstance(column[primary], torch.Tensor)
+            if not column[primary].is_nested
             for each_size in zip(
                 *(tensor.shape for tensor in column.values()), strict=True
             )
         }
         self.templates = {
-            slot: Template(first[slot].layout, [self._leaf(slot, c) for c in each])
+            slot: ValueTemplate(first[slot].layout, [self._leaf(slot, c) for c in each])
             for slot, each in columns.items()
         }
         variants = {tuple(d): i for i, d in reversed(self._departures.items()) if d}
         self.others = sorted(variants.values())[: MAX_VARIANTS - 1]
 
-    def _columns(self, slot: Slot, model: Parts) -> list[dict[int, Any]]:
+    def _columns(self, slot: RecordedCall, model: FlatValue) -> list[dict[int, Any]]:
         """Each leaf of a slot, on every input set."""
         rows = {}
         for index, parts in self._parts.items():
@@ -101,8 +103,8 @@ class Flattened:
             for column in zip(*rows.values(), strict=True)
         ]
 
-    def _leaf(self, slot: Slot, column: dict[int, Any]) -> Any:
-        leaf, offset = column[self._lead], None
+    def _leaf(self, slot: RecordedCall, column: dict[int, Any]) -> Any:
+        leaf, offset = column[self._primary], None
         values = (*column.values(),)
         # An integer that follows a tensor's size would be symbolic in an export.
         if type(leaf) is int and len({*values}) > 1 and values in self._sizes:
@@ -116,7 +118,7 @@ class Flattened:
             return leaf
         for index, tensor in column.items():
             self.tensors[index].append(tensor)
-        return Input(len(self.tensors[self._lead]) - 1, offset)
+        return HarnessInput(len(self.tensors[self._primary]) - 1, offset)
 
 
 def _kinds(leaves: list[Any]) -> list[Any]:

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from fxwidgets.checking.context import RunContext
-from fxwidgets.checking.export import Attempt, export
+from fxwidgets.checking.export import ExportResult, export
 from fxwidgets.checking.guards import Guards
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
@@ -24,105 +24,112 @@ from fxwidgets.values.results import (
 )
 
 
-def export_and_check(context: RunContext, trial: ExportRequest) -> Attempt:
-    done = export(context, trial)
-    check(context, done)
-    return done
+def export_and_check(context: RunContext, request: ExportRequest) -> ExportResult:
+    result = export(context, request)
+    check(context, result)
+    return result
 
 
-def check(context: RunContext, done: Attempt) -> None:
+def check(context: RunContext, result: ExportResult) -> None:
     """Run the program, if the export gave one, and set the result's outcome."""
-    if done.program is None:
+    if result.program is None:
         return
     if not context.options.check:
-        done.notes.append("The program was not run, because of `check=False`.")
+        result.notes.append("The program was not run, because of `check=False`.")
     elif not context.has_data:
-        done.notes.append("The model has no weights, so the program was not run.")
-        _check_sizes(context, done, done.program)
+        result.notes.append("The model has no weights, so the program was not run.")
+        _check_sizes(context, result, result.program)
     else:
-        _run_and_compare(context, done, done.program)
-    if any(found.difference is None for found in done.pass_culprits):  # It raised.
-        done.outcome = Outcome.EXPORT_FAILED
-    elif done.pass_culprits and not done.failed:
-        done.outcome = Outcome.MISMATCH
+        _run_and_compare(context, result, result.program)
+    if any(found.difference is None for found in result.pass_culprits):  # It raised.
+        result.outcome = Outcome.EXPORT_FAILED
+    elif result.pass_culprits and not result.failed:
+        result.outcome = Outcome.MISMATCH
 
 
-def _check_sizes(context: RunContext, done: Attempt, program: Program) -> None:
+def _check_sizes(context: RunContext, result: ExportResult, program: Program) -> None:
     """With no weights, see at least whether the program accepts each input set."""
-    guards = Guards(done.trial, done.witness)
-    for index, input_set in done.trial.input_sets.items():
+    guards = Guards(result.request, result.observer)
+    for index, input_set in result.request.input_sets.items():
         broken = guards.broken([index])
         if broken and program.is_eager:
             try:
                 with (
-                    context.specimen.fresh(),
-                    done.trial.setting(),
+                    context.runner.fresh(),
+                    result.request.call_context(),
                     program.load() as call,
                 ):
-                    context.specimen.call(call, input_set.copy())
+                    context.runner.call(call, input_set.copy())
             except AssertionError as error:
-                done.outcome, done.error = Outcome.RUN_FAILED, error
-                done.failed_set = index
+                result.outcome, result.error = Outcome.RUN_FAILED, error
+                result.failed_set = index
                 return
         elif broken and broken[0].is_direct:
-            done.notes.append(
+            result.notes.append(
                 f"Input set {index} breaks what the export assumed at "
                 f"{broken[0].place.location}, so its results may be wrong."
             )
 
 
-def _run_and_compare(context: RunContext, done: Attempt, program: Program) -> None:
-    specimen, trial = context.specimen, done.trial
-    can_compare = program.is_eager or not specimen.draws_randomly
+def _run_and_compare(
+    context: RunContext, result: ExportResult, program: Program
+) -> None:
+    runner, request = context.runner, result.request
+    can_compare = program.is_eager or not runner.draws_randomly
     if not can_compare:
-        done.notes.append(
+        result.notes.append(
             "The model draws random numbers, which this program draws in another way. "
             "If it is in training mode, call `model.eval()`."
         )
-    expected: Iterable[CallResult] = _eager_results(context, trial)
+    expected: Iterable[CallResult] = _eager_results(context, request)
     if (
         context.eager_run.is_stateful or context.options.patches
     ):  # Then the two cannot take turns.
         expected = [CallResult(copied(r.output), r.arguments) for r in expected]
-    with context.patched(), specimen.fresh(), trial.setting(), ExitStack() as stack:
+    with (
+        context.patched(),
+        runner.fresh(),
+        request.call_context(),
+        ExitStack() as stack,
+    ):
         try:
             call = stack.enter_context(program.load())
         except Exception as error:
-            done.outcome, done.error = Outcome.RUN_FAILED, error
+            result.outcome, result.error = Outcome.RUN_FAILED, error
             return
-        for index, eager in zip(_order(context, trial), expected, strict=True):
-            arguments = trial.input_sets[index].copy()
+        for index, eager in zip(_order(context, request), expected, strict=True):
+            arguments = request.input_sets[index].copy()
             try:
-                output = specimen.call(call, arguments, eager=program.is_eager)
+                output = runner.call(call, arguments, eager=program.is_eager)
             except Exception as error:
                 failed = Outcome.EXPORT_FAILED if is_compile_error(error) else None
-                done.outcome = failed or Outcome.RUN_FAILED
-                done.error, done.failed_set = error, index
+                result.outcome = failed or Outcome.RUN_FAILED
+                result.error, result.failed_set = error, index
                 return
             if can_compare:
-                _compare(context, done, index, eager, CallResult(output, arguments))
-    largest = worst(done.differences)
+                _compare(context, result, index, eager, CallResult(output, arguments))
+    largest = worst(result.differences)
     if largest and not largest.close:
-        done.outcome, done.failed_set = Outcome.MISMATCH, largest.input_set
+        result.outcome, result.failed_set = Outcome.MISMATCH, largest.input_set
 
 
-def _order(context: RunContext, trial: ExportRequest) -> list[int]:
+def _order(context: RunContext, request: ExportRequest) -> list[int]:
     """The input sets to run. It takes a second call to show that state is frozen."""
-    indices = [*trial.input_sets]
+    indices = [*request.input_sets]
     return (
         indices * 2 if context.eager_run.is_stateful and len(indices) == 1 else indices
     )
 
 
-def _eager_results(context: RunContext, trial: ExportRequest) -> Iterator[CallResult]:
+def _eager_results(context: RunContext, request: ExportRequest) -> Iterator[CallResult]:
     def result(input_set: InputSet) -> CallResult:
         arguments = input_set.copy()
-        with trial.setting(), trial.guise():
-            return CallResult(context.specimen.call(trial.module, arguments), arguments)
+        with request.call_context(), request.export_flags():
+            return CallResult(context.runner.call(request.module, arguments), arguments)
 
-    input_sets = [trial.eager_input_sets[i] for i in _order(context, trial)]
+    input_sets = [request.eager_input_sets[i] for i in _order(context, request)]
     with (
-        context.specimen.fresh()
+        context.runner.fresh()
         if context.eager_run.is_stateful or context.options.patches
         else nullcontext()
     ):
@@ -131,24 +138,24 @@ def _eager_results(context: RunContext, trial: ExportRequest) -> Iterator[CallRe
 
 def _compare(
     context: RunContext,
-    done: Attempt,
+    result: ExportResult,
     index: int,
     eager: CallResult,
     actual: CallResult,
 ) -> None:
-    trial, tolerance = done.trial, context.tolerance
-    done.differences += output_differences(
+    request, tolerance = result.request, context.tolerance
+    result.differences += output_differences(
         eager.output, actual.output, tolerance, index
     )
-    named = partial(named_inputs, trial.module)
-    given = trial.eager_input_sets[index]
+    named = partial(named_inputs, request.module)
+    given = request.eager_input_sets[index]
     written = written_inputs(named, given, eager)
-    program = done.program
+    program = result.program
     if program and not program.keeps_input_writes:
-        done.notes += [
+        result.notes += [
             f"The model writes to its input `{name}`, which {program.title} cannot do."
             for name in islice(written, 1)
         ]
     else:
         after = named(actual.arguments)
-        done.differences += write_differences(written, after, tolerance, index)
+        result.differences += write_differences(written, after, tolerance, index)

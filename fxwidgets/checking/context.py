@@ -13,12 +13,12 @@ from fxwidgets.checking.options import Options
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache, register_caches
 from fxwidgets.diagnostics import DiagnosticLog
+from fxwidgets.eager.observing import ModulePaths
+from fxwidgets.eager.runner import ModelRunner
+from fxwidgets.eager.trace import EagerRun, run_eagerly
 from fxwidgets.passes.pipelines import around_export
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.events import Listener, ignore
-from fxwidgets.tracing.observing import ModulePaths
-from fxwidgets.tracing.specimen import Specimen
-from fxwidgets.tracing.trace import EagerRun, run_eagerly
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import InputSet, grouped
 from fxwidgets.values.nested import objects_in
@@ -45,7 +45,7 @@ class RunContext:
         setup: The code that did for this run what the user's own export needs too.
     """
 
-    specimen: Specimen
+    runner: ModelRunner
     eager_run: EagerRun
     groups: list[list[int]]
     target: Target
@@ -58,16 +58,16 @@ class RunContext:
 
     @property
     def paths(self) -> ModulePaths:
-        return self.specimen.paths
+        return self.runner.paths
 
     @property
     def modules(self) -> Mapping[str, nn.Module]:
-        return self.specimen.paths.modules
+        return self.runner.paths.modules
 
     @property
     def has_data(self) -> bool:
         """False for a model on the meta device, where no program can be run."""
-        return self.specimen.weightless is None
+        return self.runner.weightless is None
 
     def with_options(self, **changes: Any) -> "RunContext":
         return replace(self, options=replace(self.options, **changes))
@@ -84,7 +84,7 @@ class RunContext:
 
 
 def run_context(
-    specimen: Specimen,
+    runner: ModelRunner,
     target: Target,
     graph_target: Target,
     options: Options,
@@ -92,15 +92,15 @@ def run_context(
     listen: Listener = ignore,
 ) -> RunContext:
     """Run the model eagerly, and do the set-up that its export needs."""
-    model, input_sets = specimen.model, specimen.input_sets
-    run = run_eagerly(specimen, flops=options.flops, for_export=True)
+    model, input_sets = runner.model, runner.input_sets
+    run = run_eagerly(runner, flops=options.flops, for_export=True)
     names = {s.dtype for v in run.trace.visits for s in (v.outputs or {}).values()}
     dtypes = [_FLOATS[name] for name in names & _FLOATS.keys()]
     dtypes += {parameter.dtype for parameter in model.parameters()}
     objects = [*run.output_objects, *objects_in([s[:] for s in input_sets[:100]])]
     needs_caches = target.capture.takes_pytrees and any(map(is_cache, objects))
     return RunContext(
-        specimen,
+        runner,
         run,
         grouped(input_sets),
         target,

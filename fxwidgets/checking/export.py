@@ -8,35 +8,35 @@ import torch
 from torch import nn
 
 from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.observer import ExportObserver
 from fxwidgets.checking.programs import Program
-from fxwidgets.checking.request import ExportRequest, Scene
+from fxwidgets.checking.request import ExportRequest, ModulePlan
 from fxwidgets.checking.target import ContractError, Target
-from fxwidgets.checking.witness import Witness
 from fxwidgets.compat.symbols import size_one_is_ordinary
 from fxwidgets.diagnostics import root_cause, summary
+from fxwidgets.eager.shape_specs import small_axes, widened
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.passes.runner import apply_passes
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.report import Outcome
-from fxwidgets.tracing.shape_specs import small_axes, widened
 from fxwidgets.values.comparing import worst
 
 
 @dataclass
-class Attempt:
+class ExportResult:
     """How a trial went.
 
     Attributes:
         failed_set: The input set that the program failed or differed most on.
         notes: What was not compared, and why.
         pass_culprits: Those among the user's own passes.
-        scene: The part of the model that was exported.
+        plan: The part of the model that was exported.
         executed: The modules whose own code ran, if it was exported through a harness.
     """
 
-    trial: ExportRequest
-    witness: Witness
+    request: ExportRequest
+    observer: ExportObserver
     outcome: Outcome = Outcome.OK
     program: Program | None = None
     error: Exception | None = None
@@ -44,7 +44,7 @@ class Attempt:
     differences: list[Difference] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     pass_culprits: list[Culprit] = field(default_factory=list)
-    scene: Scene = field(default_factory=Scene)
+    plan: ModulePlan = field(default_factory=ModulePlan)
     executed: set[str] | None = None
 
     @property
@@ -63,78 +63,80 @@ class Attempt:
 
 def export(
     context: RunContext,
-    trial: ExportRequest,
+    request: ExportRequest,
     recorder: Recorder | None = None,
     group: int = 0,
-) -> Attempt:
+) -> ExportResult:
     """Make the program. The ``recorder`` gets the passes, as those of ``group``."""
     with context.patched():
-        done = Attempt(_widened(context, trial), Witness(context.paths))
+        result = ExportResult(_widened(context, request), ExportObserver(context.paths))
         try:
-            with context.specimen.fresh(), trial.setting():
-                done.program = _program(context, done, recorder, group)
+            with context.runner.fresh(), request.call_context():
+                result.program = _program(context, result, recorder, group)
         except ContractError:
             raise
         except Exception as error:
-            done.outcome, done.error = Outcome.EXPORT_FAILED, error
-    return done
+            result.outcome, result.error = Outcome.EXPORT_FAILED, error
+    return result
 
 
 def _program(
-    context: RunContext, done: Attempt, recorder: Recorder | None, group: int
+    context: RunContext, result: ExportResult, recorder: Recorder | None, group: int
 ) -> Program:
-    trial, specimen = done.trial, context.specimen
+    request, runner = result.request, context.runner
 
-    def run(target: Target, request: ExportRequest, *, observe_calls: bool) -> Program:
+    def run(target: Target, *, observe_calls: bool) -> Program:
         with (
-            done.witness.watching(calls=observe_calls and target.capture.runs_forward),
+            result.observer.watching(
+                calls=observe_calls and target.capture.runs_forward
+            ),
             recorder.recording(group) if recorder else nullcontext(),
         ):
             return target.export(request)
 
     with ExitStack() as stack:
-        if any(small_axes(trial.sample, trial.axes)):
+        if any(small_axes(request.sample, request.axes)):
             stack.enter_context(size_one_is_ordinary())
-        if specimen.weightless:
-            stack.enter_context(specimen.weightless.placing())
+        if runner.weightless:
+            stack.enter_context(runner.weightless.placing())
         if (
             context.target.capture.guards_grad_mode
         ):  # Or the checks would compile again.
-            stack.enter_context(torch.set_grad_enabled(specimen.needs_grad))
+            stack.enter_context(torch.set_grad_enabled(runner.needs_grad))
         if context.options.passes:
-            captured = run(context.graph_target, trial, observe_calls=True).raw
-            module = _apply_passes(context, done, captured, recorder, group)
-            trial = replace(trial, module=module)
-        return run(context.target, trial, observe_calls=not context.options.passes)
+            captured = run(context.graph_target, observe_calls=True).raw
+            module = _apply_passes(context, result, captured, recorder, group)
+            request = replace(request, module=module)
+        return run(context.target, observe_calls=not context.options.passes)
 
 
-def _widened(context: RunContext, trial: ExportRequest) -> ExportRequest:
+def _widened(context: RunContext, request: ExportRequest) -> ExportRequest:
     """The request with no dynamic size of its sample below 2, if the model runs so."""
-    example = trial.input_sets[trial.example]
-    if any(small_axes(example, trial.axes)):
-        with suppress(Exception), context.specimen.fresh(), trial.setting():
-            wide = widened(example, trial.axes, [*trial.input_sets.values()])
-            context.specimen.call(trial.module, wide.copy())
-            return replace(trial, widened=wide)
-    return trial
+    example = request.input_sets[request.example]
+    if any(small_axes(example, request.axes)):
+        with suppress(Exception), context.runner.fresh(), request.call_context():
+            wide = widened(example, request.axes, [*request.input_sets.values()])
+            context.runner.call(request.module, wide.copy())
+            return replace(request, widened=wide)
+    return request
 
 
 def _apply_passes(
     context: RunContext,
-    done: Attempt,
+    result: ExportResult,
     captured: Any,
     recorder: Recorder | None,
     group: int,
 ) -> nn.Module:
-    can_run = context.options.check and not context.specimen.weightless
+    can_run = context.options.check and not context.runner.weightless
     applied = apply_passes(
         captured.module(),
         context.options.passes,
-        done.trial.input_sets if can_run else {},
+        result.request.input_sets if can_run else {},
         recorder or context.recorder(),
         context.tolerance,
         context.diagnostics,
         group,
     )
-    done.pass_culprits = [*applied.culprits]
+    result.pass_culprits = [*applied.culprits]
     return applied.graph_module

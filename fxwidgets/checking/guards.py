@@ -2,27 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 
+from fxwidgets.checking.observer import ExportObserver, Guard
 from fxwidgets.checking.request import ExportRequest
-from fxwidgets.checking.witness import Guard, Witness
-from fxwidgets.tracing.dimensions import Axis
-from fxwidgets.tracing.shape_specs import sizes_by_axis, tensors_of
+from fxwidgets.eager.dimensions import Axis
+from fxwidgets.eager.shape_specs import sizes_by_axis, tensors_of
 from fxwidgets.values.results import named_inputs
 
 
 class Guards:
     """Reads guards, by finding the axis of the inputs that each symbol stands for."""
 
-    def __init__(self, trial: ExportRequest, witness: Witness) -> None:
-        sample = trial.sample
-        names = {id(t): name for name, t in named_inputs(trial.module, sample).items()}
-        by_axis = sizes_by_axis([sample, *trial.input_sets.values()])
-        self._guards = witness.guards
-        self._symbols = witness.symbolic.symbols()
-        self._indices = [*trial.input_sets]
+    def __init__(self, request: ExportRequest, observer: ExportObserver) -> None:
+        sample = request.sample
+        names = {
+            id(t): name for name, t in named_inputs(request.module, sample).items()
+        }
+        by_axis = sizes_by_axis([sample, *request.input_sets.values()])
+        self._guards = observer.guards
+        self._symbols = observer.symbolic.symbols()
+        self._indices = [*request.input_sets]
         self._axes = {
             (names[id(tensor)], axis): sizes[axis]
             for tensor, dynamic, sizes in zip(
-                tensors_of(sample), trial.axes, by_axis, strict=True
+                tensors_of(sample), request.axes, by_axis, strict=True
             )
             for axis in dynamic
         }

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from fxwidgets.checking.context import RunContext
-from fxwidgets.checking.export import Attempt
+from fxwidgets.checking.export import ExportResult
 from fxwidgets.compat.fx_nodes import node_value
 from fxwidgets.compat.tensors import functions_unobserved
-from fxwidgets.tracing.observing import Forward
-from fxwidgets.tracing.symbolic import Slot
-from fxwidgets.tracing.visits import named_tensors
+from fxwidgets.eager.calls import named_tensors
+from fxwidgets.eager.observing import Forward
+from fxwidgets.eager.symbolic import TensorKey
 from fxwidgets.values.comparing import compare
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import size_in_bytes
@@ -20,9 +20,11 @@ from fxwidgets.values.nested import size_in_bytes
 MAX_BYTES = 1 << 26
 
 
-def _eager_outputs(context: RunContext, done: Attempt) -> dict[Slot, torch.Tensor]:
+def _eager_outputs(
+    context: RunContext, result: ExportResult
+) -> dict[TensorKey, torch.Tensor]:
     """The modules' outputs on the example that have nodes, for as long as they fit."""
-    nodes, kept = done.witness.symbolic.nodes, {}
+    nodes, kept = result.observer.symbolic.nodes, {}
     budget = min(context.options.memory_budget, MAX_BYTES)
     calls: Counter[str] = Counter()
     copies: dict[torch.fx.Node, torch.Tensor] = {}
@@ -31,9 +33,9 @@ def _eager_outputs(context: RunContext, done: Attempt) -> dict[Slot, torch.Tenso
         nonlocal budget
         nth = calls[path]
         calls[path] += 1
-        result = forward(*arguments.args, **arguments.kwargs)
+        output = forward(*arguments.args, **arguments.kwargs)
         with functions_unobserved():
-            for name, tensor in named_tensors(path, "", result):
+            for name, tensor in named_tensors(path, "", output):
                 node = nodes.get(slot := (path, nth, "out", name))
                 if (
                     node is not None
@@ -44,21 +46,21 @@ def _eager_outputs(context: RunContext, done: Attempt) -> dict[Slot, torch.Tenso
                     copies[node] = tensor.detach().clone()
                 if node in copies:
                     kept[slot] = copies[node]
-        return result
+        return output
 
-    specimen, trial = context.specimen, done.trial
-    with specimen.observed(around):
-        specimen.run(trial.eager_input_sets[trial.example])
+    runner, request = context.runner, result.request
+    with runner.observed(around):
+        runner.run(request.eager_input_sets[request.example])
     return kept
 
 
-def module_errors(context: RunContext, done: Attempt) -> dict[str, float]:
+def module_errors(context: RunContext, result: ExportResult) -> dict[str, float]:
     """The largest absolute error of each module's outputs on the example.
 
     It is empty for a program whose values cannot be traced back to modules.
     """
-    captured, nodes = done.witness.captured, done.witness.symbolic.nodes
-    program = done.program
+    captured, nodes = result.observer.captured, result.observer.symbolic.nodes
+    program = result.program
     read = (
         program
         and captured
@@ -67,11 +69,13 @@ def module_errors(context: RunContext, done: Attempt) -> dict[str, float]:
     )
     if not (program and captured and read):
         return {}
-    if context.specimen.guests:  # The graph takes their tensors as inputs of its own.
+    if (
+        context.runner.input_modules
+    ):  # The graph takes their tensors as inputs of its own.
         return {}
     # The export's passes copy and rename nodes, but leave each its example value.
     wanted: dict[int, list[tuple[str, torch.Tensor]]] = defaultdict(list)
-    for slot, tensor in _eager_outputs(context, done).items():
+    for slot, tensor in _eager_outputs(context, result).items():
         wanted[id(node_value(nodes[slot]))].append((slot[0], tensor))
     errors: dict[str, float] = defaultdict(float)
 
@@ -81,9 +85,9 @@ def module_errors(context: RunContext, done: Attempt) -> dict[str, float]:
             if not difference.problem:
                 errors[path] = max(errors[path], difference.absolute)
 
-    example = done.trial.input_sets[done.trial.example].copy()
+    example = result.request.input_sets[result.request.example].copy()
     chosen = [n for n in captured.graph.nodes if id(node_value(n)) in wanted]
-    with context.specimen.fresh():
+    with context.runner.fresh():
         reading = InputSet((chosen, example, measure), {})
-        context.specimen.call(read, reading, eager=program.is_eager)
+        context.runner.call(read, reading, eager=program.is_eager)
     return dict(errors)

@@ -5,28 +5,28 @@ from dataclasses import replace
 
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.request import ExportRequest
+from fxwidgets.eager import shape_specs
 from fxwidgets.records.report import Group
-from fxwidgets.tracing import shape_specs
 from fxwidgets.values.inputs import InputSet
 
 
-def plan(context: RunContext, indices: list[int]) -> tuple[Group, ExportRequest]:
+def plan_export(context: RunContext, indices: list[int]) -> tuple[Group, ExportRequest]:
     """What to export for one group of input sets."""
-    specimen = context.specimen
-    specimen.prelude = (
-        specimen.input_sets[: indices[0]] if context.eager_run.is_stateful else ()
+    runner = context.runner
+    runner.earlier_calls = (
+        runner.input_sets[: indices[0]] if context.eager_run.is_stateful else ()
     )
-    originals = {index: specimen.input_sets[index] for index in indices}
+    originals = {index: runner.input_sets[index] for index in indices}
     with context.patched() as rewrite:
         input_sets = {index: rewrite(each) for index, each in originals.items()}
-        group, trial = _with_shapes(context, input_sets)
-    return group, replace(trial, originals=originals)
+        group, request = _with_shapes(context, input_sets)
+    return group, replace(request, originals=originals)
 
 
 def _with_shapes(
     context: RunContext, input_sets: dict[int, InputSet]
 ) -> tuple[Group, ExportRequest]:
-    model, options, indices = context.specimen.model, context.options, [*input_sets]
+    model, options, indices = context.runner.model, context.options, [*input_sets]
     if not options.infers_shapes:
         try:
             return _with_given_shapes(context, input_sets)
@@ -63,7 +63,7 @@ def _with_shapes(
 def _with_given_shapes(
     context: RunContext, input_sets: dict[int, InputSet]
 ) -> tuple[Group, ExportRequest]:
-    model, given = context.specimen.model, context.options.dynamic_shapes
+    model, given = context.runner.model, context.options.dynamic_shapes
     first = next(iter(input_sets.values()))
     axes = shape_specs.given_axes(model, first, given)
     index = shape_specs.best_example(input_sets, axes)

@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from fxwidgets.compat.errors import generated_node
-from fxwidgets.tracing.graphs import NodeVisitor, graph_subject
+from fxwidgets.eager.graphs import NodeVisitor, bind_graph
 from fxwidgets.values.inputs import InputSet
 
 NodeReader = Callable[[Collection[Node], InputSet, NodeVisitor], None]
@@ -75,7 +75,7 @@ class GraphProgram(Program):
 
     def node_reader(self, captured: ExportedProgram) -> NodeReader | None:
         def read(_: Collection[Node], example: InputSet, visit: NodeVisitor) -> None:
-            graph_subject(self._module, {0: example}).visit(0, visit)
+            bind_graph(self._module, {0: example}).visit(0, visit)
 
         return read if self.raw is captured else None
 

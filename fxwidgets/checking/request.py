@@ -7,40 +7,42 @@ from typing import Any
 
 from torch import nn
 
+from fxwidgets.eager import shape_specs
+from fxwidgets.eager.shape_specs import Axes, tensors_of
 from fxwidgets.records.modules import is_within
 from fxwidgets.records.notation import counted
-from fxwidgets.tracing import shape_specs
-from fxwidgets.tracing.shape_specs import Axes, tensors_of
 from fxwidgets.values.inputs import InputSet
 
 
 @dataclass(frozen=True)
-class Scene:
+class ModulePlan:
     """A part of a model to export.
 
     Attributes:
-        tops: The modules whose calls are replayed, with all that they call.
-        cuts: Modules that give way to a stand-in, which returns what they returned.
+        roots: The modules whose calls are replayed, with all that they call.
+        stubs: Modules that give way to a stand-in, which returns what they returned.
             The modules that they call are replayed on their own.
-        taps: Modules whose inputs and outputs become outputs of the export.
+        outputs: Modules whose inputs and outputs become outputs of the export.
     """
 
-    tops: tuple[str, ...] = ("",)
-    cuts: frozenset[str] = frozenset()
-    taps: frozenset[str] = frozenset()
+    roots: tuple[str, ...] = ("",)
+    stubs: frozenset[str] = frozenset()
+    outputs: frozenset[str] = frozenset()
 
-    def cutting(self, paths: Iterable[str]) -> "Scene":
-        return replace(self, cuts=self.cuts.union(paths))
+    def stubbing(self, paths: Iterable[str]) -> "ModulePlan":
+        return replace(self, stubs=self.stubs.union(paths))
 
     def __str__(self) -> str:
         """What is exported, worded to follow "exporting"."""
-        text = "the model" if self.tops == ("",) else f"{_listed(self.tops)} alone"
-        if self.taps:
-            return f"{text} with the values of {counted(len(self.taps), 'module')}"
-        cuts = [c for c in sorted(self.cuts) if any(is_within(c, t) for t in self.tops)]
-        if "" in cuts:
+        text = "the model" if self.roots == ("",) else f"{_listed(self.roots)} alone"
+        if self.outputs:
+            return f"{text} with the values of {counted(len(self.outputs), 'module')}"
+        stubs = [
+            c for c in sorted(self.stubs) if any(is_within(c, t) for t in self.roots)
+        ]
+        if "" in stubs:
             return "what the model calls"
-        return f"{text} without {_listed(cuts)}" if cuts else text
+        return f"{text} without {_listed(stubs)}" if stubs else text
 
 
 def _listed(paths: Sequence[str]) -> str:
@@ -58,8 +60,8 @@ class ExportRequest:
         axes: Those that must stay dynamic.
         originals: The input sets for eager code, where patches rewrote them.
         widened: The example with no dynamic size below 2, where it has such a size.
-        setting: The context in which ``module`` can be called.
-        guise: A further context for its eager calls.
+        call_context: The context in which ``module`` can be called.
+        export_flags: A further context for its eager calls.
     """
 
     module: nn.Module
@@ -69,8 +71,8 @@ class ExportRequest:
     dynamic_shapes: Any
     originals: Mapping[int, InputSet] | None = None
     widened: InputSet | None = None
-    setting: Callable[[], AbstractContextManager[Any]] = nullcontext
-    guise: Callable[[], AbstractContextManager[Any]] = nullcontext
+    call_context: Callable[[], AbstractContextManager[Any]] = nullcontext
+    export_flags: Callable[[], AbstractContextManager[Any]] = nullcontext
 
     @staticmethod
     def static(module: nn.Module, example: InputSet, index: int = 0) -> "ExportRequest":

@@ -20,8 +20,8 @@ from fxwidgets.records.report import Outcome
 from fxwidgets.values.inputs import InputSet, signature_of
 
 if TYPE_CHECKING:
-    from fxwidgets.blame.case import Case, Finding, Lead
-    from fxwidgets.checking.export import Attempt
+    from fxwidgets.blame.module_search import Finding, Locator, ModuleSearch
+    from fxwidgets.checking.export import ExportResult
 
 
 class ContractError(TypeError):
@@ -121,7 +121,7 @@ class Target(Protocol):
 
         return run
 
-    def locators(self, outcome: Outcome) -> Sequence["Lead"]:
+    def locators(self, outcome: Outcome) -> Sequence["Locator"]:
         """Its own ways to find a culprit, tried before the module search.
 
         They are tried for a user's exporter too, which may call this target's. So
@@ -129,9 +129,11 @@ class Target(Protocol):
         """
         return ()
 
-    def find_operators(self, case: "Case", experiment: "Attempt") -> list["Finding"]:
+    def find_operators(
+        self, search: "ModuleSearch", result: "ExportResult"
+    ) -> list["Finding"]:
         """The operators at fault in a module that fails alone."""
-        return case.search_nodes(experiment)
+        return search.search_nodes(result)
 
     def advice(self, fault: Fault, node: Node | None) -> str | None:
         """Advice that fits this target better than the catalogue's, if it has any."""

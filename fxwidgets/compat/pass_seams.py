@@ -10,7 +10,7 @@ from typing import Any
 from fxwidgets.records.passes import USER_STAGE
 
 
-class Shape(Enum):
+class SeamKind(Enum):
     """What kind of thing is wrapped, which decides how."""
 
     FUNCTION = auto()
@@ -38,7 +38,7 @@ class Seam:
     module: str
     path: str
     stage: str
-    shape: Shape = Shape.FUNCTION
+    shape: SeamKind = SeamKind.FUNCTION
     follows: tuple[str, ...] = ()
     dialect: str = "fx"
     is_container: Callable[[object], bool] = lambda subject: False
@@ -77,9 +77,9 @@ _EXPORT, _PRE, _JOINT = "torch.export", "Inductor pre-grad", "Inductor joint"
 SEAMS: Mapping[str, list[Seam]] = {
     "export": [
         Seam(_TRACE, "_export", _EXPORT, follows=(USER_STAGE,)),
-        Seam(_TRACE, "_export_to_torch_ir", _EXPORT, Shape.TRACER),
-        Seam(_TRACE, "_export_to_aten_ir_make_fx", _EXPORT, Shape.TRACER),
-        Seam(_TRACE, "_export_to_aten_ir", _EXPORT, Shape.TRACER),
+        Seam(_TRACE, "_export_to_torch_ir", _EXPORT, SeamKind.TRACER),
+        Seam(_TRACE, "_export_to_aten_ir_make_fx", _EXPORT, SeamKind.TRACER),
+        Seam(_TRACE, "_export_to_aten_ir", _EXPORT, SeamKind.TRACER),
         *_functions(
             _TRACE,
             _EXPORT,
@@ -119,13 +119,13 @@ SEAMS: Mapping[str, list[Seam]] = {
             "onnx_ir.passes",
             "PassBase.__call__",
             "ONNX optimiser",
-            Shape.PASS_OBJECT,
+            SeamKind.PASS_OBJECT,
             dialect="onnx",
             is_container=_only_runs_passes,
         ),
     ],
     "torchscript": [
-        Seam(_JIT, "_model_to_graph", "TorchScript", Shape.TRACER),
+        Seam(_JIT, "_model_to_graph", "TorchScript", SeamKind.TRACER),
         Seam(_JIT, "_optimize_graph", "TorchScript"),
     ],
     "inductor": [
@@ -141,7 +141,7 @@ SEAMS: Mapping[str, list[Seam]] = {
             "torch.fx.passes.graph_transform_observer",
             "GraphTransformObserver.__enter__",
             "Inductor",
-            Shape.OBSERVER,
+            SeamKind.OBSERVER,
         ),
     ],
     "pass_manager": [
@@ -149,7 +149,7 @@ SEAMS: Mapping[str, list[Seam]] = {
             f"torch.fx.passes.{name}",
             "PassManager.__call__",
             "PassManager",
-            Shape.MANAGER,
+            SeamKind.MANAGER,
         )
         for name in ("infra.pass_manager", "pass_manager")
     ],

@@ -13,7 +13,7 @@ from torch.fx.passes.infra.pass_manager import PassManager
 
 from fxwidgets.compat.fx_copies import copy_module
 from fxwidgets.diagnostics import DiagnosticLog, clipped, summary
-from fxwidgets.passes import verdicts
+from fxwidgets.passes import culprits as pass_culprits
 from fxwidgets.passes.analysis import Analysis
 from fxwidgets.passes.results import run_once
 from fxwidgets.passes.shapes import (
@@ -24,7 +24,7 @@ from fxwidgets.passes.shapes import (
     learn_shapes,
     refresh_shapes,
 )
-from fxwidgets.passes.timeline import Step, Timeline
+from fxwidgets.passes.timeline import PassRun, Timeline
 from fxwidgets.passes.transform import Transform
 from fxwidgets.passes.weights import copying_on_write, weights_of
 from fxwidgets.passes.wrapping import entries_through, pass_name
@@ -40,7 +40,7 @@ _MANAGERS = (PassManager, pass_manager.PassManager)
 _EARLIER = ("torch.export", USER_STAGE)
 
 
-class Application:
+class UserPassRunner:
     """A copy of a graph on its way through passes.
 
     Attributes:
@@ -112,14 +112,14 @@ class Application:
                     f"passes are not checked on it: {summary(error)}",
                 )
 
-    def _call(self, subject: Any, step: Step) -> Any:
+    def _call(self, subject: Any, step: PassRun) -> Any:
         module = step.graph
         step.subject = subject = subject() if isinstance(subject, type) else subject
         with ExitStack() as stack:
             if isinstance(subject, _MANAGERS):
                 stack.enter_context(entries_through(subject, self.run, self._timeline))
             else:
-                step.sealed = True
+                step.hides_inner = True
             holders = stack.enter_context(copying_on_write(module))
             returned = subject(module)
             if isinstance(subject, Analysis):
@@ -129,7 +129,7 @@ class Application:
                 holders.append(step.graph)
         return returned
 
-    def _check(self, step: Step, before: fx.GraphModule, calls: Calls) -> None:
+    def _check(self, step: PassRun, before: fx.GraphModule, calls: Calls) -> None:
         """Lint the graph, bring its shapes up to date, and run it."""
         module = step.graph
         try:
@@ -137,7 +137,7 @@ class Application:
                 inner.graph.lint()
                 inner.recompile()
         except Exception as error:
-            self._fail(step, verdicts.invalid(error))
+            self._fail(step, pass_culprits.invalid(error))
             raise
         with self._diagnostics.surviving("refreshing the graph's shapes"):
             keep_input_shapes(before, module)
@@ -148,34 +148,38 @@ class Application:
             try:
                 results[index] = run_once(module, inputs, earlier.buffers)
             except Exception as error:
-                self._fail(step, verdicts.unrunnable(error, module, inputs))
+                self._fail(step, pass_culprits.unrunnable(error, module, inputs))
                 raise
         self._results = results
 
-    def _give_up(self, step: Step, error: Exception, before: fx.GraphModule) -> None:
+    def _give_up(self, step: PassRun, error: Exception, before: fx.GraphModule) -> None:
         if not self.failed:
             subject = step.subject
             node = subject.current_node if isinstance(subject, Transform) else None
-            self._fail(step, verdicts.raised(error, node))
+            self._fail(step, pass_culprits.raised(error, node))
         # A manager only passes on the failure of one of its entries.
         if self.culprits[-1].pass_index == step.index:
             self.graph_module = before
 
-    def _blame_numbers(self, step: Step, before: fx.GraphModule) -> None:
+    def _blame_numbers(self, step: PassRun, before: fx.GraphModule) -> None:
         assert step.difference is not None
         index = step.difference.input_set
         diff = diff_snapshots(step.before.snapshot, step.latest.snapshot)
         random = self._results[index].is_random
-        culprit = verdicts.wrong(step.difference, changed=bool(diff), random=random)
+        culprit = pass_culprits.wrong(
+            step.difference, changed=bool(diff), random=random
+        )
         with self._diagnostics.surviving("finding the node that a pass got wrong"):
             inputs, after = self._input_sets[index], self.graph_module
-            node = verdicts.first_wrong_node(
+            node = pass_culprits.first_wrong_node(
                 before, after, diff, inputs, self._tolerance
             )
-            culprit = verdicts.in_place_of(verdicts.at_node(culprit, node), diff)
+            culprit = pass_culprits.in_place_of(
+                pass_culprits.at_node(culprit, node), diff
+            )
         self._blame(step, culprit)
 
-    def _keep_result(self, step: Step, result: object) -> None:
+    def _keep_result(self, step: PassRun, result: object) -> None:
         step.result = result
         self._diagnostics.add(
             "analysis",
@@ -184,11 +188,11 @@ class Application:
             sections=(Section("Result", clipped(str(result))),),
         )
 
-    def _fail(self, step: Step, culprit: Culprit) -> None:
+    def _fail(self, step: PassRun, culprit: Culprit) -> None:
         self.failed = True
         self._blame(step, culprit)
 
-    def _blame(self, step: Step, culprit: Culprit) -> None:
+    def _blame(self, step: PassRun, culprit: Culprit) -> None:
         self.culprits.append(
             replace(culprit, pass_name=step.name, pass_index=step.index)
         )

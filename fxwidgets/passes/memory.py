@@ -8,7 +8,7 @@ from typing import Any
 
 from fxwidgets.records.graphs import Dialect, GraphNode, Snapshot
 
-Seen = tuple[Any, GraphNode]
+CachedNode = tuple[Any, GraphNode]
 """The facts that a node's record was made from, and the record."""
 
 
@@ -16,8 +16,8 @@ class NodeMemory:
     """The live nodes of the latest snapshot, each with its record."""
 
     def __init__(self) -> None:
-        self.earlier: dict[Hashable, Seen] = {}
-        self.current: dict[Hashable, Seen] = {}
+        self.earlier: dict[Hashable, CachedNode] = {}
+        self.current: dict[Hashable, CachedNode] = {}
         self._latest: Snapshot | None = None
         # Snapshots from different processes meet in compare_reports, where equal
         # identities must not arise by chance.

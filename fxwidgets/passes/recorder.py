@@ -11,7 +11,7 @@ from fxwidgets.compat.patching import patch_scope
 from fxwidgets.diagnostics import DiagnosticLog, summary
 from fxwidgets.passes.pipelines import Pipeline, formats_of
 from fxwidgets.passes.timeline import Timeline
-from fxwidgets.passes.wrapping import Wrapping
+from fxwidgets.passes.wrapping import SeamPatcher
 from fxwidgets.records.passes import PassLog
 
 
@@ -73,7 +73,7 @@ class Recorder:
             self.timeline.group, self._patched = outer
 
     def _install(self, settings: ExitStack) -> None:
-        wrapping = Wrapping(self.timeline)
+        wrapping = SeamPatcher(self.timeline)
         for pipeline in self._pipelines:
             if pipeline.requires and find_spec(pipeline.requires) is None:
                 continue

@@ -6,8 +6,8 @@ import torch
 from torch import fx, nn
 
 from fxwidgets.compat.tensors import storage_key
-from fxwidgets.tracing.graphs import NodeVisitor, graph_subject
-from fxwidgets.tracing.state import ModelState
+from fxwidgets.eager.graphs import NodeVisitor, bind_graph
+from fxwidgets.eager.state import ModelState
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import copied
 from fxwidgets.values.randomness import seeded
@@ -36,4 +36,4 @@ def visit_nodes(
 ) -> None:
     """Run the graph as ``run_once`` does, visiting each node with its value."""
     with ModelState(module).watching(), seeded(), torch.no_grad():
-        graph_subject(module, {0: input_set.copy()}).visit(0, visit)
+        bind_graph(module, {0: input_set.copy()}).visit(0, visit)

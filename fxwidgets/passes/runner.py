@@ -11,13 +11,13 @@ from torch.export import ExportedProgram
 
 from fxwidgets.compat.pass_seams import is_onnx_pass
 from fxwidgets.diagnostics import DiagnosticLog
-from fxwidgets.passes.applying import Application
+from fxwidgets.eager import interrupts
+from fxwidgets.passes.applying import UserPassRunner
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.passes.transform import diagnosing_to
 from fxwidgets.passes.wrapping import pass_name
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.passes import PassLog
-from fxwidgets.tracing import interrupts
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import InputSet, read_inputs, signature_of
 
@@ -27,7 +27,7 @@ _KINDS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Applied:
+class UserPassResult:
     """What came of a list of passes.
 
     Attributes:
@@ -105,14 +105,14 @@ def apply_passes(
     tolerance: Tolerance,
     diagnostics: DiagnosticLog,
     group: int = 0,
-) -> Applied:
+) -> UserPassResult:
     """Run checked passes on a copy of the graph, adding them to the recorder's log.
 
     Args:
         input_sets: Those to compare numbers on, by index; there may be none.
     """
     with recorder.recording(group), diagnosing_to(diagnostics):
-        application = Application(
+        application = UserPassRunner(
             graph_module, input_sets, recorder.timeline, tolerance, diagnostics
         )
         for place, given in enumerate(passes):
@@ -124,7 +124,7 @@ def apply_passes(
                     raise
                 _note_skipped(passes[place + 1 :], diagnostics)
                 break
-    return Applied(application.graph_module, application.culprits)
+    return UserPassResult(application.graph_module, application.culprits)
 
 
 def check_passes(passes: Any) -> tuple[Any, ...]:

@@ -21,18 +21,18 @@ BETWEEN = "between passes"
 MAX_ERROR_TEXT = 4_000
 
 
-class Moment(NamedTuple):
+class GraphState(NamedTuple):
     """A graph at one time: as data, and as a copy that runs if that was asked for."""
 
     snapshot: Snapshot
     runnable: Any = None
 
 
-_NOTHING = Moment(Snapshot("fx"))
+_NOTHING = GraphState(Snapshot("fx"))
 
 
 @dataclass(eq=False, kw_only=True)
-class Step:
+class PassRun:
     """A pass, from when it begins. Whoever runs it fills in what came of it.
 
     Attributes:
@@ -41,8 +41,8 @@ class Step:
         latest: The graph as its last child left it, or as it was given.
         mark: When ``latest`` came to be.
         inner: Whether it works on a subgraph of ``graph``.
-        sealed: Whether to leave out any pipeline that it runs for its own ends.
-        hollow: Whether it only runs its children, which saves looking between them.
+        hides_inner: Whether to leave out any pipeline that it runs for its own ends.
+        is_container: Whether it only runs its children, which saves some snapshots.
     """
 
     name: str
@@ -50,15 +50,15 @@ class Step:
     index: int
     depth: int
     group: int
-    before: Moment
-    latest: Moment
+    before: GraphState
+    latest: GraphState
     began: float
     mark: float
     graph: Any = None
     subject: object = None
     inner: bool = False
-    sealed: bool = False
-    hollow: bool = False
+    hides_inner: bool = False
+    is_container: bool = False
     kind: Literal["pass", "own", "between"] = "pass"
     seconds: float = 0.0
     error: str | None = None
@@ -99,7 +99,7 @@ class Timeline:
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         self.group = 0
-        self.steps: list[Step] = []
+        self.steps: list[PassRun] = []
         self.records: list[PassRecord] = []
         self._diagnostics = diagnostics
         self._formats = formats
@@ -109,11 +109,11 @@ class Timeline:
         self._stopped_for = 0.0
         self._memory = NodeMemory()
         self._seen = _NOTHING
-        self._open: list[Step] = []
-        self._last: Step | None = None
+        self._open: list[PassRun] = []
+        self._last: PassRun | None = None
 
     @property
-    def current(self) -> Step | None:
+    def current(self) -> PassRun | None:
         """The innermost step that has begun and not ended."""
         return self._open[-1] if self._open else None
 
@@ -126,7 +126,7 @@ class Timeline:
         *,
         subject: object = None,
         follows: Sequence[str] = (),
-    ) -> Iterator[Step]:
+    ) -> Iterator[PassRun]:
         """Record the block as a pass. An exception is noted, and goes on."""
         step = self.begin(name, stage, graph, follows=follows)
         step.subject = subject
@@ -139,7 +139,7 @@ class Timeline:
 
     def begin(
         self, name: str, stage: str, graph: Any, *, follows: Sequence[str] = ()
-    ) -> Step:
+    ) -> PassRun:
         """Begin a pass on ``graph``; with none, on what the pipeline has so far."""
         now = self._now()
         with self.stopped():
@@ -148,7 +148,7 @@ class Timeline:
             graph = parent.graph if parent and inner else graph
             earlier = parent or self._continued(graph, follows)
             before = earlier.latest if earlier else _NOTHING
-            if not (parent and parent.hollow):
+            if not (parent and parent.is_container):
                 before = self._look(graph, before)
             stage = parent.stage if parent else stage
             if earlier and earlier.latest.snapshot != before.snapshot:
@@ -158,7 +158,7 @@ class Timeline:
             self._open.append(step)
         return step
 
-    def end(self, step: Step, error: BaseException | None = None) -> None:
+    def end(self, step: PassRun, error: BaseException | None = None) -> None:
         """End a pass, and any inside it that an interrupt kept from ending."""
         if step not in self._open:
             return
@@ -168,7 +168,9 @@ class Timeline:
         with self.stopped():
             has_children = self.steps[-1] is not step
             if error is None:
-                after = self._look(None if step.hollow else step.graph, step.latest)
+                after = self._look(
+                    None if step.is_container else step.graph, step.latest
+                )
                 if has_children and after.snapshot != step.latest.snapshot:
                     self._fill_gap(step, after, step.stage, now)
             else:
@@ -209,7 +211,7 @@ class Timeline:
     def _now(self) -> float:
         return self._clock() - self._stopped_for
 
-    def _continued(self, graph: Any, follows: Sequence[str]) -> Step | None:
+    def _continued(self, graph: Any, follows: Sequence[str]) -> PassRun | None:
         """The last outermost step, if ``graph`` is what became of its result."""
         last = self._last
         if last is None or last.error or last.group != self.group:
@@ -217,12 +219,12 @@ class Timeline:
         same = graph is not None and graph is last.graph
         return last if same or last.stage in follows else None
 
-    def _look(self, graph: Any, otherwise: Moment) -> Moment:
+    def _look(self, graph: Any, otherwise: GraphState) -> GraphState:
         if graph is not None:
             with self._diagnostics.surviving("taking a snapshot of a graph"):
                 taken = snapshot(graph, self._memory, self._formats)
                 if taken is not self._seen.snapshot:
-                    self._seen = Moment(
+                    self._seen = GraphState(
                         taken, self._copy(graph) if self._runnable else None
                     )
                 return self._seen
@@ -236,7 +238,9 @@ class Timeline:
         except Exception:  # Between two passes, a graph may be out of order.
             return None
 
-    def _fill_gap(self, earlier: Step, reached: Moment, stage: str, now: float) -> Step:
+    def _fill_gap(
+        self, earlier: PassRun, reached: GraphState, stage: str, now: float
+    ) -> PassRun:
         """Add the step that no seam saw, from where ``earlier`` left the graph."""
         own = earlier is self.current
         name = earlier.name if own else BETWEEN
@@ -245,8 +249,10 @@ class Timeline:
         gap.latest, gap.seconds = reached, now - earlier.mark
         return gap
 
-    def _append(self, name: str, stage: str, before: Moment, began: float) -> Step:
-        step = Step(
+    def _append(
+        self, name: str, stage: str, before: GraphState, began: float
+    ) -> PassRun:
+        step = PassRun(
             name=name,
             stage=stage,
             index=len(self.steps),

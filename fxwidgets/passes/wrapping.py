@@ -7,32 +7,32 @@ from functools import partial, wraps
 from threading import get_ident
 from typing import Any
 
-from fxwidgets.compat.pass_seams import Seam, Shape, ordered_passes
+from fxwidgets.compat.pass_seams import Seam, SeamKind, ordered_passes
 from fxwidgets.compat.patching import patch, patched
-from fxwidgets.passes.timeline import Step, Timeline, holds
+from fxwidgets.passes.timeline import PassRun, Timeline, holds
 
 Function = Callable[..., Any]
 
 
-class Wrapping:
+class SeamPatcher:
     """Patches seams so that what this thread runs through them lands on a timeline."""
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self._thread = get_ident()
-        self._observed: dict[int, Step] = {}
+        self._observed: dict[int, PassRun] = {}
 
     def install(self, seam: Seam) -> None:
         """Patch ``seam`` until the enclosing patch scope ends."""
         owner, name = seam.find()
         observe = {
-            Shape.FUNCTION: self._function,
-            Shape.TRACER: self._function,
-            Shape.PASS_OBJECT: self._pass_object,
-            Shape.MANAGER: self._manager,
-            Shape.OBSERVER: self._enter,
+            SeamKind.FUNCTION: self._function,
+            SeamKind.TRACER: self._function,
+            SeamKind.PASS_OBJECT: self._pass_object,
+            SeamKind.MANAGER: self._manager,
+            SeamKind.OBSERVER: self._enter,
         }[seam.shape]
-        if seam.shape is Shape.OBSERVER:
+        if seam.shape is SeamKind.OBSERVER:
             patch(owner, "__exit__", partial(self._through, self._exit))
         patch(owner, name, partial(self._through, partial(observe, seam)))
 
@@ -40,14 +40,14 @@ class Wrapping:
         @wraps(original)
         def observed(*args: Any, **kwargs: Any) -> Any:
             inside = self._timeline.current
-            if get_ident() != self._thread or (inside and inside.sealed):
+            if get_ident() != self._thread or (inside and inside.hides_inner):
                 return original(*args, **kwargs)
             return observe(original, *args, **kwargs)
 
         return observed
 
     def _function(self, seam: Seam, run: Function, /, *args: Any, **kwargs: Any) -> Any:
-        given = () if seam.shape is Shape.TRACER else (*args, *kwargs.values())
+        given = () if seam.shape is SeamKind.TRACER else (*args, *kwargs.values())
         graph = self._timeline.graph_of(given[0]) if given else None
         step = self._timeline.step(seam.path, seam.stage, graph, follows=seam.follows)
         with step as open_step:
@@ -62,7 +62,7 @@ class Wrapping:
         with self._timeline.step(
             name, seam.stage, self._timeline.graph_in(given)
         ) as step:
-            step.hollow = seam.is_container(subject)
+            step.is_container = seam.is_container(subject)
             return self._taking(step, run(subject, given))
 
     def _manager(
@@ -86,7 +86,7 @@ class Wrapping:
             return managed(given)
         return observe(manager, managed, given)
 
-    def _taking(self, step: Step, result: Any) -> Any:
+    def _taking(self, step: PassRun, result: Any) -> Any:
         """Note the graph in a pass's result as the one that the pass leaves."""
         graph = self._timeline.graph_in(result)
         if graph is not None and not step.inner:

@@ -11,7 +11,7 @@ from fxwidgets.records.live import live
 from fxwidgets.records.notation import counted
 from fxwidgets.records.tables import DataFrame, frame, text_table
 
-Result = Literal["pass", "mismatch", "crash"]
+StepResult = Literal["pass", "mismatch", "crash"]
 
 _COLUMNS = ("start", "end", "size", "result", "error", "seconds", "summary")
 
@@ -49,7 +49,7 @@ class Step:
     """
 
     ranges: tuple[tuple[int, int], ...]
-    result: Result
+    result: StepResult
     seconds: float
     error: float | None = None
     summary: str = ""

@@ -61,7 +61,7 @@ class Group:
     @property
     def dynamic_shapes(self) -> Any:
         """A specification that ``torch.export.export`` accepts for these inputs."""
-        from fxwidgets.tracing.shape_specs import to_torch
+        from fxwidgets.eager.shape_specs import to_torch
 
         if self.given_shapes is not None:
             return self.given_shapes

@@ -61,7 +61,7 @@ class UnknownValue(str):
         return str(self)
 
 
-class _Form(NamedTuple):
+class _HintForm(NamedTuple):
     """A type hint, taken apart once."""
 
     kind: Literal["scalar", "choice", "union", "items", "row", "mapping", "record"]
@@ -195,24 +195,26 @@ def _saved_fields(cls: type) -> list[tuple[Field[Any], Any]]:
 
 
 @cache
-def _form(hint: Any) -> _Form:
+def _form(hint: Any) -> _HintForm:
     origin, parts = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
-        return _Form("union", None, tuple(sorted(parts, key=lambda p: p is NoneType)))
+        return _HintForm(
+            "union", None, tuple(sorted(parts, key=lambda p: p is NoneType))
+        )
     if origin is Literal:
-        return _Form("choice", None, parts)
+        return _HintForm("choice", None, parts)
     if origin is tuple and parts[-1] is not Ellipsis:
-        return _Form("row", tuple, parts)
+        return _HintForm("row", tuple, parts)
     if origin in (tuple, list):
-        return _Form("items", origin, parts[:1])
+        return _HintForm("items", origin, parts[:1])
     if origin in (dict, Mapping) and parts[0] is str:
-        return _Form("mapping", dict, parts)
+        return _HintForm("mapping", dict, parts)
     if is_dataclass(hint):
-        return _Form("record", hint)
+        return _HintForm("record", hint)
     if isinstance(hint, type) and issubclass(hint, Enum):
-        return _Form("choice", None, tuple(hint))
+        return _HintForm("choice", None, tuple(hint))
     if hint in (str, int, float, bool, NoneType):
-        return _Form("scalar", hint)
+        return _HintForm("scalar", hint)
     raise TypeError(f"A field of type {hint} cannot be saved; declare it with live().")
 
 

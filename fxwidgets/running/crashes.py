@@ -6,6 +6,10 @@ import re
 from fxwidgets.blame.statuses import marked
 from fxwidgets.compat.modules import MODULE_CALL
 from fxwidgets.compat.stacks import user_location
+from fxwidgets.eager.models import name_of
+from fxwidgets.eager.observing import ModulePaths
+from fxwidgets.eager.places import place_of_lines
+from fxwidgets.eager.tree import EagerTrace
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit
 from fxwidgets.faults.scripts.writer import Script
@@ -13,57 +17,53 @@ from fxwidgets.records.culprits import Reproducer
 from fxwidgets.records.diagnostics import Diagnostic, Diagnostics, Section
 from fxwidgets.records.modules import ModuleTree, Status, amended
 from fxwidgets.records.report import Outcome
-from fxwidgets.running.isolation import Death
+from fxwidgets.running.isolation import ChildFailure
 from fxwidgets.running.job import Job
-from fxwidgets.running.journal import Journal
-from fxwidgets.tracing.observing import ModulePaths
-from fxwidgets.tracing.places import place_of_lines
-from fxwidgets.tracing.subjects import name_of
-from fxwidgets.tracing.tree import Trace
+from fxwidgets.running.report_builder import ReportBuilder
 
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
 
 
-def report_death(job: Job, journal: Journal, death: Death) -> None:
+def report_failure(job: Job, builder: ReportBuilder, failure: ChildFailure) -> None:
     """Keep what was found, and add the stage, the module and the stack."""
     paths = ModulePaths(job.model)
-    lines = _model_lines(death.stack)
-    path = death.module
+    lines = _model_lines(failure.stack)
+    path = failure.module
     if (
         path is None
         and (place := place_of_lines(lines, paths))
         and len(place.modules) == 1
     ):
         path = place.modules[0]
-    fault = catalogue.TIMEOUT if death.timed_out else catalogue.CRASH
+    fault = catalogue.TIMEOUT if failure.timed_out else catalogue.CRASH
     found = culprit(
-        fault.format(cause=death.cause),
-        f"The stage was: {journal.stage}.",
+        fault.format(cause=failure.cause),
+        f"The stage was: {builder.stage}.",
         module=path,
         location=None if path is None else user_location(lines),
         module_type=None if path is None else name_of(paths.modules[path]),
-        traceback=death.stack or None,
+        traceback=failure.stack or None,
         script=_reproducer(),
     )
-    report = journal.report
+    report = builder.report
     tree = report.modules or _untried(paths)
-    journal.found(
+    builder.found(
         outcome=Outcome.CRASHED,
         culprits=[*report.culprits, found],
         modules=marked(tree, culprits=[found]),
     )
-    note_death(journal, death)
-    journal.note(f"It ended at: {journal.stage}.")
+    note_failure(builder, failure)
+    builder.note(f"It ended at: {builder.stage}.")
 
 
-def note_death(journal: Journal, death: Death) -> None:
+def note_failure(builder: ReportBuilder, failure: ChildFailure) -> None:
     """Add a diagnostic with the stack."""
-    message = f"The process {death.cause}. The stage was: {journal.stage}."
+    message = f"The process {failure.cause}. The stage was: {builder.stage}."
     stack = Section(
-        "Python stack", death.stack or "The process had no time to give one."
+        "Python stack", failure.stack or "The process had no time to give one."
     )
     found = Diagnostic("crashed", logging.ERROR, message, sections=(stack,))
-    journal.found(diagnostics=Diagnostics((*journal.report.diagnostics, found)))
+    builder.found(diagnostics=Diagnostics((*builder.report.diagnostics, found)))
 
 
 def _reproducer() -> Reproducer:
@@ -88,5 +88,5 @@ def _model_lines(stack: str) -> list[tuple[str, int]]:
 
 
 def _untried(paths: ModulePaths) -> ModuleTree:
-    tree = Trace(paths, [], []).tree()
+    tree = EagerTrace(paths, [], []).tree()
     return amended(tree, {path: {"status": Status.NOT_TRIED} for path in tree})

@@ -24,13 +24,13 @@ import torch
 
 from fxwidgets.compat.tensors import storage_key
 from fxwidgets.diagnostics import Printed
+from fxwidgets.eager.observing import current_module
 from fxwidgets.records.report import Report
+from fxwidgets.running.event_pipe import Receiver, Sender, sendable, without_live
 from fxwidgets.running.job import Job
-from fxwidgets.running.journal import Journal
-from fxwidgets.running.wire import Receiver, Sender, sendable, without_live
-from fxwidgets.tracing.observing import whereabouts
+from fxwidgets.running.report_builder import ReportBuilder
 
-Work = Callable[[Journal], None]
+Work = Callable[[ReportBuilder], None]
 
 _PATH_BYTES = 4096
 _STACK_SECONDS = 1.0  # For a child that is out of time to print its stack.
@@ -38,7 +38,7 @@ _SET_PARENT_DEATH_SIGNAL = 1  # For Linux's prctl.
 
 
 @dataclasses.dataclass(frozen=True)
-class Death:
+class ChildFailure:
     """How a child ended before its work did.
 
     Attributes:
@@ -53,7 +53,7 @@ class Death:
     stack: str
 
 
-def run_in_child(work: Work, journal: Journal, job: Job) -> Death | None:
+def run_in_child(work: Work, builder: ReportBuilder, job: Job) -> ChildFailure | None:
     """Do ``work`` in a child, which will not outlive this, and pass on its events."""
     timeout = job.options.timeout
     start = _forked if can_fork() and not _shares_memory(job.model) else _spawned
@@ -62,9 +62,9 @@ def run_in_child(work: Work, journal: Journal, job: Job) -> Death | None:
         folder = Path(name)
         (folder / "module").write_bytes(bytes(_PATH_BYTES))
         (folder / "stack").touch()
-        begin = partial(start, work, journal.report, folder)
+        begin = partial(start, work, builder.report, folder)
         with _started(begin) as (child, connection):
-            ending = _follow(child, connection, journal, deadline)
+            ending = _follow(child, connection, builder, deadline)
             if ending == "done":
                 return None
             if ending == "late":
@@ -78,7 +78,7 @@ def run_in_child(work: Work, journal: Journal, job: Job) -> Death | None:
             (folder / "module").read_bytes().decode(errors="replace").partition("\0")
         )
         stack = (folder / "stack").read_text(errors="replace")
-        return Death(cause, ending == "late", path[1:] if path else None, stack)
+        return ChildFailure(cause, ending == "late", path[1:] if path else None, stack)
 
 
 class _Child:
@@ -185,10 +185,10 @@ def _serve(
             text = b"\0" if path is None else f"+{path}\0".encode()[:_PATH_BYTES]
             shared[: len(text)] = text
 
-        whereabouts.tell = tell
+        current_module.tell = tell
         try:
             work, report = load()
-            work(Journal(report, sender.send))
+            work(ReportBuilder(report, sender.send))
         except SystemExit as error:
             os._exit(error.code if isinstance(error.code, int) else 1)
         except BaseException as error:
@@ -211,9 +211,12 @@ def _die_with(parent: int) -> None:
 
 
 def _follow(
-    child: _Child, connection: Connection, journal: Journal, deadline: float | None
+    child: _Child,
+    connection: Connection,
+    builder: ReportBuilder,
+    deadline: float | None,
 ) -> str:
-    """Pass on events until the child is ``done``, ``dead`` or ``late``."""
+    """Pass on events until the child is ``result``, ``dead`` or ``late``."""
     receiver = Receiver(connection)
     while deadline is None or time.monotonic() < deadline:
         # A process that the child started can keep the pipe open after its death.
@@ -229,7 +232,7 @@ def _follow(
             return "done"
         if isinstance(message, BaseException):
             raise message
-        journal.tell(message)
+        builder.tell(message)
     return "late"
 
 

@@ -14,12 +14,12 @@ from torch import nn
 from fxwidgets.checking.options import Options
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.pytrees import leaves, unregistered
+from fxwidgets.eager.models import as_module, name_of
+from fxwidgets.eager.shape_specs import given_axes
+from fxwidgets.eager.weightless import WeightlessMode
 from fxwidgets.records.report import Report
 from fxwidgets.running.options import read_options
 from fxwidgets.targets import registry
-from fxwidgets.tracing.shape_specs import given_axes
-from fxwidgets.tracing.subjects import as_module, name_of
-from fxwidgets.tracing.weightless import Weightless
 from fxwidgets.values.inputs import (
     InputSet,
     describe_arguments,
@@ -89,7 +89,7 @@ def _checked(
 ) -> Job:
     options = read_options(given)
     target = registry.target_for(options.exporter, options.exporter_kwargs)
-    if target.capture.needs_data and Weightless.of(model.modules(), input_sets):
+    if target.capture.needs_data and WeightlessMode.of(model.modules(), input_sets):
         raise ValueError(
             f"exporter={target.name!r} runs the model on real values, and this model "
             'or its inputs have none. Load the weights, or use "fx" or "onnx_dynamo".'

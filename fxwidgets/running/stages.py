@@ -6,20 +6,27 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from fxwidgets.bisection.user_passes import user_pass_search
-from fxwidgets.blame.case import Case
-from fxwidgets.blame.inquest import Verdict, distinct, inquest
+from fxwidgets.blame.module_search import ModuleSearch
 from fxwidgets.blame.reproducers import with_reproducers
+from fxwidgets.blame.rounds import BlameResult, distinct, find_culprits
 from fxwidgets.blame.statuses import marked
 from fxwidgets.checking.check import check
 from fxwidgets.checking.context import MAX_GROUPS, RunContext, run_context
-from fxwidgets.checking.export import Attempt, export
+from fxwidgets.checking.export import ExportResult, export
 from fxwidgets.checking.module_errors import module_errors
-from fxwidgets.checking.planning import plan
+from fxwidgets.checking.planning import plan_export
 from fxwidgets.compat.capture import without_fake_mode
 from fxwidgets.compat.errors import failing_node, is_view_error, lacks_data
 from fxwidgets.compat.fx_nodes import node_location, node_module
 from fxwidgets.compat.torch_caches import leftovers_dropped
 from fxwidgets.diagnostics import DiagnosticLog, summary, traceback_text
+from fxwidgets.eager import interrupts
+from fxwidgets.eager.dimensions import role
+from fxwidgets.eager.flow import flow_graph
+from fxwidgets.eager.models import name_of
+from fxwidgets.eager.places import place_of_error
+from fxwidgets.eager.runner import ModelRunner
+from fxwidgets.eager.symbolic import ProvedDimensions
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit
 from fxwidgets.records.culprits import Culprit
@@ -28,24 +35,17 @@ from fxwidgets.records.modules import amended
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.report import Group, Outcome
 from fxwidgets.running.job import Job
-from fxwidgets.running.journal import Journal
-from fxwidgets.running.remarks import group_labels, opening_notes
+from fxwidgets.running.notes import group_labels, opening_notes
+from fxwidgets.running.report_builder import ReportBuilder
 from fxwidgets.targets import registry
-from fxwidgets.tracing import interrupts
-from fxwidgets.tracing.dimensions import role
-from fxwidgets.tracing.flow import flow_graph
-from fxwidgets.tracing.places import place_of_error
-from fxwidgets.tracing.specimen import Specimen
-from fxwidgets.tracing.subjects import name_of
-from fxwidgets.tracing.symbolic import Proof
 from fxwidgets.values.inputs import InputSet
 
 
 @contextmanager
-def eager_run(job: Job, journal: Journal) -> Iterator[RunContext]:
+def eager_run(job: Job, builder: ReportBuilder) -> Iterator[RunContext]:
     """Run the model eagerly. After the block, nothing shows that anything ran."""
     diagnostics = DiagnosticLog(job.options.verbosity)
-    for earlier in journal.report.diagnostics:
+    for earlier in builder.report.diagnostics:
         diagnostics.keep(earlier)
     try:
         with (
@@ -54,48 +54,46 @@ def eager_run(job: Job, journal: Journal) -> Iterator[RunContext]:
             leftovers_dropped(),
             diagnostics.capturing(),
         ):
-            specimen = Specimen(job.model, job.input_sets)
-            restorers.append(specimen.state.restore)
-            journal.begin("Running the model")
+            runner = ModelRunner(job.model, job.input_sets)
+            restorers.append(runner.state.restore)
+            builder.begin("Running the model")
             capture = registry.graph_target(job.target)
             yield run_context(
-                specimen, job.target, capture, job.options, diagnostics, journal.tell
+                runner, job.target, capture, job.options, diagnostics, builder.tell
             )
     finally:
-        journal.found(diagnostics=diagnostics.result())
+        builder.found(diagnostics=diagnostics.result())
 
 
 class Stages:
     """One run, from the shape table to the last pass."""
 
-    def __init__(self, context: RunContext, journal: Journal) -> None:
-        self._context, self._journal = context, journal
+    def __init__(self, context: RunContext, builder: ReportBuilder) -> None:
+        self._context, self._builder = context, builder
         self._surviving = context.diagnostics.surviving
         self._recorder = context.recorder(on_change=self._show_passes)
-        self._proofs: dict[int, Proof] = {}
+        self._proofs: dict[int, ProvedDimensions] = {}
         self._labels = group_labels(context)
         self._group = Group(input_sets=[])  # The one being exported.
         self._is_complete = True
 
     def show_modules(self) -> None:
-        self._journal.found(
+        self._builder.found(
             modules=self._context.eager_run.trace.tree(), setup=self._context.setup
         )
 
     def blame_eager_error(self) -> bool:
         """Whether the model raised. If so, that is the verdict."""
-        eager, specimen = self._context.eager_run, self._context.specimen
+        eager, runner = self._context.eager_run, self._context.runner
         if eager.error is None:
             return False
-        if specimen.weightless and (
-            specimen.weightless.made_up or lacks_data(eager.error)
-        ):
-            self._journal.note(
+        if runner.weightless and (runner.weightless.made_up or lacks_data(eager.error)):
+            self._builder.note(
                 "The shapes stop where the model needs values, which it does not have: "
                 f"{summary(eager.error)}"
             )
             return False
-        place = place_of_error(eager.error, specimen.paths)
+        place = place_of_error(eager.error, runner.paths)
         path = place.modules[0] if place else ""
         found = culprit(
             catalogue.EAGER_ERROR.format(error=summary(eager.error)),
@@ -103,143 +101,145 @@ class Stages:
             module=path,
             location=place.location if place else None,
             error=eager.error,
-            module_type=name_of(specimen.paths.modules[path]),
+            module_type=name_of(runner.paths.modules[path]),
         )
-        self._journal.found(outcome=Outcome.EAGER_FAILED)
-        self._accuse(self._with_scripts([found], dict(enumerate(specimen.input_sets))))
+        self._builder.found(outcome=Outcome.EAGER_FAILED)
+        self._accuse(self._with_scripts([found], dict(enumerate(runner.input_sets))))
         self._draw_eager_run(eager.failed_set)
         return True
 
     def groups(self) -> range:
         """The numbers of the groups of input sets, each of which gets one export."""
-        self._journal.note(*opening_notes(self._context))
+        self._builder.note(*opening_notes(self._context))
         return range(min(len(self._context.groups), MAX_GROUPS))
 
-    def export(self, number: int) -> Attempt:
+    def export(self, number: int) -> ExportResult:
         """Choose the dynamic shapes and the example, and make the program."""
         count = min(len(self._context.groups), MAX_GROUPS)
         which = f" ({number + 1} of {count})" if count > 1 else ""
-        self._journal.begin(f"Exporting with {self._context.target.title}{which}")
-        self._group, trial = plan(self._context, self._context.groups[number])
-        return export(self._context, trial, self._recorder, number)
+        self._builder.begin(f"Exporting with {self._context.target.title}{which}")
+        self._group, request = plan_export(self._context, self._context.groups[number])
+        return export(self._context, request, self._recorder, number)
 
-    def run_and_compare(self, number: int, done: Attempt) -> None:
+    def run_and_compare(self, number: int, result: ExportResult) -> None:
         """Check the program against eager, and report the group's outcome."""
-        check(self._context, done)
-        interrupts.stop_if_asked(done.error)
+        check(self._context, result)
+        interrupts.stop_if_asked(result.error)
         group = replace(
             self._group,
             label=self._labels[number],
-            outcome=done.outcome,
-            compared=bool(done.differences),
-            differences=tuple(done.differences),
-            failure=done.failure,
-            program=done.program and done.program.raw,
+            outcome=result.outcome,
+            compared=bool(result.differences),
+            differences=tuple(result.differences),
+            failure=result.failure,
+            program=result.program and result.program.raw,
         )
-        report = self._journal.report
+        report = self._builder.report
         versions = {
             **report.versions,
-            **(done.program.versions() if done.program else {}),
+            **(result.program.versions() if result.program else {}),
         }
-        self._journal.found(groups=[*report.groups, group], versions=versions)
+        self._builder.found(groups=[*report.groups, group], versions=versions)
         self._show_passes(self._recorder.log)
-        self._journal.note(*done.notes)
-        if done.witness.captured is not None:
+        self._builder.note(*result.notes)
+        if result.observer.captured is not None:
             with self._surviving("naming dimensions"):
-                self._prove_dimensions(number, done)
+                self._prove_dimensions(number, result)
 
-    def measure_modules(self, done: Attempt) -> None:
+    def measure_modules(self, result: ExportResult) -> None:
         """Mark the modules of an export that passed, and measure their errors."""
         visits = self._context.eager_run.trace.visits
-        called = {v.path for v in visits if v.input_set in done.trial.input_sets}
+        called = {v.path for v in visits if v.input_set in result.request.input_sets}
         errors = (
-            {"": max(d.absolute for d in done.differences)} if done.differences else {}
+            {"": max(d.absolute for d in result.differences)}
+            if result.differences
+            else {}
         )
-        if done.differences:
+        if result.differences:
             with self._surviving("measuring each module's error"):
-                errors = module_errors(self._context, done) | errors
+                errors = module_errors(self._context, result) | errors
         tree = marked(
-            self._journal.report.modules, exported=called, alone=[""], errors=errors
+            self._builder.report.modules, exported=called, alone=[""], errors=errors
         )
-        self._journal.found(
+        self._builder.found(
             modules=tree, diagnostics=self._context.diagnostics.result()
         )
 
-    def blame(self, number: int, done: Attempt) -> None:
+    def blame(self, number: int, result: ExportResult) -> None:
         """Find the culprits of an export that failed, and write their reproducers."""
         self._set_outcome()
-        if done.program is None and self._journal.report.traced_graph is None:
-            self._draw_eager_run(done.trial.example)
+        if result.program is None and self._builder.report.traced_graph is None:
+            self._draw_eager_run(result.request.example)
         with self._surviving("looking for the culprit"):
-            self._blame(number, done)
-        self._journal.found(diagnostics=self._context.diagnostics.result())
+            self._blame(number, result)
+        self._builder.found(diagnostics=self._context.diagnostics.result())
 
     def conclude(self) -> None:
         """Give the verdict: the earliest stage at which any group fails."""
         self._set_outcome()
-        if self._journal.report.outcome != Outcome.OK:
-            self._journal.found(rest_exports=self._is_complete or None)
+        if self._builder.report.outcome != Outcome.OK:
+            self._builder.found(rest_exports=self._is_complete or None)
 
     def decompose(self) -> None:
         """Lower each program to Core ATen, only to show those passes."""
-        for number, group in enumerate(self._journal.report.groups):
+        for number, group in enumerate(self._builder.report.groups):
             if group.program is None:
                 continue
-            self._journal.begin("Decomposing to Core ATen")
+            self._builder.begin("Decomposing to Core ATen")
             try:
-                with self._context.specimen.fresh(), self._recorder.recording(number):
+                with self._context.runner.fresh(), self._recorder.recording(number):
                     group.program.run_decompositions()
             except Exception as error:
                 self._note_failed_decomposition(error)
             self._show_passes(self._recorder.log)
 
     def _set_outcome(self) -> None:
-        groups = self._journal.report.groups
+        groups = self._builder.report.groups
         outcome = min((g.outcome for g in groups), key=[*Outcome].index)
-        self._journal.found(outcome=outcome, compared=all(g.compared for g in groups))
+        self._builder.found(outcome=outcome, compared=all(g.compared for g in groups))
 
-    def _blame(self, number: int, done: Attempt) -> None:
-        journal, was_complete = self._journal, self._is_complete
+    def _blame(self, number: int, result: ExportResult) -> None:
+        builder, was_complete = self._builder, self._is_complete
         self._is_complete = False
-        if done.pass_culprits:
-            user_pass_search(self._recorder.log, done.pass_culprits, journal.tell)
-            self._accuse(done.pass_culprits)
+        if result.pass_culprits:
+            user_pass_search(self._recorder.log, result.pass_culprits, builder.tell)
+            self._accuse(result.pass_culprits)
             return
-        case = Case(self._context, done.trial)
-        journal.begin("Looking for the culprit")
-        case.show(done, case.call_order, "the whole model")
-        earlier = journal.report.culprits
+        search = ModuleSearch(self._context, result.request)
+        builder.begin("Looking for the culprit")
+        search.show(result, search.call_order, "the whole model")
+        earlier = builder.report.culprits
 
-        def update(verdict: Verdict) -> None:
-            culprits = [self._in_our_log(c, number) for c in verdict.culprits]
-            case.search.update(culprits=culprits)
+        def update(blame: BlameResult) -> None:
+            culprits = [self._in_our_log(c, number) for c in blame.culprits]
+            search.bisection.update(culprits=culprits)
             self._accuse(culprits, earlier)
 
-        verdict = inquest(case, done, update)
-        verdict.culprits = self._with_scripts(verdict.culprits, done.trial.input_sets)
-        update(verdict)
-        case.search.update(finished=True)
-        measured = [i for search in journal.report.bisections for i in search.items]
+        blame = find_culprits(search, result, update)
+        blame.culprits = self._with_scripts(blame.culprits, result.request.input_sets)
+        update(blame)
+        search.bisection.update(finished=True)
+        measured = [i for each in builder.report.bisections for i in each.items]
         errors = {
             i.module: i.inherited_error
             for i in measured
             if i.module is not None and i.inherited_error is not None
         }
         tree = marked(
-            journal.report.modules,
-            exported=verdict.cleared,
-            errors=errors | case.errors,
+            builder.report.modules,
+            exported=blame.cleared,
+            errors=errors | search.errors,
         )
-        journal.found(modules=tree)
-        self._is_complete = was_complete and verdict.is_complete
+        builder.found(modules=tree)
+        self._is_complete = was_complete and blame.is_complete
 
     def _accuse(
         self, culprits: list[Culprit], earlier: list[Culprit] | None = None
     ) -> None:
-        report = self._journal.report
+        report = self._builder.report
         known = report.culprits if earlier is None else earlier
         tree = marked(report.modules, culprits=culprits)
-        self._journal.found(culprits=distinct([*known, *culprits]), modules=tree)
+        self._builder.found(culprits=distinct([*known, *culprits]), modules=tree)
 
     def _with_scripts(
         self, culprits: list[Culprit], input_sets: Mapping[int, InputSet]
@@ -261,34 +261,34 @@ class Stages:
             found, pass_index=min(named, key=lambda i: abs(i - wanted), default=None)
         )
 
-    def _prove_dimensions(self, number: int, done: Attempt) -> None:
+    def _prove_dimensions(self, number: int, result: ExportResult) -> None:
         trace = self._context.eager_run.trace
         inputs = {
-            i: trace.inputs[i] for i in done.trial.input_sets if i in trace.inputs
+            i: trace.inputs[i] for i in result.request.input_sets if i in trace.inputs
         }
-        if len(inputs) < len(done.trial.input_sets):
+        if len(inputs) < len(result.request.input_sets):
             return
         names = {
             (name, axis): role(name, axis, seen)
-            for name, seen in inputs[done.trial.example].items()
+            for name, seen in inputs[result.request.example].items()
             for axis in range(len(seen.shape))
         }
         names |= trace.dimensions[number].axes
-        self._proofs[number] = Proof(done.witness.symbolic, names, inputs)
+        self._proofs[number] = ProvedDimensions(result.observer.symbolic, names, inputs)
         calls = {
             path: {"calls": each} for path, each in trace.calls(self._proofs).items()
         }
-        self._journal.found(modules=amended(self._journal.report.modules, calls))
+        self._builder.found(modules=amended(self._builder.report.modules, calls))
 
     def _draw_eager_run(self, index: int) -> None:
-        specimen = self._context.specimen
+        runner = self._context.runner
         with self._surviving("drawing the eager run"):
-            self._journal.found(
-                traced_graph=flow_graph(specimen, specimen.input_sets[index])
+            self._builder.found(
+                traced_graph=flow_graph(runner, runner.input_sets[index])
             )
 
     def _show_passes(self, log: PassLog) -> None:
-        self._journal.found(passes=log)
+        self._builder.found(passes=log)
 
     def _note_failed_decomposition(self, error: Exception) -> None:
         interrupts.stop_if_asked(error)
@@ -302,7 +302,7 @@ class Stages:
             location=node_location(node) if node else None,
             sections=(Section("Traceback", traceback_text(error)),),
         )
-        self._journal.note(
+        self._builder.note(
             f"`run_decompositions()` fails{where}, so exporters that build on it, such "
             "as ONNX's, may fail too. See the diagnostics."
         )

@@ -10,15 +10,25 @@ from torch import nn
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from fxwidgets.bisection.findings import trial_culprit
+from fxwidgets.bisection.culprits import slice_culprit
 from fxwidgets.bisection.node_search import METHODS, NodeSearch
 from fxwidgets.bisection.reference import DEFAULT_BUDGET, reference_values
-from fxwidgets.bisection.trials import Compare, Compile, Trial, Trials, paired_values
+from fxwidgets.bisection.slice_runner import (
+    Compare,
+    Compile,
+    SliceResult,
+    SliceRunner,
+    paired_values,
+)
 from fxwidgets.bisection.units import NodeRef, nodes_of, select
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.capture import helper_lines_kept
 from fxwidgets.diagnostics import DiagnosticLog, summary
+from fxwidgets.eager import interrupts
+from fxwidgets.eager.graphs import BoundGraph, NodeError, bind_graph, bind_program
+from fxwidgets.eager.shape_specs import varying_axes
+from fxwidgets.eager.state import ModelState
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit, reworded
 from fxwidgets.records.bisections import Bisection
@@ -26,10 +36,6 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import Listener, ignore
 from fxwidgets.targets import registry
 from fxwidgets.targets.registry import backend_for
-from fxwidgets.tracing import interrupts
-from fxwidgets.tracing.graphs import NodeError, Subject, graph_subject, program_subject
-from fxwidgets.tracing.shape_specs import varying_axes
-from fxwidgets.tracing.state import ModelState
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import InputSet, grouped, read_inputs
 from fxwidgets.values.nested import has_data, tensors_in
@@ -105,25 +111,23 @@ def minimize(
     quiet = DiagnosticLog().capturing() if isinstance(candidate, str) else nullcontext()
     try:
         with interrupts.guarded(), seeded(), quiet:
-            subject = _subject(graph_module, input_sets)
-            if isinstance(subject, Culprit):
-                return Bisection(
-                    "nodes", method, title, (), (), [subject], finished=True
-                )
-            selection = select(subject, start=start, end=end, skip=skip, groups=groups)
+            bound = _bound(graph_module, input_sets)
+            if isinstance(bound, Culprit):
+                return Bisection("nodes", method, title, (), (), [bound], finished=True)
+            selection = select(bound, start=start, end=end, skip=skip, groups=groups)
             try:
-                values = reference_values(subject, memory_budget)
+                values = reference_values(bound, memory_budget)
             except NodeError as error:
                 found = [_eager_culprit(error)]
-                items = subject.items()
+                items = bound.items()
                 return Bisection(
                     "nodes", method, title, items, (), found, finished=True
                 )
-            trials = Trials(
-                subject, values, backend.compile, tolerance, baseline, compare
+            runner = SliceRunner(
+                bound, values, backend.compile, tolerance, baseline, compare
             )
             search = NodeSearch(
-                trials,
+                runner,
                 selection,
                 method=method,
                 title=title,
@@ -131,11 +135,11 @@ def minimize(
                 listen=listen,
             )
 
-            judge = partial(_judge, trials, search, backend, method, accumulate_error)
+            judge = partial(_judge, runner, search, backend, method, accumulate_error)
             result = search.run(judge, most=None if find_all else 1)
             if return_intermediate and search.units:
                 result = replace(
-                    result, intermediates=_values(trials, search, accumulate_error)
+                    result, intermediates=_values(runner, search, accumulate_error)
                 )
             return result
     except KeyboardInterrupt:
@@ -185,13 +189,13 @@ def _read(target: nn.Module | ExportedProgram, inputs: Any) -> list[InputSet]:
     return input_sets
 
 
-def _subject(
+def _bound(
     target: nn.Module | ExportedProgram, input_sets: dict[int, InputSet]
-) -> Subject | Culprit:
+) -> BoundGraph | Culprit:
     if isinstance(target, GraphModule):
-        return graph_subject(target, input_sets)
+        return bind_graph(target, input_sets)
     if isinstance(target, ExportedProgram):
-        return program_subject(target, input_sets)
+        return bind_program(target, input_sets)
     axes = varying_axes([*input_sets.values()])
     try:
         with (
@@ -204,22 +208,22 @@ def _subject(
     except Exception as error:
         fault = catalogue.NO_GRAPH.format(error=summary(error))
         return culprit(fault, error=error, module="", module_type=type(target).__name__)
-    return program_subject(program, input_sets)
+    return bind_program(program, input_sets)
 
 
 def _judge(
-    trials: Trials,
+    runner: SliceRunner,
     search: NodeSearch,
     backend: Target,
     method: str,
     accumulate_error: bool,
-    trial: Trial,
+    result: SliceResult,
 ) -> Culprit:
-    found = trial_culprit(trial, search.operators(trial.piece.nodes), backend)
+    found = slice_culprit(result, search.operators(result.piece.nodes), backend)
     if method == "range":
         evidence = "The range fails as a whole. Another method narrows it down."
         found = replace(found, evidence=evidence)
-    if accumulate_error and not trials.run(trial.piece.nodes).failed:
+    if accumulate_error and not runner.run(result.piece.nodes).failed:
         return _as_inherited(found, backend)
     return found
 
@@ -244,16 +248,16 @@ def _as_inherited(found: Culprit, backend: Target) -> Culprit:
 
 
 def _values(
-    trials: Trials, search: NodeSearch, accumulate_error: bool
+    runner: SliceRunner, search: NodeSearch, accumulate_error: bool
 ) -> list[dict[str, tuple[Any, Any]]]:
     """Every value of the range. It runs again for this, as outputs prevent fusions."""
-    nodes = nodes_of(trials.subject, search.units)
+    nodes = nodes_of(runner.bound, search.units)
     upstream = search.upstream_of(search.units) if accumulate_error else None
     return [
         paired_values(
-            trials.run_on(index, nodes, upstream=upstream, exposed=set(nodes))
+            runner.run_on(index, nodes, upstream=upstream, exposed=set(nodes))
         )
-        for index in trials.values
+        for index in runner.values
     ]
 
 

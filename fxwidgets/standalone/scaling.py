@@ -13,14 +13,14 @@ from fxwidgets.checking.options import Options
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Target
 from fxwidgets.diagnostics import DiagnosticLog
+from fxwidgets.eager import interrupts
+from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.passes.runner import check_passes
 from fxwidgets.passes.scaling import pass_scalings
 from fxwidgets.records.collector import collector_paused
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.scaling import ScalingProfile
 from fxwidgets.targets import registry
-from fxwidgets.tracing import interrupts
-from fxwidgets.tracing.specimen import Specimen
 from fxwidgets.values.inputs import InputSet, read_inputs
 from fxwidgets.values.randomness import seeded
 
@@ -98,17 +98,17 @@ def _built(build: Callable[[int], Any], size: int) -> tuple[nn.Module, InputSet]
 def _record(
     model: nn.Module, inputs: InputSet, target: Target, options: Options
 ) -> PassLog:
-    specimen, capture = Specimen(model, [inputs]), registry.graph_target(target)
-    context = run_context(specimen, target, capture, options, DiagnosticLog())
+    runner, capture = ModelRunner(model, [inputs]), registry.graph_target(target)
+    context = run_context(runner, target, capture, options, DiagnosticLog())
     recorder = context.recorder(clock=time.thread_time)
     with collector_paused(), recorder.recording():
-        done = export(
-            context, ExportRequest.static(model, specimen.input_sets[0]), recorder
+        result = export(
+            context, ExportRequest.static(model, runner.input_sets[0]), recorder
         )
-        for found in done.pass_culprits:
+        for found in result.pass_culprits:
             raise found.exception or RuntimeError(str(found))
-        if done.program is None:
-            raise done.error or RuntimeError(done.failure)
+        if result.program is None:
+            raise result.error or RuntimeError(result.failure)
         if options.decompose and target.decomposes:
-            done.program.raw.run_decompositions()
+            result.program.raw.run_decompositions()
     return recorder.log

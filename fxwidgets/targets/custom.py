@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from fxwidgets.blame.case import Lead
+from fxwidgets.blame.module_search import Locator
 from fxwidgets.checking.programs import CallableProgram, Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, ContractError, Target
@@ -69,7 +69,7 @@ class CustomExporter(Target):
             "an ExportedProgram, ONNXProgram, onnx.ModelProto or callable."
         )
 
-    def locators(self, outcome: Outcome) -> Sequence[Lead]:
+    def locators(self, outcome: Outcome) -> Sequence[Locator]:
         return [
             *dict.fromkeys(each for t in self._known for each in t.locators(outcome))
         ]

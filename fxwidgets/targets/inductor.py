@@ -7,19 +7,19 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from fxwidgets.blame.case import Case, Finding, Lead
-from fxwidgets.checking.export import Attempt
+from fxwidgets.blame.module_search import Finding, Locator, ModuleSearch
+from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.programs import CallableProgram, Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, Target, keywords_of
 from fxwidgets.compat.capture import as_if_exported, inductor_backend, mark_dynamic
 from fxwidgets.compat.pass_seams import SEAMS, inductor_caches_off
+from fxwidgets.eager.shape_specs import given_axes, tensors_of
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.passes.pipelines import Pipeline
 from fxwidgets.records.report import Outcome
-from fxwidgets.tracing.shape_specs import given_axes, tensors_of
 
 
 class TorchCompile(Target):
@@ -73,7 +73,7 @@ class TorchCompile(Target):
         compiled: Callable[..., Any] = torch.compile(graph.forward, **options)
         return compiled
 
-    def locators(self, outcome: Outcome) -> Sequence[Lead]:
+    def locators(self, outcome: Outcome) -> Sequence[Locator]:
         return () if outcome == Outcome.RUN_FAILED else (_compiled_operators,)
 
     def advice(self, fault: Fault, node: Node | None) -> str | None:
@@ -90,7 +90,7 @@ class TorchCompile(Target):
         )
 
 
-def _compiled_operators(case: Case, experiment: Attempt) -> list[Finding]:
+def _compiled_operators(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     """A compiler's traceback says little, so the node search comes first."""
-    is_compiled = isinstance(case.context.target, TorchCompile)
-    return case.search_nodes(experiment) if is_compiled else []
+    is_compiled = isinstance(search.context.target, TorchCompile)
+    return search.search_nodes(result) if is_compiled else []

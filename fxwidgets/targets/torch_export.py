@@ -6,8 +6,8 @@ from typing import Any, Self
 import torch
 from torch.export import ExportedProgram
 
-from fxwidgets.blame.case import Case, Finding
-from fxwidgets.checking.export import Attempt
+from fxwidgets.blame.module_search import Finding, ModuleSearch
+from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.programs import GraphProgram, Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, Target, keywords_of
@@ -40,7 +40,9 @@ class TorchExport(Target):
     def adopt(self, raw: object, request: ExportRequest) -> Program | None:
         return GraphProgram(raw) if isinstance(raw, ExportedProgram) else None
 
-    def find_operators(self, case: Case, experiment: Attempt) -> list[Finding]:
+    def find_operators(
+        self, search: ModuleSearch, result: ExportResult
+    ) -> list[Finding]:
         return []  # Its graph is what the node search would compare with.
 
     def script(self, script: Script) -> str:

@@ -53,7 +53,7 @@ class Layout(NamedTuple):
 LEAF = Layout("leaf")
 
 
-class Parts(NamedTuple):
+class FlatValue(NamedTuple):
     """A value taken apart. Leaves are tensors, arrays and whatever has no parts."""
 
     layout: Layout
@@ -64,10 +64,10 @@ class Parts(NamedTuple):
         return zip(leaf_names(self.layout, name), self.leaves, strict=True)
 
 
-def take_apart(value: Any) -> Parts:
+def take_apart(value: Any) -> FlatValue:
     """The layout of ``value`` and its leaves in order. Cycles are fine."""
     leaves: list[Any] = []
-    return Parts(_walk(value, leaves, {}, 0), leaves)
+    return FlatValue(_walk(value, leaves, {}, 0), leaves)
 
 
 def objects_in(value: Any) -> list[Any]:

@@ -20,7 +20,7 @@ from fxwidgets.widgets.parts import (
     internal_error,
     opening_selection,
 )
-from fxwidgets.widgets.snapshot.report import report_html
+from fxwidgets.widgets.static_html.report import report_html
 
 _logger = logging.getLogger("fxwidgets")
 

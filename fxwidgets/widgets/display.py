@@ -9,7 +9,7 @@ from fxwidgets.records.passes import PassLog, PassRecord
 from fxwidgets.records.report import Report
 from fxwidgets.reports.comparison import Comparison
 from fxwidgets.widgets import notebook
-from fxwidgets.widgets.snapshot.records import record_html
+from fxwidgets.widgets.static_html.records import record_html
 from fxwidgets.widgets.views import BisectionView, ModuleView, PassView, ReportView
 
 

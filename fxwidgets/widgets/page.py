@@ -14,7 +14,7 @@ from fxwidgets.widgets import assets
 from fxwidgets.widgets.answers import answer, page_points, page_questions
 from fxwidgets.widgets.data.encoding import packed
 from fxwidgets.widgets.parts import PARTS, Parts, opening_selection
-from fxwidgets.widgets.snapshot.report import report_html
+from fxwidgets.widgets.static_html.report import report_html
 
 
 def write_page(report: Report, path: str | os.PathLike[str]) -> None:

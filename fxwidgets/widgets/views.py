@@ -11,8 +11,8 @@ from fxwidgets.records.passes import PassLog, PassRecord
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.base import ReportWidget
 from fxwidgets.widgets.graph.points import points
-from fxwidgets.widgets.snapshot.graph import graph_html
-from fxwidgets.widgets.snapshot.report import report_html
+from fxwidgets.widgets.static_html.graph import graph_html
+from fxwidgets.widgets.static_html.report import report_html
 
 if TYPE_CHECKING:
     import graphviz

@@ -7,9 +7,9 @@ import torch
 from torch import fx, nn
 
 from fxwidgets import minimize
-from tests.bisection.onnx_runs import assert_reproduces, explored
 from tests.bisection.planted import around, sample
 from tests.export_cases import CASES
+from tests.targets.onnx_runs import assert_reproduces, explored
 
 SYMPTOMS = {
     "export_failed": "No ONNX function found for <OpOverload(op='{op}'",

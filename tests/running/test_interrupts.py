@@ -13,7 +13,7 @@ from torch.fx.experimental import proxy_tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from fxwidgets import ExportExplorer
-from fxwidgets.tracing.state import ModelState
+from fxwidgets.eager.state import ModelState
 from tests.exploring import explore, fingerprint
 from tests.export_cases import Net, NoisyNorm, seeded
 from tests.interrupting import (

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import torch
 
-from fxwidgets.blame.case import Lead
+from fxwidgets.blame.module_search import Locator
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Target, keywords_of
@@ -29,5 +29,5 @@ class OnnxTarget(Target):
             return None
         return OnnxProgram(raw, request, self.options.get("input_names"))
 
-    def locators(self, outcome: Outcome) -> Sequence[Lead]:
+    def locators(self, outcome: Outcome) -> Sequence[Locator]:
         return LOCATORS[outcome]

@@ -7,8 +7,8 @@ from typing import Any
 from torch.export import Dim
 from torch.fx import GraphModule, Node
 
-from fxwidgets.blame.case import Case, Finding
-from fxwidgets.checking.export import Attempt
+from fxwidgets.blame.module_search import Finding, ModuleSearch
+from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.capture import forget_recurrent_kernels
@@ -75,8 +75,10 @@ class OnnxDynamo(OnnxTarget):
 
         return run
 
-    def find_operators(self, case: Case, experiment: Attempt) -> list[Finding]:
-        return [] if experiment.error else wrong_results(case, experiment)
+    def find_operators(
+        self, search: ModuleSearch, result: ExportResult
+    ) -> list[Finding]:
+        return [] if result.error else wrong_results(search, result)
 
     def advice(self, fault: Fault, node: Node | None) -> str | None:
         return advice(fault, node, self.options)

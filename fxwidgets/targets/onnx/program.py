@@ -15,8 +15,8 @@ from fxwidgets.checking.programs import NodeReader, Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.fx_nodes import node_origins
 from fxwidgets.compat.pytrees import leaves, rebuilt_outputs
+from fxwidgets.eager.graphs import NodeVisitor
 from fxwidgets.targets.onnx.pipelines import model_in
-from fxwidgets.tracing.graphs import NodeVisitor
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import size_in_bytes
 from fxwidgets.values.results import named_inputs

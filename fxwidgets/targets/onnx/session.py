@@ -23,11 +23,11 @@ _ERROR_NOISE = re.compile(
     r"|\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)?( \[with .*?\])? "
 )
 
-Run = Callable[[Mapping[ir.Value, Any]], list[Any]]
+RunModel = Callable[[Mapping[ir.Value, Any]], list[Any]]
 
 
 @contextmanager
-def onnx_session(model: ir.Model, *, optimise: bool = True) -> Iterator[Run]:
+def onnx_session(model: ir.Model, *, optimise: bool = True) -> Iterator[RunModel]:
     """Load a model, and give a function from its inputs' values to its outputs.
 
     Args:

@@ -22,14 +22,14 @@ from fxwidgets.compat.pytrees import (
     untraceable,
     with_leaves,
 )
+from fxwidgets.eager.models import FunctionModule
+from fxwidgets.eager.shape_specs import given_axes, tensors_of
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.targets.onnx.base import OnnxTarget
 from fxwidgets.targets.onnx.pipelines import TORCHSCRIPT
 from fxwidgets.targets.onnx.program import OnnxProgram, input_names
-from fxwidgets.tracing.shape_specs import given_axes, tensors_of
-from fxwidgets.tracing.subjects import Facade
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import size_in_bytes
 
@@ -134,7 +134,7 @@ def _traced(
         "verbose": True,  # Or the nodes forget their lines.
     }
     options = defaults | options | {"dynamo": False, "input_names": names}
-    flat = Facade(forward, module)
+    flat = FunctionModule(forward, module)
     with tempfile.TemporaryDirectory(prefix="fxwidgets-") as folder:
         is_small = size_in_bytes([*module.parameters()]) < _IN_MEMORY_BYTES
         file = options.pop(

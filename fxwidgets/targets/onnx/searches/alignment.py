@@ -12,10 +12,10 @@ from torch.fx import GraphModule, Node
 
 from fxwidgets.compat.fx_nodes import node_module, node_value
 from fxwidgets.compat.onnx_translation import fx_text, onnx_dtype, traced_module
+from fxwidgets.eager.graphs import BoundGraph
 from fxwidgets.records.bisections import Item
-from fxwidgets.targets.onnx.searches.parts import Part, cone, part_of
+from fxwidgets.targets.onnx.searches.submodels import Submodel, cone, submodel
 from fxwidgets.targets.onnx.session import feed, onnx_session
-from fxwidgets.tracing.graphs import Subject
 
 
 @dataclass(frozen=True)
@@ -26,16 +26,16 @@ class Alignment:
     values, and keeps the names of the rest.
     """
 
-    subject: Subject
+    bound: BoundGraph
     model: ir.Model
 
     @cached_property
     def _inputs(self) -> list[Node]:
         """The placeholders that the model has inputs for, which can be renamed."""
-        assert self.subject.program is not None
+        assert self.bound.program is not None
         return [
-            self.subject.named[spec.arg.name]
-            for spec in self.subject.program.graph_signature.input_specs
+            self.bound.named[spec.arg.name]
+            for spec in self.bound.program.graph_signature.input_specs
             if spec.kind == InputKind.USER_INPUT
             and not isinstance(spec.arg, ConstantArgument)
         ]
@@ -46,13 +46,13 @@ class Alignment:
         graph = self.model.graph
         made = [*graph.initializers.values(), *(v for n in graph for v in n.outputs)]
         named = {value.name: value for value in made}
-        found = {n: named[n.name] for n in self.subject.nodes if n.name in named}
-        if len(graph.outputs) == len(self.subject.results):  # Outputs can be renamed.
+        found = {n: named[n.name] for n in self.bound.nodes if n.name in named}
+        if len(graph.outputs) == len(self.bound.results):  # Outputs can be renamed.
             found = {n: v for n, v in found.items() if not v.is_graph_output()}
-            found.update(zip(self.subject.results, graph.outputs, strict=True))
+            found.update(zip(self.bound.results, graph.outputs, strict=True))
         return {
             node: value
-            for node in self.subject.nodes
+            for node in self.bound.nodes
             if (value := found.get(node)) is not None
             and node.users
             and isinstance(value.type, ir.TensorType)
@@ -94,12 +94,12 @@ class Alignment:
         """These nodes, and those before them whose values the model no longer has."""
         found, stack = set(), list(nodes)
         while stack:
-            if (node := stack.pop()) not in found and node in self.subject.position:
+            if (node := stack.pop()) not in found and node in self.bound.position:
                 found.add(node)
                 stack += [n for n in node.all_input_nodes if n not in self.values]
         return sorted(found)
 
-    def part(self, nodes: Sequence[Node], *, alone: bool) -> Part:
+    def part(self, nodes: Sequence[Node], *, alone: bool) -> Submodel:
         """A model for these nodes' values.
 
         Args:
@@ -107,17 +107,17 @@ class Alignment:
                 the ONNX nodes before it.
         """
         outputs = [self.values[node] for node in nodes]
-        return part_of(self.model, outputs, lambda v: alone and v in self.nodes)
+        return submodel(self.model, outputs, lambda v: alone and v in self.nodes)
 
     def feed(self, input_set: int) -> dict[ir.Value, Any]:
-        bound = self.subject.inputs(input_set)
+        bound = self.bound.inputs(input_set)
         return feed(self.model, [bound[node] for node in self._inputs])
 
     def outputs(self, *, optimise: bool) -> list[list[Any]]:
         """The model's outputs on each input set."""
-        model, feeds = self.model, [*map(self.feed, self.subject.input_sets)]
+        model, feeds = self.model, [*map(self.feed, self.bound.input_sets)]
         if _has_clashing_names(model):
-            part = part_of(model, list(model.graph.outputs), lambda value: False)
+            part = submodel(model, list(model.graph.outputs), lambda value: False)
             model, feeds = part.model, [*map(part.feed, feeds)]
         with onnx_session(model, optimise=optimise) as run:
             return [*map(run, feeds)]
@@ -134,9 +134,7 @@ class Alignment:
 
     @cached_property
     def _by_text(self) -> dict[str | None, Node]:
-        graphs = [
-            m for m in self.subject.module.modules() if isinstance(m, GraphModule)
-        ]
+        graphs = [m for m in self.bound.module.modules() if isinstance(m, GraphModule)]
         return {n.format_node(): n for m in reversed(graphs) for n in m.graph.nodes}
 
 

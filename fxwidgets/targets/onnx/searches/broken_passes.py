@@ -9,7 +9,7 @@ import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 
-from fxwidgets.bisection.search import Outcome
+from fxwidgets.bisection.search import StepOutcome
 from fxwidgets.checking.context import RunContext
 from fxwidgets.compat.onnx_translation import export, forget_unbound_sizes
 from fxwidgets.faults import catalogue
@@ -21,8 +21,8 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.targets.onnx.pipelines import ONNX
 from fxwidgets.targets.onnx.searches.alignment import Alignment, describe_onnx
 from fxwidgets.targets.onnx.searches.backends import onnx_backend, translation_options
-from fxwidgets.targets.onnx.searches.history import History, PassSearch
-from fxwidgets.targets.onnx.searches.reproducing import Refusals
+from fxwidgets.targets.onnx.searches.history import PassHistory, PassSearch
+from fxwidgets.targets.onnx.searches.reproducing import FailureScripts
 from fxwidgets.targets.onnx.session import is_runtime_error, runtime_message
 
 _QUOTED = re.compile(r"'([^']+)'")
@@ -54,12 +54,12 @@ def breaking_pass(
         nodes: The nodes of the final model that were seen to fail, if any.
         error: What onnxruntime raises on the final model.
     """
-    history = History(lambda: _recorded(program, context))
+    history = PassHistory(lambda: _recorded(program, context))
     passes = history.onnx_passes()
     search = PassSearch("Passes over the ONNX model", passes, history, context.listen)
 
     def fails(place: int) -> bool:
-        outcome: Outcome = "It is not a valid graph."
+        outcome: StepOutcome = "It is not a valid graph."
         if (model := search.graph(place)) is not None:
             outcome = run_error(replace(final, model=model)) or ()
         return search.record(0, place, outcome).result == "crash"
@@ -100,6 +100,6 @@ def _named_by(
     for node in filter(is_named, broken.model.graph):
         if (origin := broken.origin(node)) is not None:
             found = culprit(fault, nodes=[origin], onnx_nodes=describe_onnx([node]))
-            before = broken.subject.leading_to(origin, _REWRITTEN_DEPTH)
-            return Refusals(broken.subject, context).with_script(found, before)
+            before = broken.bound.leading_to(origin, _REWRITTEN_DEPTH)
+            return FailureScripts(broken.bound, context).with_script(found, before)
     return culprit(fault)

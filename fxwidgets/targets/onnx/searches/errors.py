@@ -9,13 +9,13 @@ from torch.fx import Node
 
 from fxwidgets.bisection.node_search import describe_nodes
 from fxwidgets.bisection.search import Search, halve, ranges_of
+from fxwidgets.eager.graphs import Feed
 from fxwidgets.records.bisections import Item
 from fxwidgets.records.differences import Difference
 from fxwidgets.targets.onnx.searches.alignment import Alignment
-from fxwidgets.targets.onnx.searches.baseline import Baseline
-from fxwidgets.targets.onnx.searches.parts import Part
-from fxwidgets.targets.onnx.session import Run, is_runtime_error, onnx_session
-from fxwidgets.tracing.graphs import Feed
+from fxwidgets.targets.onnx.searches.reference import LoweredReference
+from fxwidgets.targets.onnx.searches.submodels import Submodel
+from fxwidgets.targets.onnx.session import RunModel, is_runtime_error, onnx_session
 from fxwidgets.values.comparing import compare, worst
 
 # A window's values are held three times: fed in, in onnxruntime, and fetched.
@@ -23,7 +23,7 @@ _COPIES = 3
 
 
 @dataclass
-class Errors:
+class NodeErrors:
     """Measures the nodes of one model, and records each run as a step.
 
     Attributes:
@@ -34,7 +34,7 @@ class Errors:
     """
 
     aligned: Alignment
-    baseline: Baseline
+    reference: LoweredReference
     search: Search
     own: dict[Node, list[Difference]] = field(default_factory=lambda: defaultdict(list))
     inherited: dict[Node, list[Difference]] = field(
@@ -49,14 +49,14 @@ class Errors:
                 self._find_crashes(window)
 
     def items(self) -> tuple[Item, ...]:
-        subject = self.aligned.subject
+        bound = self.aligned.bound
         return tuple(
             replace(
                 item,
                 own_error=_largest(self.own.get(node)),
                 inherited_error=_largest(self.inherited.get(node)),
             )
-            for node, item in zip(subject.nodes, subject.items(), strict=True)
+            for node, item in zip(bound.nodes, bound.items(), strict=True)
         )
 
     def alone(self, nodes: Sequence[Node], input_set: int) -> Feed:
@@ -67,14 +67,14 @@ class Errors:
 
     def _windows(self) -> Iterator[list[Node]]:
         """The aligned nodes, as many at a time as the memory budget allows."""
-        everywhere = self.baseline.values.values()
+        everywhere = self.reference.values.values()
         window: list[Node] = []
         size = 0
         for node in self.aligned.values:
             if any(node in v.unrepeatable or node not in v.numeric for v in everywhere):
                 continue
             more = _COPIES * max(found.sizes[node] for found in everywhere)
-            if window and size + more > self.baseline.context.options.memory_budget:
+            if window and size + more > self.reference.context.options.memory_budget:
                 yield window
                 window, size = [], 0
             window.append(node)
@@ -84,15 +84,15 @@ class Errors:
 
     def _sweep(self, nodes: list[Node], *, alone: bool) -> tuple[int, Exception] | None:
         """Fetch and compare these nodes' values. It returns the crash, if any."""
-        position = self.aligned.subject.position
+        position = self.aligned.bound.position
         ranges = ranges_of(position[node] for node in nodes)
         fed = "each fed the reference's inputs" if alone else "as the model runs them"
         part = self.aligned.part(nodes, alone=alone)
-        index = next(iter(self.baseline.values))
+        index = next(iter(self.reference.values))
         what = f"{describe_nodes(nodes)}, {fed}"
         try:
             with onnx_session(part.model, optimise=False) as run:
-                for index in self.baseline.values:
+                for index in self.reference.values:
                     results = self._run(run, part, index)
                     differences = self._compare(nodes, results, index, alone=alone)
                     self.search.record(
@@ -113,21 +113,21 @@ class Errors:
             if stop - start == 1 and (crash := self._sweep([nodes[start]], alone=True)):
                 self.crashes[nodes[start]] = crash
 
-    def _run(self, run: Run, part: Part, index: int) -> list[Any]:
+    def _run(self, run: RunModel, part: Submodel, index: int) -> list[Any]:
         known = self.aligned.feed(index)
         fed = {self.aligned.nodes[v]: v for v in part.inputs.values() if v not in known}
-        for node, call in self.baseline.values[index].calls(sorted(fed)):
+        for node, call in self.reference.values[index].calls(sorted(fed)):
             known[fed[node]] = call.result
         return run(part.feed(known))
 
     def _compare(
         self, nodes: list[Node], results: list[Any], index: int, *, alone: bool
     ) -> list[Difference]:
-        values = self.baseline.values[index]
+        values = self.reference.values[index]
         differences = []
         for (node, call), actual in zip(values.calls(nodes), results, strict=True):
-            local = self.baseline.context.tolerance.through(values.dtypes[node])
-            tolerance = local if alone else self.baseline.tolerance
+            local = self.reference.context.tolerance.through(values.dtypes[node])
+            tolerance = local if alone else self.reference.tolerance
             differences.append(
                 compare(node.name, call.result, actual, tolerance, index)
             )

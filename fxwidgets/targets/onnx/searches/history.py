@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from fxwidgets.bisection.methods import first_true
-from fxwidgets.bisection.search import Outcome, Search
+from fxwidgets.bisection.search import Search, StepOutcome
 from fxwidgets.compat.onnx_translation import LOWERING_PASSES
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.bisections import Bisection, Item, Step
@@ -16,7 +16,7 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import Listener
 
 
-class History:
+class PassHistory:
     """The graphs between the passes of an export, which is repeated on first use."""
 
     def __init__(self, export_again: Callable[[], Recorder]) -> None:
@@ -57,7 +57,7 @@ class PassSearch:
         self,
         title: str,
         passes: Sequence[int],
-        history: History,
+        history: PassHistory,
         listen: Listener,
         tolerance: float | None = None,
     ) -> None:
@@ -79,7 +79,7 @@ class PassSearch:
     def graph(self, place: int) -> Any:
         return self._history.after(self._passes[place])
 
-    def record(self, start: int, place: int, outcome: Outcome) -> Step:
+    def record(self, start: int, place: int, outcome: StepOutcome) -> Step:
         """Note how the graph at ``place`` fared against the one before ``start``."""
         what = f"the graph after {self._items[place].name}"
         step = self._search.record([(start, place + 1)], what, outcome)

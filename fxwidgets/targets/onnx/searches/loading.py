@@ -12,7 +12,7 @@ from fxwidgets.bisection.search import Search, ranges_of
 from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.events import Listener
 from fxwidgets.records.notation import counted
-from fxwidgets.targets.onnx.searches.parts import Part, part_of, subgraphs
+from fxwidgets.targets.onnx.searches.submodels import Submodel, subgraphs, submodel
 from fxwidgets.targets.onnx.session import is_runtime_error, onnx_session
 
 # Shapes and axes must stay constant. Anything larger is a weight, and becomes an input.
@@ -24,7 +24,7 @@ _COMMON = (_Type.FLOAT, _Type.INT64, _Type.INT32)
 
 
 @dataclass(frozen=True)
-class Refusal:
+class LoadFailure:
     """Nodes that do not load together: as a rule, one.
 
     Attributes:
@@ -32,7 +32,7 @@ class Refusal:
     """
 
     nodes: Sequence[ir.Node]
-    part: Part
+    part: Submodel
     error: Exception
     only_optimised: bool
 
@@ -50,7 +50,7 @@ def load_error(model: ir.Model, *, optimise: bool = True) -> Exception | None:
 
 def refused_nodes(
     model: ir.Model, item: Callable[[ir.Node], Item], listen: Listener
-) -> tuple[Search, list[Refusal]]:
+) -> tuple[Search, list[LoadFailure]]:
     """Every node that does not load, and the search, for the caller to finish."""
     model = _typed(model)
     nodes = [
@@ -81,7 +81,7 @@ def refused_nodes(
         part, error = _alone(model, group), errors[tuple(places)]
         assert error is not None
         plain = load_error(part.model, optimise=False)
-        refusals.append(Refusal(group, part, plain or error, plain is None))
+        refusals.append(LoadFailure(group, part, plain or error, plain is None))
     # A node of unknown type is loaded with those before it, and fails if they do.
     guilty = {node for refusal in refusals for node in refusal.nodes}
     return search, [
@@ -89,7 +89,7 @@ def refused_nodes(
     ]
 
 
-def remedy(refusal: Refusal) -> tuple[str | None, str | None]:
+def remedy(refusal: LoadFailure) -> tuple[str | None, str | None]:
     """The dtype that a node lacks a kernel for, and one with which it does load."""
     inputs = [v.dtype for v in refusal.nodes[-1].inputs if v is not None and v.dtype]
     candidates = sorted(dict.fromkeys(inputs), key=_COMMON.__contains__)
@@ -108,7 +108,7 @@ def _loads_as(model: ir.Model, old: ir.DataType, new: ir.DataType) -> bool:
             producer is None or producer.op_type == "Constant"
         )
 
-    retyped = part_of(model, list(model.graph.outputs), is_fed).model
+    retyped = submodel(model, list(model.graph.outputs), is_fed).model
     graph = retyped.graph
     for value in (*graph.inputs, *(v for node in graph for v in node.outputs)):
         if value.dtype == old and isinstance(value.type, ir.TensorType):
@@ -134,7 +134,7 @@ def _typed(model: ir.Model) -> ir.Model:
     return typed
 
 
-def _alone(model: ir.Model, nodes: Sequence[ir.Node]) -> Part:
+def _alone(model: ir.Model, nodes: Sequence[ir.Node]) -> Submodel:
     inside = set(nodes)
 
     def is_fed(value: ir.Value) -> bool:
@@ -152,9 +152,9 @@ def _alone(model: ir.Model, nodes: Sequence[ir.Node]) -> Part:
         for value in node.outputs
         if value.name and (not value.uses() or not inside.issuperset(value.consumers()))
     ]
-    return part_of(model, leaving, is_fed)
+    return submodel(model, leaving, is_fed)
 
 
 def _empty_like(model: ir.Model) -> ir.Model:
     value = ir.Value(name="x", type=ir.TensorType(_Type.FLOAT))
-    return part_of(model, [value], lambda value: True).model
+    return submodel(model, [value], lambda value: True).model

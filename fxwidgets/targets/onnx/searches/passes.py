@@ -9,15 +9,15 @@ from torch.fx import GraphModule, Node
 from fxwidgets.bisection.compiled import faulty_nodes
 from fxwidgets.bisection.reference import absolute_tolerance, outputs_with
 from fxwidgets.checking.target import Target
+from fxwidgets.eager.graphs import BoundGraph
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit, reworded
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.targets.onnx.searches.alignment import Alignment
 from fxwidgets.targets.onnx.searches.backends import lowering_backend, onnx_backend
-from fxwidgets.targets.onnx.searches.baseline import Baseline, Outputs
-from fxwidgets.targets.onnx.searches.history import History, PassSearch
+from fxwidgets.targets.onnx.searches.history import PassHistory, PassSearch
+from fxwidgets.targets.onnx.searches.reference import LoweredReference, Outputs
 from fxwidgets.targets.onnx.searches.translations import TranslationSearch
-from fxwidgets.tracing.graphs import Subject
 from fxwidgets.values.comparing import worst
 
 
@@ -26,12 +26,12 @@ def _changing_passes(
     passes: Sequence[int],
     run: Callable[[Any], Outputs | None],
     expected: Outputs,
-    baseline: Baseline,
-    history: History,
+    reference: LoweredReference,
+    history: PassHistory,
 ) -> list[Culprit]:
     """Each pass after which the outputs first differ from those before it."""
-    atol = absolute_tolerance(baseline.context.tolerance, baseline.values.values())
-    search = PassSearch(title, passes, history, baseline.context.listen, atol)
+    atol = absolute_tolerance(reference.context.tolerance, reference.values.values())
+    search = PassSearch(title, passes, history, reference.context.listen, atol)
 
     def outputs_at(place: int) -> Outputs | None:
         graph = search.graph(place)
@@ -41,13 +41,13 @@ def _changing_passes(
         if (outputs := outputs_at(place)) is None:
             search.record(start, place, "It does not run.")
             return False
-        search.record(start, place, baseline.differences(expected, outputs))
-        return baseline.differ(expected, outputs)
+        search.record(start, place, reference.differences(expected, outputs))
+        return reference.differ(expected, outputs)
 
     culprits, start = [], 0
     while (place := search.first(start, differs)) is not None:
         outputs = outputs_at(place) or expected
-        difference = worst(baseline.differences(expected, outputs))
+        difference = worst(reference.differences(expected, outputs))
         found = culprit(
             catalogue.WRONG_EXPORTER_PASS.format(where=""),
             "The graph before it gives the right outputs, and the next does not.",
@@ -60,18 +60,21 @@ def _changing_passes(
 
 
 def lowering_culprits(
-    captured: Subject, eager: Outputs, baseline: Baseline, history: History
+    captured: BoundGraph,
+    eager: Outputs,
+    reference: LoweredReference,
+    history: PassHistory,
 ) -> list[Culprit]:
     """The operators that decomposition or type promotion gets wrong."""
-    context = baseline.context
+    context = reference.context
 
     def run(graph: GraphModule) -> Outputs:
-        subject = baseline.subject.with_graph(graph)
-        return [outputs_with(subject, s, {}) for s in subject.input_sets]
+        bound = reference.bound.with_graph(graph)
+        return [outputs_with(bound, s, {}) for s in bound.input_sets]
 
     title = "Passes that lower the program for ONNX"
     passes = _changing_passes(
-        title, history.lowering_passes(), run, eager, baseline, history
+        title, history.lowering_passes(), run, eager, reference, history
     )
     if not passes:
         return []
@@ -80,7 +83,10 @@ def lowering_culprits(
 
 
 def optimiser_culprits(
-    final: ir.Model, known: Collection[Node], baseline: Baseline, history: History
+    final: ir.Model,
+    known: Collection[Node],
+    reference: LoweredReference,
+    history: PassHistory,
 ) -> list[Culprit]:
     """The ONNX passes that change the numbers, each with the nodes that it spoils.
 
@@ -88,31 +94,31 @@ def optimiser_culprits(
         known: The nodes that were wrong before any pass ran.
     """
     places = history.onnx_passes()
-    runs = ((i, baseline.run(history.after(index))) for i, index in enumerate(places))
+    runs = ((i, reference.run(history.after(index))) for i, index in enumerate(places))
     first, expected = next((i, found) for i, found in runs if found is not None)
     title = "Passes over the ONNX model"
     later = places[first + 1 :]
     culprits: list[Culprit] = []
     seen = set(known)
     for found in _changing_passes(
-        title, later, baseline.run, expected, baseline, history
+        title, later, reference.run, expected, reference, history
     ):
         assert found.pass_index is not None
         title = f"FX nodes against their ONNX values after {found.pass_name}"
-        nodes = _spoiled(history.after(found.pass_index), seen, baseline, title)
+        nodes = _spoiled(history.after(found.pass_index), seen, reference, title)
         # With no node off by more than rounding, a last digit has tipped a comparison.
-        culprits += _blamed(found, nodes, onnx_backend(baseline.context.target))
+        culprits += _blamed(found, nodes, onnx_backend(reference.context.target))
     # A custom exporter can also edit the model where no pass is seen.
     return culprits or _spoiled(
-        final, seen, baseline, "FX nodes against the final model"
+        final, seen, reference, "FX nodes against the final model"
     )
 
 
 def _spoiled(
-    model: ir.Model, seen: set[Node], baseline: Baseline, title: str
+    model: ir.Model, seen: set[Node], reference: LoweredReference, title: str
 ) -> list[Culprit]:
-    aligned = Alignment(baseline.subject, model)
-    search = TranslationSearch(aligned, baseline, title)
+    aligned = Alignment(reference.bound, model)
+    search = TranslationSearch(aligned, reference, title)
     fresh = [s for s in search.suspects() if seen.isdisjoint(aligned.region([s.node]))]
     seen.update(suspect.node for suspect in fresh)
     culprits = [search.culprit(suspect) for suspect in fresh]

@@ -13,17 +13,17 @@ from fxwidgets.compat.fx_nodes import (
     node_module,
     node_origins,
 )
-from fxwidgets.tracing.graphs import Subject, program_subject
+from fxwidgets.eager.graphs import BoundGraph, bind_program
 from fxwidgets.values.inputs import InputSet
 
 _PLACE = ("stack_trace", "nn_module_stack")
 
 
-def lowered_subject(
+def bind_lowered(
     lowered: ExportedProgram,
     captured: ExportedProgram,
     input_sets: Mapping[int, InputSet],
-) -> Subject:
+) -> BoundGraph:
     """A lowered program whose nodes say where they came from.
 
     Decomposition inlines ``no_grad`` and ``autocast`` blocks, and every node of a block
@@ -42,7 +42,7 @@ def lowered_subject(
     for name, nodes in by_block.items():
         _restore(nodes, blocks[name])
     _hand_down(lowered.graph_module)
-    return program_subject(lowered, input_sets)
+    return bind_program(lowered, input_sets)
 
 
 def _subgraphs(node: Node) -> list[GraphModule]:

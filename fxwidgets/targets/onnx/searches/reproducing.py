@@ -13,48 +13,55 @@ from fxwidgets.bisection.compiled import narrowed
 from fxwidgets.bisection.reference import ReferenceValues
 from fxwidgets.bisection.reproducer import slice_reproducer
 from fxwidgets.bisection.search import Search, ranges_of
+from fxwidgets.bisection.slice_runner import SliceResult, SliceRunner
 from fxwidgets.bisection.slices import Slice, cut
-from fxwidgets.bisection.trials import Trial, Trials
-from fxwidgets.bisection.units import is_pick
+from fxwidgets.bisection.units import is_getitem
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.fx_graphs import example_size
 from fxwidgets.compat.fx_nodes import node_value
+from fxwidgets.eager.graphs import BoundGraph, NodeError
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.targets.onnx.searches.backends import onnx_backend
-from fxwidgets.targets.onnx.searches.baseline import Baseline
-from fxwidgets.tracing.graphs import NodeError, Subject
+from fxwidgets.targets.onnx.searches.reference import LoweredReference
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.nested import mapped
 
 
 def exported_alone(
-    baseline: Baseline,
+    reference: LoweredReference,
     nodes: Sequence[Node],
     input_set: int,
     tolerance: Tolerance | None = None,
-) -> tuple[Trial, Target]:
+) -> tuple[SliceResult, Target]:
     """Export and run some nodes with fixed sizes; if that passes, with symbolic."""
-    context = baseline.context
+    context = reference.context
     for dynamic in (False, True):
         backend = onnx_backend(context.target, dynamic=dynamic)
-        trials = Trials(
-            baseline.subject,
-            baseline.values,
+        runner = SliceRunner(
+            reference.bound,
+            reference.values,
             backend.compile,
             tolerance or context.tolerance,
         )
-        trial = trials.run_on(input_set, nodes)
-        if trial.failed or not any(map(_has_symbolic_input, nodes)):
+        result = runner.run_on(input_set, nodes)
+        if result.failed or not any(map(_has_symbolic_input, nodes)):
             break
-    return trial, backend
+    return result, backend
 
 
-def with_picks(nodes: Sequence[Node]) -> list[Node]:
+def with_getitems(nodes: Sequence[Node]) -> list[Node]:
     """These nodes and the ``getitem``s that take their results, in order."""
-    plural = [node for node in nodes if isinstance(node_value(node), tuple | list)]
-    picks = [user for node in plural for user in node.users if is_pick(user, plural)]
+    multi_output = [
+        node for node in nodes if isinstance(node_value(node), tuple | list)
+    ]
+    picks = [
+        user
+        for node in multi_output
+        for user in node.users
+        if is_getitem(user, multi_output)
+    ]
     return sorted({*nodes, *picks})
 
 
@@ -62,28 +69,30 @@ def with_picks(nodes: Sequence[Node]) -> list[Node]:
 class Confirmations:
     """Exports wrong operators alone, once each: their other uses are alike."""
 
-    baseline: Baseline
+    reference: LoweredReference
     search: Search
     _known: dict[object, tuple[Target, bool]] = field(default_factory=dict)
 
     def confirmed(self, culprit: Culprit, nodes: list[Node], input_set: int) -> Culprit:
         """The culprit with its reproducer, or the node within it that fails alone."""
-        subject, context = self.baseline.subject, self.baseline.context
+        bound, context = self.reference.bound, self.reference.context
         limits = _exceeded(culprit.difference) if culprit.difference else None
         is_block = any(read.op == "get_attr" for read in nodes[0].all_input_nodes)
         key = nodes[0] if is_block else tuple(node.target for node in nodes)
         if key not in self._known:
             tolerance = Tolerance(*limits) if limits else context.tolerance
-            trial, backend = exported_alone(self.baseline, nodes, input_set, tolerance)
-            self.search.record(
-                ranges_of(subject.position[node] for node in nodes),
-                f"node {culprit.node}, exported alone",
-                trial.error or trial.differences,
-                code=trial.piece.code(),
+            result, backend = exported_alone(
+                self.reference, nodes, input_set, tolerance
             )
-            self._known[key] = backend, trial.failed
-            if trial.failed and is_block:
-                culprit = narrowed(culprit, trial, backend, context)
+            self.search.record(
+                ranges_of(bound.position[node] for node in nodes),
+                f"node {culprit.node}, exported alone",
+                result.error or result.differences,
+                code=result.piece.code(),
+            )
+            self._known[key] = backend, result.failed
+            if result.failed and is_block:
+                culprit = narrowed(culprit, result, backend, context)
         if culprit.script:
             return culprit
         backend, shows = self._known[key]
@@ -92,7 +101,7 @@ class Confirmations:
         if not shows:
             evidence = "It showed only inside the whole model, not when exported alone."
             headline += f" {evidence}"
-        piece = cut(subject, nodes, self.baseline.values[input_set])
+        piece = cut(bound, nodes, self.reference.values[input_set])
         script = slice_reproducer(piece, backend, headline, tolerance=limits)
         return replace(
             culprit, script=script, evidence=f"{culprit.evidence} {evidence}"
@@ -100,14 +109,14 @@ class Confirmations:
 
 
 @dataclass
-class Refusals:
+class FailureScripts:
     """Writes the scripts for operators that cannot be exported or loaded."""
 
-    subject: Subject
+    bound: BoundGraph
     context: RunContext
 
     def with_script(self, culprit: Culprit, nodes: Sequence[Node]) -> Culprit:
-        piece = self._slice(with_picks(nodes))
+        piece = self._slice(with_getitems(nodes))
         backend = onnx_backend(
             self.context.target, dynamic=any(map(_has_symbolic_input, nodes))
         )
@@ -120,19 +129,19 @@ class Refusals:
     def _values(self) -> ReferenceValues | None:
         if not self.context.has_data:
             return None
-        first = next(iter(self.subject.input_sets))
+        first = next(iter(self.bound.input_sets))
         try:
             return ReferenceValues(
-                self.subject, first, self.context.options.memory_budget
+                self.bound, first, self.context.options.memory_budget
             )
         except NodeError:
             return None
 
     def _slice(self, nodes: list[Node]) -> Slice:
-        if nodes[0] in self.subject.position and self._values is not None:
-            return cut(self.subject, nodes, self._values)
+        if nodes[0] in self.bound.position and self._values is not None:
+            return cut(self.bound, nodes, self._values)
         # With no data, or inside a subgraph, the tracer's examples give the types.
-        constants = self.subject.constants
+        constants = self.bound.constants
         given = {
             read: constants[read]
             if read.op == "get_attr" and read in constants
@@ -146,7 +155,7 @@ class Refusals:
             for node in nodes
             if not node.users or not set(node.users) <= set(nodes)
         }
-        return Slice(self.subject, tuple(nodes), given, results)
+        return Slice(self.bound, tuple(nodes), given, results)
 
 
 def _exceeded(difference: Difference) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from fxwidgets.bisection.findings import trial_reproducer
+from fxwidgets.bisection.culprits import result_reproducer
 from fxwidgets.bisection.methods import first_true
 from fxwidgets.bisection.search import Search
 from fxwidgets.faults import catalogue
@@ -22,9 +22,9 @@ from fxwidgets.targets.onnx.searches.alignment import (
     onnx_item,
 )
 from fxwidgets.targets.onnx.searches.backends import onnx_backend
-from fxwidgets.targets.onnx.searches.baseline import Baseline
-from fxwidgets.targets.onnx.searches.parts import part_of, reads
-from fxwidgets.targets.onnx.searches.reproducing import exported_alone, with_picks
+from fxwidgets.targets.onnx.searches.reference import LoweredReference
+from fxwidgets.targets.onnx.searches.reproducing import exported_alone, with_getitems
+from fxwidgets.targets.onnx.searches.submodels import reads, submodel
 from fxwidgets.targets.onnx.session import (
     is_runtime_error,
     onnx_session,
@@ -37,19 +37,23 @@ _FUSED_DEPTHS = (1, 3, 10)
 _STEPS = ("Floor", "Ceil", "Round", "Sign")
 
 
-def runtime_optimiser_culprits(model: ir.Model, baseline: Baseline) -> list[Culprit]:
+def runtime_optimiser_culprits(
+    model: ir.Model, reference: LoweredReference
+) -> list[Culprit]:
     """The first node at which optimised and unoptimised sessions part."""
-    aligned = Alignment(baseline.subject, model)
+    aligned = Alignment(reference.bound, model)
     nodes = list(model.graph)
     title = "ONNX nodes with and without onnxruntime's optimisation"
     items = tuple(onnx_item(node, aligned.origin(node)) for node in nodes)
-    search = Search(Bisection("nodes", "binary", title, items), baseline.context.listen)
+    search = Search(
+        Bisection("nodes", "binary", title, items), reference.context.listen
+    )
     found: dict[int, Difference | Exception | None] = {}
 
     def parts_by(count: int) -> bool:
         what = f"the first {counted(count, 'node')}"
         try:
-            differences = _prefix_differences(aligned, nodes, count, baseline)
+            differences = _prefix_differences(aligned, nodes, count, reference)
         except Exception as error:
             if not is_runtime_error(error):
                 raise
@@ -63,13 +67,16 @@ def runtime_optimiser_culprits(model: ir.Model, baseline: Baseline) -> list[Culp
         count = first_true(1, len(nodes), parts_by)
         node, outcome = nodes[count - 1], found[count]
         if outcome and (isinstance(outcome, Exception) or not _tips_over(node)):
-            culprits = [_culprit(aligned, node, outcome, baseline)]
+            culprits = [_culprit(aligned, node, outcome, reference)]
     search.update(culprits=culprits, finished=True)
     return culprits
 
 
 def _prefix_differences(
-    aligned: Alignment, nodes: Sequence[ir.Node], count: int, baseline: Baseline
+    aligned: Alignment,
+    nodes: Sequence[ir.Node],
+    count: int,
+    reference: LoweredReference,
 ) -> list[Difference]:
     """Compare only what leaves the prefix: a value that is fetched is never fused."""
     later = {value for node in nodes[count:] for value in reads(node)}
@@ -81,15 +88,15 @@ def _prefix_differences(
     ]
     if not leaving:
         return []
-    part = part_of(aligned.model, leaving, lambda value: False)
+    part = submodel(aligned.model, leaving, lambda value: False)
     sides: list[list[list[Any]]] = []
     for optimise in (False, True):
         with onnx_session(part.model, optimise=optimise) as run:
-            feeds = map(aligned.feed, baseline.values)
+            feeds = map(aligned.feed, reference.values)
             sides.append([run(part.feed(known)) for known in feeds])
     return [
-        compare(str(value.name), a, b, baseline.tolerance, index)
-        for index, plain, optimised in zip(baseline.values, *sides, strict=True)
+        compare(str(value.name), a, b, reference.tolerance, index)
+        for index, plain, optimised in zip(reference.values, *sides, strict=True)
         for value, a, b in zip(leaving, plain, optimised, strict=True)
         if isinstance(a, torch.Tensor)
     ]
@@ -113,7 +120,7 @@ def _culprit(
     aligned: Alignment,
     node: ir.Node,
     outcome: Difference | Exception,
-    baseline: Baseline,
+    reference: LoweredReference,
 ) -> Culprit:
     difference = outcome if isinstance(outcome, Difference) else None
     error = outcome if isinstance(outcome, Exception) else None
@@ -121,12 +128,12 @@ def _culprit(
     if error is not None:
         fault = catalogue.FAILS_ONCE_OPTIMISED.format(error=runtime_message(error))
     origin = aligned.origin(node)
-    origins = [origin] if origin in aligned.subject.position else []
+    origins = [origin] if origin in aligned.bound.position else []
     found = culprit(
         fault.format(uses=uses(origins), backend="onnxruntime"),
         "With onnxruntime's graph optimisation off, the outputs are right. This is "
         "the first node whose value it changes.",
-        target=onnx_backend(baseline.context.target),
+        target=onnx_backend(reference.context.target),
         nodes=origins,
         error=error,
         onnx_nodes=describe_onnx([node]),
@@ -134,13 +141,13 @@ def _culprit(
     )
     if not origins:
         return found
-    index = difference.input_set if difference else next(iter(baseline.values))
+    index = difference.input_set if difference else next(iter(reference.values))
     for depth in _FUSED_DEPTHS:
-        nodes = with_picks(aligned.subject.leading_to(origins[0], depth))
-        trial, backend = exported_alone(baseline, nodes, index)
-        if trial.failed:
+        nodes = with_getitems(aligned.bound.leading_to(origins[0], depth))
+        result, backend = exported_alone(reference, nodes, index)
+        if result.failed:
             break
-    caveat = "" if trial.failed else ", and only inside the whole model"
+    caveat = "" if result.failed else ", and only inside the whole model"
     return replace(
-        found, script=trial_reproducer(trial, backend, found.reason + caveat)
+        found, script=result_reproducer(result, backend, found.reason + caveat)
     )

@@ -13,9 +13,9 @@ from fxwidgets.bisection.reference import (
 )
 from fxwidgets.bisection.rounding import exact_results, is_rounding
 from fxwidgets.bisection.search import Search, ranges_of
+from fxwidgets.bisection.slice_runner import as_kind_of
 from fxwidgets.bisection.slices import cut
-from fxwidgets.bisection.trials import as_kind_of
-from fxwidgets.bisection.units import is_pick
+from fxwidgets.bisection.units import is_getitem
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.culprits import culprit, uses
@@ -24,12 +24,12 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.targets.onnx.searches.alignment import Alignment, describe_onnx
 from fxwidgets.targets.onnx.searches.backends import onnx_backend
-from fxwidgets.targets.onnx.searches.baseline import Baseline
-from fxwidgets.targets.onnx.searches.errors import Errors
+from fxwidgets.targets.onnx.searches.errors import NodeErrors
+from fxwidgets.targets.onnx.searches.reference import LoweredReference
 from fxwidgets.targets.onnx.searches.reproducing import (
     Confirmations,
     exported_alone,
-    with_picks,
+    with_getitems,
 )
 from fxwidgets.targets.onnx.session import runtime_message
 from fxwidgets.values.comparing import compare_nested, worst
@@ -73,23 +73,23 @@ class TranslationSearch:
     def __init__(
         self,
         aligned: Alignment,
-        baseline: Baseline,
+        reference: LoweredReference,
         title: str = "FX nodes against their ONNX values",
     ) -> None:
-        self._aligned, self._subject, self._baseline = (
+        self._aligned, self._bound, self._reference = (
             aligned,
-            aligned.subject,
-            baseline,
+            aligned.bound,
+            reference,
         )
-        self._values, self._context = baseline.values, baseline.context
-        self._notes = unrepeatable_notes(baseline.unrepeatable)
+        self._values, self._context = reference.values, reference.context
+        self._notes = unrepeatable_notes(reference.unrepeatable)
         atol = absolute_tolerance(self._context.tolerance, self._values.values())
         start = Bisection(
-            "nodes", "aligned", title, self._subject.items(), tolerance=atol
+            "nodes", "aligned", title, self._bound.items(), tolerance=atol
         )
         self._search = Search(start, self._context.listen)
-        self._errors = Errors(aligned, baseline, self._search)
-        self._confirmations = Confirmations(baseline, self._search)
+        self._errors = NodeErrors(aligned, reference, self._search)
+        self._confirmations = Confirmations(reference, self._search)
         self.only_rounding = True
 
     def suspects(self) -> list[Suspect]:
@@ -134,7 +134,7 @@ class TranslationSearch:
             onnx_nodes=describe_onnx(onnx_nodes),
         )
         return self._confirmations.confirmed(
-            found, with_picks(region), suspect.input_set
+            found, with_getitems(region), suspect.input_set
         )
 
     def finish(self, culprits: Sequence[Culprit]) -> None:
@@ -142,17 +142,21 @@ class TranslationSearch:
         self._search.update(culprits=list(culprits), notes=notes, finished=True)
 
     def _operator(self, node: Node) -> Node:
-        return node.all_input_nodes[0] if is_pick(node, self._baseline.plural) else node
+        return (
+            node.all_input_nodes[0]
+            if is_getitem(node, self._reference.multi_output)
+            else node
+        )
 
     def _makers(self, suspect: Suspect, onnx_nodes: Sequence[ir.Node]) -> list[Node]:
         """The operators whose translations compute a suspect's value."""
         origins = map(self._aligned.origin, onnx_nodes)
-        made = {self._operator(n) for n in origins if n in self._subject.position}
+        made = {self._operator(n) for n in origins if n in self._bound.position}
         if not made or suspect.node in made:
             return sorted(made | {suspect.node})
         # A translation that returns its input renames it, so either may be wrong.
         alone, _ = exported_alone(
-            self._baseline, with_picks([suspect.node]), suspect.input_set
+            self._reference, with_getitems([suspect.node]), suspect.input_set
         )
         return [suspect.node] if alone.failed else sorted(made)
 
@@ -177,20 +181,20 @@ class TranslationSearch:
         index = suspect.input_set
         values = self._values[index]
         actual = self._errors.alone(suspect.values, index)
-        piece = cut(self._subject, sorted({suspect.node, *suspect.values}), values)
+        piece = cut(self._bound, sorted({suspect.node, *suspect.values}), values)
         expected = list(piece.results.values())
         if is_rounding(expected, list(actual.values()), exact_results(piece)):
             return False
         what = f"the reference, with ONNX's value for {describe_nodes([suspect.node])}"
-        places = ranges_of(self._subject.position[node] for node in piece.nodes)
+        places = ranges_of(self._bound.position[node] for node in piece.nodes)
         try:
             replaced = {n: as_kind_of(piece.results[n], v) for n, v in actual.items()}
-            outputs = outputs_with(self._subject, index, replaced)
+            outputs = outputs_with(self._bound, index, replaced)
         except Exception as error:  # Later nodes cannot even take the wrong value.
             self._search.record(places, what, error, code=piece.code())
             return True
         effects = compare_nested(
-            "output", values.outputs, outputs, self._baseline.tolerance, index
+            "output", values.outputs, outputs, self._reference.tolerance, index
         )
         self._search.record(places, what, effects, code=piece.code())
         if any(not d.close or d.absolute > share * d.atol for d in effects):

@@ -13,6 +13,7 @@ from torch.fx import Node
 from fxwidgets.checking.context import RunContext
 from fxwidgets.compat.fx_nodes import node_value
 from fxwidgets.compat.onnx_translation import traced_location, traced_module, translated
+from fxwidgets.eager.graphs import NodeError
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit, uses, with_error
 from fxwidgets.records.culprits import Culprit
@@ -23,21 +24,20 @@ from fxwidgets.targets.onnx.searches.alignment import (
     onnx_item,
 )
 from fxwidgets.targets.onnx.searches.backends import onnx_backend, translation_options
-from fxwidgets.targets.onnx.searches.baseline import Baseline
 from fxwidgets.targets.onnx.searches.broken_passes import breaking_pass, run_error
 from fxwidgets.targets.onnx.searches.loading import (
-    Refusal,
+    LoadFailure,
     load_error,
     refused_nodes,
     remedy,
     torch_name,
 )
-from fxwidgets.targets.onnx.searches.provenance import lowered_subject
-from fxwidgets.targets.onnx.searches.reproducing import Refusals
+from fxwidgets.targets.onnx.searches.provenance import bind_lowered
+from fxwidgets.targets.onnx.searches.reference import LoweredReference
+from fxwidgets.targets.onnx.searches.reproducing import FailureScripts
 from fxwidgets.targets.onnx.searches.runtime import runtime_optimiser_culprits
 from fxwidgets.targets.onnx.searches.translations import TranslationSearch
 from fxwidgets.targets.onnx.session import runtime_message
-from fxwidgets.tracing.graphs import NodeError
 from fxwidgets.values.inputs import InputSet, dtype_name
 
 _NO_KERNEL = (
@@ -66,8 +66,8 @@ def unrunnable(
     loads = load_error(model) is None
     if lowered is None or program is None:
         return [] if loads else _unloadable(model, None, error, context)
-    final = Alignment(lowered_subject(lowered, program, input_sets), model)
-    if loads and not all(map(final.subject.takes, input_sets)):
+    final = Alignment(bind_lowered(lowered, program, input_sets), model)
+    if loads and not all(map(final.bound.takes, input_sets)):
         return []
     plain = final
     with suppress(torch.onnx.OnnxExporterError):  # A custom exporter's translations.
@@ -96,11 +96,11 @@ def _unloadable(
     search, refusals = refused_nodes(
         model, lambda n: onnx_item(n, origin(n)), context.listen
     )
-    by_source: dict[object, list[Refusal]] = {}
+    by_source: dict[object, list[LoadFailure]] = {}
     for refusal in refusals:
         node = refusal.nodes[-1]
         by_source.setdefault(origin(node) or node, []).append(refusal)
-    scripts = aligned and Refusals(aligned.subject, context)
+    scripts = aligned and FailureScripts(aligned.bound, context)
     culprits = []
     for source, together in by_source.items():
         if not (isinstance(source, Node) and aligned and scripts):
@@ -134,7 +134,7 @@ def _mistyped(
 
 
 def _refused(
-    refusals: Sequence[Refusal], sources: list[Node], context: RunContext
+    refusals: Sequence[LoadFailure], sources: list[Node], context: RunContext
 ) -> Culprit:
     """The culprit at the FX node in ``sources``, or else at the ONNX node itself."""
     first = refusals[0]
@@ -172,12 +172,12 @@ def _crashing(
 ) -> list[Culprit]:
     """The model loads. The node that raises may only have been handed a wrong value."""
     try:
-        baseline = Baseline(aligned.subject, context)
+        reference = LoweredReference(aligned.bound, context)
     except NodeError:
         return []  # The program itself does not take these inputs.
     if run_error(aligned) is None:
-        return runtime_optimiser_culprits(aligned.model, baseline)
-    search = TranslationSearch(aligned, baseline)
+        return runtime_optimiser_culprits(aligned.model, reference)
+    search = TranslationSearch(aligned, reference)
     culprits = [search.culprit(suspect) for suspect in search.suspects()]
     culprits = [c if c.exception else with_error(c, error) for c in culprits]
     search.finish(culprits)

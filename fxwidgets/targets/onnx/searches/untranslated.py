@@ -16,6 +16,7 @@ from fxwidgets.compat.onnx_translation import (
 )
 from fxwidgets.compat.stacks import printed_location
 from fxwidgets.diagnostics import root_cause, summary
+from fxwidgets.eager.graphs import BoundGraph, bind_program
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.culprits import culprit, uses
@@ -25,9 +26,8 @@ from fxwidgets.targets.onnx.searches.backends import (
     onnx_backend,
     translation_options,
 )
-from fxwidgets.targets.onnx.searches.provenance import lowered_subject
-from fxwidgets.targets.onnx.searches.reproducing import Refusals
-from fxwidgets.tracing.graphs import Subject, program_subject
+from fxwidgets.targets.onnx.searches.provenance import bind_lowered
+from fxwidgets.targets.onnx.searches.reproducing import FailureScripts
 from fxwidgets.values.inputs import InputSet
 
 
@@ -42,8 +42,8 @@ def untranslated(
     try:
         decomposed = lowered(program, options)
     except torch.onnx.OnnxExporterError:
-        return _not_lowered(program_subject(program, input_sets), error, context)
-    refusals = Refusals(lowered_subject(decomposed, program, input_sets), context)
+        return _not_lowered(bind_program(program, input_sets), error, context)
+    refusals = FailureScripts(bind_lowered(decomposed, program, input_sets), context)
     return [
         refusals.with_script(
             culprit(
@@ -60,17 +60,17 @@ def untranslated(
 
 
 def _not_lowered(
-    subject: Subject, error: BaseException, context: RunContext
+    bound: BoundGraph, error: BaseException, context: RunContext
 ) -> list[Culprit]:
     """The operators on which decomposition or type promotion raises, even alone."""
     if not context.has_data:
         return []
     line = printed_location(str(error))
-    elsewhere = [node for node in subject.nodes if line and node_location(node) != line]
+    elsewhere = [node for node in bound.nodes if line and node_location(node) != line]
     backend = lowering_backend(context.target)
     return [
         found
-        for found in faulty_nodes(subject, backend, context, skip=elsewhere)
+        for found in faulty_nodes(bound, backend, context, skip=elsewhere)
         if found.kind == Kind.OPERATOR_CRASH and len(found.nodes) == 1
     ]
 

@@ -1,0 +1,316 @@
+"""The experiment of a node search: one slice, run by reference and candidate."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from fxwidgets.bisection.reference import ReferenceValues
+from fxwidgets.bisection.slices import Slice, cut, same_data
+from fxwidgets.checking.target import ContractError
+from fxwidgets.diagnostics import summary
+from fxwidgets.eager.graphs import BoundGraph, NodeError
+from fxwidgets.records.differences import Difference
+from fxwidgets.values.comparing import (
+    Tolerance,
+    compare,
+    compare_named,
+    compare_nested,
+    is_numeric,
+    numbers_in,
+    worst,
+)
+from fxwidgets.values.inputs import describe
+from fxwidgets.values.nested import mapped, tensors_in
+from fxwidgets.values.randomness import seeded
+from fxwidgets.values.results import written_name
+
+Compile = Callable[[GraphModule, list[Any]], Callable[..., Any]]
+Compare = Callable[[torch.Tensor, torch.Tensor], Any]
+
+_FEW_NODES = 8
+
+
+@dataclass(frozen=True)
+class SliceResult:
+    """What came of one slice.
+
+    Attributes:
+        piece: The slice on the last input set tried, which is the failing one if any.
+        error: What the candidate raised.
+        doubt: Why the slice could not be judged, if the reference let it down.
+        remark: Why it passes, if it is out of tolerance.
+    """
+
+    piece: Slice
+    input_set: int
+    tolerance: Tolerance
+    differences: Sequence[Difference] = ()
+    error: Exception | None = None
+    doubt: str | None = None
+    remark: str | None = None
+    expected: Any = None
+    actual: Any = None
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None or not all(d.close for d in self.differences)
+
+    @property
+    def difference(self) -> Difference | None:
+        return worst(self.differences)
+
+
+@dataclass
+class SliceRunner:
+    """Runs slices of one graph under one candidate, on every input set.
+
+    Attributes:
+        excuse: Whether a mismatch is only rounding, and so no finding.
+        excused: Whether any has been.
+    """
+
+    bound: BoundGraph
+    values: Mapping[int, ReferenceValues]
+    candidate: Compile
+    tolerance: Tolerance
+    reference: Compile | None = None
+    compare: Compare | None = None
+    excuse: Callable[[SliceResult], bool] | None = None
+    excused: bool = False
+    # By input set: the reference's and the candidate's value of each node so far.
+    _upstream: dict[int, dict[Node, tuple[Any, Any]]] = field(default_factory=dict)
+    _last_failed: int | None = None
+
+    def run(
+        self, nodes: Sequence[Node], *, upstream: Sequence[Node] | None = None
+    ) -> SliceResult:
+        """Try a slice until an input set fails it.
+
+        Args:
+            upstream: Nodes whose values the candidate takes from its own earlier
+                results. By default it is fed the reference's.
+        """
+        differences: list[Difference] = []
+        remark = None
+        for index in sorted(self.values, key=lambda i: i != self._last_failed):
+            result = self.run_on(index, nodes, upstream=upstream)
+            differences += result.differences
+            remark = remark or result.remark
+            if result.failed and upstream is None:
+                self._last_failed = index
+            if result.failed or result.doubt:
+                break
+        return replace(result, differences=differences, remark=remark)
+
+    def run_on(
+        self,
+        index: int,
+        nodes: Sequence[Node],
+        *,
+        upstream: Sequence[Node] | None = None,
+        exposed: Collection[Node] = (),
+    ) -> SliceResult:
+        """Try a slice on one input set."""
+        values = self.values[index]
+        piece = cut(self.bound, nodes, values, exposed)
+        dtypes = {dtype for node in nodes for dtype in values.dtypes[node]}
+        result = SliceResult(piece, index, self.tolerance.through(dtypes))
+        fed = piece if upstream is None else self._fed_own(piece, index, upstream)
+        try:
+            actual, arguments = compiled_run(self.candidate, fed)
+        except ContractError:
+            raise
+        except Exception as error:
+            # A back end need not take a graph that only asserts or computes sizes.
+            idle = not tensors_in(list(piece.results.values())) and not piece.written
+            return result if idle else self._verified(replace(result, error=error))
+        result = replace(result, actual=actual)
+        if self.reference is None and values.impure.isdisjoint(nodes):
+            result = self._compared(result, tuple(piece.results.values()))
+        if result.expected is None or result.failed:
+            result = self._verified(result)
+        if result.failed and not result.error and self.excuse and self.excuse(result):
+            self.excused = True
+            passed = [replace(d, close=True) for d in result.differences]
+            result = replace(result, differences=passed, remark="only rounding differs")
+        if upstream is not None:
+            self._remember(result)
+        clobbered = self._clobbered(result, fed, arguments)
+        return replace(result, differences=[*result.differences, *clobbered])
+
+    def _verified(self, result: SliceResult) -> SliceResult:
+        """Judge against a fresh run of the slice, and blame only if that repeats."""
+        kept, expected = result.expected, self._expected(result)
+        if result.error is None and not isinstance(expected, Exception):
+            result = self._compared(result, expected)
+            if not result.failed or (kept is not None and same_data(kept, expected)):
+                return result
+        again = self._expected(result)
+        if errors := [e for e in (expected, again) if isinstance(e, Exception)]:
+            doubt = f"the reference raises {summary(errors[0])}"
+        elif self._compared(replace(result, error=None, actual=again), expected).failed:
+            doubt = "the reference disagrees with itself, as random code does"
+        else:
+            return result
+        return replace(result, differences=(), error=None, doubt=doubt)
+
+    def _expected(self, result: SliceResult) -> Any:
+        """The reference's outputs, or what it raised."""
+        piece = result.piece
+        try:
+            is_finding = result.failed and len(piece.nodes) <= _FEW_NODES
+            if self.reference is None and not is_finding:
+                return piece.run()
+            # Before blaming, run the very kind of module that the candidate was given.
+            outputs, _ = compiled_run(self.reference or _as_it_is, piece)
+            layout = [*piece.results.values(), *map(piece.given.get, piece.written)]
+            return _shaped_like(layout, outputs)
+        except ContractError:
+            raise
+        except NodeError as error:
+            return error.__cause__
+        except Exception as error:
+            return error
+
+    def _compared(self, result: SliceResult, expected: Any) -> SliceResult:
+        names, index = result.piece.output_names, result.input_set
+        wanted = [
+            item
+            for name, value in zip(names, expected, strict=True)
+            for item in numbers_in(value, name)
+        ]
+        differences = compare_named(
+            "output",
+            wanted,
+            numbers_in(result.actual),
+            result.tolerance,
+            index,
+            is_exported=True,
+            comparison=self._difference,
+        )
+        return replace(result, differences=differences, expected=expected)
+
+    def _difference(
+        self, name: str, a: Any, b: Any, tolerance: Tolerance, input_set: int
+    ) -> Difference:
+        found = compare(name, a, b, tolerance, input_set)
+        if self.compare is None or not isinstance(a, torch.Tensor):
+            return found
+        try:
+            verdict = self.compare(a, torch.as_tensor(b))
+        except AssertionError:
+            verdict = False
+        except RuntimeError:
+            if not found.problem:
+                raise
+            verdict = False  # Most comparisons cannot take tensors of two shapes.
+        if _agrees(verdict):
+            return replace(found, close=True, wrong=0, problem=None, worst=())
+        problem = found.problem if not found.close else "rejected by compare"
+        return replace(found, close=False, problem=problem)
+
+    def _clobbered(
+        self, result: SliceResult, fed: Slice, arguments: list[Any]
+    ) -> list[Difference]:
+        """What the candidate alone overwrote, and the rest of the graph still needs."""
+        end = self.bound.position[fed.nodes[-1]]
+        return [
+            difference
+            for node, value in zip(fed.inputs, arguments, strict=True)
+            if node not in fed.written
+            and (node not in self.bound.position or self.bound.last_use[node] > end)
+            and not same_data(fed.given[node], value)
+            for difference in compare_nested(
+                written_name(node.name),
+                fed.given[node],
+                value,
+                result.tolerance,
+                result.input_set,
+            )
+        ]
+
+    def _fed_own(self, piece: Slice, index: int, upstream: Sequence[Node]) -> Slice:
+        known = self._upstream.setdefault(index, {})
+        start = self.bound.position[piece.nodes[0]]
+        for node in [n for n in known if self.bound.last_use.get(n, 0) < start]:
+            del known[node]
+        if not (piece.given.keys() - known.keys()).isdisjoint(upstream):
+            self._remember(self.run_on(index, upstream, exposed=piece.given))
+        given = dict(piece.given)
+        for node in given.keys() & known.keys() & set(upstream):
+            expected, actual = known[node]
+            # A value overwritten since, through a view, is no longer the one kept.
+            if same_data(expected, given[node]):
+                given[node] = actual
+        return replace(piece, given=given)
+
+    def _remember(self, result: SliceResult) -> None:
+        known = self._upstream.setdefault(result.input_set, {})
+        for node, value in result.piece.results.items():
+            known[node] = value, value
+        usable = not any(difference.problem for difference in result.differences)
+        if usable and result.doubt is None and (pairs := paired_values(result)):
+            for node, value in result.piece.results.items():
+                known[node] = value, pairs[node.name][1]
+
+
+def compiled_run(backend: Compile, piece: Slice) -> tuple[Any, list[Any]]:
+    """What a back end returns for a slice, and the arguments as it left them."""
+    with torch.no_grad():
+        with seeded():
+            function = backend(piece.module(), piece.arguments())
+        arguments = piece.arguments()
+        with seeded():
+            return function(*arguments), arguments
+
+
+def paired_values(result: SliceResult) -> dict[str, tuple[Any, Any]]:
+    """The reference's and the candidate's value of each output of a slice."""
+    if result.expected is None or len(numbers_in(result.expected)) != len(
+        numbers_in(result.actual)
+    ):
+        return {}
+    pairs = zip(
+        result.expected, _shaped_like(result.expected, result.actual), strict=True
+    )
+    return dict(zip(result.piece.output_names, pairs, strict=True))
+
+
+def as_kind_of(expected: Any, actual: Any) -> Any:
+    """A back end's number as the kind of value that the graph has in its place."""
+    if not isinstance(expected, torch.Tensor):
+        return type(expected)(actual)
+    tensor = torch.as_tensor(actual, device=expected.device)
+    if expected.is_complex() and not tensor.is_complex():
+        return torch.view_as_complex(tensor.contiguous())
+    return tensor
+
+
+def _agrees(verdict: Any) -> bool:
+    """Read what a user's comparison returned. A mere distance would always be true."""
+    if isinstance(verdict, tuple) and len(verdict) == 2:
+        verdict = verdict[1]  # (error, passed), as torch's own minimizer has it.
+    if verdict is None:
+        return True
+    if is_numeric(verdict) and (flags := torch.as_tensor(verdict)).dtype == torch.bool:
+        return bool(flags.all())
+    raise TypeError(
+        "compare must say whether two tensors agree, but it returned "
+        f"{describe(verdict)}. Return a bool, or raise AssertionError if they differ."
+    )
+
+
+def _as_it_is(graph_module: GraphModule, example_inputs: list[Any]) -> GraphModule:
+    return graph_module
+
+
+def _shaped_like(expected: Any, actual: Any) -> Any:
+    """The numbers of ``actual`` in the containers of ``expected``."""
+    numbers = iter(value for _, value in numbers_in(actual))
+    return mapped(
+        lambda leaf: as_kind_of(leaf, next(numbers)) if is_numeric(leaf) else leaf,
+        expected,
+    )

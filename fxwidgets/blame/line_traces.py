@@ -1,0 +1,238 @@
+"""Following an eager run line by line, to find what an export could not have seen."""
+
+import random
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from fxwidgets.compat.stacks import is_user_file, location
+from fxwidgets.compat.tensors import functions_unobserved, is_view, version
+from fxwidgets.eager.observing import Forward
+from fxwidgets.eager.places import Place, place_of_frame
+from fxwidgets.eager.runner import ModelRunner
+from fxwidgets.records.source import Location
+from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import attributes_of, form_of
+from fxwidgets.values.randomness import generator_state
+from fxwidgets.values.writes import write_targets
+
+MAX_LINES = 100_000
+
+_READS = frozenset(
+    {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "__array__"}
+    | {"__bool__", "__int__", "__float__", "__index__"}
+)
+_SCALARS = (bool, int, float, str, type(None))
+_DEPTH, _BREADTH = 4, 64  # How far into an attribute a change is looked for.
+
+Line = tuple[str, int]
+
+
+@contextmanager
+def tracing(on_event: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
+    """Report each call, line and return in the user's code, and any ``__init__``."""
+
+    def trace(frame: FrameType, event: str, argument: Any) -> Any:
+        is_users = is_user_file(frame.f_code.co_filename)
+        if is_users or frame.f_code.co_name == "__init__":
+            with functions_unobserved():
+                on_event(frame, event, argument)
+        return trace if is_users else None
+
+    debugger = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield
+    finally:
+        sys.settrace(debugger)
+
+
+def first_change(
+    runner: ModelRunner, input_sets: Iterable[InputSet], probe: Callable[[], object]
+) -> Place | None:
+    """The first line of the model after which ``probe()`` gives something else."""
+    found: list[Place] = []
+    lines: dict[FrameType, int] = {}
+
+    def on_event(frame: FrameType, event: str, _: object) -> None:
+        if not found and frame in lines and probe() != first:
+            place = place_of_frame(frame, runner.paths)
+            at = location(frame.f_code.co_filename, lines[frame])
+            found.extend([Place(place.modules, place.call, at)] if place else [])
+        if event == "line":
+            lines[frame] = frame.f_lineno
+
+    with runner.fresh():
+        first = probe()
+        with tracing(on_event):
+            for arguments in input_sets:
+                runner.call(runner.model, arguments)
+    return found[0] if found else None
+
+
+@dataclass
+class LineTrace:
+    """What one module's own code did on one input set.
+
+    Attributes:
+        changes: Lines that changed Python state or drew from Python's generators.
+        updates: Lines that wrote to one of the module's tensors.
+        reads: Lines that took a value out of a tensor, with what they got.
+        side_writes: Lines that used ``.data``, or wrote in place to a view.
+    """
+
+    lines: list[Line] = field(default_factory=list)
+    changes: list[Line] = field(default_factory=list)
+    updates: list[Line] = field(default_factory=list)
+    reads: list[tuple[Line, str]] = field(default_factory=list)
+    side_writes: list[Line] = field(default_factory=list)
+
+
+def watch(
+    runner: ModelRunner, path: str, input_sets: Iterable[InputSet]
+) -> list[LineTrace]:
+    """Run the model on each input set in turn, following the module at ``path``."""
+    watcher = _Watcher(path, runner.paths.modules[path])
+
+    def run(*args: Any, **kwargs: Any) -> None:
+        with watcher, tracing(watcher.on_event):
+            runner.model(*args, **kwargs)
+
+    traces = []
+    with runner.observed(watcher.around):
+        for input_set in input_sets:
+            watcher.line_trace = LineTrace()
+            traces.append(watcher.line_trace)
+            runner.call(run, input_set.copy())
+    return traces
+
+
+def call_site(
+    runner: ModelRunner, path: str, input_sets: Iterable[InputSet]
+) -> Location | None:
+    """The line of the user's code that calls a module, if it is always the same."""
+    sites = set()
+
+    def around(called: str, forward: Forward, arguments: InputSet) -> Any:
+        if called == path:
+            place = place_of_frame(sys._getframe(), runner.paths)
+            sites.add(place.location if place else None)
+        return forward(*arguments.args, **arguments.kwargs)
+
+    with runner.observed(around):
+        for input_set in input_sets:
+            runner.run(input_set)
+    return sites.pop() if len(sites) == 1 else None
+
+
+def at(line: Line) -> Location:
+    return location(*line)
+
+
+def python_state(module: nn.Module) -> object:
+    """Equal until one of the module's own attributes changes, buffers aside."""
+    own = {k: v for k, v in vars(module).items() if k not in _TORCH_OWN}
+    shared = {k: v for k, v in vars(type(module)).items() if not k.startswith("__")}
+    return [_fingerprint(value, _DEPTH) for value in (*own.values(), *shared.values())]
+
+
+_TORCH_OWN = frozenset(vars(nn.Module()))
+
+
+class _Watcher(TorchFunctionMode):
+    def __init__(self, path: str, module: nn.Module) -> None:
+        super().__init__()
+        self.line_trace = LineTrace()
+        self._path, self._module = path, module
+        self._running: str | None = None
+        self._line: Line | None = None
+        self._last: dict[FrameType, tuple[Line, object, object]] = {}
+
+    def around(self, path: str, forward: Forward, arguments: InputSet) -> Any:
+        caller, line, self._running = self._running, self._line, path
+        try:
+            return forward(*arguments.args, **arguments.kwargs)
+        finally:
+            self._running, self._line = caller, line
+
+    def on_event(self, frame: FrameType, event: str, _: object) -> None:
+        line_trace = self.line_trace
+        if self._running != self._path or len(line_trace.lines) >= MAX_LINES:
+            return
+        state, tensors = self._state(frame), self._tensors()
+        if frame in self._last:
+            line, old_state, old_tensors = self._last.pop(frame)
+            line_trace.changes += [line] * (state != old_state)
+            line_trace.updates += [line] * (tensors != old_tensors)
+        if event == "line":
+            self._line = frame.f_code.co_filename, frame.f_lineno
+            line_trace.lines.append(self._line)
+            self._last[frame] = self._line, state, tensors
+        elif event == "return" and frame.f_back in self._last:
+            self._line = self._last[frame.f_back][0]
+
+    def _state(self, frame: FrameType) -> object:
+        code = frame.f_code
+        outer = [frame.f_globals.get(name) for name in code.co_names]
+        outer += [frame.f_locals.get(name) for name in code.co_freevars]
+        generators = random.getstate(), repr(np.random.get_state(legacy=False))
+        return (
+            python_state(self._module),
+            [_fingerprint(v, 2) for v in outer],
+            generators,
+        )
+
+    def _tensors(self) -> object:
+        own = (
+            *self._module.buffers(recurse=False),
+            *self._module.parameters(recurse=False),
+        )
+        return [_fingerprint(tensor, 0) for tensor in own]
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        if self._running == self._path and self._line:
+            name = getattr(func, "__name__", "")
+            attribute = getattr(getattr(func, "__self__", None), "__name__", "")
+            if name in _READS:
+                value = result.tobytes() if isinstance(result, np.ndarray) else result
+                self.line_trace.reads.append((self._line, repr(value)[:1000]))
+            if attribute == "data" or any(
+                map(is_view, write_targets(func, args, kwargs or {}))
+            ):
+                self.line_trace.side_writes.append(self._line)
+        return result
+
+
+def _fingerprint(value: Any, depth: int) -> object:
+    if isinstance(value, _SCALARS):
+        return repr(value)
+    if isinstance(value, torch.Tensor):
+        return id(value), version(value)
+    if isinstance(value, np.ndarray):
+        return value.flat[:_BREADTH].tobytes()
+    if (state := generator_state(value)) is not None:
+        return repr(state)
+    form = form_of(type(value))
+    if not depth or form == "leaf":
+        return repr(value) if isinstance(value, Iterator) else id(value)
+    items = attributes_of(value) if form == "object" else value
+    parts = items.values() if isinstance(items, dict) else items
+    return len(items), [
+        _fingerprint(part, depth - 1) for part in islice(parts, _BREADTH)
+    ]

@@ -1,0 +1,209 @@
+"""Faults at the model's edge: its inputs, its outputs, and how it is put together."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from fxwidgets.blame.line_traces import first_change, tracing
+from fxwidgets.blame.module_search import Finding, ModuleSearch
+from fxwidgets.checking.check import export_and_check
+from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.request import ExportRequest
+from fxwidgets.compat.modules import children
+from fxwidgets.compat.pytrees import is_cache
+from fxwidgets.compat.stacks import function_source, is_user_file, location
+from fxwidgets.diagnostics import root_cause
+from fxwidgets.eager.models import FunctionModule
+from fxwidgets.eager.places import Place, place_of_frame
+from fxwidgets.eager.shape_specs import tensors_of, varying_axes
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.records.modules import ancestors
+from fxwidgets.records.source import Location
+from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import objects_in, take_apart
+from fxwidgets.values.results import named_inputs, written_name
+
+_INPUT_FAULTS = catalogue.INPUT_CLASS, catalogue.INPUT_ARRAY, catalogue.INPUT_CACHE
+_OUTPUT_FAULTS = catalogue.OUTPUT_CLASS, catalogue.OUTPUT_ARRAY, catalogue.OUTPUT_CACHE
+
+
+def unregistered_inputs(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    request, error = result.request, result.error
+    refused = _refused(search, request.input_sets[request.example][:])
+    if not refused or not _is_about_classes(search, error):
+        return []
+    found = search.culprit(
+        _class_fault(refused[0], _INPUT_FAULTS),
+        "The exporter refused the input before it ran the model.",
+        "",
+        definition(search.modules[""]),
+        error=error,
+    )
+    return [Finding(found, None)]
+
+
+def unregistered_outputs(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """The culprit makes the object; the modules above it only pass it on."""
+    if not _is_about_classes(search, result.error):
+        return []
+    example = search.whole.input_sets[search.whole.example]
+    with search.context.patched(), suppress(Exception):
+        if not _refused(search, search.eager.last_output([example])):
+            return []
+    output, makers = _run_noting_makers(search)
+    findings = []
+    for value in {type(each): each for each in _refused(search, output)}.values():
+        if (error := _error_on_returning(search, value)) is None:
+            continue
+        place = makers.get(id(value), (None, None))[1]
+        found = search.culprit(
+            _class_fault(value, _OUTPUT_FAULTS),
+            "The model's output holds this object, and it comes from here.",
+            place.modules[0] if place else "",
+            place.location if place else None,
+            error=error,
+        )
+        findings.append(Finding(found, None))
+    return findings
+
+
+def static_by_option(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """An input set has another size on an axis that ``dynamic_shapes`` keeps fixed."""
+    request = result.request
+    if result.failed_set is None:
+        return []
+    example, other = (
+        request.input_sets[request.example],
+        request.input_sets[result.failed_set],
+    )
+    names = {id(t): name for name, t in named_inputs(request.module, example).items()}
+    for tensor, varying, dynamic in zip(
+        tensors_of(example), varying_axes([example, other]), request.axes, strict=True
+    ):
+        for axis in set(varying) - set(dynamic):
+            fault = catalogue.STATIC_BY_OPTION.format(
+                axis=axis, name=names[id(tensor)], size=tensor.shape[axis]
+            )
+            evidence = f"Input set {result.failed_set} has another size there."
+            return [
+                Finding(search.culprit(fault, evidence, "", error=result.error), None)
+            ]
+    return []
+
+
+def dropped_update(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """Eager code puts a tensor into one of its arguments, and the program does not."""
+    wrong = [d for d in result.differences if not d.close]
+    if not all(d.name.endswith(written_name("")) for d in wrong):
+        return []
+    arguments = search.whole.input_sets[wrong[0].input_set].copy()
+    place = first_change(
+        search.context.runner,
+        [arguments],
+        lambda: [*map(id, take_apart(arguments[:]).leaves)],
+    )
+    if place is None:
+        return []
+    found = search.culprit(
+        catalogue.LOST_ARGUMENT_UPDATE,
+        "The model's argument changes at this line, and the program's does not.",
+        place.modules[0],
+        place.location,
+        difference=wrong[0],
+    )
+    return [Finding(found, None)]
+
+
+def cyclic_modules(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    error = result.error
+    if error is None or not isinstance(root_cause(error), RecursionError):
+        return []
+    fault = catalogue.CYCLIC_MODULES
+    evidence = "Torch walked the submodules until Python's recursion limit."
+    return [
+        Finding(
+            search.culprit(fault.format(name=name), evidence, path, error=error), None
+        )
+        for path, module in search.modules.items()
+        for name, child in children(module)
+        if search.context.paths.path_of(child) in (*ancestors(path), path)
+    ]
+
+
+def definition(module: nn.Module) -> Location | None:
+    """The ``def forward`` line, if it is the user's."""
+    source = function_source(module.forward)
+    if source is None or not is_user_file(source.file):
+        return None
+    starts = (i for i, text in enumerate(source.lines) if text.startswith("def "))
+    return location(source.file, source.first_line + next(starts, 0))
+
+
+def _refused(search: ModuleSearch, value: Any) -> list[Any]:
+    with search.context.patched():  # They may register classes.
+        return search.context.target.capture.rejected(value)
+
+
+def _error_on_returning(search: ModuleSearch, value: Any) -> Exception | None:
+    """What the exporter says to a model that does nothing but return ``value``."""
+    example = InputSet((torch.ones(2),), {})
+    request = ExportRequest.static(FunctionModule(lambda x: (x + 1, value)), example)
+    return export_and_check(
+        search.context.with_options(check=False, passes=()), request
+    ).error
+
+
+def _is_about_classes(search: ModuleSearch, error: BaseException | None) -> bool:
+    """Whether the exporter is one that minds classes, or says that it does."""
+    if search.context.target.capture.rejects_classes:
+        return True
+    return error is not None and "pytree" in str(root_cause(error))
+
+
+def _class_fault(value: Any, faults: Sequence[Fault]) -> Fault:
+    """Of the faults for any class, an array and a cache, the one that fits."""
+    fault, for_array, for_cache = faults
+    if isinstance(value, np.ndarray):
+        fault = for_array
+    elif is_cache(value) and not find_spec("transformers.exporters"):
+        fault = for_cache
+    name = type(value).__name__
+    article = "an" if name[0] in "AEIOUaeiou" else "a"
+    return fault.format(value=f"{article} `{name}`", is_cache=is_cache(value))
+
+
+def _run_noting_makers(
+    search: ModuleSearch,
+) -> tuple[Any, dict[int, tuple[Any, Place | None]]]:
+    """The model's output, and where each object was built or else first returned."""
+    runner = search.context.runner
+    makers: dict[int, tuple[Any, Place | None]] = {}
+
+    def note(values: list[Any], frame: FrameType | None) -> None:
+        if new := [value for value in values if id(value) not in makers]:
+            place = place_of_frame(frame, runner.paths)
+            makers.update({id(value): (value, place) for value in new})
+
+    def on_event(frame: FrameType, event: str, result: Any) -> None:
+        code = frame.f_code
+        if event == "call" and code.co_name == "__init__" and code.co_argcount:
+            note([frame.f_locals.get(code.co_varnames[0])], frame.f_back)
+        elif event == "return":
+            leaves = [
+                v for v in take_apart(result).leaves if isinstance(v, np.ndarray | set)
+            ]
+            note([*objects_in(result), *leaves], frame)
+
+    output = None
+    arguments = search.whole.input_sets[search.whole.example].copy()
+    patched = search.context.patched()
+    with patched, runner.fresh(), suppress(Exception), tracing(on_event):
+        output = runner.call(runner.model, arguments)
+    return output, makers

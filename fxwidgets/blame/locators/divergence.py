@@ -1,0 +1,79 @@
+"""Wrong numbers: the first module whose outputs differ though its inputs agree."""
+
+import math
+from dataclasses import replace
+
+from fxwidgets.blame.harness import Harness
+from fxwidgets.blame.locators.python_effects import explain
+from fxwidgets.blame.module_search import Finding, ModuleSearch
+from fxwidgets.checking.export import ExportResult
+from fxwidgets.records.differences import Difference
+
+MAX_OUTPUTS = 2_000
+
+
+def first_divergence(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """Export the values between modules too, to see which differs first."""
+    found: tuple[str, Difference, ExportResult] | None = None
+    plan, exposed = result.plan, set[str]()
+    outputs = _outputs_below(search, [*plan.roots], plan.stubs)
+    # If not all values fit in memory at once, look inside the suspect, and so on.
+    while found is None or outputs - exposed:
+        exposed |= outputs
+        probe = search.export(replace(plan, outputs=frozenset(outputs)))
+        first = probe and _first_wrong(search, probe)
+        if not probe or not first:
+            break
+        found = *first, probe
+        outputs = {first[0], *_outputs_below(search, [first[0]], plan.stubs)} - {
+            *plan.roots
+        }
+    if found is None:
+        return []
+    path, difference, probe = found
+    findings = explain(search, probe, path, difference.input_set)
+    return [
+        replace(
+            f, culprit=replace(f.culprit, difference=f.culprit.difference or difference)
+        )
+        for f in findings
+    ]
+
+
+def _outputs_below(
+    search: ModuleSearch, suspects: list[str], stubs: frozenset[str]
+) -> set[str]:
+    """The modules below ``suspects``, level by level while their values fit."""
+    sizes = dict.fromkeys(search.modules, 0)
+    for visit in search.visits:
+        seen = (*visit.inputs.values(), *(visit.outputs or {}).values())
+        sizes[visit.path] += sum(8 * math.prod(each.shape) for each in seen)
+    outputs: set[str] = set()
+    level = suspects
+    while level := [
+        c for path in level for c in search.callees[path] if c not in outputs
+    ]:
+        total = sum(sizes[path] for path in {*outputs, *level})
+        if outputs and (
+            total > search.context.options.memory_budget
+            or len(outputs) + len(level) > MAX_OUTPUTS
+        ):
+            break
+        outputs.update(level)
+    return outputs - stubs
+
+
+def _first_wrong(
+    search: ModuleSearch, probe: ExportResult
+) -> tuple[str, Difference] | None:
+    harness = probe.request.module
+    assert isinstance(harness, Harness)
+    differences = probe.differences
+    events = {str(event): event for event in harness.events}
+    for difference in differences:
+        event = events.get(difference.name)
+        if event and event.side == "out" and not difference.problem:
+            error = max(difference.absolute, search.errors.get(event.path, 0.0))
+            search.errors[event.path] = error
+    wrong = (d for d in differences if not d.close and d.name in events)
+    return next(((events[d.name].maker, d) for d in wrong), None)

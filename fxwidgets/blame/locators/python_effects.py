@@ -1,0 +1,157 @@
+"""Why a module does not do in the export what it does in eager mode."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+from fxwidgets.blame.line_traces import (
+    Line,
+    LineTrace,
+    at,
+    first_change,
+    python_state,
+    watch,
+)
+from fxwidgets.blame.locators.guards import broken_guards, finding_at
+from fxwidgets.blame.module_search import Finding, ModuleSearch
+from fxwidgets.checking.export import ExportResult
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.records.report import Outcome
+from fxwidgets.values.inputs import InputSet
+
+_ASKS_IF_EXPORTING = re.compile(r"\bis_(\w*(export|compil|trac|script)\w*)\(")
+_EVIDENCE = "Its inputs agree with eager's, and its results are the first that do not."
+
+Candidate = tuple[Fault, Line | None]
+"""A fault that an eager run points to, and its line."""
+
+
+def explain(
+    search: ModuleSearch, result: ExportResult, path: str, failed: int
+) -> list[Finding]:
+    """The finding for a module that is known to go wrong on input set ``failed``."""
+    for guard in broken_guards(replace(result, failed_set=failed)):
+        if guard.is_direct and path in guard.place.modules:
+            own = replace(guard, place=replace(guard.place, modules=(path,), call=path))
+            return finding_at(search, result, own)
+    if _patches_change_results(search, failed):
+        return [Finding(search.culprit(catalogue.WRONG_PATCH, _EVIDENCE, path), path)]
+    input_sets = [search.whole.input_sets[i] for i in (result.request.example, failed)]
+    with search.context.patched(), search.eager.export_flags():
+        example, other = watch(search.context.runner, path, input_sets)
+        has_memory = _has_memory(search, input_sets)
+        kept = [*_kept_state(example, other)] if has_memory else []
+        if has_memory and not kept and (found_elsewhere := _writer(search, input_sets)):
+            return found_elsewhere
+    # The strongest sign first.
+    candidates = chain(
+        kept,
+        _differences_between(example, other),
+        _tracer_warnings(result, path, example),
+        _hidden_from_export(search, result, example),
+    )
+    candidate = next(candidates, None)
+    if candidate is None and (operators := search.find_operators(result, path)):
+        return operators
+    vague = catalogue.WRONG_ONCE_EXPORTED.format(failure=result.failure)
+    fault, line = candidate or (vague, None)
+    evidence = _EVIDENCE if result.error is None else "It fails in the same way alone."
+    found = search.culprit(fault, evidence, path, line and at(line), error=result.error)
+    return [Finding(found, path)]
+
+
+def _kept_state(example: LineTrace, other: LineTrace) -> Iterator[Candidate]:
+    for line in (*other.changes, *example.changes):
+        yield catalogue.PYTHON_STATE, line
+    for line in example.updates:
+        yield catalogue.LOST_TENSOR_STATE, line
+
+
+def _differences_between(example: LineTrace, other: LineTrace) -> Iterator[Candidate]:
+    """Where Python took another way, or got another value, than on the example."""
+    if fork := _fork(example.lines, other.lines):
+        yield _branch(fork, example), fork
+    for (line, value), (_, other_value) in zip(
+        example.reads, other.reads, strict=False
+    ):
+        if value != other_value:
+            yield catalogue.TRACED_CONSTANT, line
+
+
+def _tracer_warnings(
+    result: ExportResult, path: str, example: LineTrace
+) -> Iterator[Candidate]:
+    reading = {line for line, _ in example.reads}
+    for warning in result.observer.warnings:
+        place, text = warning.place, warning.message
+        if path in place.modules and place.location and "boolean" not in text:
+            line = place.location.file, place.location.line
+            is_value = line in reading or "torch.tensor" in text or "from_numpy" in text
+            yield catalogue.TRACED_CONSTANT if is_value else catalogue.SPECIALISED, line
+
+
+def _hidden_from_export(
+    search: ModuleSearch, result: ExportResult, example: LineTrace
+) -> Iterator[Candidate]:
+    for line in example.side_writes if result.outcome == Outcome.MISMATCH else ():
+        if search.context.target.capture.loses_view_writes or ".data" in at(line).text:
+            yield catalogue.LOST_WRITE, line
+    for line in () if search.eager.can_pretend else example.lines:
+        if _ASKS_IF_EXPORTING.search(at(line).text):
+            yield catalogue.EXPORT_ONLY_BRANCH, line
+
+
+def _patches_change_results(search: ModuleSearch, index: int) -> bool:
+    if not search.context.options.patches:
+        return False
+    plain = search.eager.last_output([search.whole.eager_input_sets[index]])
+    with search.context.patched():
+        return search.eager.differ(
+            plain, search.eager.last_output([search.whole.input_sets[index]])
+        )
+
+
+def _has_memory(search: ModuleSearch, input_sets: list[InputSet]) -> bool:
+    """Whether the last input set gives other results after the first than alone."""
+    after = search.eager.last_output(input_sets)
+    return search.eager.differ(after, search.eager.last_output(input_sets[-1:]))
+
+
+def _fork(first: list[Line], second: list[Line]) -> Line | None:
+    """The last line that two runs share before they part."""
+    if first == second:
+        return None
+    pairs = enumerate(zip(first, second, strict=False))
+    parted = next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
+    return first[parted - 1] if parted else None
+
+
+def _branch(fork: Line, line_trace: LineTrace) -> Fault:
+    is_loop = at(fork).text.startswith("for ")
+    if line_trace.reads:
+        return catalogue.VALUE_AS_SIZE if is_loop else catalogue.VALUE_BRANCH
+    return catalogue.SPECIALISED if is_loop else catalogue.SIZE_BRANCH
+
+
+def _writer(search: ModuleSearch, input_sets: list[InputSet]) -> list[Finding]:
+    """The module only reads state. Find the one that writes it."""
+    runner = search.context.runner
+
+    def state(path: str) -> object:
+        return python_state(search.modules[path])
+
+    with runner.fresh():
+        before = {path: state(path) for path in search.modules}
+        runner.run(input_sets[0])
+        changed = [path for path in search.modules if state(path) != before[path]]
+    copies = [input_set.copy() for input_set in input_sets]
+    place = changed and first_change(runner, copies, lambda: [*map(state, changed)])
+    if not place:
+        return []
+    evidence = "The results depend on earlier calls, and this line changes the state."
+    found = search.culprit(
+        catalogue.PYTHON_STATE, evidence, place.modules[0], place.location
+    )
+    return [Finding(found, place.call)]

@@ -1,0 +1,305 @@
+"""A failed export under investigation: the experiments that can be run on it."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+
+from fxwidgets.bisection.compiled import faulty_operators
+from fxwidgets.bisection.search import Range, Search, halve, ranges_of
+from fxwidgets.blame.eager_runs import EagerRuns
+from fxwidgets.blame.harness import Harness, is_at_fault
+from fxwidgets.blame.recording import OverBudgetError, RecordedValues, ReplayedCall
+from fxwidgets.blame.requests import harness_request, name_differences
+from fxwidgets.blame.templates import FlatRecording
+from fxwidgets.checking.check import export_and_check
+from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.request import ExportRequest, ModulePlan
+from fxwidgets.diagnostics import DiagnosticLog, root_cause, summary, traceback_text
+from fxwidgets.eager.models import name_of
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.culprits import culprit
+from fxwidgets.records.bisections import Bisection, Item
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.diagnostics import Section
+from fxwidgets.records.events import Event, Progress, Searched, Stepped
+from fxwidgets.records.report import Outcome
+from fxwidgets.records.source import Location
+from fxwidgets.values.inputs import InputSet
+
+MAX_EXPERIMENTS = 500
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A culprit, and the module to replace with a stand-in to get past it."""
+
+    culprit: Culprit
+    stub: str | None
+
+
+Locator = Callable[["ModuleSearch", ExportResult], list[Finding]]
+"""One way to find the culprits of a failed export. It finds none without evidence."""
+
+
+OperatorSearch = Callable[[Mapping[int, InputSet], RunContext], list[Culprit]]
+"""A search over a program's nodes, on input sets of which the first is the example."""
+
+
+class ModuleSearch:
+    """Runs experiments on parts of the model, and shows them as a search.
+
+    Attributes:
+        whole: The trial of the model itself.
+        errors: The largest error of each module's outputs, where it was measured.
+    """
+
+    def __init__(self, context: RunContext, whole: ExportRequest) -> None:
+        target = context.target
+        options = {
+            k: v
+            for k, v in target.options.items()
+            if k not in target.whole_model_options
+        }
+        self.context = replace(
+            context, target=target.with_options(options), listen=self.listen
+        )
+        self.whole = whole
+        self.eager = EagerRuns(self.context, whole.input_sets[whole.example])
+        self._listen = context.listen
+        self._newer_searches = 0
+        self.modules = context.modules
+        self.visits = [
+            v for v in context.eager_run.trace.visits if v.input_set in whole.input_sets
+        ]
+        self.errors: dict[str, float] = {}
+        self.key_sets = {whole.example}
+        self._indices = {path: index for index, path in enumerate(self.modules)}
+        self._experiments = 0
+
+    @cached_property
+    def bisection(self) -> Search:
+        items = tuple(Item(p, name_of(m), p) for p, m in self.modules.items())
+        start = Bisection("modules", "stand-ins", "Which module is at fault?", items)
+        self._newer_searches = 0
+        return Search(start, self._listen_to_own)
+
+    def _listen_to_own(self, event: Event) -> None:
+        assert isinstance(event, Searched | Stepped)
+        self._listen(replace(event, newer=self._newer_searches))
+
+    def listen(self, event: Event) -> None:
+        """The listener for searches over nodes, which run inside this one."""
+        self._newer_searches += isinstance(event, Searched) and event.begun
+        self._listen(event)
+
+    @cached_property
+    def callees(self) -> dict[str, list[str]]:
+        """The modules that each module calls itself, in order."""
+        called: dict[str, dict[str, None]] = defaultdict(dict)
+        for visit in self.visits:
+            if visit.caller:
+                called[visit.caller.path][visit.path] = None
+        return defaultdict(list, {path: [*each] for path, each in called.items()})
+
+    @cached_property
+    def call_order(self) -> list[str]:
+        return [*dict.fromkeys(visit.path for visit in self.visits)]
+
+    def culprit(
+        self,
+        fault: Fault,
+        evidence: str,
+        module: str | None = None,
+        location: Location | None = None,
+        **fields: Any,
+    ) -> Culprit:
+        """A culprit with the advice that fits the target."""
+        target = self.context.target
+        return culprit(
+            fault, evidence, target=target, module=module, location=location, **fields
+        )
+
+    def caller(self, path: str) -> str | None:
+        callers = (v.caller for v in self.visits if v.path == path and v.caller)
+        return next((caller.path for caller in callers), None)
+
+    def record(self, plan: ModulePlan) -> RecordedValues | None:
+        """The values that ``plan`` needs; ``None`` if they cannot be had."""
+        context, everything = self.context, self.whole.input_sets
+        few = {
+            index: each for index, each in everything.items() if index in self.key_sets
+        }
+        for input_sets in (everything, few):
+            try:
+                return self.eager.record(plan, input_sets)
+            except OverBudgetError:
+                continue
+            except Exception as error:
+                self.note_limit("The model's values could not be recorded", error)
+                return None
+        message = (
+            "Testing the model piece by piece needs more than memory_budget="
+            f"{context.options.memory_budget:,} bytes. Raise it, or use smaller inputs."
+        )
+        context.diagnostics.add("memory-budget", logging.WARNING, message)
+        return None
+
+    def export(
+        self, plan: ModulePlan, recording: RecordedValues | None = None
+    ) -> ExportResult | None:
+        """Export a scene; ``None`` if it cannot be set up."""
+        self._experiments += 1
+        if self._experiments > MAX_EXPERIMENTS:
+            message = f"The search stopped at its limit of {MAX_EXPERIMENTS} exports."
+            self.context.diagnostics.add("search-limit", logging.WARNING, message)
+            return None
+        if not self.takes_harnesses:
+            self.note_limit("This exporter cannot export the model's parts", None)
+            return None
+        recording = recording.only(plan.roots) if recording else self.record(plan)
+        if recording is None or not any(recording.values.values()):
+            return None
+        executed = sorted(set().union(*recording.executed.values()))
+        self.listen(Progress(f"Exporting {plan}", tuple(executed)))
+        example = self.whole.example
+        flat = FlatRecording(recording, example)
+        for primary in (example, *flat.others):
+            own = flat if primary == example else FlatRecording(recording, primary)
+            if (result := self._export_harness(plan, own, primary)) is None:
+                return None
+            if result.outcome != Outcome.OK and own.has_sizes:
+                # An integer may equal a size by chance. If so, it can stay as it is.
+                fixed = self._export_harness(
+                    plan, FlatRecording(recording, primary, sizes=False), primary
+                )
+                if (
+                    fixed
+                    and fixed.request.input_sets.keys()
+                    == result.request.input_sets.keys()
+                ):
+                    result = fixed
+            values = "" if primary == example else f", as on input set {primary}"
+            self.show(result, executed, f"{plan}{values}")
+            if result.outcome != Outcome.OK:
+                break
+        assert result is not None
+        return replace(result, plan=plan, executed={*executed})
+
+    def first_failing(
+        self, suspects: Sequence[str], plan: ModulePlan, outcome: Outcome
+    ) -> ExportResult | None:
+        """Halve ``suspects`` down to one that fails alone with this outcome."""
+        recording = (
+            self.record(ModulePlan(tuple(suspects), plan.stubs)) if suspects else None
+        )
+        tried: dict[Range, ExportResult] = {}
+
+        def fails(span: Range) -> bool:
+            part = ModulePlan(tuple(suspects[slice(*span)]), plan.stubs)
+            found = self.export(part, recording)
+            if found and found.outcome == outcome:
+                tried[span] = found
+            return span in tried
+
+        everything = 0, len(suspects)
+        if recording is None or (len(suspects) == 1 and not fails(everything)):
+            return None
+        return tried.get(next(halve(everything, fails)))
+
+    def find_operators(self, result: ExportResult, path: str) -> list[Finding]:
+        """The operators at fault in a module that is known to fail."""
+        plan = ModulePlan((path,), result.plan.stubs)
+        alone = result if result.plan == plan else self.export(plan)
+        if alone is None or not alone.failed:
+            return []
+        return self.context.target.find_operators(self, alone)
+
+    def search_nodes(self, result: ExportResult) -> list[Finding]:
+        """Capture the experiment with ``torch.export``, and give the target slices."""
+        plain = self.context.graph_target.with_options({})
+        captured = export_and_check(
+            replace(self.context, target=plain).with_options(passes=()),
+            result.request,
+        )
+        if captured.program is None or captured.outcome != Outcome.OK:
+            return []
+        return self.findings_of(result, partial(faulty_operators, captured.program.raw))
+
+    def findings_of(self, result: ExportResult, find: OperatorSearch) -> list[Finding]:
+        """What a search over the nodes of an export finds."""
+        request, log = result.request, DiagnosticLog(logging.DEBUG)
+        input_sets = {
+            request.example: request.input_sets[request.example],
+            **request.input_sets,
+        }
+        culprits = find(input_sets, replace(self.context, diagnostics=log))
+        for found in log.result():
+            self.context.diagnostics.keep(found)
+        if not culprits and any(d.rule == "accumulated-rounding" for d in log.result()):
+            evidence = (
+                "Fed eager's values, every operator agrees as well as its dtype can."
+            )
+            culprits = [self.culprit(catalogue.ROUNDING, evidence)]
+        return [Finding(found, found.module) for found in culprits]
+
+    def show(self, result: ExportResult, executed: Iterable[str], what: str) -> None:
+        """Add an attempt to the search."""
+        indices = sorted(self._indices[path] for path in executed)
+        outcome = (
+            result.differences if result.error is None else root_cause(result.error)
+        )
+        self.bisection.record(ranges_of(indices), f"Exporting {what}", outcome)
+
+    def note_limit(self, what: str, error: BaseException | None) -> None:
+        """Say that an experiment failed for reasons that are not the model's."""
+        because = f": {summary(root_cause(error))}" if error else ""
+        sections = (Section("Traceback", traceback_text(error)),) if error else ()
+        message = f"{what}{because}. Further faults may lie there."
+        self.context.diagnostics.add(
+            "untested", logging.WARNING, message, sections=sections
+        )
+
+    def control(self, *, in_harness: bool) -> ExportResult:
+        """An attempt on a model that no exporter should fail on."""
+        module: torch.nn.Module = torch.nn.Identity().eval()
+        example = InputSet((torch.ones(2, 3),), {})
+        if in_harness:
+            recording = RecordedValues({0: {ReplayedCall("a", "a", 0): example[:]}}, {})
+            module = Harness(
+                {"a": module}, ModulePlan(("a",)), FlatRecording(recording, 0)
+            )
+            module(*example.args)
+        return export_and_check(self.context, ExportRequest.static(module, example))
+
+    @cached_property
+    def takes_harnesses(self) -> bool:
+        """False for an exporter that needs a module's source or signature."""
+        is_known = self.context.target.capture.takes_any_module
+        return is_known or self.control(in_harness=True).error is None
+
+    def _export_harness(
+        self, plan: ModulePlan, flat: FlatRecording, primary: int
+    ) -> ExportResult | None:
+        harness = Harness(self.modules, plan, flat)
+        try:
+            request = harness_request(
+                harness, primary, self.whole, self.context, self.eager
+            )
+        except Exception as error:
+            self.note_limit(f"It was not possible to run {plan}", error)
+            return None
+        if not harness.events:
+            return None
+        result = export_and_check(self.context, request)
+        if is_at_fault(result.error):
+            self.note_limit(f"It was not possible to export {plan}", result.error)
+            return None
+        name_differences(result, harness)
+        return result

@@ -1,0 +1,204 @@
+"""Parts of a model, and the recorded values that let them run without the rest."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch.autograd.graph import saved_tensors_hooks
+
+from fxwidgets.checking.request import ModulePlan
+from fxwidgets.compat.pytrees import unregistered
+from fxwidgets.compat.tensors import functions_unobserved
+from fxwidgets.eager.observing import Forward
+from fxwidgets.eager.runner import ModelRunner
+from fxwidgets.values.inputs import InputSet, leaf_kind
+from fxwidgets.values.nested import (
+    copy_leaf,
+    mapped,
+    size_in_bytes,
+    take_apart,
+    tensors_in,
+)
+
+# Calls of one module that are replayed, of those whose arguments are alike.
+MAX_ALIKE_CALLS = 4
+
+
+class OverBudgetError(Exception):
+    """The values that a scene needs would not fit in ``memory_budget``."""
+
+
+class ReplayedCall(NamedTuple):
+    """The ``nth`` call of the module at ``path``, made on behalf of ``root``."""
+
+    root: str
+    path: str
+    nth: int
+
+
+class StubbedCall(NamedTuple):
+    """What the cut module at ``path`` returned, the ``nth`` time during a replay.
+
+    Its value is the result, and the attributes that the call set on the module.
+    """
+
+    replay: ReplayedCall
+    path: str
+    nth: int
+
+
+RecordedCall = ReplayedCall | StubbedCall
+
+
+@dataclass(frozen=True)
+class RecordedValues:
+    """The arguments of each replay and the value of each answer, by input set.
+
+    Attributes:
+        executed: For each top, the modules whose own code runs in the scene.
+        classes: Those in the tops' arguments and results that an export cannot open.
+    """
+
+    values: Mapping[int, dict[RecordedCall, Any]]
+    executed: Mapping[str, set[str]]
+    classes: frozenset[str] = frozenset()
+
+    def only(self, roots: Collection[str]) -> "RecordedValues":
+        """The part that some of the scene's tops need."""
+        return replace(
+            self,
+            values={
+                index: {s: v for s, v in slots.items() if _root(s) in roots}
+                for index, slots in self.values.items()
+            },
+            executed={
+                root: paths for root, paths in self.executed.items() if root in roots
+            },
+        )
+
+
+def record(
+    runner: ModelRunner,
+    input_sets: Mapping[int, InputSet],
+    plan: ModulePlan,
+    budget: int,
+    *,
+    with_grad: bool,
+) -> RecordedValues:
+    """Run the whole model, and keep the values that ``plan`` needs.
+
+    Args:
+        with_grad: Whether to note which values require gradients. Operators such as
+            attention choose their kernel, and so their result's strides, by that.
+
+    Raises:
+        OverBudgetError: If they take more than ``budget`` bytes.
+    """
+
+    def tracked(*args: Any, **kwargs: Any) -> None:
+        keep_nothing = saved_tensors_hooks(lambda _: None, lambda _: torch.empty(0))
+        with torch.enable_grad(), keep_nothing:
+            runner.model(*args, **kwargs)
+
+    recorder = _ValueRecorder(runner, plan, budget)
+    run = tracked if with_grad and not runner.needs_grad else runner.model
+    values = {}
+    with runner.observed(recorder.around):
+        for index, input_set in input_sets.items():
+            values[index] = recorder.begin()
+            runner.call(run, input_set.copy())
+    return RecordedValues(values, recorder.executed, frozenset(recorder.classes))
+
+
+def _root(slot: RecordedCall) -> str:
+    return slot.root if isinstance(slot, ReplayedCall) else slot.replay.root
+
+
+@dataclass
+class _Scope:
+    """Inside a top: in a replay, in a cut, or in a call that is not replayed."""
+
+    root: str
+    replay: ReplayedCall | None = None
+    is_stubbed: bool = False
+    answers: Counter[str] = field(default_factory=Counter)
+
+
+class _ValueRecorder:
+    def __init__(self, runner: ModelRunner, plan: ModulePlan, budget: int) -> None:
+        self.executed: dict[str, set[str]] = {root: set() for root in plan.roots}
+        self.classes: set[str] = set()
+        self._modules = runner.paths.modules
+        self._weightless = runner.weightless
+        self._stubs = plan.stubs
+        self._budget = budget
+
+    def begin(self) -> dict[RecordedCall, Any]:
+        self._values: dict[RecordedCall, Any] = {}
+        self._calls: Counter[str] = Counter()
+        self._alike: Counter[Any] = Counter()
+        self._context: _Scope | None = None
+        return self._values
+
+    def around(self, path: str, forward: Forward, arguments: InputSet) -> Any:
+        outer = self._context
+        self._context = self._enter(path, arguments, outer)
+        self._calls[path] += 1
+        attributes = vars(self._modules[path])
+        before = dict(attributes) if path in self._stubs else {}
+        try:
+            result = forward(*arguments.args, **arguments.kwargs)
+        finally:
+            self._context = outer
+        if outer is None and path in self.executed:
+            with suppress(RecursionError):
+                refused = unregistered((arguments[:], result))
+                self.classes.update(type(value).__name__ for value in refused)
+        if path in self._stubs and outer and outer.replay:
+            written = {
+                name: value
+                for name, value in attributes.items()
+                if before.get(name) is not value and tensors_in(value)
+            }
+            self._keep(
+                StubbedCall(outer.replay, path, outer.answers[path]), (result, written)
+            )
+            outer.answers[path] += 1
+        return result
+
+    def _enter(
+        self, path: str, arguments: InputSet, outer: _Scope | None
+    ) -> _Scope | None:
+        if outer is None and path not in self.executed:
+            return None
+        root = outer.root if outer else path
+        if path in self._stubs:
+            return _Scope(root, is_stubbed=True)
+        if outer and not outer.is_stubbed:
+            self.executed[root].update([path] if outer.replay else [])
+            return outer
+        given = arguments.args, dict(sorted(arguments.kwargs.items()))
+        layout, leaves = take_apart(given)
+        likeness = path, layout, *map(leaf_kind, leaves)
+        self._alike[likeness] += 1
+        if self._alike[likeness] > MAX_ALIKE_CALLS:
+            return _Scope(root)
+        replay = ReplayedCall(root, path, self._calls[path])
+        self._keep(replay, given)
+        self.executed[root].add(path)
+        return _Scope(root, replay)
+
+    def _keep(self, slot: RecordedCall, value: Any) -> None:
+        with functions_unobserved(), torch.inference_mode(False):
+            self._budget -= size_in_bytes(value)
+            if self._budget < 0:
+                raise OverBudgetError
+            self._values[slot] = mapped(self._copy, value)
+
+    def _copy(self, leaf: Any) -> Any:
+        copy = self._weightless.settle(leaf) if self._weightless else copy_leaf(leaf)
+        is_tracked = isinstance(leaf, torch.Tensor) and leaf.requires_grad
+        return copy.requires_grad_() if is_tracked else copy

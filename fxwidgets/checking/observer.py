@@ -1,0 +1,98 @@
+"""What can be seen while an exporter runs, and is gone when it returns."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+
+from fxwidgets.compat.capture import helper_lines_kept
+from fxwidgets.compat.patching import patched
+from fxwidgets.compat.symbols import Formula, guard_origin, guards_reported
+from fxwidgets.eager.observing import ModulePaths, observed
+from fxwidgets.eager.places import Place, place_of_frame
+from fxwidgets.eager.symbolic import SymbolicLog
+
+MAX_OBSERVATIONS = 5_000
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A condition on sizes that the exported program assumes.
+
+    Attributes:
+        sizes: Each symbol's size in the example.
+        is_direct: Whether the user's own code asked, as opposed to an operator.
+        is_branch: Whether it was asked as a truth value, as by an ``if``.
+    """
+
+    condition: Formula
+    sizes: dict[str, int]
+    place: Place
+    is_direct: bool
+    is_branch: bool
+
+
+@dataclass(frozen=True)
+class TracerWarning:
+    """TorchScript's tracer has turned something into a constant."""
+
+    message: str
+    place: Place
+
+
+class ExportObserver:
+    """Evidence from one export.
+
+    Attributes:
+        captured: What ``torch.export`` last gave, before any decomposition.
+    """
+
+    def __init__(self, paths: ModulePaths) -> None:
+        self.guards: list[Guard] = []
+        self.warnings: list[TracerWarning] = []
+        self.symbolic = SymbolicLog()
+        self.captured: torch.export.ExportedProgram | None = None
+        self._paths = paths
+
+    @contextmanager
+    def watching(self, *, calls: bool) -> Iterator[None]:
+        """Watch an export, and each module's ``calls`` if it captures by running."""
+        with ExitStack() as stack:
+            stack.enter_context(guards_reported(self._note_guard))
+            stack.enter_context(helper_lines_kept())
+            stack.enter_context(patched(torch.export, "export", self._keeping_program))
+            stack.enter_context(patched(warnings, "showwarning", self._noting_warnings))
+            if calls:
+                stack.enter_context(observed(self._paths, self.symbolic.around))
+            yield
+
+    def _keeping_program(self, export: Callable[..., Any]) -> Callable[..., Any]:
+        def keeping(*args: Any, **kwargs: Any) -> Any:
+            self.captured = export(*args, **kwargs)
+            return self.captured
+
+        return keeping
+
+    def _noting_warnings(self, show: Callable[..., None]) -> Callable[..., None]:
+        def noting(message: Any, category: type[Warning], *rest: Any) -> None:
+            if (
+                category.__name__ == "TracerWarning"
+                and len(self.warnings) < MAX_OBSERVATIONS
+            ):
+                place = place_of_frame(sys._getframe(), self._paths)
+                self.warnings += [TracerWarning(str(message), place)] if place else []
+            show(message, category, *rest)
+
+        return noting
+
+    def _note_guard(
+        self, condition: Formula, sizes: dict[str, int], at: FrameType
+    ) -> None:
+        place = len(self.guards) < MAX_OBSERVATIONS and place_of_frame(at, self._paths)
+        if place:
+            self.guards.append(Guard(condition, sizes, place, *guard_origin(at)))

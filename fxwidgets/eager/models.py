@@ -1,0 +1,138 @@
+"""Whatever the user calls a model, as a module."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.parameter import is_lazy
+
+from fxwidgets.compat.modules import (
+    adopt,
+    has_forward,
+    own_tensors,
+    share_members,
+    uncompiled,
+)
+
+MAX_MODULES = 100_000
+
+
+class FunctionModule(nn.Module):
+    """A module with any function as its ``forward``.
+
+    With an ``owner`` it shares that module's members, so their paths stay the same.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], owner: nn.Module | None = None
+    ) -> None:
+        super().__init__()
+        self.training = False
+        self.forward = function
+        if owner is not None:
+            share_members(self, owner)
+            self.training = owner.training
+            # So that the owner's Python state counts as this module's.
+            self.owner_attributes = vars(owner)
+
+
+def as_module(model: object) -> nn.Module:
+    """The module that stands for ``model``.
+
+    Raises:
+        TypeError: If it is no model.
+        ValueError: If running it would change it for good, or it is too large.
+    """
+    _refuse_non_models(model)
+    if isinstance(model, torch.export.ExportedProgram):
+        return model.module()
+    model = uncompiled(model)
+    module = model if isinstance(model, nn.Module) else _around(model)
+    if not has_forward(module):
+        raise TypeError(
+            f"{type(module).__name__} has no forward method, so there is nothing to "
+            "export. Pass one of its submodules, or a method such as model.encode."
+        )
+    for count, (path, part) in enumerate(module.named_modules()):
+        if count >= MAX_MODULES:
+            raise ValueError(
+                f"The model has more than {MAX_MODULES:,} submodules, which is the "
+                "limit. Explore a part of it, or build it with fewer layers."
+            )
+        if _is_unshaped(part):
+            raise ValueError(
+                f"{path or 'The model'} is a {type(part).__name__} that has never run, "
+                "and its first call would change it. Call the model once first."
+            )
+    return module
+
+
+def name_of(module: nn.Module) -> str:
+    """The name of its class, or of the function behind a facade."""
+    if not isinstance(module, FunctionModule):
+        return type(module).__name__
+    owner = getattr(module.forward, "__self__", None)
+    name = getattr(module.forward, "__name__", "function")
+    return name if owner is None else f"{type(owner).__name__}.{name}"
+
+
+def _is_unshaped(module: nn.Module) -> bool:
+    is_lazy_class = issubclass(type(module), LazyModuleMixin)
+    return is_lazy_class and any(map(is_lazy, own_tensors(module)))
+
+
+def _refuse_non_models(model: object) -> None:
+    if isinstance(model, type):
+        raise TypeError(
+            f"model is the class {model.__name__}, not an instance of it. "
+            f"Pass {model.__name__}(...)."
+        )
+    if isinstance(model, str):
+        raise TypeError(
+            f"model is the string {model!r}. Load the model first, for instance with "
+            "AutoModel.from_pretrained(name) or torch.export.load(path), and pass that."
+        )
+    if not callable(model) and not isinstance(model, torch.export.ExportedProgram):
+        raise TypeError(
+            f"model is a {type(model).__name__}, which cannot be called. Pass an "
+            "nn.Module, a function or an ExportedProgram, and then its inputs."
+        )
+
+
+def _around(function: Callable[..., Any]) -> nn.Module:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, nn.Module) and inspect.ismethod(function):
+        return owner if function == owner.forward else FunctionModule(function, owner)
+    facade = FunctionModule(
+        function if inspect.isfunction(function) else _plain(function)
+    )
+    for name, value in _reachable(function).items():
+        if isinstance(value, nn.Module):
+            adopt(facade, name, value)
+    return facade
+
+
+def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    """``function`` as a Python function, since torch reads a forward's code."""
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    forward.__name__ = getattr(function, "__name__", type(function).__name__)
+    with suppress(TypeError, ValueError):
+        forward.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+    return forward
+
+
+def _reachable(function: Callable[..., Any]) -> dict[str, Any]:
+    """The variables through which a callable may reach modules."""
+    if inspect.isfunction(function):
+        variables = inspect.getclosurevars(function)
+        return {**variables.globals, **variables.nonlocals}
+    if isinstance(wrapped := getattr(function, "func", None), nn.Module):
+        return {"func": wrapped}
+    return dict(getattr(getattr(function, "__self__", function), "__dict__", {}))

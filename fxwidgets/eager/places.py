@@ -1,0 +1,115 @@
+"""From a stack to the module whose code it is in, and the user's line."""
+
+import dis
+import inspect
+import traceback
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from types import FrameType
+
+from fxwidgets.compat.capture import dynamo_frames
+from fxwidgets.compat.errors import causes
+from fxwidgets.compat.modules import is_call_frame, is_input_check
+from fxwidgets.compat.stacks import function_source, is_user_file, user_location
+from fxwidgets.eager.observing import ModulePaths
+from fxwidgets.records.source import Location
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where in a model something happened.
+
+    Attributes:
+        modules: The module whose code it was. If the stack shows only its class,
+            every module that it may have been.
+        call: The innermost module being called, if that is known. It is another one
+            where a module uses a method of its child that is not ``forward``.
+        location: The innermost line of the user's code inside the model.
+    """
+
+    modules: tuple[str, ...]
+    call: str | None
+    location: Location | None
+
+
+def place_of_error(error: BaseException, paths: ModulePaths) -> Place | None:
+    """Where ``error``, or the error behind it, was raised; ``None`` if outside."""
+    found = None
+    for link in causes(error):
+        frames = [*traceback.walk_tb(link.__traceback__)]
+        if place := _place(frames, dynamo_frames(link), paths):
+            found = place
+            if not _is_raised_anew(link):
+                break
+    return found
+
+
+def _is_raised_anew(error: BaseException) -> bool:
+    """Whether a ``raise`` of the user's made it, perhaps only to wrap another."""
+    entry = error.__traceback__
+    while entry and entry.tb_next:
+        entry = entry.tb_next
+    if entry is None or not is_user_file(entry.tb_frame.f_code.co_filename):
+        return False
+    return dis.opname[entry.tb_frame.f_code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
+
+
+def place_of_frame(frame: FrameType | None, paths: ModulePaths) -> Place | None:
+    """Where the running code is; ``None`` if outside the model."""
+    return _place([*traceback.walk_stack(frame)][::-1], dynamo_frames(), paths)
+
+
+def place_of_lines(
+    lines: Sequence[tuple[str, int]], paths: ModulePaths
+) -> Place | None:
+    """The place of a stack that is known only by (file, line), outermost first."""
+    sources = {
+        path: function_source(module.forward)
+        for path, module in paths.modules.items()
+        if inspect.isroutine(getattr(module, "forward", None))
+    }
+    owners = [
+        tuple(
+            path
+            for path, source in sources.items()
+            if source
+            and source.file == file
+            and 0 <= line - source.first_line < len(source.lines)
+        )
+        for file, line in lines
+    ]
+    inside = [index for index, found in enumerate(owners) if found]
+    if not inside:
+        return None
+    return Place(owners[inside[-1]], None, user_location(lines[inside[0] :]))
+
+
+def _place(
+    frames: Sequence[tuple[FrameType, int]],
+    traced: Sequence[tuple[str, int]],
+    paths: ModulePaths,
+) -> Place | None:
+    owned = [*_owned(frames, paths)]
+    inner = place_of_lines(traced, paths) if traced else None
+    # Even a non-strict export has Dynamo trace the branches of a torch.cond.
+    if not owned or (inner and inner.location and owned[-1][1] not in inner.modules):
+        return inner
+    calls = [path for i, path in owned if is_call_frame(frames[i][0].f_code.co_name)]
+    lines = [(f.f_code.co_filename, line) for f, line in frames[owned[0][0] :]]
+    call = calls[-1] if calls else None
+    return Place((owned[-1][1],), call, user_location([*lines, *traced]))
+
+
+def _owned(
+    frames: Sequence[tuple[FrameType, int]], paths: ModulePaths
+) -> Iterable[tuple[int, str]]:
+    """The index of each frame that is a method of one of the modules, and its path."""
+    for index, (frame, _) in enumerate(frames):
+        code = frame.f_code
+        is_method = code.co_argcount and code.co_varnames[0] == "self"
+        if is_method and (
+            is_call_frame(code.co_name) or is_user_file(code.co_filename)
+        ):
+            path = paths.path_of(frame.f_locals.get("self"))
+            if path is not None and not is_input_check(paths.modules[path]):
+                yield index, path

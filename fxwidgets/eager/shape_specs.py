@@ -1,0 +1,159 @@
+"""Which axes are dynamic, and how to say so to ``torch.export``."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from fxwidgets.compat.pytrees import registered_children, specified_axes
+from fxwidgets.eager.models import FunctionModule
+from fxwidgets.records.shapes import ShapeSpec
+from fxwidgets.values.inputs import InputSet, positional_names, signature_of
+from fxwidgets.values.nested import mapped, tensors_in
+
+Axes = list[tuple[int, ...]]
+"""Some axes of each tensor of an input set, in the order of ``tensors_of``."""
+
+
+def tensors_of(input_set: InputSet) -> list[torch.Tensor]:
+    """Its tensors, in an order that is the same for all the sets of a group."""
+    return tensors_in((input_set.args, dict(sorted(input_set.kwargs.items()))))
+
+
+def varying_axes(input_sets: Sequence[InputSet]) -> Axes:
+    """The axes whose size differs between input sets of one group."""
+    return [
+        tuple(axis for axis, sizes in enumerate(each) if len(set(sizes)) > 1)
+        for each in sizes_by_axis(input_sets)
+    ]
+
+
+def sizes_by_axis(input_sets: Sequence[InputSet]) -> list[list[tuple[int, ...]]]:
+    """For each tensor and axis, its size on each input set of one group."""
+    return [
+        [] if same[0].is_nested else [*zip(*(t.shape for t in same), strict=True)]
+        for same in zip(*map(tensors_of, input_sets), strict=True)
+    ]
+
+
+def small_axes(input_set: InputSet, axes: Axes) -> Axes:
+    """Those of ``axes`` with size 0 or 1, which torch takes for constants."""
+    return [
+        tuple(axis for axis in dynamic if tensor.shape[axis] < 2)
+        for tensor, dynamic in zip(tensors_of(input_set), axes, strict=True)
+    ]
+
+
+def widened(example: InputSet, axes: Axes, input_sets: Sequence[InputSet]) -> InputSet:
+    """The example, with each small dynamic axis repeated to its largest size."""
+    example = example.copy()
+    wide = {}
+    for tensor, small, sizes in zip(
+        tensors_of(example),
+        small_axes(example, axes),
+        sizes_by_axis(input_sets),
+        strict=True,
+    ):
+        shape = [
+            max(2, *sizes[a]) if a in small else n for a, n in enumerate(tensor.shape)
+        ]
+        filled = tensor.expand(shape) if tensor.numel() else tensor.new_zeros(shape)
+        wide[id(tensor)] = filled.contiguous() if small else tensor
+    return InputSet(*mapped(lambda leaf: wide.get(id(leaf), leaf), example[:])).copy()
+
+
+def best_example(input_sets: Mapping[int, InputSet], axes: Axes) -> int:
+    """The first input set among those with the fewest small dynamic axes."""
+    return min(input_sets, key=lambda i: sum(map(len, small_axes(input_sets[i], axes))))
+
+
+def given_axes(module: nn.Module, example: InputSet, spec: Any) -> Axes:
+    """The axes that the user's own specification makes dynamic."""
+    example = example.copy()  # A tensor that is passed twice has two entries.
+    by_tensor = specified_axes(_bound(module, example), resolved(module, example, spec))
+    return [by_tensor.get(id(tensor), ()) for tensor in tensors_of(example)]
+
+
+def resolved(module: nn.Module, example: InputSet, spec: Any) -> Any:
+    """The specification itself, where ``spec`` is one of torch's builders of one."""
+    build = getattr(spec, "dynamic_shapes", None)
+    return spec if build is None else build(module, example.args, example.kwargs)
+
+
+def shape_spec(
+    module: nn.Module, example: InputSet, axes: Axes, auto: Axes | None = None
+) -> ShapeSpec:
+    """A specification that frees ``axes``, and lets torch decide about ``auto``."""
+    example, auto = example.copy(), auto or [()] * len(axes)
+    by_tensor = {
+        id(tensor): ShapeSpec("tensor", tuple(sorted({*dynamic, *free})), auto=free)
+        for tensor, dynamic, free in zip(tensors_of(example), axes, auto, strict=True)
+    }
+
+    def spec_of(value: Any) -> ShapeSpec:
+        if isinstance(value, torch.Tensor):
+            return by_tensor.get(id(value), ShapeSpec("tensor"))
+        if type(value).__module__ in ("builtins", "collections") and isinstance(
+            value, dict
+        ):
+            return ShapeSpec("dict", (), (*map(spec_of, value.values()),), (*value,))
+        if type(value) is tuple or hasattr(value, "_fields"):
+            maker = None if type(value) is tuple else type(value)
+            name = maker.__name__ if maker else ""
+            return ShapeSpec(
+                "tuple", (), (*map(spec_of, value),), name=name, maker=maker
+            )
+        parts = registered_children(value)
+        if parts is None:
+            return ShapeSpec("constant")
+        return ShapeSpec("list", (), (*map(spec_of, parts),))
+
+    return spec_of(_bound(module, example))
+
+
+def to_torch(spec: ShapeSpec) -> Any:
+    """The specification as ``torch.export.export`` takes it."""
+    parts = [to_torch(child) for child in spec.children]
+    match spec.form:
+        case "dict":
+            return dict(zip(spec.keys, parts, strict=True))
+        case "tuple":
+            return spec.maker(*parts) if spec.maker else tuple(parts)
+        case "list":
+            return parts
+    dim: Any = torch.export.Dim
+    return {
+        a: dim.AUTO if a in spec.auto else dim.DYNAMIC for a in spec.dynamic
+    } or None
+
+
+def extra_keywords(module: nn.Module, example: InputSet) -> list[str]:
+    """The arguments that land in ``**kwargs``, where no specification reaches them."""
+    parameters = signature_of(module.forward).parameters
+    return [
+        name
+        for name in example.kwargs
+        if name not in parameters
+        or parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+    ]
+
+
+def with_plain_signature(module: nn.Module, example: InputSet) -> nn.Module:
+    """The same model, with a named parameter for each argument of ``example``."""
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return module(*args, **kwargs)
+
+    given = positional_names(signature_of(module.forward), len(example.args))
+    names = [n if n.isidentifier() else f"arg{i}" for i, n in enumerate(given)]
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter(name, kind) for name in (*names, *example.kwargs)]
+    forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return FunctionModule(forward, module)
+
+
+def _bound(module: nn.Module, example: InputSet) -> dict[str, Any]:
+    bound = signature_of(module.forward).bind(*example.args, **example.kwargs)
+    return dict(bound.arguments)

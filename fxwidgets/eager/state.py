@@ -1,0 +1,221 @@
+"""A model's state at one moment, so that any run can be undone."""
+
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from operator import is_
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from fxwidgets.compat.tensors import GRADIENT_HOOKS, dense_parts, storage_key
+from fxwidgets.values.nested import ATOMS, form_of, has_data, slots_of
+from fxwidgets.values.randomness import generator_state, set_generator_state
+from fxwidgets.values.writes import WriteLog
+
+# A module may point at a tokenizer or a whole trainer. State further away than this,
+# or in a container larger than this, is not taken for the model's own.
+MAX_STATE_DEPTH = 6
+MAX_STATE_ITEMS = 100_000
+MAX_ARRAY_BYTES = 1 << 24
+
+_CONTAINERS = (dict, list, set, deque, tuple)
+_TABLES = (OrderedDict, dict, set)
+_DELETED = object()
+
+
+class ModelState:
+    """Parameters, buffers, attributes, hooks and modes of a module and all below it.
+
+    Containers are copied shallowly at once. Tensor data is copied only when code that
+    runs under ``watching`` is about to write to it; ``restore`` then also undoes the
+    later writes of compiled code to those same tensors.
+
+    Args:
+        writes: Those of an earlier state of the model, which has the same data.
+        input_modules: Modules that the model is handed as arguments.
+
+    Attributes:
+        has_data: Whether none of the tensors is a meta or a fake one.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        writes: WriteLog | None = None,
+        input_modules: Iterable[nn.Module] = (),
+    ) -> None:
+        self.has_data = True
+        self._containers: list[tuple[Any, Any]] = []
+        self._empty: list[Any] = []
+        self._tensors: list[tuple[torch.Tensor, torch.Tensor, bool, Any]] = []
+        self._attributes: list[tuple[Any, str, Any]] = []
+        self._nested: list[torch.Tensor] = []
+        self._seen: set[int] = set()
+        self._modules: list[nn.Module] = []
+        for root in (model, *input_modules):
+            self._list_modules(root)
+        for module in self._modules:  # It grows by those that no module has registered.
+            self._attributes.append((module, "__class__", type(module)))
+            self._keep_container(vars(module), 0)
+        self.writes: WriteLog = writes or self._new_write_log()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Run eager code, and leave the model as it was."""
+        with self.restoring(), self.writes:
+            yield
+
+    @contextmanager
+    def restoring(self) -> Iterator[None]:
+        """Run code that writes only where eager code did, and undo what it does."""
+        try:
+            yield
+        finally:
+            self.restore()
+
+    def python_state_changed(self) -> bool:
+        """Whether an attribute or a container differs now from what it was."""
+        return (
+            any(self._empty)
+            or not all(_same(*pair) for pair in self._containers)
+            or any(_differs(*attribute) for attribute in self._attributes)
+        )
+
+    def restore(self) -> None:
+        for container in filter(None, self._empty):
+            container.clear()
+        for container, old in self._containers:
+            if not _same(container, old):
+                _refill(container, old)
+        for owner, name, value in self._attributes:
+            if _differs(owner, name, value):
+                object.__setattr__(owner, name, value)
+        for tensor, data, requires_grad, grad in self._tensors:
+            # A quantised tensor's scale is outside its storage.
+            if tensor.is_quantized or _view(tensor) != _view(data):
+                tensor.data = data
+            if tensor.requires_grad != requires_grad:
+                tensor.detach_().requires_grad_(requires_grad)
+            if tensor.is_leaf and tensor.grad is not grad:
+                tensor.grad = grad
+        self.writes.undo()
+
+    def _new_write_log(self) -> WriteLog:
+        scripted = [m for m in self._modules if isinstance(m, torch.jit.ScriptModule)]
+        unseen = [buffer for module in scripted for buffer in module.buffers()]
+        writes = WriteLog(
+            [*(data for _, data, *_ in self._tensors), *self._nested, *unseen],
+            [grad for *_, grad in self._tensors if grad is not None],
+        )
+        for buffer in unseen:  # No mode sees the calls that TorchScript makes.
+            writes.save(buffer)
+        writes.keep_spares(t for t, *_ in self._tensors if type(t) is torch.Tensor)
+        return writes
+
+    def _list_modules(self, root: nn.Module) -> None:
+        for module in root.modules():
+            if id(module) not in self._seen:
+                self._seen.update((id(module), id(vars(module))))
+                self._modules.append(module)
+
+    def _keep(self, value: Any, depth: int) -> None:
+        if depth > MAX_STATE_DEPTH or id(value) in self._seen:
+            return
+        if isinstance(value, nn.Module):
+            self._list_modules(value)
+            return
+        self._seen.add(id(value))
+        if isinstance(value, _CONTAINERS):
+            self._keep_container(value, depth)
+        elif isinstance(value, torch.Tensor):
+            self._keep_tensor(value, depth)
+        elif isinstance(value, np.ndarray):
+            if value.nbytes <= MAX_ARRAY_BYTES and value.flags.writeable:
+                self._containers.append((value, value.copy()))
+        elif (state := generator_state(value)) is not None:
+            self._containers.append((value, state))
+        elif form_of(type(value)) == "object":
+            self._keep(getattr(value, "__dict__", ()), depth + 1)
+            for name in slots_of(type(value)):
+                if hasattr(value, name):
+                    self._attributes.append((value, name, getattr(value, name)))
+                    self._keep(getattr(value, name), depth + 1)
+
+    def _keep_tensor(self, tensor: torch.Tensor, depth: int) -> None:
+        if not has_data(tensor):
+            self.has_data = False
+            self._attributes.append((tensor, "requires_grad", tensor.requires_grad))
+        elif nn.parameter.is_lazy(tensor):
+            return
+        elif tensor.is_nested:
+            self._nested.append(tensor)
+        else:
+            grad = tensor.grad if tensor.is_leaf else None
+            self._tensors.append((tensor, tensor.data, tensor.requires_grad, grad))
+            hooks = getattr(tensor, GRADIENT_HOOKS)
+            self._attributes.append((tensor, GRADIENT_HOOKS, hooks))
+            if hooks is not None:
+                self._keep_container(hooks, depth)
+
+    def _keep_container(self, container: Any, depth: int) -> None:
+        if len(container) > MAX_STATE_ITEMS:
+            return
+        is_dict = isinstance(container, dict)
+        if not isinstance(container, tuple):
+            self._containers.append(
+                (container, dict(container) if is_dict else [*container])
+            )
+        for item in container.values() if is_dict else container:
+            cls = type(item)
+            if cls in ATOMS:
+                continue
+            # Each module has a dozen empty hook tables, so these get a short cut.
+            if cls in _TABLES and not item:
+                self._empty.append(item)
+            elif id(item) not in self._seen:
+                self._keep(item, depth + 1)
+
+
+def _view(tensor: torch.Tensor) -> tuple[object, ...]:
+    """Which memory a tensor shows, and how: ``t_()`` changes this without a write."""
+    if tensor.layout != torch.strided:
+        return *map(storage_key, dense_parts(tensor)), tensor.shape
+    return storage_key(tensor), tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
+def _differs(owner: object, name: str, old: object) -> bool:
+    return getattr(owner, name, _DELETED) is not old
+
+
+def _same(container: Any, old: Any) -> bool:
+    if isinstance(container, dict):
+        same_values = all(map(is_, container.values(), old.values()))
+        return same_values and [*container] == [*old]
+    if isinstance(container, np.ndarray):
+        return bool(container.tobytes() == old.tobytes())
+    if not isinstance(container, list | set | deque):
+        return repr(generator_state(container)) == repr(old)
+    return len(container) == len(old) and all(map(is_, container, old))
+
+
+def _refill(container: Any, old: Any) -> None:
+    if isinstance(container, np.ndarray):
+        container[...] = old
+    elif not isinstance(container, dict | list | set | deque):
+        set_generator_state(container, old)
+    elif isinstance(container, dict):
+        # Key by key, so that the model is never without its attributes, and because
+        # some subclasses refuse update().
+        for key in container.keys() - old.keys():
+            del container[key]
+        for key, value in old.items():
+            container[key] = value
+        if list(container) != list(old):
+            container.clear()
+            container.update(old)
+    else:
+        container.clear()
+        (container.update if isinstance(container, set) else container.extend)(old)

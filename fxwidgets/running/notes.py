@@ -1,0 +1,108 @@
+"""What the verdict says about the inputs and the model, whatever the outcome."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from fxwidgets.checking.context import MAX_GROUPS, RunContext
+from fxwidgets.compat.modules import is_input_check
+from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache
+from fxwidgets.eager.shape_specs import tensors_of, varying_axes
+from fxwidgets.records.notation import counted
+from fxwidgets.values.inputs import by_name, describe, leaf_kind, signature_of
+from fxwidgets.values.nested import take_apart, tensors_in
+
+
+def opening_notes(context: RunContext) -> Iterator[str]:
+    """The sentences that qualify any verdict on this model with these inputs."""
+    runner, weightless = context.runner, context.runner.weightless
+    if any(map(_is_training, runner.model.modules())):
+        yield (
+            "The model is in training mode, and was explored so. For inference, call "
+            "`model.eval()` first."
+        )
+    groups = [[runner.input_sets[index] for index in group] for group in context.groups]
+    is_static = not any(any(varying_axes(group)) for group in groups)
+    if context.options.infers_shapes and is_static and tensors_of(runner.input_sets[0]):
+        several = "No size differs between input sets of one structure, so"
+        start = several if len(runner.input_sets) > 1 else "With one input set,"
+        yield (
+            f"{start} nothing "
+            "dynamic was checked. To check it, pass a list of input sets of different "
+            "sizes."
+        )
+    if constant := next(_differing_constants(_leaves_by_group(context)), None):
+        yield (
+            f"`{constant}` differs between input sets. An export fixes it, so each "
+            "value got a program of its own. For one program, make it a tensor."
+        )
+    if len(context.groups) > MAX_GROUPS:
+        yield (
+            f"The input sets need {len(context.groups)} programs. Only the first "
+            f"{MAX_GROUPS} were exported."
+        )
+    if context.eager_run.is_truncated:
+        calls = counted(len(context.eager_run.trace.visits), "call")
+        yield f"Only the first {calls} of modules are described."
+    if weightless and weightless.made_up:
+        yield "The model reads values that it does not have, so made-up ones stood in."
+    if context.options.patches:
+        yield "It was exported with your patches, and compared with the plain model."
+
+
+def group_labels(context: RunContext) -> list[str]:
+    """For each group: its input sets, and what tells it from the others."""
+    if len(context.groups) == 1:
+        return [""]
+    leaves = _leaves_by_group(context)
+    names = dict.fromkeys(name for each in leaves for name in each)
+    telling = [n for n in names if len({_form(each, n) for each in leaves}) > 1]
+    labels = []
+    for indices, own in zip(context.groups, leaves, strict=False):
+        if context.setup == CACHE_SETUP:
+            arguments = context.runner.input_sets[indices[0]]
+            caches = filter(is_cache, (*arguments.args, *arguments.kwargs.values()))
+            has_past = any(t.dim() > 1 and t.numel() for t in tensors_in([*caches]))
+            facts = ["decode" if has_past else "prefill"]
+            shown = [*_differing_constants(leaves)][:1]
+        else:
+            facts, shown = [], telling[:2]
+        facts += [f"{n}={describe(own[n])}" if n in own else f"no {n}" for n in shown]
+        labels.append(_numbered(indices) + (f" ({', '.join(facts)})" if facts else ""))
+    return labels
+
+
+def _is_training(module: nn.Module) -> bool:
+    """An exported graph and the holders of its weights have no mode to speak of."""
+    is_exported = isinstance(module, torch.fx.GraphModule) or type(module) is nn.Module
+    return module.training and not is_exported and not is_input_check(module)
+
+
+def _leaves_by_group(context: RunContext) -> list[dict[str, Any]]:
+    signature = signature_of(context.runner.model.forward)
+    firsts = (
+        context.runner.input_sets[group[0]] for group in context.groups[:MAX_GROUPS]
+    )
+    return [dict(take_apart(by_name(signature, each)).named()) for each in firsts]
+
+
+def _form(leaves: dict[str, Any], name: str) -> object:
+    return leaf_kind(leaves[name]) if name in leaves else None
+
+
+def _differing_constants(leaves: list[dict[str, Any]]) -> Iterator[str]:
+    """The names of the numbers that differ between groups."""
+    for name in dict.fromkeys(name for each in leaves for name in each):
+        values = (each.get(name) for each in leaves)
+        if len({value for value in values if type(value) in (int, float)}) > 1:
+            yield name
+
+
+def _numbered(indices: list[int]) -> str:
+    if len(indices) == 1:
+        return f"Input set {indices[0]}"
+    if indices == [*range(indices[0], indices[-1] + 1)]:
+        return f"Input sets {indices[0]}–{indices[-1]}"
+    return f"Input sets {', '.join(map(str, indices[:6]))}{', …' * (len(indices) > 6)}"

@@ -1,0 +1,55 @@
+"""The report of a run in progress. Every change to it is an event."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fxwidgets.eager import interrupts
+from fxwidgets.records.events import Event, Found, Listener, Progress, advance
+from fxwidgets.records.report import Outcome, Report
+
+
+class ReportBuilder:
+    """Keeps a report, and tells a listener what happens to it.
+
+    Attributes:
+        stage: What the run last said that it was doing.
+    """
+
+    def __init__(self, report: Report, listen: Listener) -> None:
+        self.report = report
+        self.stage = "Starting"
+        self._listen = listen
+
+    def tell(self, event: Event) -> None:
+        self.report = advance(self.report, event)
+        if isinstance(event, Progress):
+            self.stage = event.stage
+        self._listen(event)
+        if isinstance(event, Progress):
+            interrupts.stop_if_asked()
+
+    def begin(self, stage: str) -> None:
+        self.tell(Progress(stage))
+
+    def found(self, **fields: Any) -> None:
+        """Set fields of the report."""
+        self.tell(Found(fields))
+
+    def note(self, *sentences: str) -> None:
+        """Qualify the verdict."""
+        self.found(notes=tuple(dict.fromkeys((*self.report.notes, *sentences))))
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        """Around a whole run: note how long it takes, and if it is interrupted."""
+        start = time.perf_counter()
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.found(outcome=Outcome.INTERRUPTED)
+            self.note(f"It was stopped at: {self.stage}.")
+            raise
+        finally:
+            self.found(seconds=time.perf_counter() - start)

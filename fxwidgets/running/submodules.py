@@ -1,0 +1,67 @@
+"""Exporting submodules one by one, with the arguments that they get in the model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from fxwidgets.blame.module_search import ModuleSearch
+from fxwidgets.blame.statuses import is_stronger
+from fxwidgets.checking.context import MAX_GROUPS, RunContext
+from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.planning import plan_export
+from fxwidgets.checking.request import ModulePlan
+from fxwidgets.records.events import Event, Progress
+from fxwidgets.records.modules import ModuleRecord, Status, amended
+from fxwidgets.running.report_builder import ReportBuilder
+
+
+def export_each(
+    context: RunContext, builder: ReportBuilder, paths: Sequence[str] | None
+) -> None:
+    """Try the modules at ``paths``, or else every submodule that is called."""
+
+    def listen(event: Event) -> None:
+        if isinstance(event, Progress):
+            builder.tell(event)
+
+    tree = builder.report.modules
+    for path in [p for p in tree if p and tree[p].calls] if paths is None else paths:
+        results, classes = [], set[str]()
+        for indices in context.groups[:MAX_GROUPS]:
+            search = ModuleSearch(
+                replace(context, listen=listen), plan_export(context, indices)[1]
+            )
+            if path in search.call_order:
+                recording = search.record(plan := ModulePlan((path,)))
+                results.append(search.export(plan, recording) if recording else None)
+                classes |= recording.classes if recording else set()
+        # The root's status is the verdict, which a harness must not overrule.
+        rejected = classes if context.target.capture.rejects_classes else set()
+        changes = _changes(tree[path], results, rejected) if path else {}
+        builder.found(modules=amended(builder.report.modules, {path: changes}))
+
+
+def _changes(
+    record: ModuleRecord, results: list[ExportResult | None], classes: set[str]
+) -> dict[str, Any]:
+    if not results:
+        return {"note": "It is never called itself, so there is nothing to export."}
+    attempts = [*filter(None, results)]
+    if len(attempts) < len(results):
+        return {"note": "It could not be tried alone. See the diagnostics."}
+    errors = [d.absolute for result in attempts for d in result.differences]
+    changes: dict[str, Any] = {"error": max(errors)} if errors else {}
+    failure = next(filter(None, (result.failure for result in attempts)), None)
+    if classes and not failure:
+        failure = f"It takes or returns a {min(classes)}, which an export cannot open."
+    status = Status.FAILS_ALONE if failure else Status.EXPORTED_ALONE
+    if is_stronger(status, record.status):
+        changes["status"] = status
+    if failure:
+        is_harmless = record.status == Status.EXPORTED_INSIDE
+        changes["note"] = (
+            f"Alone it fails. {failure}" + " It does no harm where it is." * is_harmless
+        )
+    elif "status" not in changes and record.status != status:
+        changes["note"] = "Alone it exports; its fault shows only in the model."
+    return changes

@@ -1,0 +1,80 @@
+"""The lowered program's values, against which every form of an ONNX model is judged."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import onnx_ir as ir
+
+from fxwidgets.bisection.reference import graph_tolerance, reference_values
+from fxwidgets.bisection.rounding import exact_results, is_rounding
+from fxwidgets.bisection.slices import cut
+from fxwidgets.checking.context import RunContext
+from fxwidgets.eager.graphs import BoundGraph
+from fxwidgets.records.differences import Difference
+from fxwidgets.targets.onnx.searches.alignment import Alignment
+from fxwidgets.targets.onnx.session import is_runtime_error
+from fxwidgets.values.comparing import compare_nested
+
+# A model's outputs on each input set.
+Outputs = Sequence[Sequence[Any]]
+
+
+class LoweredReference:
+    """A lowered program, run once on every input set.
+
+    Raises:
+        NodeError: If it does not run.
+    """
+
+    def __init__(self, bound: BoundGraph, context: RunContext) -> None:
+        self.bound, self.context = bound, context
+        self.values = reference_values(bound, context.options.memory_budget)
+        every = self.values.values()
+        self.tolerance = graph_tolerance(context.tolerance, every)
+        self.outputs: Outputs = [values.outputs for values in every]
+        self.multi_output = {node for values in every for node in values.multi_output}
+        self.unrepeatable = {node for values in every for node in values.unrepeatable}
+
+    def run(self, model: ir.Model | None, *, optimise: bool = False) -> Outputs | None:
+        """A model's outputs; ``None`` if onnxruntime cannot load or run it."""
+        if model is None:
+            return None
+        aligned = Alignment(self.bound, model)
+        try:
+            return aligned.outputs(optimise=optimise)
+        except Exception as error:
+            if not is_runtime_error(error):
+                raise
+            return None
+
+    def differences(self, expected: Outputs, actual: Outputs) -> list[Difference]:
+        return [
+            difference
+            for index, a, b in zip(self.values, expected, actual, strict=True)
+            for difference in compare_nested("output", a, b, self.tolerance, index)
+        ]
+
+    def mismatch(self, expected: Outputs | None, actual: Outputs | None) -> bool:
+        """Whether two forms are known to be out of tolerance of each other."""
+        is_random = any(values.is_random for values in self.values.values())
+        if expected is None or actual is None or is_random:
+            return False
+        return not all(d.close for d in self.differences(expected, actual))
+
+    def differ(self, expected: Outputs | None, actual: Outputs | None) -> bool:
+        """Whether they also are further apart than rounding explains."""
+        if expected is None or actual is None or not self.mismatch(expected, actual):
+            return False
+        sides = zip(expected, actual, self._exact, self.outputs, strict=True)
+        return not all(is_rounding(a, b, exact, eager=e) for a, b, exact, e in sides)
+
+    @cached_property
+    def _exact(self) -> list[list[Any] | None]:
+        found: list[list[Any] | None] = []
+        for values in self.values.values():
+            piece = cut(self.bound, self.bound.nodes, values)
+            exact = dict(zip(piece.results, exact_results(piece) or (), strict=False))
+            pairs = zip(self.bound.results, values.outputs, strict=True)
+            found.append([exact.get(node, output) for node, output in pairs])
+        return found

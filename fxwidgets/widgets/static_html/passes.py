@@ -1,0 +1,100 @@
+"""The passes that did something, each with a short diff."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from fxwidgets.records.diffs import GraphDiff
+from fxwidgets.records.notation import counted
+from fxwidgets.records.passes import PassLog, PassRecord
+from fxwidgets.widgets.data.diffs import Hunk, hunk_title, hunks
+from fxwidgets.widgets.data.passes import is_shown
+from fxwidgets.widgets.static_html.markup import (
+    Markup,
+    block,
+    folded,
+    joined,
+    left_out,
+    tag,
+)
+
+MAX_PASSES = 30
+MAX_LINES = 400
+"""For all the diffs together."""
+MAX_LINES_OF_ONE = 120
+MAX_WIDTH = 160
+
+_StyledLine = tuple[str, str]
+"""A style and a text."""
+
+
+def passes_html(log: PassLog) -> Markup:
+    leaves = [log[index] for index in log.leaves()]
+    active = [record for record in leaves if is_shown(record)]
+    shown = active[:MAX_PASSES]
+    room = min(MAX_LINES_OF_ONE, MAX_LINES // max(1, len(shown)))
+    return joined(
+        [
+            *(_pass(record, room, alone=len(shown) == 1) for record in shown),
+            None if active else tag("div", "quiet", "Nothing changed."),
+            left_out(len(active) - len(shown), "later pass", "later passes"),
+            left_out(len(leaves) - len(active), "idle pass", "idle passes")
+            if len(leaves) > 1
+            else None,
+        ]
+    )
+
+
+def diff_html(diff: GraphDiff, room: int = MAX_LINES_OF_ONE) -> Markup:
+    """At most ``room`` lines, of the changes that repeat most, each shown once."""
+    found = hunks(diff)
+    repeats = Counter(hunk.look for hunk in found)
+    firsts = {hunk.look: hunk for hunk in reversed(found)}
+    chosen: dict[int, list[_StyledLine]] = {}
+    for look, count in repeats.most_common():
+        if room <= 1:
+            break
+        lines = _lines(diff, firsts[look], count)
+        chosen[look] = list(islice(lines, room))
+        if rest := sum(1 for _ in lines):
+            chosen[look].append(("", f"… {counted(rest, 'more line')}"))
+        room -= len(chosen[look])
+    shown = [
+        tag("span", style, text[:MAX_WIDTH] + "…" * (len(text) > MAX_WIDTH) + "\n")
+        for look in sorted(chosen)
+        for style, text in chosen[look]
+    ]
+    rarer = left_out(len(repeats) - len(chosen), "rarer change")
+    return joined([tag("pre", "block", *shown), rarer])
+
+
+def tally_text(diff: GraphDiff) -> str:
+    nodes = f"{len(diff.before):,} → {counted(len(diff.after), 'node')}"
+    return f"{nodes}: {diff.summary()}"
+
+
+def _pass(record: PassRecord, room: int, *, alone: bool) -> Markup:
+    name = tag("b", "", record.title)
+    stage = f"{record.stage}: " if record.stage else ""
+    if record.error:
+        return folded(joined(["✕ ", stage, name, " raised"]), block(record.error))
+    wrong = record.difference and not record.difference.close
+    counts = tally_text(record.diff) + (f"; {record.difference}" if wrong else "")
+    title = joined(
+        ["✕ " if wrong else "", stage, name, " ", tag("span", "quiet", counts)]
+    )
+    return folded(title, diff_html(record.diff, room), shown=alone)
+
+
+def _lines(diff: GraphDiff, hunk: Hunk, repeats: int) -> Iterator[_StyledLine]:
+    rows = diff.rows[hunk.start : hunk.end]
+    where = f"{hunk.module}: " if hunk.module else ""
+    yield "hunk", where + hunk_title(rows) + (f"  ×{repeats}" if repeats > 1 else "")
+    for row in rows:
+        if row.kind == "moved":
+            yield "", f"↕ {row.after}"
+            continue
+        if row.before:
+            yield "removed", f"− {row.before}"
+        if row.after:
+            yield "added", f"+ {row.after}"

@@ -1,0 +1,146 @@
+"""The snapshot of a view: what a saved notebook shows once its kernel is gone."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from fxwidgets.records.bisections import Bisection, Step
+from fxwidgets.records.diagnostics import Diagnostic, Diagnostics, Section
+from fxwidgets.records.notation import counted
+from fxwidgets.records.report import Report
+from fxwidgets.widgets.data.diagnostics import gravest_first
+from fxwidgets.widgets.static_html.markup import (
+    Markup,
+    block,
+    folded,
+    joined,
+    left_out,
+    prose,
+    sheet,
+    table,
+    tag,
+)
+from fxwidgets.widgets.static_html.modules import modules_html
+from fxwidgets.widgets.static_html.passes import passes_html
+from fxwidgets.widgets.static_html.verdict import verdict_html
+
+MAX_SEARCHES = 4
+MAX_STEPS = 24
+MAX_DIAGNOSTICS = 20
+MAX_SECTIONS = 4
+STRIP_WIDTH = 32
+
+_RESULTS = {"pass": "✓ pass", "mismatch": "✕ mismatch", "crash": "! crash"}
+
+
+def report_html(
+    report: Report, areas: Collection[str], name: str, extra: Markup | None = None
+) -> Markup:
+    """The given areas of the screen, in an element of the class ``name``."""
+    alone = len(areas) == 1
+    sections = [
+        body if alone else folded(title, tag("div", "inset", body), shown=shown)
+        for title, body, shown in _sections(report, areas)
+    ]
+    return sheet(
+        verdict_html(report) if "verdict" in areas else None,
+        *sections,
+        extra,
+        tag(
+            "div",
+            "quiet",
+            "This is a saved snapshot. Run the cell to explore all of it.",
+        ),
+        name=name,
+    )
+
+
+def diagnostics_html(diagnostics: Diagnostics) -> Markup:
+    shown = gravest_first(diagnostics)[:MAX_DIAGNOSTICS]
+    return joined(
+        [
+            *map(_diagnostic, shown),
+            left_out(len(diagnostics) - len(shown), "lesser diagnostic"),
+            None if shown else "No diagnostics.",
+        ]
+    )
+
+
+def _sections(
+    report: Report, areas: Collection[str]
+) -> Iterator[tuple[Markup, Markup, bool]]:
+    def title(name: str, size: str) -> Markup:
+        return joined([tag("b", "", name), " ", tag("span", "quiet", size)])
+
+    if "modules" in areas and (tree := report.modules):
+        yield title("Modules", f"{len(tree):,}"), modules_html(tree), True
+    if "passes" in areas and (log := report.passes):
+        changed = f"{sum(record.changed for record in log)} of {len(log)} changed"
+        yield title("Passes", f"{changed} the graph"), passes_html(log), False
+    if "bisection" in areas and (searches := report.bisections):
+        size = counted(len(searches), "search", "searches")
+        yield title("Bisection", size), _searches(searches), False
+    if "diagnostics" in areas and (found := report.diagnostics):
+        yield title("Diagnostics", str(len(found))), diagnostics_html(found), False
+
+
+def _searches(searches: Sequence[Bisection]) -> Markup:
+    rest = left_out(len(searches) - MAX_SEARCHES, "more search", "more searches")
+    return joined([*map(_search, searches[:MAX_SEARCHES]), rest])
+
+
+def _search(search: Bisection) -> Markup:
+    rows = [
+        (
+            str(number),
+            tag("code", "code", _strip(step, len(search.items))),
+            _RESULTS[step.result],
+            "" if step.error is None else f"{step.error:.2g}",
+            step.summary,
+        )
+        for number, step in enumerate(search.steps[:MAX_STEPS], 1)
+    ]
+    findings = [
+        tag("div", "paragraph", "✕ ", tag("b", "", c.title), " ", prose(c.reason))
+        for c in search.culprits[:MAX_STEPS]
+    ]
+    return joined(
+        [
+            tag("div", "paragraph", tag("b", "", search.title)),
+            *findings,
+            table(["step", search.over, "result", "error", ""], rows),
+            left_out(len(search.steps) - len(rows), "later step"),
+            *(tag("div", "quiet", prose(note)) for note in search.notes),
+        ]
+    )
+
+
+def _strip(step: Step, items: int) -> str:
+    """The ranges that a step tried, drawn in characters."""
+    width = min(STRIP_WIDTH, items)
+    cells = ["░"] * width
+    for start, end in step.ranges:
+        first, last = start * width // max(1, items), -(-end * width // max(1, items))
+        for place in range(max(0, first), min(width, last)):
+            cells[place] = "█"
+    return "".join(cells)
+
+
+def _diagnostic(found: Diagnostic) -> Markup:
+    about = [found.rule, found.location, found.count > 1 and f"×{found.count}"]
+    line = joined(
+        [
+            tag("b", "", found.level_name),
+            " ",
+            prose(found.message),
+            " ",
+            tag("span", "quiet", " · ".join(str(part) for part in about if part)),
+        ]
+    )
+    if not found.sections:
+        return tag("div", "paragraph", line)
+    return folded(line, *map(_section, found.sections[:MAX_SECTIONS]))
+
+
+def _section(section: Section) -> Markup:
+    text = section.text and block(section.text)
+    inner = map(_section, section.sections[:MAX_SECTIONS])
+    return tag("div", "inset", folded(section.title, text, *inner))

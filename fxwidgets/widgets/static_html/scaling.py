@@ -1,0 +1,151 @@
+"""Each pass's time against nodes, on logarithmic axes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fxwidgets.records.scaling import PassScaling, ScalingProfile
+from fxwidgets.widgets.static_html.markup import Markup, image, joined, table, tag
+
+MAX_CURVES = 24
+MAX_NAMED = 6
+
+_WIDTH, _HEIGHT = 760, 340
+_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 500, 16, 296
+_INK, _GRID, _LINEAR, _FLAGGED = "#30343b", "#e3e5e9", "#4c78a8", "#c2381f"
+
+
+@dataclass(frozen=True, slots=True)
+class _LogScale:
+    """Maps values to pixels."""
+
+    low: float
+    high: float
+    start: float
+    end: float
+
+    @classmethod
+    def fitting(cls, values: Sequence[float], start: float, end: float) -> "_LogScale":
+        return cls(min(values) / 1.25, max(values) * 1.25, start, end)
+
+    def __call__(self, value: float) -> float:
+        share = math.log(value / self.low) / math.log(self.high / self.low)
+        return round(self.start + share * (self.end - self.start), 1)
+
+    def ticks(self) -> list[float]:
+        powers = range(math.floor(math.log10(self.low)), int(math.log10(self.high)) + 2)
+        steps = (1,) if self.high / self.low > 200 else (1, 2, 5)
+        marks = (step * 10.0**power for power in powers for step in steps)
+        return [mark for mark in marks if self.low <= mark <= self.high]
+
+
+def scaling_html(profile: ScalingProfile) -> Markup:
+    passes = sorted(
+        profile.passes, key=lambda p: (not p.superlinear, -max(p.seconds, default=0))
+    )
+    flagged = [p.name for p in passes if p.superlinear]
+    finding = (
+        f"✕ Time grows faster than the graph in: {', '.join(flagged)}"
+        if flagged
+        else "✓ No pass's time clearly grows faster than the graph"
+    )
+    rows = [
+        (
+            p.name,
+            p.stage,
+            f"{max(p.nodes, default=0):,}",
+            _duration(max(p.seconds, default=0)),
+            ("" if p.exponent is None else f"nodes^{p.exponent:.1f}")
+            + (" ✕" if p.superlinear else ""),
+        )
+        for p in passes[:MAX_CURVES]
+    ]
+    return joined(
+        [
+            tag("div", f"card {'bad' if flagged else 'good'}", tag("b", "", finding)),
+            _plot([p for p in passes if len(_points(p)) > 1][:MAX_CURVES], finding),
+            table(["pass", "stage", "most nodes", "longest time", "growth"], rows),
+        ]
+    )
+
+
+def _plot(passes: list[PassScaling], description: str) -> Markup | None:
+    points = [point for p in passes for point in _points(p)]
+    if not points:
+        return None
+    x = _LogScale.fitting([nodes for nodes, _ in points], _LEFT, _RIGHT)
+    y = _LogScale.fitting([seconds for _, seconds in points], _BOTTOM, _TOP)
+    picture = _shape(
+        "svg",
+        _shape("rect", width=_WIDTH, height=_HEIGHT, rx=6, fill="white"),
+        *_grid(x, y),
+        *(_curve(p, x, y) for p in reversed(passes)),
+        *_names(passes[:MAX_NAMED], x, y),
+        xmlns="http://www.w3.org/2000/svg",
+        width=_WIDTH,
+        height=_HEIGHT,
+        fill=_INK,
+        font_family="sans-serif",
+        font_size=12,
+    )
+    return image(picture.encode(errors="replace"), f"Time against nodes. {description}")
+
+
+def _grid(x: _LogScale, y: _LogScale) -> Iterator[Markup]:
+    for nodes in x.ticks():
+        yield _shape("path", d=f"M{x(nodes)} {_TOP}V{_BOTTOM}", stroke=_GRID)
+        yield _text(f"{nodes:,.0f}", x(nodes), _BOTTOM + 16, "middle")
+    for seconds in y.ticks():
+        yield _shape("path", d=f"M{_LEFT} {y(seconds)}H{_RIGHT}", stroke=_GRID)
+        yield _text(_duration(seconds), _LEFT - 6, y(seconds) + 4, "end")
+    caption = "nodes (the dashed line has the slope of linear growth)"
+    yield _text(caption, (_LEFT + _RIGHT) / 2, _BOTTOM + 34, "middle")
+    factor = min(x.high / x.low, y.high / y.low)
+    slope = f"M{_LEFT} {_BOTTOM}L{x(x.low * factor)} {y(y.low * factor)}"
+    yield _shape("path", d=slope, stroke=_INK, stroke_dasharray="4 4")
+
+
+def _curve(scaling: PassScaling, x: _LogScale, y: _LogScale) -> Markup:
+    colour = _FLAGGED if scaling.superlinear else _LINEAR
+    spots = [(x(nodes), y(seconds)) for nodes, seconds in _points(scaling)]
+    line = _shape(
+        "polyline",
+        points=" ".join(f"{left},{top}" for left, top in spots),
+        fill="none",
+        stroke=colour,
+        stroke_width=3 if scaling.superlinear else 1.25,
+    )
+    dots = (
+        _shape("circle", cx=left, cy=top, r=2.5, fill=colour) for left, top in spots
+    )
+    return joined([line, *dots])
+
+
+def _names(passes: list[PassScaling], x: _LogScale, y: _LogScale) -> Iterator[Markup]:
+    """A label for each curve, moved down where it would cover the one above."""
+    top = 0.0
+    for scaling in sorted(passes, key=lambda p: -_points(p)[-1][1]):
+        nodes, seconds = _points(scaling)[-1]
+        top = max(top + 15, y(seconds))
+        leader = f"M{x(nodes)} {y(seconds)}L{_RIGHT + 6} {top}"
+        yield _shape("path", d=leader, stroke=_INK, stroke_width=0.4)
+        name = "".join(filter(str.isprintable, scaling.name[:36]))
+        yield _text(name + " ✕" * scaling.superlinear, _RIGHT + 10, top + 4, "start")
+
+
+def _points(scaling: PassScaling) -> list[tuple[int, float]]:
+    pairs = zip(scaling.nodes, scaling.seconds, strict=True)
+    return sorted(pair for pair in pairs if min(pair) > 0)
+
+
+def _text(text: str, x: float, y: float, anchor: str) -> Markup:
+    return _shape("text", text, x=x, y=y, text_anchor=anchor)
+
+
+def _shape(name: str, *children: str, **attributes: object) -> Markup:
+    written = {key.replace("_", "-"): str(value) for key, value in attributes.items()}
+    return tag(name, "", *children, **written)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"

@@ -1,0 +1,99 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from markdown_it import MarkdownIt
+
+from fxwidgets.records.culprits import Reproducer
+from fxwidgets.records.source import Excerpt
+from tests.reports import samples
+
+
+def tokens(report):
+    """Every token that a CommonMark parser with GitHub's tables finds."""
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    blocks = parser.parse(report.to_markdown())
+    return [token for block in blocks for token in block.children or [block]]
+
+
+def contents(report, kind):
+    return [token.content for token in tokens(report) if token.type == kind]
+
+
+def test_it_has_the_verdict_the_reproducer_and_the_versions():
+    report = samples.branching()
+    text = contents(report, "text")
+    assert text[0] == "✕ Sequential does not export with torch.export"
+    assert text[1] == f"1 (Limiter) {report.culprits[0].reason}"
+    assert torch.__version__ in text
+    assert report.culprits[0].reproducer().rstrip() + "\n" in contents(report, "fence")
+    assert any("if x.abs().max() > 1:" in code for code in contents(report, "fence"))
+
+
+def test_a_healthy_report_gives_its_inputs_and_dynamic_shapes():
+    report = samples.healthy()
+    assert contents(report, "code_inline") == list(report.inputs)
+    assert "Dim.DYNAMIC" in contents(report, "fence")[0]
+
+
+def test_code_in_advice_stays_code():
+    culprit = replace(
+        samples.branching().culprits[0], advice="Use `a_b * c` or *this*."
+    )
+    report = replace(samples.branching(), culprits=[culprit])
+    assert "a_b * c" in contents(report, "code_inline")
+    assert " or *this*." in contents(report, "text")
+
+
+def written_with(text):
+    report = samples.branching()
+    fields = (
+        "reason",
+        "advice",
+        "evidence",
+        "module",
+        "module_type",
+        "op",
+        "traceback",
+    )
+    culprit = replace(
+        report.culprits[0],
+        **dict.fromkeys(fields, text),
+        file=text,
+        excerpt=Excerpt(text, 1, (text,)),
+        script=Reproducer(text),
+    )
+    return replace(
+        report,
+        model=text,
+        culprits=[culprit],
+        notes=(text,),
+        inputs=(text,),
+        setup=text,
+        versions={text: text},
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "</script><img src=x onerror=alert(1)>",
+        "</details>\n\n<script>alert(1)</script>",
+        "[link](javascript:alert(1)) ![image](x) <https://example.org>",
+        "```\n# heading\n```",
+        "a ` b `` <b> ``` c \\` <i> `",
+        "` ` `<b>` `",
+        "a | b \\| c &amp; \\",
+        "1. *one* __two__ ~~three~~",
+        "- item\r> quote\n===",
+        "---",
+        "    \"indented\" '名前' Имя",
+    ],
+)
+def test_a_users_text_stays_text(text):
+    def markup(report):
+        return [t.type for t in tokens(report) if t.type not in ("text", "code_inline")]
+
+    report = written_with(text)
+    assert markup(report) == markup(written_with("plain"))
+    assert " ".join(text.split()) in contents(report, "text")
