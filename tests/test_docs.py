@@ -9,6 +9,7 @@ import pytest
 import fxwidgets
 from fxwidgets.checking.options import Options
 from fxwidgets.records.culprits import Kind
+from fxwidgets.targets import registry
 
 ROOT = Path(__file__).parents[1]
 DOCS = sorted((ROOT / "docs").glob("*.md"))
@@ -44,6 +45,7 @@ def run_examples(page, folder):
 @pytest.mark.parametrize("page", [*filter(examples, DOCS)], ids=lambda p: p.name)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(registry, "_targets", dict(registry._targets))
 
     defined = run_examples(page, tmp_path)
 
