@@ -19,7 +19,7 @@ from torch.fx.passes.infra.pass_base import PassBase
 import fxwidgets
 from fxwidgets.records import events
 
-SAVED = Path(__file__).parent / "records" / "saved_every_field.json"
+SAVED = Path(__file__).parent / "reports" / "saved_every_field.json"
 
 # A default of ``...`` stands for one that has no literal.
 SIGNATURES = {
