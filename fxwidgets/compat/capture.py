@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
+from torch.fx.experimental import proxy_tensor
 
 from fxwidgets.compat.patching import patch, patch_scope, patched
 from fxwidgets.compat.stacks import is_user_file
@@ -45,8 +47,6 @@ def helper_lines_kept() -> Iterator[None]:
 
 def node_of(tensor: torch.Tensor) -> torch.fx.Node | None:
     """The node that stands for ``tensor`` in the non-strict export now under way."""
-    from torch.fx.experimental import proxy_tensor
-
     mode = proxy_tensor.get_proxy_mode()
     slot = mode and proxy_tensor.get_proxy_slot(tensor, mode.tracer, None)
     return slot.proxy.node if slot else None
@@ -69,14 +69,11 @@ def mark_dynamic(tensor: torch.Tensor, axes: tuple[int, ...]) -> None:
 
 
 def without_fake_mode() -> AbstractContextManager[Any]:
-    from torch._subclasses.fake_tensor import unset_fake_temporarily
-
     return unset_fake_temporarily()
 
 
-def new_fake_mode() -> Any:
-    from torch._subclasses.fake_tensor import FakeTensorMode
-
+def static_fake_mode() -> Any:
+    """A mode with no ``ShapeEnv``, whose tensors have only constant sizes."""
     return FakeTensorMode(allow_non_fake_inputs=True)
 
 
@@ -87,9 +84,8 @@ def as_if_exported(*, only_compiled: bool = False) -> Iterator[None]:
     with patch_scope(), ExitStack() as stack:
         if hasattr(compiler, "_session_flags"):  # Newer releases keep them by thread.
             exporting = [] if only_compiled else [compiler._IS_EXPORTING]
-            stack.enter_context(
-                compiler._session_flags(compiler._IS_COMPILING, *exporting)
-            )
+            flags = compiler._session_flags(compiler._IS_COMPILING, *exporting)
+            stack.enter_context(flags)
         else:
             patch(compiler, "_is_compiling_flag", lambda _: True)
             patch(compiler, "_is_exporting_flag", lambda _: not only_compiled)

@@ -6,6 +6,7 @@ import traceback
 from typing import Any
 
 import torch
+from torch._subclasses import fake_tensor
 
 from fxwidgets.compat.fx_nodes import node_module
 from fxwidgets.compat.stacks import script_frames
@@ -16,13 +17,13 @@ DATA_DEPENDENT_BRANCH = re.compile(
 )
 DATA_DEPENDENT_NUMBER = re.compile(
     r"extract specialized integer|data-dependent|unbacked|SymInt|_local_scalar",
-    re.IGNORECASE,
+    re.I,
 )
 READS_DATA = re.compile(
     r"numpy|data pointer|data_ptr|guard_float|__format__|SymFloat", re.I
 )
 NO_FAKE_IMPLEMENTATION = re.compile(
-    r"no (fake|abstract) impl|fake impl or Meta kernel", re.IGNORECASE
+    r"no (fake|abstract) impl|fake impl or Meta kernel", re.I
 )
 CUSTOM_OPERATOR = re.compile(r"(?:CustomOpDef\(|\b)(\w+)::(\w+)|(\w+)\.(\w+)\.default")
 
@@ -34,7 +35,6 @@ def is_compile_error(error: BaseException) -> bool:
 
 def lacks_data(error: BaseException) -> bool:
     """Whether an operator raised because it needs the values of a fake tensor."""
-    from torch._subclasses import fake_tensor
     from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
     return isinstance(

@@ -7,23 +7,13 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import FakeTensorMode as FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, has_free_unbacked_symbols
 from torch.fx.node import map_aggregate
 
 from fxwidgets.compat.fx_graphs import example_size
 from fxwidgets.compat.fx_nodes import node_value, target_name
-
-__all__ = [
-    "FakeTensorMode",
-    "as_fake",
-    "autocast_around",
-    "computing_in",
-    "depends_on_data",
-    "example_of",
-    "fake_mode_of",
-    "new_fake_mode",
-]
 
 
 def fake_mode_of(graph: fx.Graph) -> FakeTensorMode | None:

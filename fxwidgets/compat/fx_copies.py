@@ -7,6 +7,7 @@ import torch
 from torch import fx, nn
 
 _Module = TypeVar("_Module", bound=nn.Module)
+_BUILT_IN = ("builtins", "collections")
 
 
 def copy_module(module: _Module, *, own_tensors: bool = False) -> _Module:
@@ -47,7 +48,7 @@ class _Copier:
         if not isinstance(value, dict | list | set):
             return value
         result = self._copies[id(value)] = copy.copy(value)
-        if isinstance(value, dict | list) and type(value).__module__ in _PLAIN:
+        if isinstance(value, dict | list) and type(value).__module__ in _BUILT_IN:
             for key in value if isinstance(value, dict) else range(len(value)):
                 result[key] = self.copy(value[key])  # type: ignore[index]
         return result
@@ -69,6 +70,3 @@ class _Copier:
             type(result).__name__ = type(module).__name__
             result.graph = copy_graph(module.graph)  # type: ignore[assignment]
         return result
-
-
-_PLAIN = ("builtins", "collections")

@@ -23,10 +23,7 @@ def placeholder_values(graph: GraphModule, arguments: Sequence[Any]) -> Sequence
     if info is None:
         return arguments
     spec = info.in_spec
-    if spec.num_children != 2 or [each.type for each in spec.children()] != [
-        tuple,
-        dict,
-    ]:
+    if [child.type for child in spec.children()] != [tuple, dict]:
         return tree_flatten_spec(tuple(arguments), spec)
     count, names = spec.child(0).num_children, spec.child(1).context
     keywords = dict(zip(names, arguments[count:], strict=True))

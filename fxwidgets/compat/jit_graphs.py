@@ -1,17 +1,14 @@
 """Snapshots of TorchScript graphs, which have no public interface."""
 
-import re
 from collections.abc import Iterator
 from typing import Any, TypeGuard
 
 import torch
 
-from fxwidgets.compat.stacks import user_location
+from fxwidgets.compat.stacks import printed_frames, script_frames, user_location
 from fxwidgets.records.graphs import REFERENCE, GraphNode, Snapshot, scoped
 from fxwidgets.records.notation import tensor_type
 
-_TRACED_FRAME = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
-_SCRIPTED_FRAME = re.compile(r'File "(.+)", line (\d+)')
 _MAX_WRITTEN_INTEGERS = 8
 
 
@@ -25,10 +22,8 @@ def read_jit(graph: Any) -> Snapshot:
     blocks = [("", graph)]
     for scope, block in blocks:
         for value in block.inputs():
-            name = _name(value)
-            nodes.append(
-                GraphNode(name, "placeholder", name, shape=_type(value), scope=scope)
-            )
+            name, shape = _name(value), _type(value)
+            nodes.append(GraphNode(name, "placeholder", name, shape=shape, scope=scope))
         for node in block.nodes():
             outputs = list(node.outputs())
             name = _name(outputs[0]) if outputs else f"effect_{len(nodes)}"
@@ -45,18 +40,18 @@ def _record(node: Any, name: str, outputs: list[Any], scope: str) -> GraphNode:
     parts, inputs = _references(node.inputs())
     parts += [f"{key}={_attribute(node, key)}" for key in node.attributeNames()]
     types = [*map(_type, outputs)]
+    is_tuple = len(types) > 1 and all(types)
+    source = node.sourceRange()  # Scripted code gives it in Python's format, reversed.
     return GraphNode(
         name,
         "call_function",
         node.kind().removeprefix("onnx::").replace("::", "."),
         tuple(", ".join(parts).split(REFERENCE)),
         inputs,
-        f"({', '.join(types)})"
-        if len(types) > 1 and all(types)
-        else "".join(types[:1]),
+        f"({', '.join(types)})" if is_tuple else "".join(types[:1]),
         scope,
         _module(node.scopeName()),
-        user_location(_frames(node.sourceRange())),
+        user_location(script_frames(source) or printed_frames(source)[::-1]),
     )
 
 
@@ -104,9 +99,3 @@ def _module(scope_name: str) -> str | None:
         repeated = len(atoms) > 1 and path[1 - len(atoms) :] == atoms[:-1]
         path += atoms[-1:] if repeated else atoms
     return ".".join(path)
-
-
-def _frames(source_range: str) -> list[tuple[str, int]]:
-    """Outermost first; the tracer lists them innermost first."""
-    found = _TRACED_FRAME.findall(source_range) or _SCRIPTED_FRAME.findall(source_range)
-    return [(file, int(line)) for file, line in reversed(found)]

@@ -1,7 +1,7 @@
 """Where the passes of torch's pipelines can be seen. No one seam covers them all."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from importlib import import_module
@@ -72,7 +72,10 @@ _TRACE = "torch.export._trace"
 _ONNX = "torch.onnx._internal.exporter"
 _JIT = "torch.onnx._internal.torchscript_exporter.utils"
 _INDUCTOR = "torch._inductor.compile_fx"
-_EXPORT, _PRE, _JOINT = "torch.export", "Inductor pre-grad", "Inductor joint"
+_HOP_PASSES = ("replace_set_grad_with_hop_pass", "replace_autocast_with_hop_pass")
+_MANAGERS = ("torch.fx.passes.infra.pass_manager", "torch.fx.passes.pass_manager")
+_EXPORT = "torch.export"
+_PRE, _JOINT, _POST = "Inductor pre-grad", "Inductor joint", "Inductor post-grad"
 
 SEAMS: Mapping[str, list[Seam]] = {
     "export": [
@@ -91,14 +94,8 @@ SEAMS: Mapping[str, list[Seam]] = {
             "placeholder_naming_pass",
             "_preserve_requires_grad_pass",
         ),
-        # These two are imported when they are needed, so they are wrapped at home.
-        *(
-            Seam(f"torch._export.passes.{name}", name, _EXPORT)
-            for name in (
-                "replace_set_grad_with_hop_pass",
-                "replace_autocast_with_hop_pass",
-            )
-        ),
+        # These two are imported on use, so they are wrapped where they are defined.
+        *(Seam(f"torch._export.passes.{name}", name, _EXPORT) for name in _HOP_PASSES),
         *_functions(
             "torch.export.exported_program",
             "decomposition",
@@ -131,12 +128,7 @@ SEAMS: Mapping[str, list[Seam]] = {
     "inductor": [
         Seam(_INDUCTOR, "_recursive_pre_grad_passes", _PRE),
         Seam(_INDUCTOR, "_recursive_joint_graph_passes", _JOINT, follows=(_PRE,)),
-        Seam(
-            _INDUCTOR,
-            "_recursive_post_grad_passes",
-            "Inductor post-grad",
-            follows=(_PRE, _JOINT),
-        ),
+        Seam(_INDUCTOR, "_recursive_post_grad_passes", _POST, follows=(_PRE, _JOINT)),
         Seam(
             "torch.fx.passes.graph_transform_observer",
             "GraphTransformObserver.__enter__",
@@ -145,26 +137,20 @@ SEAMS: Mapping[str, list[Seam]] = {
         ),
     ],
     "pass_manager": [
-        Seam(
-            f"torch.fx.passes.{name}",
-            "PassManager.__call__",
-            "PassManager",
-            SeamKind.MANAGER,
-        )
-        for name in ("infra.pass_manager", "pass_manager")
+        Seam(module, "PassManager.__call__", "PassManager", SeamKind.MANAGER)
+        for module in _MANAGERS
     ],
 }
 
 
-def inductor_caches_off() -> AbstractContextManager[Any]:
-    """A hit in these caches skips every pass."""
-    with ExitStack() as stack:
-        for module, option in (
-            ("torch._inductor.config", "fx_graph_cache"),
-            ("torch._functorch.config", "enable_autograd_cache"),
-        ):
-            stack.enter_context(import_module(module).patch(**{option: False}))
-        return stack.pop_all()
+@contextmanager
+def inductor_caches_off() -> Iterator[None]:
+    """Disable the caches in which a hit skips every pass."""
+    with (
+        import_module("torch._inductor.config").patch(fx_graph_cache=False),
+        import_module("torch._functorch.config").patch(enable_autograd_cache=False),
+    ):
+        yield
 
 
 def ordered_passes(manager: Any) -> list[Callable[..., Any]]:

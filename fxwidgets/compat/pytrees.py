@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.export import Dim, dynamic_shapes
+from torch.export.graph_signature import ConstantArgument, OutputKind
 from torch.utils import _pytree as pytree
 
 from fxwidgets.compat.stacks import is_user_file
@@ -31,15 +33,12 @@ def with_leaves(value: Any, new_leaves: Iterable[Any]) -> Any:
 
 def rebuilt_outputs(program: torch.export.ExportedProgram, outputs: list[Any]) -> Any:
     """What the program would return, from outputs that may lack its constants."""
-    signature = torch.export.graph_signature
     specs = program.graph_signature.output_specs
-    slots = [s.arg for s in specs if s.kind == signature.OutputKind.USER_OUTPUT]
+    args = [spec.arg for spec in specs if spec.kind == OutputKind.USER_OUTPUT]
     constants = {
-        index: slot.value
-        for index, slot in enumerate(slots)
-        if isinstance(slot, signature.ConstantArgument)
+        i: a.value for i, a in enumerate(args) if isinstance(a, ConstantArgument)
     }
-    if len(outputs) != len(slots) - len(constants):
+    if len(outputs) != len(args) - len(constants):
         constants = {i: value for i, value in constants.items() if value is None}
     parts = [*outputs]
     for index, value in constants.items():
@@ -100,8 +99,6 @@ def specified_axes(arguments: dict[str, Any], spec: Any) -> dict[int, tuple[int,
     Raises:
         Exception: Whatever torch raises if the specification does not fit.
     """
-    from torch.export import Dim, dynamic_shapes
-
     axes: dict[int, tuple[int, ...]] = {}
 
     def note(_: object, leaf: Any, dims: Any) -> None:

@@ -18,8 +18,7 @@ MAX_SOURCE_LINES = 200
 _OWN_FOLDER = PurePath(__file__).parents[1]
 _STANDARD_LIBRARY = PurePath(sysconfig.get_path("stdlib"))
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
-
-_SCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): ", re.MULTILINE)
+_SCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
 _GENERATED = re.compile(r"<(eval_with_key|string>|frozen|attrs|dataclass)")
 
 # Packages that a model calls into but is never written in.

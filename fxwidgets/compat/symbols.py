@@ -5,10 +5,12 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from types import FrameType
 from typing import Any
 
 import torch
+from torch.fx.experimental import _config
 
 from fxwidgets.compat.patching import patched
 from fxwidgets.compat.stacks import is_user_file
@@ -70,12 +72,7 @@ class Formula:
 
 def _is_one(text: str) -> bool:
     """Whether the first bracket of ``text`` closes only at its end."""
-    depth = 0
-    for character in text[:-1]:
-        depth += {"(": 1, ")": -1}.get(character, 0)
-        if not depth:
-            return False
-    return True
+    return all(accumulate({"(": 1, ")": -1}.get(each, 0) for each in text[:-1]))
 
 
 def formula_of(size: int | torch.SymInt, *, settled: bool) -> Formula | int:
@@ -94,16 +91,14 @@ def guards_reported(
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     def wrap(log_guard: Callable[..., None]) -> Callable[..., None]:
-        def logged(
-            env: Any, prefix: str, guard: Any, *args: Any, **kwargs: Any
-        ) -> None:
+        def logged(env: Any, prefix: str, guard: Any, *args: Any, **more: Any) -> None:
             known = env.backed_var_to_val
             symbols = guard.free_symbols
             if "suppressed" not in prefix and symbols:
                 backed = symbols & known.keys()
                 sizes = {s.name: int(known[s]) for s in backed if s.is_integer}
                 report(Formula(guard), sizes, sys._getframe(1))
-            log_guard(env, prefix, guard, *args, **kwargs)
+            log_guard(env, prefix, guard, *args, **more)
 
         return logged
 
@@ -113,8 +108,6 @@ def guards_reported(
 
 def size_one_is_ordinary() -> AbstractContextManager[Any]:
     """A context in which an example's sizes 0 and 1 do not become constants."""
-    from torch.fx.experimental import _config
-
     context: AbstractContextManager[Any] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     return context
 

@@ -45,21 +45,16 @@ class TorchState:
         owners = [builtins, math, torch, torch.Tensor, torch.nn.Module, torch.Generator]
         owners += map(importlib.import_module, _MODULES)
         self._namespaces = [(owner, dict(vars(owner))) for owner in owners]
-        self._configs = [
-            (config, config.get_config_copy())
-            for config in map(importlib.import_module, _CONFIGS)
-        ]
+        configs = map(importlib.import_module, _CONFIGS)
+        self._configs = [(config, config.get_config_copy()) for config in configs]
         values = [v for owner in (*owners, torch._guards) for v in vars(owner).values()]
-        self._locals = [(v, dict(vars(v))) for v in values if _is_thread_local(v)]
+        thread_locals = [v for v in values if issubclass(type(v), threading.local)]
+        self._locals = [(local, dict(vars(local))) for local in thread_locals]
         self._sessions = _session_flags()
         self._kernels = [(op, op.py_kernels.copy()) for op in _known_operators()]
-        self._flags = {
-            name: getattr(torch._C, f"_get_{name}_enabled")() for name in _FLAGS
-        }
-        self._keys = (
-            torch._C._dispatch_tls_local_include_set(),
-            torch._C._dispatch_tls_local_exclude_set(),
-        )
+        self._flags = {n: getattr(torch._C, f"_get_{n}_enabled")() for n in _FLAGS}
+        self._included_keys = torch._C._dispatch_tls_local_include_set()
+        self._excluded_keys = torch._C._dispatch_tls_local_exclude_set()
         self._function_modes = torch.overrides._get_current_function_mode_stack()
         self._function_state = torch._C._get_torch_function_state()  # type: ignore[attr-defined]
         self._dispatch_modes = _python_dispatch._get_current_dispatch_mode_stack()
@@ -117,7 +112,7 @@ class TorchState:
             torch._ops._pop_mode_from_pre_dispatch()
 
     def _restore_keys(self) -> None:
-        included, excluded = self._keys
+        included, excluded = self._included_keys, self._excluded_keys
         # The Python dispatcher is a thread-local pointer as well as a key. Left set, it
         # turns the key on again at the end of the next export.
         if included.has(torch._C.DispatchKey.PythonDispatcher):
@@ -146,10 +141,6 @@ def _known_operators() -> list[Any]:
         for value in vars(packet).values()
         if isinstance(value, torch._ops.OpOverload)
     ]
-
-
-def _is_thread_local(value: object) -> bool:
-    return issubclass(type(value), threading.local)
 
 
 def _session_flags() -> set[str]:

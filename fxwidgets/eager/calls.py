@@ -81,9 +81,8 @@ def named_tensors(path: str, name: str, value: Any) -> Iterable[tuple[str, Any]]
     """The tensors and arrays in an argument or result of the module at ``path``."""
     if isinstance(value, torch.Tensor):
         return ((name or "output", value),)
-    found = arrays_by_name(
-        value, name, MAX_TENSORS_OF_AN_ARGUMENT if path else math.inf
-    )
+    most = MAX_TENSORS_OF_AN_ARGUMENT if path else math.inf
+    found = arrays_by_name(value, name, most)
     if name:
         return found.items()
     return [(f"output{k}" if k[:1] in "[" else k, v) for k, v in found.items()]
@@ -157,9 +156,8 @@ class CallLog:
         is_real = has_data(tensor)
         limits = _range(tensor) if is_real else (None, None, True)
         device = "cpu" if tensor.is_cpu else str(tensor.device)
-        seen = TensorSummary(
-            _shape(tensor, is_real), dtype_name(tensor), device, *limits
-        )
+        shape = _shape(tensor, is_real)
+        seen = TensorSummary(shape, dtype_name(tensor), device, *limits)
         if now is not None:
             self._seen[id(tensor)] = weakref.ref(tensor), now, seen
         return seen
@@ -192,8 +190,7 @@ def _range(tensor: torch.Tensor) -> tuple[float | None, float | None, bool]:
 
 def _array_seen(array: np.ndarray[Any, Any]) -> TensorSummary:
     numbers = array[np.isfinite(array)] if array.dtype.kind in "biuf" else np.empty(0)
-    low, high = (
-        (numbers.min().item(), numbers.max().item()) if numbers.size else (None, None)
-    )
+    low = numbers.min().item() if numbers.size else None
+    high = numbers.max().item() if numbers.size else None
     finite = array.dtype.kind != "f" or numbers.size == array.size
     return TensorSummary(array.shape, dtype_name(array), "numpy", low, high, finite)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations, combinations_with_replacement
+from math import inf
 
 from fxwidgets.eager.calls import TensorSummary
 
@@ -12,6 +13,7 @@ Axis = tuple[str, int]
 """A tensor's name and the index of one of its axes."""
 
 _CACHE_WORDS = ("past", "cache")
+_LENGTHS = ("seq", "past")
 _SPATIAL = {4: ("height", "width"), 5: ("depth", "height", "width")}
 _MAX_RELATED = 8  # Formulas combine pairs of names, so only so many take part.
 
@@ -48,9 +50,7 @@ class Dimensions:
     def _name(self, sizes: Sizes, wanted: str) -> str:
         if self._named.get(wanted) == sizes:
             return wanted
-        lengths = {
-            k: v for k, v in self._named.items() if k.startswith(("seq", "past"))
-        }
+        lengths = {k: v for k, v in self._named.items() if k.startswith(_LENGTHS)}
         if wanted == "seq" and (formula := next(_sums(sizes, lengths), None)):
             return formula
         taken = sum(name.rstrip("0123456789") == wanted for name in self._named)
@@ -101,9 +101,7 @@ def _formulas(sizes: Sizes, named: dict[str, Sizes], is_first: bool) -> Iterator
     yield from _sums(sizes, related)
 
 
-def _sums(
-    sizes: Sizes, named: dict[str, Sizes], most: int | None = None
-) -> Iterator[str]:
+def _sums(sizes: Sizes, named: dict[str, Sizes], most: float = inf) -> Iterator[str]:
     """A name, a sum of two, or a name plus a constant of at most ``most``."""
     yield from (name for name, known in named.items() if known == sizes)
     for a, b in combinations(sorted(named), 2):
@@ -111,7 +109,7 @@ def _sums(
             yield f"{a}+{b}"
     for name, known in named.items():
         offsets = {size - other for size, other in zip(sizes, known, strict=True)}
-        if len(offsets) == 1 and (most is None or abs(min(offsets)) <= most):
+        if len(offsets) == 1 and abs(min(offsets)) <= most:
             yield f"{name}{offsets.pop():+}"
 
 

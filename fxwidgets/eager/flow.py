@@ -2,7 +2,6 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -67,18 +66,13 @@ class _Flow(TorchFunctionMode):
             shape = ", ".join(map(describe, made[:3]))
         is_call = opcode == "call_function"
         where = (self._module, _calling_line()) if is_call else (None, None)
-        self.nodes.append(
-            GraphNode(name, opcode, target, gaps, inputs, shape, "", *where)
-        )
+        node = GraphNode(name, opcode, target, gaps, inputs, shape, "", *where)
+        self.nodes.append(node)
         for tensor in made:
             self._makers[tensor] = name
 
     def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Any,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name = getattr(func, "__name__", "call").strip("_")
         try:

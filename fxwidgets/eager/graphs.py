@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -52,9 +53,7 @@ class BoundGraph:
     def nodes(self) -> list[Node]:
         """The nodes that compute something, in order. These are what is searched."""
         nodes = self.module.graph.nodes
-        return [
-            node for node in nodes if node.op in _CALLS and not is_input_guard(node)
-        ]
+        return [n for n in nodes if n.op in _CALLS and not is_input_guard(n)]
 
     @cached_property
     def position(self) -> dict[Node, int]:
@@ -67,11 +66,7 @@ class BoundGraph:
     @cached_property
     def last_use(self) -> dict[Node, int]:
         """The position of each node's last reader; past the end for an output."""
-        last = {
-            read: index
-            for index, node in enumerate(self.nodes)
-            for read in node.all_input_nodes
-        }
+        last = {read: i for n, i in self.position.items() for read in n.all_input_nodes}
         outputs = self.module.graph.output_node().all_input_nodes
         return last | dict.fromkeys(outputs, len(self.nodes))
 
@@ -93,9 +88,8 @@ class BoundGraph:
             if isinstance(example, torch.Tensor) and isinstance(value, torch.Tensor):
                 for traced, size in zip(example.shape, value.shape, strict=False):
                     name = str(traced)
-                    if size != (
-                        int(name) if name.isdigit() else symbols.setdefault(name, size)
-                    ):
+                    known = int(name) if name.isdigit() else size
+                    if symbols.setdefault(name, known) != size:
                         return False
         return True
 
@@ -108,7 +102,8 @@ class BoundGraph:
 
     def with_graph(self, graph: GraphModule) -> "BoundGraph":
         """Another form of this graph, with the same inputs and outputs in order."""
-        twin = dict(zip(_placeholders(self.module), _placeholders(graph), strict=True))
+        old, new = (g.graph.find_nodes(op="placeholder") for g in (self.module, graph))
+        twin = dict(zip(old, new, strict=True))
 
         def moved(feed: Feed) -> Feed:
             return {twin[node]: value for node, value in feed.items() if node in twin}
@@ -119,9 +114,7 @@ class BoundGraph:
         )
 
     def items(self) -> tuple[Item, ...]:
-        return tuple(
-            Item(node.name, label_of(node), node_module(node)) for node in self.nodes
-        )
+        return tuple(Item(n.name, label_of(n), node_module(n)) for n in self.nodes)
 
     def inputs(self, input_set: int) -> Feed:
         return self.bind(self.input_sets[input_set])
@@ -173,7 +166,7 @@ def bind_program(
     state = program.state_dict | program.constants
     constants, inputs = _attributes(graph), []
     specs = program.graph_signature.input_specs
-    for node, spec in zip(_placeholders(graph), specs, strict=True):
+    for node, spec in zip(graph.graph.find_nodes(op="placeholder"), specs, strict=True):
         if spec.kind == InputKind.USER_INPUT:
             inputs.append(node)
         elif spec.kind == InputKind.TOKEN:
@@ -192,21 +185,14 @@ def bind_graph(graph: GraphModule, input_sets: Mapping[int, InputSet]) -> BoundG
         bound = signature_of(graph.forward).bind(*input_set.args, **input_set.kwargs)
         bound.apply_defaults()
         values = placeholder_values(graph, [*bound.arguments.values()])
-        return dict(zip(_placeholders(graph), values, strict=True))
+        return dict(zip(graph.graph.find_nodes(op="placeholder"), values, strict=True))
 
     return BoundGraph(graph, _attributes(graph), input_sets, bind)
 
 
-def _placeholders(graph: GraphModule) -> list[Node]:
-    return [node for node in graph.graph.nodes if node.op == "placeholder"]
-
-
 def _attributes(graph: GraphModule) -> Feed:
-    return {
-        node: reduce(getattr, node.target.split("."), graph)
-        for node in graph.graph.nodes
-        if node.op == "get_attr"
-    }
+    nodes = graph.graph.find_nodes(op="get_attr")
+    return {node: attrgetter(node.target)(graph) for node in nodes}
 
 
 def _call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -47,9 +47,9 @@ def as_module(model: object) -> nn.Module:
         TypeError: If it is no model.
         ValueError: If running it would change it for good, or it is too large.
     """
-    _refuse_non_models(model)
     if isinstance(model, torch.export.ExportedProgram):
         return model.module()
+    _refuse_non_models(model)
     model = uncompiled(model)
     module = model if isinstance(model, nn.Module) else _around(model)
     if not has_forward(module):
@@ -63,7 +63,8 @@ def as_module(model: object) -> nn.Module:
                 f"The model has more than {MAX_MODULES:,} submodules, which is the "
                 "limit. Explore a part of it, or build it with fewer layers."
             )
-        if _is_unshaped(part):
+        is_lazy_class = issubclass(type(part), LazyModuleMixin)
+        if is_lazy_class and any(map(is_lazy, own_tensors(part))):
             raise ValueError(
                 f"{path or 'The model'} is a {type(part).__name__} that has never run, "
                 "and its first call would change it. Call the model once first."
@@ -80,11 +81,6 @@ def name_of(module: nn.Module) -> str:
     return name if owner is None else f"{type(owner).__name__}.{name}"
 
 
-def _is_unshaped(module: nn.Module) -> bool:
-    is_lazy_class = issubclass(type(module), LazyModuleMixin)
-    return is_lazy_class and any(map(is_lazy, own_tensors(module)))
-
-
 def _refuse_non_models(model: object) -> None:
     if isinstance(model, type):
         raise TypeError(
@@ -96,7 +92,7 @@ def _refuse_non_models(model: object) -> None:
             f"model is the string {model!r}. Load the model first, for instance with "
             "AutoModel.from_pretrained(name) or torch.export.load(path), and pass that."
         )
-    if not callable(model) and not isinstance(model, torch.export.ExportedProgram):
+    if not callable(model):
         raise TypeError(
             f"model is a {type(model).__name__}, which cannot be called. Pass an "
             "nn.Module, a function or an ExportedProgram, and then its inputs."
@@ -107,9 +103,8 @@ def _around(function: Callable[..., Any]) -> nn.Module:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, nn.Module) and inspect.ismethod(function):
         return owner if function == owner.forward else FunctionModule(function, owner)
-    facade = FunctionModule(
-        function if inspect.isfunction(function) else _plain(function)
-    )
+    forward = function if inspect.isfunction(function) else _plain(function)
+    facade = FunctionModule(forward)
     for name, value in _reachable(function).items():
         if isinstance(value, nn.Module):
             adopt(facade, name, value)

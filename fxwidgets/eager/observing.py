@@ -31,9 +31,8 @@ class ModulePaths:
         self._paths = {id(vars(m)): path for path, m in self.modules.items()}
 
     def path_of(self, value: object) -> str | None:
-        return (
-            self._paths.get(id(vars(value))) if isinstance(value, nn.Module) else None
-        )
+        is_module = isinstance(value, nn.Module)
+        return self._paths.get(id(vars(value))) if is_module else None
 
 
 class CurrentModule:

@@ -14,6 +14,10 @@ from fxwidgets.compat.stacks import function_source, is_user_file, user_location
 from fxwidgets.eager.observing import ModulePaths
 from fxwidgets.records.source import Location
 
+# Stacks, outermost first, with the line that each frame or file is at.
+_Frames = Sequence[tuple[FrameType, int]]
+_Lines = Sequence[tuple[str, int]]
+
 
 @dataclass(frozen=True, slots=True)
 class Place:
@@ -59,22 +63,19 @@ def place_of_frame(frame: FrameType | None, paths: ModulePaths) -> Place | None:
     return _place([*traceback.walk_stack(frame)][::-1], dynamo_frames(), paths)
 
 
-def place_of_lines(
-    lines: Sequence[tuple[str, int]], paths: ModulePaths
-) -> Place | None:
+def place_of_lines(lines: _Lines, paths: ModulePaths) -> Place | None:
     """The place of a stack that is known only by (file, line), outermost first."""
     sources = {
-        path: function_source(module.forward)
+        path: source
         for path, module in paths.modules.items()
         if inspect.isroutine(getattr(module, "forward", None))
+        and (source := function_source(module.forward))
     }
     owners = [
         tuple(
             path
             for path, source in sources.items()
-            if source
-            and source.file == file
-            and 0 <= line - source.first_line < len(source.lines)
+            if source.file == file and 0 <= line - source.first_line < len(source.lines)
         )
         for file, line in lines
     ]
@@ -84,11 +85,7 @@ def place_of_lines(
     return Place(owners[inside[-1]], None, user_location(lines[inside[0] :]))
 
 
-def _place(
-    frames: Sequence[tuple[FrameType, int]],
-    traced: Sequence[tuple[str, int]],
-    paths: ModulePaths,
-) -> Place | None:
+def _place(frames: _Frames, traced: _Lines, paths: ModulePaths) -> Place | None:
     owned = [*_owned(frames, paths)]
     inner = place_of_lines(traced, paths) if traced else None
     # Even a non-strict export has Dynamo trace the branches of a torch.cond.
@@ -100,16 +97,13 @@ def _place(
     return Place((owned[-1][1],), call, user_location([*lines, *traced]))
 
 
-def _owned(
-    frames: Sequence[tuple[FrameType, int]], paths: ModulePaths
-) -> Iterable[tuple[int, str]]:
+def _owned(frames: _Frames, paths: ModulePaths) -> Iterable[tuple[int, str]]:
     """The index of each frame that is a method of one of the modules, and its path."""
     for index, (frame, _) in enumerate(frames):
         code = frame.f_code
         is_method = code.co_argcount and code.co_varnames[0] == "self"
-        if is_method and (
-            is_call_frame(code.co_name) or is_user_file(code.co_filename)
-        ):
+        is_call = is_call_frame(code.co_name)
+        if is_method and (is_call or is_user_file(code.co_filename)):
             path = paths.path_of(frame.f_locals.get("self"))
             if path is not None and not is_input_check(paths.modules[path]):
                 yield index, path

@@ -50,15 +50,11 @@ def widened(example: InputSet, axes: Axes, input_sets: Sequence[InputSet]) -> In
     """The example, with each small dynamic axis repeated to its largest size."""
     example = example.copy()
     wide = {}
-    for tensor, small, sizes in zip(
-        tensors_of(example),
-        small_axes(example, axes),
-        sizes_by_axis(input_sets),
-        strict=True,
+    for tensor, dynamic, sizes in zip(
+        tensors_of(example), axes, sizes_by_axis(input_sets), strict=True
     ):
-        shape = [
-            max(2, *sizes[a]) if a in small else n for a, n in enumerate(tensor.shape)
-        ]
+        small = {a: max(2, *sizes[a]) for a in dynamic if tensor.shape[a] < 2}
+        shape = [small.get(axis, size) for axis, size in enumerate(tensor.shape)]
         filled = tensor.expand(shape) if tensor.numel() else tensor.new_zeros(shape)
         wide[id(tensor)] = filled.contiguous() if small else tensor
     return InputSet(*mapped(lambda leaf: wide.get(id(leaf), leaf), example[:])).copy()
@@ -95,16 +91,13 @@ def shape_spec(
     def spec_of(value: Any) -> ShapeSpec:
         if isinstance(value, torch.Tensor):
             return by_tensor.get(id(value), ShapeSpec("tensor"))
-        if type(value).__module__ in ("builtins", "collections") and isinstance(
-            value, dict
-        ):
+        cls = type(value)
+        if isinstance(value, dict) and cls.__module__ in ("builtins", "collections"):
             return ShapeSpec("dict", (), (*map(spec_of, value.values()),), (*value,))
-        if type(value) is tuple or hasattr(value, "_fields"):
-            maker = None if type(value) is tuple else type(value)
-            name = maker.__name__ if maker else ""
-            return ShapeSpec(
-                "tuple", (), (*map(spec_of, value),), name=name, maker=maker
-            )
+        if cls is tuple or hasattr(value, "_fields"):
+            name, maker = ("", None) if cls is tuple else (cls.__name__, cls)
+            items = tuple(map(spec_of, value))
+            return ShapeSpec("tuple", (), items, name=name, maker=maker)
         parts = registered_children(value)
         if parts is None:
             return ShapeSpec("constant")
@@ -124,20 +117,15 @@ def to_torch(spec: ShapeSpec) -> Any:
         case "list":
             return parts
     dim: Any = torch.export.Dim
-    return {
-        a: dim.AUTO if a in spec.auto else dim.DYNAMIC for a in spec.dynamic
-    } or None
+    dims = {a: dim.AUTO if a in spec.auto else dim.DYNAMIC for a in spec.dynamic}
+    return dims or None
 
 
 def extra_keywords(module: nn.Module, example: InputSet) -> list[str]:
     """The arguments that land in ``**kwargs``, where no specification reaches them."""
-    parameters = signature_of(module.forward).parameters
-    return [
-        name
-        for name in example.kwargs
-        if name not in parameters
-        or parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-    ]
+    parameters = signature_of(module.forward).parameters.values()
+    named = {each.name for each in parameters if each.kind is not each.VAR_KEYWORD}
+    return [name for name in example.kwargs if name not in named]
 
 
 def with_plain_signature(module: nn.Module, example: InputSet) -> nn.Module:

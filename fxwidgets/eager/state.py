@@ -165,9 +165,8 @@ class ModelState:
             return
         is_dict = isinstance(container, dict)
         if not isinstance(container, tuple):
-            self._containers.append(
-                (container, dict(container) if is_dict else [*container])
-            )
+            contents = dict(container) if is_dict else [*container]
+            self._containers.append((container, contents))
         for item in container.values() if is_dict else container:
             cls = type(item)
             if cls in ATOMS:

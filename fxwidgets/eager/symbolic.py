@@ -52,9 +52,9 @@ class SymbolicLog:
         """The axis of the model's inputs that each symbol was made for."""
         found: dict[str, Axis] = {}
         for (path, nth, side, name), shape in self._shapes.items():
-            for axis, size in enumerate(
-                shape if (path, nth, side) == ("", 0, "in") else ()
-            ):
+            if (path, nth, side) != ("", 0, "in"):
+                continue
+            for axis, size in enumerate(shape):
                 formula = formula_of(size, settled=False)
                 if isinstance(formula, Formula) and formula.expression.is_Symbol:
                     found.setdefault(formula.symbols[0], (name, axis))
@@ -71,9 +71,7 @@ class SymbolicLog:
                 settled[id(size.node)] = formula_of(size, settled=True)
             return settled[id(size.node)]
 
-        return {
-            slot: tuple(map(formula, shape)) for slot, shape in self._shapes.items()
-        }
+        return {key: tuple(map(formula, shape)) for key, shape in self._shapes.items()}
 
     def _keep(self, path: str, nth: int, side: str, name: str, value: Any) -> None:
         with functions_unobserved():

@@ -24,6 +24,8 @@ from fxwidgets.records.modules import (
 )
 from fxwidgets.records.source import Excerpt
 
+_Sizes = dict[int, int]  # By ``id`` of parameter, so that a shared one counts once.
+
 
 class EagerTrace:
     """Every call of every module, and the dimensions of each group of input sets.
@@ -41,9 +43,8 @@ class EagerTrace:
     ) -> None:
         self.paths = paths
         self.visits = visits
-        self.inputs = {
-            v.input_set: v.inputs for v in visits if not v.path and not v.nth
-        }
+        roots = (visit for visit in visits if not visit.path and not visit.nth)
+        self.inputs = {visit.input_set: visit.inputs for visit in roots}
         self._groups = [[i for i in group if i in self.inputs] for group in groups]
         self._group_of = {i: g for g, group in enumerate(groups) for i in group}
         self.dimensions = {
@@ -62,14 +63,14 @@ class EagerTrace:
         parents = {path.rpartition(".")[0] for path in calls} - calls.keys()
         used = {*calls, *parents, *(up for path in parents for up in ancestors(path))}
         aliases = _aliases(self.paths)
-        sizes = _ParameterCounts()
+        counted: dict[int, _Sizes] = {}
         return ModuleTree(
             tuple(
                 ModuleRecord(
                     path,
                     name_of(module),
                     _package(module),
-                    sizes.count(module),
+                    sum(_parameter_sizes(module, counted).values()),
                     calls.get(path, ()),
                     tuple(aliases[path]),
                     module.training,
@@ -86,14 +87,29 @@ class EagerTrace:
         """Each module's calls, with proved dimensions in the groups that have them."""
         calls = defaultdict(list)
         made: dict[Any, TensorInfo] = {}
+
+        def infos(visit: ObservedCall, side: str) -> tuple[TensorInfo, ...]:
+            found = []
+            proof = proofs.get(self._group_of[visit.input_set]) if proofs else None
+            is_static = proof is None and len(self._group_of) == 1
+            for name, seen in _side(visit, side).items():
+                if (info := made.get(key := (name, id(seen)))) is None:
+                    slot = visit.path, visit.nth, side, name
+                    proved = proof.dims(slot, visit.input_set, seen) if proof else None
+                    dims = _spelt(seen.shape) if is_static else proved
+                    dims = self._guess(visit, side, name) if dims is None else dims
+                    fields = name, seen.shape, dims, *seen[1:], proved is not None
+                    info = made[key] = TensorInfo(*fields)
+                found.append(info)
+            return tuple(found)
+
         for visit in self.visits:
-            proof = proofs.get(self._group_of[visit.input_set])
             calls[visit.path].append(
                 Call(
                     visit.input_set,
                     visit.order,
-                    self._infos(visit, "in", proof, made),
-                    self._infos(visit, "out", proof, made),
+                    infos(visit, "in"),
+                    infos(visit, "out"),
                     visit.other_inputs,
                     visit.flops,
                     raised=visit.outputs is None,
@@ -101,35 +117,14 @@ class EagerTrace:
             )
         return {path: tuple(each) for path, each in calls.items()}
 
-    def _infos(
-        self,
-        visit: ObservedCall,
-        side: str,
-        proof: ProvedDimensions | None,
-        made: dict[Any, TensorInfo],
-    ) -> tuple[TensorInfo, ...]:
-        infos = []
-        is_static = proof is None and len(self._group_of) == 1
-        for name, seen in _side(visit, side).items():
-            if (info := made.get(key := (name, id(seen)))) is None:
-                slot = visit.path, visit.nth, side, name
-                proved = proof.dims(slot, visit.input_set, seen) if proof else None
-                dims = _spelt(seen.shape) if is_static else proved
-                dims = self._guess(visit, side, name) if dims is None else dims
-                info = TensorInfo(name, seen.shape, dims, *seen[1:], proved is not None)
-                made[key] = info
-            infos.append(info)
-        return tuple(infos)
-
     def _guess(self, visit: ObservedCall, side: str, name: str) -> tuple[str, ...]:
         group = self._group_of[visit.input_set]
         twins = self._twins[group, visit.path, visit.nth]
-        if len(twins) < max(2, len(self._groups[group])):
-            return _spelt(_side(visit, side)[name].shape)
-        dimensions = self.dimensions[group]
-        sizes = sizes_of([_side(twin, side).get(name) for twin in twins])
+        is_whole = len(twins) >= max(2, len(self._groups[group]))
+        sizes = sizes_of([_side(t, side).get(name) for t in twins]) if is_whole else []
         if not sizes:
             return _spelt(_side(visit, side)[name].shape)
+        dimensions = self.dimensions[group]
         own = dimensions.axes if not visit.path and side == "in" else {}
         return tuple(
             own.get((name, axis)) or dimensions.guess(each, axis)
@@ -171,19 +166,10 @@ def _aliases(paths: ModulePaths) -> dict[str | None, list[str]]:
     return aliases
 
 
-class _ParameterCounts:
-    """Counts each parameter once, visiting each module once."""
-
-    def __init__(self) -> None:
-        self._below: dict[int, dict[int, int]] = {}
-
-    def count(self, module: nn.Module) -> int:
-        return sum(self._sizes(module).values())
-
-    def _sizes(self, module: nn.Module) -> dict[int, int]:
-        if id(module) not in self._below:
-            sizes = {id(p): p.numel() for p in own_parameters(module)}
-            self._below[id(module)] = sizes
-            for _, child in children(module):
-                sizes |= self._sizes(child)
-        return self._below[id(module)]
+def _parameter_sizes(module: nn.Module, memo: dict[int, _Sizes]) -> _Sizes:
+    """The parameters in and below a module. Each module is visited only once."""
+    if id(module) not in memo:
+        sizes = memo[id(module)] = {id(p): p.numel() for p in own_parameters(module)}
+        for _, child in children(module):
+            sizes |= _parameter_sizes(child, memo)
+    return memo[id(module)]

@@ -1,7 +1,7 @@
 """Running a model that has shapes but no data: on the meta device, or fake."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from fxwidgets.compat.capture import new_fake_mode, without_fake_mode
+from fxwidgets.compat.capture import static_fake_mode, without_fake_mode
 from fxwidgets.compat.modules import own_parameters, own_tensors
 from fxwidgets.compat.patching import patched
 from fxwidgets.values.inputs import InputSet
@@ -35,7 +35,7 @@ class WeightlessMode(TorchFunctionMode):
         super().__init__()
         self.made_up = False
         self._is_meta = not hasattr(sample, "fake_mode")
-        self._fake_mode = new_fake_mode() if self._is_meta else sample.fake_mode  # type: ignore[attr-defined]
+        self._fake_mode = static_fake_mode() if self._is_meta else sample.fake_mode  # type: ignore[attr-defined]
         self._holding: torch.Tensor | None = None
 
     @staticmethod
@@ -56,9 +56,9 @@ class WeightlessMode(TorchFunctionMode):
         def without_data(leaf: Any) -> Any:
             if not isinstance(leaf, torch.Tensor) or not has_data(leaf):
                 return leaf
-            return (
-                leaf.to("meta") if self._is_meta else self._fake_mode.from_tensor(leaf)
-            )
+            if self._is_meta:
+                return leaf.to("meta")
+            return self._fake_mode.from_tensor(leaf)
 
         return InputSet(*mapped(without_data, input_set[:]))
 
@@ -69,13 +69,9 @@ class WeightlessMode(TorchFunctionMode):
         with without_fake_mode():
             return torch.empty(leaf.shape, dtype=leaf.dtype, device="meta")
 
-    @contextmanager
-    def placing(self) -> Iterator[None]:
+    def placing(self) -> AbstractContextManager[Any]:
         """Make new tensors where the model's are, if it does not say where."""
-        with ExitStack() as stack:
-            if self._is_meta:
-                stack.enter_context(torch.device("meta"))
-            yield
+        return torch.device("meta") if self._is_meta else nullcontext()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -84,11 +80,7 @@ class WeightlessMode(TorchFunctionMode):
             yield
 
     def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Any,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name = getattr(func, "__name__", "")
         reads = name == "__bool__" or name in _CHECKS | _NUMBERS | _ARRAYS
@@ -102,18 +94,15 @@ class WeightlessMode(TorchFunctionMode):
 
     def _value(self, name: str, tensor: torch.Tensor) -> Any:
         if name in _ARRAYS:
-            ones = np.ones(
-                tensor.shape, "float32" if tensor.is_floating_point() else int
-            )
+            dtype = np.float32 if tensor.is_floating_point() else int
+            ones = np.ones(tensor.shape, dtype)
             return ones.tolist() if name == "tolist" else ones
         if name in _CHECKS:
             return True
         if name == "__bool__" or (name == "item" and tensor.dtype == torch.bool):
             return tensor is self._holding
-        is_float = name == "__float__" or (
-            name == "item" and tensor.is_floating_point()
-        )
-        return 1.0 if is_float else 1
+        is_float_item = name == "item" and tensor.is_floating_point()
+        return 1.0 if is_float_item or name == "__float__" else 1
 
 
 def _is_loaded(modules: Iterable[nn.Module]) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from itertools import dropwhile
 
 from fxwidgets.blame.statuses import marked
 from fxwidgets.compat.modules import MODULE_CALL
@@ -15,7 +16,7 @@ from fxwidgets.faults.culprits import culprit
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.records.culprits import Reproducer
 from fxwidgets.records.diagnostics import Diagnostic, Diagnostics, Section
-from fxwidgets.records.modules import ModuleTree, Status, amended
+from fxwidgets.records.modules import Status, amended
 from fxwidgets.records.report import Outcome
 from fxwidgets.running.isolation import ChildFailure
 from fxwidgets.running.job import Job
@@ -29,11 +30,8 @@ def report_failure(job: Job, builder: ReportBuilder, failure: ChildFailure) -> N
     paths = ModulePaths(job.model)
     lines = _model_lines(failure.stack)
     path = failure.module
-    if (
-        path is None
-        and (place := place_of_lines(lines, paths))
-        and len(place.modules) == 1
-    ):
+    place = place_of_lines(lines, paths) if path is None else None
+    if place and len(place.modules) == 1:
         path = place.modules[0]
     fault = catalogue.TIMEOUT if failure.timed_out else catalogue.CRASH
     found = culprit(
@@ -46,7 +44,10 @@ def report_failure(job: Job, builder: ReportBuilder, failure: ChildFailure) -> N
         script=_reproducer(),
     )
     report = builder.report
-    tree = report.modules or _untried(paths)
+    tree = report.modules
+    if not tree:
+        tree = EagerTrace(paths, [], []).tree()
+        tree = amended(tree, {each: {"status": Status.NOT_TRIED} for each in tree})
     builder.found(
         outcome=Outcome.CRASHED,
         culprits=[*report.culprits, found],
@@ -59,10 +60,9 @@ def report_failure(job: Job, builder: ReportBuilder, failure: ChildFailure) -> N
 def note_failure(builder: ReportBuilder, failure: ChildFailure) -> None:
     """Add a diagnostic with the stack."""
     message = f"The process {failure.cause}. The stage was: {builder.stage}."
-    stack = Section(
-        "Python stack", failure.stack or "The process had no time to give one."
-    )
-    found = Diagnostic("crashed", logging.ERROR, message, sections=(stack,))
+    stack = failure.stack or "The process had no time to give one."
+    sections = (Section("Python stack", stack),)
+    found = Diagnostic("crashed", logging.ERROR, message, sections=sections)
     builder.found(diagnostics=Diagnostics((*builder.report.diagnostics, found)))
 
 
@@ -81,12 +81,5 @@ def _reproducer() -> Reproducer:
 
 def _model_lines(stack: str) -> list[tuple[str, int]]:
     """The lines from the first call of a module on, outermost first."""
-    frames = _FRAME.findall(stack)[::-1]
-    names = [name for _, _, name in frames]
-    start = names.index(MODULE_CALL) if MODULE_CALL in names else len(names)
-    return [(file, int(line)) for file, line, _ in frames[start:]]
-
-
-def _untried(paths: ModulePaths) -> ModuleTree:
-    tree = EagerTrace(paths, [], []).tree()
-    return amended(tree, {path: {"status": Status.NOT_TRIED} for path in tree})
+    frames = dropwhile(lambda f: f[2] != MODULE_CALL, reversed(_FRAME.findall(stack)))
+    return [(file, int(line)) for file, line, _ in frames]

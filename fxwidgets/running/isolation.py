@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import faulthandler
 import linecache
+import math
 import mmap
 import multiprocessing
 import os
@@ -31,6 +32,7 @@ from fxwidgets.running.job import Job
 from fxwidgets.running.report_builder import ReportBuilder
 
 Work = Callable[[ReportBuilder], None]
+_Load = Callable[[], tuple[Work, Report]]
 
 _PATH_BYTES = 4096
 _STACK_SECONDS = 1.0  # For a child that is out of time to print its stack.
@@ -57,7 +59,7 @@ def run_in_child(work: Work, builder: ReportBuilder, job: Job) -> ChildFailure |
     """Do ``work`` in a child, which will not outlive this, and pass on its events."""
     timeout = job.options.timeout
     start = _forked if can_fork() and not _shares_memory(job.model) else _spawned
-    deadline = None if timeout is None else time.monotonic() + timeout
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
     with tempfile.TemporaryDirectory(prefix="fxwidgets-") as name:
         folder = Path(name)
         (folder / "module").write_bytes(bytes(_PATH_BYTES))
@@ -69,14 +71,11 @@ def run_in_child(work: Work, builder: ReportBuilder, job: Job) -> ChildFailure |
                 return None
             if ending == "late":
                 _ask_for_stack(child, folder / "stack")
-            cause = (
-                f"did not end within {timeout:g} s"
-                if ending == "late"
-                else _cause(child)
-            )
-        path, _, _ = (
-            (folder / "module").read_bytes().decode(errors="replace").partition("\0")
-        )
+                cause = f"did not end within {timeout:g} s"
+            else:
+                cause = _cause(child)
+        shared = (folder / "module").read_bytes()
+        path = shared.decode(errors="replace").partition("\0")[0]
         stack = (folder / "stack").read_text(errors="replace")
         return ChildFailure(cause, ending == "late", path[1:] if path else None, stack)
 
@@ -165,12 +164,7 @@ def _spawned(work: Work, report: Report, folder: Path, connection: Connection) -
     return os.posix_spawn(sys.executable, command, environment)
 
 
-def _serve(
-    load: Callable[[], tuple[Work, Report]],
-    folder: Path,
-    connection: Connection,
-    parent: int,
-) -> None:
+def _serve(load: _Load, folder: Path, connection: Connection, parent: int) -> None:
     os.setpgid(0, 0)
     _die_with(parent)
     tempfile.tempdir = str(folder)  # The parent removes it, however this ends.
@@ -211,14 +205,11 @@ def _die_with(parent: int) -> None:
 
 
 def _follow(
-    child: _Child,
-    connection: Connection,
-    builder: ReportBuilder,
-    deadline: float | None,
+    child: _Child, connection: Connection, builder: ReportBuilder, deadline: float
 ) -> str:
     """Pass on events until the child is ``result``, ``dead`` or ``late``."""
     receiver = Receiver(connection)
-    while deadline is None or time.monotonic() < deadline:
+    while time.monotonic() < deadline:
         # A process that the child started can keep the pipe open after its death.
         if not connection.poll(0.05):
             if child.has_ended() and not connection.poll():

@@ -1,9 +1,10 @@
 """A run that is ready to start: its model, inputs and options have been checked."""
 
+import os
 import platform
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -12,14 +13,16 @@ import torch
 from torch import nn
 
 from fxwidgets.checking.options import Options
+from fxwidgets.checking.patches import Patch
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.pytrees import leaves, unregistered
 from fxwidgets.eager.models import as_module, name_of
 from fxwidgets.eager.shape_specs import given_axes
 from fxwidgets.eager.weightless import WeightlessMode
+from fxwidgets.passes.runner import check_passes
 from fxwidgets.records.report import Report
-from fxwidgets.running.options import read_options
 from fxwidgets.targets import registry
+from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import (
     InputSet,
     describe_arguments,
@@ -87,7 +90,7 @@ def prepare(model: object, inputs: object, options: Mapping[str, Any]) -> Job:
 def _checked(
     model: nn.Module, input_sets: list[InputSet], given: Mapping[str, Any]
 ) -> Job:
-    options = read_options(given)
+    options = _read_options(given)
     target = registry.target_for(options.exporter, options.exporter_kwargs)
     if target.capture.needs_data and WeightlessMode.of(model.modules(), input_sets):
         raise ValueError(
@@ -97,6 +100,64 @@ def _checked(
     if not options.infers_shapes and not options.patches:
         _check_shapes(model, input_sets, options.dynamic_shapes)
     return Job(model, input_sets, options, target)
+
+
+def _read_options(given: Mapping[str, Any]) -> Options:
+    """The options, or a ``TypeError`` or ``ValueError`` that says what to change."""
+    known = [each.name for each in fields(Options)]
+    for name in given.keys() - known:
+        hint = registry.suggestion(name, known)
+        raise TypeError(f"There is no option {name!r}. {hint}")
+    values = dict(given)
+    kwargs = values.get("exporter_kwargs")
+    wanted = "a dict such as {'strict': True}"
+    _require("exporter_kwargs", kwargs, Mapping | None, wanted)
+    values["exporter_kwargs"] = dict(kwargs or {})
+    values["passes"] = check_passes(values.get("passes", ()))
+    values["patches"] = _patches(values.get("patches", ()))
+    options = Options(**values)
+    Tolerance(options.atol, options.rtol)
+    for name in ("decompose", "check", "flops", "progress", "isolate"):
+        _require(name, getattr(options, name), bool, "True or False")
+    _require("verbosity", options.verbosity, int, "a level such as logging.INFO")
+    _require_positive("memory_budget", options.memory_budget, "a number of bytes")
+    if options.timeout is not None:
+        _require_positive("timeout", options.timeout, "a number of seconds")
+    if options.is_isolated and os.name != "posix":
+        raise ValueError(
+            "isolate and timeout need Linux or macOS; on Windows, use WSL."
+        )
+    if options.infers_shapes and options.dynamic_shapes != "infer":
+        raise ValueError(
+            f'dynamic_shapes must be "infer", None or a torch.export specification, '
+            f"not {options.dynamic_shapes!r}."
+        )
+    return options
+
+
+def _patches(value: Any) -> tuple[Patch, ...]:
+    _require("patches", value, list | tuple, "a list, such as patches=[my_patch]")
+    for patch in value:
+        if hasattr(patch, "__enter__") and not isinstance(patch, type):
+            raise TypeError(
+                "Each of patches must make a context manager, since it is entered for "
+                f"every export, but {patch!r} is one already. Write "
+                "patches=[lambda: my_patch(...)]."
+            )
+        if not callable(patch):
+            raise TypeError(f"Each of patches must be callable, but {patch!r} is not.")
+    return tuple(value)
+
+
+def _require(name: str, value: object, kind: Any, wanted: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be {wanted}, not {value!r}.")
+
+
+def _require_positive(name: str, value: float, wanted: str) -> None:
+    _require(name, value, int | float, wanted)
+    if not value > 0:
+        raise ValueError(f"{name} must be {wanted} above zero, not {value!r}.")
 
 
 def _check_shapes(model: nn.Module, input_sets: list[InputSet], spec: Any) -> None:

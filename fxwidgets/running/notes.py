@@ -29,9 +29,8 @@ def opening_notes(context: RunContext) -> Iterator[str]:
         several = "No size differs between input sets of one structure, so"
         start = several if len(runner.input_sets) > 1 else "With one input set,"
         yield (
-            f"{start} nothing "
-            "dynamic was checked. To check it, pass a list of input sets of different "
-            "sizes."
+            f"{start} nothing dynamic was checked. To check it, pass a list of input "
+            "sets of different sizes."
         )
     if constant := next(_differing_constants(_leaves_by_group(context)), None):
         yield (
@@ -57,8 +56,9 @@ def group_labels(context: RunContext) -> list[str]:
     if len(context.groups) == 1:
         return [""]
     leaves = _leaves_by_group(context)
+    kinds = [{name: leaf_kind(leaf) for name, leaf in own.items()} for own in leaves]
     names = dict.fromkeys(name for each in leaves for name in each)
-    telling = [n for n in names if len({_form(each, n) for each in leaves}) > 1]
+    telling = [name for name in names if len({each.get(name) for each in kinds}) > 1]
     labels = []
     for indices, own in zip(context.groups, leaves, strict=False):
         if context.setup == CACHE_SETUP:
@@ -82,14 +82,9 @@ def _is_training(module: nn.Module) -> bool:
 
 def _leaves_by_group(context: RunContext) -> list[dict[str, Any]]:
     signature = signature_of(context.runner.model.forward)
-    firsts = (
-        context.runner.input_sets[group[0]] for group in context.groups[:MAX_GROUPS]
-    )
+    input_sets = context.runner.input_sets
+    firsts = (input_sets[group[0]] for group in context.groups[:MAX_GROUPS])
     return [dict(take_apart(by_name(signature, each)).named()) for each in firsts]
-
-
-def _form(leaves: dict[str, Any], name: str) -> object:
-    return leaf_kind(leaves[name]) if name in leaves else None
 
 
 def _differing_constants(leaves: list[dict[str, Any]]) -> Iterator[str]:

@@ -25,7 +25,6 @@ _DEFAULTS = {
 _COARSE = (1e-1, 1e-1)
 _NUMBERS = (torch.Tensor, np.ndarray, np.generic, bool, int, float, complex)
 
-
 Named = list[tuple[str, Any]]
 """Tensors, arrays and numbers in order, each with its name."""
 
@@ -53,9 +52,8 @@ class Tolerance:
     def through(self, dtypes: Iterable[torch.dtype]) -> "Tolerance":
         """This tolerance, for a computation that uses these dtypes."""
         known = [dtype for dtype in dtypes if dtype in _DEFAULTS]
-        return replace(
-            self, precision=max([self.precision, *known], key=_DEFAULTS.__getitem__)
-        )
+        coarsest = max([self.precision, *known], key=_DEFAULTS.__getitem__)
+        return replace(self, precision=coarsest)
 
     def for_dtype(self, dtype: torch.dtype) -> tuple[float, float]:
         """The (atol, rtol) for a result of this dtype. Integers must be equal."""
@@ -184,28 +182,21 @@ def _measured(blank: Difference, a: torch.Tensor, b: torch.Tensor) -> Difference
         scale = x.abs().nan_to_num(0, 0)
         excess = error - (blank.atol + blank.rtol * scale)
         absolute = max(absolute, error.max().item())
-        relative = max(
-            relative, (error / scale).masked_fill(scale == 0, 0).max().item()
-        )
+        ratio = (error / scale).masked_fill(scale == 0, 0)
+        relative = max(relative, ratio.max().item())
         if count := int((excess > 0).sum()):
             wrong += count
-            top = excess.topk(min(count, WORST_ELEMENTS))
-            outliers += zip(
-                top.values.tolist(), (top.indices + start).tolist(), strict=True
-            )
-    elements = tuple(
-        Element(
-            tuple(map(int, np.unravel_index(at, tuple(a.shape)))),
-            float(flat_a[at]),
-            float(flat_b[at]),
-        )
-        for _, at in sorted(outliers, key=lambda o: -o[0])[:WORST_ELEMENTS]
-    )
+            values, indices = excess.topk(min(count, WORST_ELEMENTS))
+            outliers += zip(values.tolist(), (indices + start).tolist(), strict=True)
+    elements = []
+    for _, at in sorted(outliers, key=lambda o: -o[0])[:WORST_ELEMENTS]:
+        index = tuple(map(int, np.unravel_index(at, tuple(a.shape))))
+        elements.append(Element(index, float(flat_a[at]), float(flat_b[at])))
     return replace(
         blank,
         close=not wrong,
         absolute=absolute,
         relative=relative,
         wrong=wrong,
-        worst=elements,
+        worst=tuple(elements),
     )

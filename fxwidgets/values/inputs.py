@@ -16,7 +16,6 @@ from fxwidgets.values.nested import arrays_by_name, copied, take_apart
 
 MAX_INPUT_SETS = 10_000
 
-_Parameter = inspect.Parameter
 _BY_VALUE = (bool, int, float, complex, str, bytes, type(None), Enum, torch.device)
 
 
@@ -199,6 +198,4 @@ def _likely_fix(signature: inspect.Signature, inputs: Any, input_set: InputSet) 
 
 def _bare(signature: inspect.Signature) -> inspect.Signature:
     parameters = signature.parameters.values()
-    return inspect.Signature(
-        [p.replace(annotation=_Parameter.empty) for p in parameters]
-    )
+    return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])

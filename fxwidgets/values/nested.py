@@ -26,6 +26,7 @@ _Seen = dict[int, tuple[int, Any]]
 ATOMS = frozenset({bool, int, float, str, type(None), torch.dtype, torch.device})
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _ARRAYS = (torch.Tensor, np.ndarray)
+_BARE = (tuple, list, dict)
 
 
 def _per_class(function: Callable[[type], _Fact]) -> Callable[[type], _Fact]:
@@ -164,10 +165,9 @@ def _names(layout: Layout, name: str) -> Iterator[str]:
         yield name
     elif layout.form != "repeat":
         keys = layout.keys or getattr(layout.type, "_fields", ())
-        steps = [*(keys or range(len(layout.children) - len(layout.attributes)))]
-        for step, child in zip(
-            [*steps, *layout.attributes], layout.children, strict=True
-        ):
+        indices = range(len(layout.children) - len(layout.attributes))
+        steps = [*(keys or indices), *layout.attributes]
+        for step, child in zip(steps, layout.children, strict=True):
             yield from _names(child, _joined(name, step))
 
 
@@ -258,25 +258,17 @@ def _build(layout: Layout, leaves: Iterator[Any], built: list[Any]) -> Any:
     return value
 
 
-class _Configured(NamedTuple):
-    """A container class whose constructor takes something other than its items."""
-
-    cls: Any
-    arguments: tuple[Any, ...]
-
-
-_BARE = (tuple, list, dict)
-
-
 def _maker(value: Any) -> Any:
+    """The class, paired with its arguments if an empty instance needs any."""
     if type(value) is defaultdict:
-        return _Configured(defaultdict, (value.default_factory,))
+        return defaultdict, (value.default_factory,)
     if type(value) is deque:
-        return _Configured(deque, ((), value.maxlen))
+        return deque, ((), value.maxlen)
     return type(value)
 
 
-def _empty(cls: Any) -> Any:
-    if isinstance(cls, _Configured):
-        return cls.cls(*cls.arguments)
-    return cls() if cls in _BARE else cls.__new__(cls)
+def _empty(maker: Any) -> Any:
+    if isinstance(maker, tuple):
+        cls, arguments = maker
+        return cls(*arguments)
+    return maker() if maker in _BARE else maker.__new__(maker)

@@ -57,9 +57,8 @@ class HostRandomState:
 
     def has_moved(self) -> bool:
         now: Any = np.random.get_state(legacy=False)
-        same = all(
-            np.array_equal(v, now["state"][k]) for k, v in self._numpy["state"].items()
-        )
+        old = self._numpy["state"]
+        same = all(np.array_equal(old[key], now["state"][key]) for key in old)
         same = same and now["has_gauss"] == self._numpy["has_gauss"]
         return not same or random.getstate() != self._python
 

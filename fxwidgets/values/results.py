@@ -42,11 +42,7 @@ class CallResult:
 def named_inputs(module: nn.Module, input_set: InputSet) -> dict[str, torch.Tensor]:
     """Each tensor of an input set, under its name."""
     arguments = by_name(signature_of(module.forward), input_set)
-    named = (
-        item
-        for name, value in arguments.items()
-        for item in take_apart(value).named(name)
-    )
+    named = (item for k, v in arguments.items() for item in take_apart(v).named(k))
     return {name: leaf for name, leaf in named if isinstance(leaf, torch.Tensor)}
 
 
@@ -66,12 +62,10 @@ def call_differences(
         ("output", expected.output, actual.output),
         ("args", expected.arguments.args, actual.arguments.args),
         ("kwargs", expected.arguments.kwargs, actual.arguments.kwargs),
-        *(
-            (written_name(path), buffer, actual.buffers[path])
-            for path, buffer in expected.buffers.items()
-            if path in actual.buffers
-        ),
     ]
+    for path, buffer in expected.buffers.items():
+        if path in actual.buffers:
+            pairs.append((written_name(path), buffer, actual.buffers[path]))
     for name, one, other in pairs:
         yield from compare_nested(name, one, other, tolerance, input_set)
 

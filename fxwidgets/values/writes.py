@@ -67,9 +67,8 @@ class WriteLog(TorchFunctionMode):
 
     def __exit__(self, *error: object) -> None:
         super().__exit__(*error)  # type: ignore[no-untyped-call]
-        for (tensor, key, copy), old in zip(
-            self._spares, self._versions.pop(), strict=True
-        ):
+        versions = self._versions.pop()
+        for (tensor, key, copy), old in zip(self._spares, versions, strict=True):
             if version(tensor) != old:
                 self._saved[key] = copy
 
@@ -105,11 +104,7 @@ class WriteLog(TorchFunctionMode):
             storage.copy_(old)
 
     def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Any,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if _written(func) or (kwargs and not _WRITING_KEYWORDS.isdisjoint(kwargs)):
             for tensor in write_targets(func, args, kwargs or {}):
@@ -140,9 +135,8 @@ def write_targets(
     if "out" in kwargs:
         yield from tensors_in(kwargs["out"])
     for position, name in where:
-        yield from tensors_in(
-            args[position] if position < len(args) else kwargs.get(name)
-        )
+        target = args[position] if position < len(args) else kwargs.get(name)
+        yield from tensors_in(target)
 
 
 @lru_cache(maxsize=4096)
