@@ -1,4 +1,4 @@
-"""Collecting diagnostics, among them whatever torch would have printed."""
+"""Collecting diagnostics, including torch's warnings, log records and prints."""
 
 import io
 import logging
@@ -18,15 +18,15 @@ MAX_DIAGNOSTICS = 1_000
 MAX_TEXT = 20_000
 
 _NOISY_PACKAGES = ("torch", "onnx", "transformers")
-_CHATTER = ("torchvision is not installed", "Unable to find user code")
+_IRRELEVANT_MESSAGES = ("torchvision is not installed", "Unable to find user code")
 
 # Every kept diagnostic is also logged here, for programs that configure ``logging``.
 _logger = logging.getLogger("fxwidgets")
 _logger.addHandler(logging.NullHandler())
 
 
-class Printed(io.TextIOWrapper):
-    """A stand-in for ``sys.stdout`` that, like it, has a buffer and a descriptor."""
+class CapturedStream(io.TextIOWrapper):
+    """A replacement for ``sys.stdout`` that also has a buffer and a descriptor."""
 
     def __init__(self) -> None:
         self._bytes = io.BytesIO()
@@ -55,13 +55,13 @@ class DiagnosticLog:
         location: Location | None = None,
         sections: tuple[Section, ...] = (),
     ) -> None:
-        """Note a finding. A callable ``message`` is called only if it is kept."""
+        """Add a diagnostic. A callable ``message`` is called only if it is kept."""
         if level >= self.verbosity:
             text = clipped(message if isinstance(message, str) else message())
             self.keep(Diagnostic(rule, level, text, location, sections))
 
     def keep(self, found: Diagnostic) -> None:
-        """Take over a diagnostic that was made elsewhere."""
+        """Add a diagnostic that was built elsewhere."""
         if found.level < self.verbosity:
             return
         if len(self._kept) >= MAX_DIAGNOSTICS and found.level < logging.ERROR:
@@ -104,7 +104,7 @@ class DiagnosticLog:
 
             return handle
 
-        printed = Printed()
+        printed = CapturedStream()
         try:
             with (
                 warnings.catch_warnings(action="always"),
@@ -129,8 +129,8 @@ class DiagnosticLog:
         self.add(category.__name__, level, str(message), location=location(*where[:2]))
 
     def _keep_log_record(self, record: logging.LogRecord) -> None:
-        # A library's own errors are ones that it got past, or that the verdict shows.
-        matters = not str(record.msg).startswith(_CHATTER)
+        # A library's own errors are either recovered from or shown in the verdict.
+        matters = not str(record.msg).startswith(_IRRELEVANT_MESSAGES)
         is_kept = matters and record.levelno >= logging.WARNING
         level = logging.INFO if is_kept else logging.DEBUG
         self.add(record.name, level, record.getMessage)

@@ -1,4 +1,4 @@
-"""Private parts of torch's two ways to capture a graph: running it, and Dynamo."""
+"""Private APIs of torch's graph capture, both non-strict tracing and Dynamo."""
 
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -29,7 +29,7 @@ def dynamo_frames(error: BaseException | None = None) -> list[tuple[str, int]]:
 
 @contextmanager
 def helper_lines_kept() -> Iterator[None]:
-    """Let nodes remember lines in helper functions, not only those in ``forward``."""
+    """Keep the frames of helpers in nodes' stack traces, not only ``forward``'s."""
 
     def wrap(select: Callable[..., Any]) -> Callable[..., Any]:
         def with_helpers(tracer: Any, stack: traceback.StackSummary) -> Any:
@@ -46,14 +46,14 @@ def helper_lines_kept() -> Iterator[None]:
 
 
 def node_of(tensor: torch.Tensor) -> torch.fx.Node | None:
-    """The node that stands for ``tensor`` in the non-strict export now under way."""
+    """The graph node of ``tensor`` in the non-strict export that is running."""
     mode = proxy_tensor.get_proxy_mode()
     slot = mode and proxy_tensor.get_proxy_slot(tensor, mode.tracer, None)
     return slot.proxy.node if slot else None
 
 
 def forget_recurrent_kernels() -> None:
-    """Else a recurrent layer with a dynamic length exports to ONNX only once."""
+    """Clear dispatch caches, or a dynamic-length RNN exports to ONNX only once."""
     for name in _RECURRENT:
         getattr(torch.ops.aten, name).input._dispatch_cache.clear()
 
@@ -93,5 +93,5 @@ def as_if_exported(*, only_compiled: bool = False) -> Iterator[None]:
 
 
 def script_log_silenced() -> AbstractContextManager[None]:
-    """When it fails, TorchScript's exporter prints the whole graph from C++."""
+    """Stop TorchScript's exporter printing the whole graph from C++ when it fails."""
     return patched(torch._C, "_jit_onnx_log", lambda _: lambda *args: None)

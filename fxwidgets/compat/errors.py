@@ -58,9 +58,9 @@ def failing_script_node(
 
 
 def failing_node(error: BaseException) -> torch.fx.Node | None:
-    """The node that an interpreter was running, in the innermost graph that knows why.
+    """The innermost node with a module path that an interpreter was running.
 
-    The name in the message will not do: a retrace reuses names for other nodes.
+    The name in the message is not reliable: a retrace reuses names for other nodes.
     """
     nodes = [
         value

@@ -1,4 +1,4 @@
-"""Fake tensors: finding a graph's mode, and computing in it without leaving a trace."""
+"""Fake tensors: finding a graph's mode, and computing in it without adding guards."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -50,7 +50,7 @@ def computing_in(mode: FakeTensorMode) -> Iterator[None]:
 
 
 def autocast_around(subgraph: fx.Node) -> AbstractContextManager[Any]:
-    """The ``autocast`` block, if any, that the subgraph this node names stands for."""
+    """The ``autocast`` context, if any, in which this node's subgraph runs."""
     for user in subgraph.users:
         if target_name(user.target) == "higher_order.wrap_with_autocast":
             return torch.autocast(*user.args[:4])  # type: ignore[arg-type]
@@ -58,7 +58,7 @@ def autocast_around(subgraph: fx.Node) -> AbstractContextManager[Any]:
 
 
 def depends_on_data(value: Any) -> bool:
-    """Whether ``value`` has a size that is known only once the graph runs."""
+    """Whether ``value`` has a data-dependent size, that is, an unbacked symbol."""
     symbolic = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
     items = value if isinstance(value, tuple | list) else [value]
     return any(has_free_unbacked_symbols(v) for v in items if isinstance(v, symbolic))

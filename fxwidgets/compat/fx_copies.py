@@ -1,4 +1,4 @@
-"""Copies of graph modules that cost nothing in proportion to their weights."""
+"""Copying graph modules without copying their weights."""
 
 import copy
 from typing import Any, TypeVar

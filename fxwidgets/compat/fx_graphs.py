@@ -1,4 +1,4 @@
-"""Private facts about FX graphs and operators, for running them piece by piece."""
+"""Private APIs of FX graphs and operators, for running a graph node by node."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -45,14 +45,14 @@ def namespace_of(target: object) -> str | None:
 
 
 def may_draw(target: object) -> bool:
-    """False for an ATen operator that is known to leave the random generators alone."""
+    """False for an ATen operator that is known to draw no random numbers."""
     if not isinstance(target, torch._ops.OpOverload) or target.namespace != "aten":
         return True
     return torch.Tag.nondeterministic_seeded in target.tags
 
 
 def schema_of(target: object) -> str | None:
-    """An operator's declaration, such as ``mine::clip(Tensor x) -> Tensor``."""
+    """An operator's schema, such as ``mine::clip(Tensor x) -> Tensor``."""
     return str(target._schema) if isinstance(target, torch._ops.OpOverload) else None
 
 
@@ -96,7 +96,7 @@ def entered_subgraph(
 
 
 def example_size(value: Any) -> Any:
-    """What a symbolic number was while tracing, or 2. It adds no guard."""
+    """A symbolic number's hint, or 2 if it has none. It adds no guard."""
     if not isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
         return value
     hint = value.node.hint

@@ -58,7 +58,7 @@ def node_origins(node: fx.Node) -> tuple[str, ...]:
 
 
 def node_value(node: fx.Node) -> Any:
-    """The example of what ``node`` produces that a tracer left on it, if any."""
+    """The example value that a tracer left in the node's metadata, if any."""
     for key in ("val", "example_value", "tensor_meta"):
         if (value := node.meta.get(key)) is not None:
             return value

@@ -1,4 +1,4 @@
-"""Private facts about ``nn.Module`` and the wrappers that torch puts around one."""
+"""Private APIs of ``nn.Module`` and of the wrappers that torch puts around one."""
 
 import sys
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def own_tensors(module: nn.Module) -> list[torch.Tensor]:
 
 
 def share_members(module: nn.Module, owner: nn.Module) -> None:
-    """Give ``module`` the very submodules, parameters and buffers of ``owner``."""
+    """Make ``module`` share the submodules, parameters and buffers of ``owner``."""
     vars(module).update({name: vars(owner)[name] for name in _MEMBERS})
 
 
@@ -53,7 +53,7 @@ def uncompiled(model: Any) -> Any:
     dynamo = sys.modules.get("torch._dynamo.eval_frame")  # It is slow to import.
     if dynamo is None:
         return model
-    # A wrapper of the user's may pass on or copy the attributes that mark these.
+    # A user's wrapper may forward or copy their marker attributes, so test the class.
     while isinstance(model, dynamo.OptimizedModule):
         model = model._orig_mod
     return model if isinstance(model, nn.Module) else dynamo.innermost_fn(model)

@@ -1,4 +1,4 @@
-"""Where the passes of torch's pipelines can be seen. No one seam covers them all."""
+"""The functions to wrap to observe torch's passes. No single hook sees them all."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,12 +25,12 @@ class SeamKind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Seam:
-    """One name to wrap.
+    """A function or method that is wrapped to observe passes.
 
     Attributes:
         path: The function, or ``Class.method``, in ``module``.
         stage: What to list it under. A pass inside another takes that one's stage.
-        follows: The stages whose result it goes on from, though as another object.
+        follows: The stages whose graph it continues from, though as a new object.
         dialect: For a pass object, the graphs that count as the pipeline's own.
         is_container: Whether a pass object does nothing but run other passes.
     """
@@ -154,7 +154,7 @@ def inductor_caches_off() -> Iterator[None]:
 
 
 def ordered_passes(manager: Any) -> list[Callable[..., Any]]:
-    """A manager's passes, put in order while its constraints still recognise them."""
+    """A manager's passes, sorted before wrapping hides them from its constraints."""
     if not hasattr(manager, "solve_constraints"):
         manager.validate()
     elif not manager._validated:

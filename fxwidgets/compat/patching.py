@@ -1,4 +1,4 @@
-"""The one way to patch something and to put it back."""
+"""Patching attributes, and restoring them even after an interrupt."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ _ABSENT = object()
 
 
 @dataclass(eq=False)
-class _Patch:
+class _SavedAttribute:
     owner: object
     name: str
     own_value: object
@@ -26,7 +26,7 @@ class _Patch:
 
 # An interrupt can land between any two statements and skip a ``finally``. Patches are
 # listed before they are made, so that an enclosing block can undo what was skipped.
-_active: list[_Patch] = []
+_active: list[_SavedAttribute] = []
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def patch_scope() -> Iterator[None]:
 def patch(owner: object, name: str, wrap: Callable[[Any], object]) -> None:
     """Replace ``owner.name`` with ``wrap(owner.name)`` until the scope ends."""
     replacement = wrap(getattr(owner, name))
-    _active.append(_Patch(owner, name, vars(owner).get(name, _ABSENT)))
+    _active.append(_SavedAttribute(owner, name, vars(owner).get(name, _ABSENT)))
     _assign(owner, name, replacement)
 
 
@@ -73,4 +73,4 @@ def _assign(owner: object, name: str, value: object) -> None:
     if isinstance(owner, type):
         setattr(owner, name, value)
     else:
-        vars(owner)[name] = value  # Past any __setattr__, such as nn.Module's.
+        vars(owner)[name] = value  # Bypasses __setattr__, such as nn.Module's.

@@ -1,4 +1,4 @@
-"""Torch's own view of nested values, which decides what an export accepts."""
+"""Torch's pytrees, which decide what inputs and outputs an export accepts."""
 
 import sys
 from collections.abc import Iterable
@@ -53,7 +53,7 @@ def registered_children(value: Any) -> list[Any] | None:
 
 
 def unregistered(value: Any) -> list[Any]:
-    """The objects in ``value`` that ``torch.export`` can neither open nor accept."""
+    """The objects in ``value`` that ``torch.export`` can neither flatten nor accept."""
     return [
         leaf
         for leaf in leaves(value)
@@ -79,7 +79,7 @@ def is_cache(value: Any) -> bool:
 
 
 def register_caches(model: nn.Module) -> bool:
-    """Make transformers' caches exportable, for good. False if it is too old to."""
+    """Register transformers' caches as pytrees, permanently. False if it is too old."""
     try:
         from transformers.exporters import exporter_dynamo
     except ImportError:
@@ -94,7 +94,7 @@ def register_caches(model: nn.Module) -> bool:
 
 
 def specified_axes(arguments: dict[str, Any], spec: Any) -> dict[int, tuple[int, ...]]:
-    """The axes that a ``dynamic_shapes`` specification frees, by ``id`` of tensor.
+    """The axes that a ``dynamic_shapes`` value makes dynamic, by ``id`` of tensor.
 
     Raises:
         Exception: Whatever torch raises if the specification does not fit.

@@ -22,7 +22,7 @@ _SCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
 _GENERATED = re.compile(r"<(eval_with_key|string>|frozen|attrs|dataclass)")
 
 # Packages that a model calls into but is never written in.
-_MACHINERY = (
+_LIBRARIES = (
     {"torch", "functorch", "numpy", "scipy", "sympy", "einops", "opt_einsum"}
     | {"onnx", "onnx_ir", "onnxscript", "onnxruntime", "typing_extensions"}
     | {"IPython", "ipykernel", "_pytest", "pluggy"}
@@ -34,34 +34,34 @@ _DECORATOR_FILES = re.compile(
 
 
 def exclude_packages(packages: Iterable[str]) -> None:
-    """Never take the code of these packages for the user's."""
-    _MACHINERY.update(packages)
+    """Never treat the code of these packages as the user's."""
+    _LIBRARIES.update(packages)
     is_user_file.cache_clear()
 
 
 @cache
 def is_user_file(file: str) -> bool:
-    """Whether a model's own code can be in ``file``, be it in an installed package."""
+    """Whether a model's own code can be in ``file``, even in an installed package."""
     if file.startswith("<"):
-        # Generated code, such as a dataclass's or a graph's, is nobody's to edit.
+        # Generated code, such as a dataclass's or a graph's, cannot be edited.
         is_typed = file.startswith(("<ipython-input", "<stdin", "<doctest"))
         return is_typed or (file in linecache.cache and not _GENERATED.match(file))
     path = PurePath(file)
     if path.is_relative_to(_OWN_FOLDER):
         return path.is_relative_to(_OWN_FOLDER / "demos")
-    if _DECORATOR_FILES.search(path.as_posix()) or _is_in_loaded_machinery(path):
+    if _DECORATOR_FILES.search(path.as_posix()) or _is_in_loaded_library(path):
         return False
     # The stacks in a saved program name the folders of the machine that made it.
     for folder in ("site-packages", "dist-packages"):
         if folder in path.parts:
             package = path.parts[path.parts.index(folder) + 1]
-            return package.removesuffix(".py") not in _MACHINERY
+            return package.removesuffix(".py") not in _LIBRARIES
     return not path.is_relative_to(_STANDARD_LIBRARY)
 
 
-def _is_in_loaded_machinery(path: PurePath) -> bool:
-    """Wherever the package is: a checkout of torch is in no ``site-packages``."""
-    modules = [sys.modules.get(name) for name in _MACHINERY]
+def _is_in_loaded_library(path: PurePath) -> bool:
+    """Whether it is in one of ``_LIBRARIES``, even outside ``site-packages``."""
+    modules = [sys.modules.get(name) for name in _LIBRARIES]
     return any(
         path.is_relative_to(place)
         for module in modules
@@ -86,7 +86,7 @@ def printed_frames(stack_trace: str) -> list[tuple[str, int]]:
 
 
 def script_frames(source_range: str) -> list[tuple[str, int]]:
-    """The same for a stack as TorchScript prints it, which is innermost first."""
+    """The (file, line) pairs of a stack from TorchScript's tracer, outermost first."""
     return [(f, int(line)) for f, line in reversed(_SCRIPT_FRAME.findall(source_range))]
 
 

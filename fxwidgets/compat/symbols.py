@@ -1,4 +1,4 @@
-"""Symbolic sizes, and the conditions that a trace puts on them."""
+"""Symbolic sizes, and the guards that a trace puts on them."""
 
 import re
 import sys
@@ -30,7 +30,7 @@ class Formula:
 
     @property
     def fixes_a_size(self) -> bool:
-        """Whether it says that a single symbol has one value."""
+        """Whether it specialises a single symbol to a constant."""
         sides = self.expression.args if self.expression.is_Equality else ()
         return len(self.symbols) == 1 and any(side.is_number for side in sides)
 
@@ -67,16 +67,16 @@ class Formula:
         with sympy.evaluate(not expression.atoms(sympy.Function)):
             text = _SYMBOL.sub("?", str(expression.xreplace(spelt)))
         text = text.replace(" ", "")
-        return text[1:-1] if re.fullmatch(r"\(.*\)", text) and _is_one(text) else text
+        return text[1:-1] if re.fullmatch(r"\(.*\)", text) and _is_group(text) else text
 
 
-def _is_one(text: str) -> bool:
+def _is_group(text: str) -> bool:
     """Whether the first bracket of ``text`` closes only at its end."""
     return all(accumulate({"(": 1, ")": -1}.get(each, 0) for each in text[:-1]))
 
 
 def formula_of(size: int | torch.SymInt, *, settled: bool) -> Formula | int:
-    """A size as first written, or ``settled``: with all that was learnt of it since."""
+    """A size's original expression, or if ``settled``, after later replacements."""
     if isinstance(size, int):
         return size
     expression = size.node.expr if settled else size.node._expr
@@ -107,7 +107,7 @@ def guards_reported(
 
 
 def size_one_is_ordinary() -> AbstractContextManager[Any]:
-    """A context in which an example's sizes 0 and 1 do not become constants."""
+    """A context in which an example's sizes 0 and 1 are not specialised."""
     context: AbstractContextManager[Any] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     return context
 
@@ -115,7 +115,7 @@ def size_one_is_ordinary() -> AbstractContextManager[Any]:
 def guard_origin(frame: FrameType) -> tuple[bool, bool]:
     """Whether the user's own code added a guard, and whether as a truth value.
 
-    The alternative to the first is an operator's shape function.
+    A guard that user code did not add comes from an operator's shape function.
     """
     called = _called_by_user(frame)
     is_direct = called is None or called.startswith(("__", "guard_", "_check"))
@@ -129,7 +129,7 @@ def _called_by_user(frame: FrameType) -> str | None:
         if frame.f_code.co_filename.endswith("symbolic_convert.py"):
             return None
         name = frame.f_code.co_name
-        # len(x) reaches a tensor's __len__ by way of the modes that watch it.
+        # len(x) reaches a tensor's __len__ through the active torch function modes.
         called = called if called == "__len__" else name
         frame = frame.f_back
     return called

@@ -1,4 +1,4 @@
-"""Private facts about tensors and operators."""
+"""Private APIs of tensors and operators."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ def dense_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
 
 
 def version(tensor: torch.Tensor) -> int | None:
-    """A count that in-place operators raise; ``None`` for inference tensors."""
+    """The counter that in-place operators increment; ``None`` for inference tensors."""
     try:
         return tensor._version
     except RuntimeError:

@@ -1,4 +1,4 @@
-"""What torch keeps of every export for the rest of the process: a megabyte or more."""
+"""Freeing the megabyte or more that torch keeps of every export until exit."""
 
 import linecache
 import weakref

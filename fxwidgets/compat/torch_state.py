@@ -1,4 +1,4 @@
-"""The global state that an export changes, and may not get to change back."""
+"""The global state that an export changes, and may not restore if interrupted."""
 
 import builtins
 import importlib
@@ -40,7 +40,7 @@ class TorchState:
     """Patched functions, flags, modes and settings at one moment."""
 
     def __init__(self) -> None:
-        import torch._dynamo  # It patches torch for good when it is first imported.
+        import torch._dynamo  # It patches torch permanently when it is first imported.
 
         owners = [builtins, math, torch, torch.Tensor, torch.nn.Module, torch.Generator]
         owners += map(importlib.import_module, _MODULES)

@@ -23,7 +23,7 @@ def is_step(frame: FrameType) -> bool:
 def may_abort(frame: FrameType | None) -> bool:
     """Whether an exception here may reach C++ that is ``noexcept``.
 
-    Such code asks only small questions, and no step runs to answer them.
+    Such code only queries devices and sizes, so it never calls one of ``_STEPS``.
     """
     while frame is not None and not is_step(frame):
         module = frame.f_globals.get("__name__") or ""

@@ -31,7 +31,7 @@ MAX_TENSORS_OF_AN_ARGUMENT = 64
 
 
 class TensorSummary(NamedTuple):
-    """What a tensor was like. Calls that saw it unchanged share one."""
+    """A tensor's metadata and range. Calls that saw it unchanged share one."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -89,7 +89,7 @@ def named_tensors(path: str, name: str, value: Any) -> Iterable[tuple[str, Any]]
 
 
 class CallLog:
-    """Keeps a description of every call. It holds on to no tensor.
+    """Keeps a description of every call. It keeps no tensor alive.
 
     Attributes:
         visits: In the order in which they began.
@@ -100,16 +100,16 @@ class CallLog:
         self.visits: list[ObservedCall] = []
         self.is_full = False
         self._flops = flops
-        self._seen: dict[int, tuple[weakref.ref[torch.Tensor], int, TensorSummary]] = {}
+        self._memo: dict[int, tuple[weakref.ref[torch.Tensor], int, TensorSummary]] = {}
         self.begin(0)
 
     def begin(self, input_set: int) -> None:
-        """The calls from now on are those of this input set."""
+        """Attribute the calls that follow to this input set."""
         self._input_set = input_set
         self._first = len(self.visits)
         self._counts: dict[str, int] = {}
         self._running: ObservedCall | None = None
-        self._seen.clear()
+        self._memo.clear()
 
     def around(self, path: str, forward: Forward, arguments: InputSet) -> Any:
         if len(self.visits) >= MAX_CALLS:
@@ -118,49 +118,49 @@ class CallLog:
         order = len(self.visits) - self._first
         nth = self._counts.get(path, 0)
         self._counts[path] = nth + 1
-        visit = ObservedCall(path, self._input_set, order, nth, self._running, {})
-        self.visits.append(visit)
+        call = ObservedCall(path, self._input_set, order, nth, self._running, {})
+        self.visits.append(call)
         with functions_unobserved():
-            self._describe_inputs(visit, named_arguments(forward, arguments))
+            self._describe_inputs(call, named_arguments(forward, arguments))
         flops_before = self._flops.get_total_flops() if self._flops else 0
-        self._running = visit
+        self._running = call
         try:
             result = forward(*arguments.args, **arguments.kwargs)
         finally:
-            self._running = visit.caller
+            self._running = call.caller
         if self._flops:
-            visit.flops = self._flops.get_total_flops() - flops_before
+            call.flops = self._flops.get_total_flops() - flops_before
         with functions_unobserved():
             outputs = named_tensors(path, "", result)
-            visit.outputs = {label: self._look(tensor) for label, tensor in outputs}
+            call.outputs = {label: self._summarise(tensor) for label, tensor in outputs}
         return result
 
-    def _describe_inputs(self, visit: ObservedCall, arguments: dict[str, Any]) -> None:
-        inputs, others = visit.inputs, []
+    def _describe_inputs(self, call: ObservedCall, arguments: dict[str, Any]) -> None:
+        inputs, others = call.inputs, []
         for name, value in arguments.items():
             count = len(inputs)
             if type(value) not in ATOMS:
-                for label, tensor in named_tensors(visit.path, name, value):
-                    inputs[label] = self._look(tensor)
+                for label, tensor in named_tensors(call.path, name, value):
+                    inputs[label] = self._summarise(tensor)
             if len(inputs) == count:
                 others.append((name, describe(value)))
-        visit.other_inputs = tuple(others)
+        call.other_inputs = tuple(others)
 
-    def _look(self, tensor: Any) -> TensorSummary:
+    def _summarise(self, tensor: Any) -> TensorSummary:
         if not isinstance(tensor, torch.Tensor):
-            return _array_seen(tensor)
+            return _summarise_array(tensor)
         now = version(tensor)
-        known = self._seen.get(id(tensor))
+        known = self._memo.get(id(tensor))
         if known and known[0]() is tensor and known[1] == now:
             return known[2]
         is_real = has_data(tensor)
         limits = _range(tensor) if is_real else (None, None, True)
         device = "cpu" if tensor.is_cpu else str(tensor.device)
         shape = _shape(tensor, is_real)
-        seen = TensorSummary(shape, dtype_name(tensor), device, *limits)
+        summary = TensorSummary(shape, dtype_name(tensor), device, *limits)
         if now is not None:
-            self._seen[id(tensor)] = weakref.ref(tensor), now, seen
-        return seen
+            self._memo[id(tensor)] = weakref.ref(tensor), now, summary
+        return summary
 
 
 def _shape(tensor: torch.Tensor, is_real: bool) -> tuple[int, ...]:
@@ -188,7 +188,7 @@ def _range(tensor: torch.Tensor) -> tuple[float | None, float | None, bool]:
         return None, None, True
 
 
-def _array_seen(array: np.ndarray[Any, Any]) -> TensorSummary:
+def _summarise_array(array: np.ndarray[Any, Any]) -> TensorSummary:
     numbers = array[np.isfinite(array)] if array.dtype.kind in "biuf" else np.empty(0)
     low = numbers.min().item() if numbers.size else None
     high = numbers.max().item() if numbers.size else None

@@ -15,7 +15,7 @@ Axis = tuple[str, int]
 _CACHE_WORDS = ("past", "cache")
 _LENGTHS = ("seq", "past")
 _SPATIAL = {4: ("height", "width"), 5: ("depth", "height", "width")}
-_MAX_RELATED = 8  # Formulas combine pairs of names, so only so many take part.
+_MAX_RELATED = 8  # Formulas combine pairs of names, so their number is capped.
 
 
 class Dimensions:
@@ -60,7 +60,7 @@ class Dimensions:
 
 
 def sizes_of(tensors: Sequence[TensorSummary | None]) -> list[Sizes]:
-    """The sizes of each axis; none unless the tensor is on every set with one rank."""
+    """The sizes of each axis; empty if the tensor is missing or changes rank."""
     shapes = [tensor.shape for tensor in tensors if tensor is not None]
     if len(shapes) < len(tensors) or len({len(shape) for shape in shapes}) > 1:
         return []
@@ -68,7 +68,7 @@ def sizes_of(tensors: Sequence[TensorSummary | None]) -> list[Sizes]:
 
 
 def role(name: str, axis: int, tensor: TensorSummary) -> str:
-    """What an axis of an input usually stands for."""
+    """The conventional name for an axis of an input, such as ``batch``."""
     rank = len(tensor.shape)
     if axis == 0:
         return "batch"
@@ -80,7 +80,7 @@ def role(name: str, axis: int, tensor: TensorSummary) -> str:
 
 
 def _formulas(sizes: Sizes, named: dict[str, Sizes], is_first: bool) -> Iterator[str]:
-    """Formulas that fit, the likeliest first: a few input sets fit many."""
+    """Formulas that fit, the likeliest first, since few input sets allow many."""
     yield from (name for name, known in named.items() if known == sizes)
     related = dict([*named.items()][:_MAX_RELATED])
     products = {

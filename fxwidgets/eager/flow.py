@@ -1,4 +1,4 @@
-"""An eager run as a graph, for a model that gives no exported one."""
+"""An eager run as a graph, for a model that fails to export."""
 
 import sys
 from collections import Counter
@@ -22,24 +22,24 @@ MAX_NODES = 50_000
 
 
 def flow_graph(runner: ModelRunner, input_set: InputSet) -> Snapshot:
-    """The torch calls of one run, as far as it gets, and the tensors between them."""
-    flow = _Flow()
+    """The dataflow graph of one run's torch calls, up to any exception."""
+    recorder = _GraphRecorder()
 
     def run(*args: Any, **kwargs: Any) -> None:
-        with flow:
+        with recorder:
             output = runner.model(*args, **kwargs)
-        flow.add("output", "output", tensors_in(output), [])
+        recorder.add("output", "output", tensors_in(output), [])
 
-    with runner.observed(flow.around), suppress(Exception, SystemExit):
+    with runner.observed(recorder.around), suppress(Exception, SystemExit):
         runner.call(run, input_set.copy())
-    return Snapshot("eager", tuple(flow.nodes))
+    return Snapshot("eager", tuple(recorder.nodes))
 
 
-class _Flow(TorchFunctionMode):
+class _GraphRecorder(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.nodes: list[GraphNode] = []
-        self._makers = WeakIdKeyDictionary()
+        self._producers = WeakIdKeyDictionary()
         self._names: Counter[str] = Counter()
         self._module: str | None = None
 
@@ -60,7 +60,7 @@ class _Flow(TorchFunctionMode):
         count = self._names[target]
         self._names[target] += 1
         name = f"{target}_{count}" if count else target
-        inputs = tuple(self._makers[t] for t in read if t in self._makers)
+        inputs = tuple(self._producers[t] for t in read if t in self._producers)
         gaps = ("", *[", "] * (len(inputs) - 1), "") if inputs else ("",)
         with functions_unobserved():
             shape = ", ".join(map(describe, made[:3]))
@@ -69,7 +69,7 @@ class _Flow(TorchFunctionMode):
         node = GraphNode(name, opcode, target, gaps, inputs, shape, "", *where)
         self.nodes.append(node)
         for tensor in made:
-            self._makers[tensor] = name
+            self._producers[tensor] = name
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -81,7 +81,7 @@ class _Flow(TorchFunctionMode):
             self.add("call_function", name, tensors_in((args, kwargs)), [])
             raise
         made = tensors_in(args[0] if name == "setitem" else result)
-        # What leaves the graph as a Python value is often the very fault.
+        # Converting a tensor to a Python value is often what breaks the export.
         if made or name in ("bool", "item", "int", "float", "tolist", "numpy"):
             self.add("call_function", name, tensors_in((args, kwargs)), made)
         return result

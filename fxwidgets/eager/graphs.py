@@ -37,9 +37,9 @@ class BoundGraph:
     """A graph, and the values that enter it.
 
     Attributes:
-        constants: Weights and subgraphs, be they attributes or lifted to inputs.
-        input_sets: Those that it is run on, by their index in the report.
-        bind: The value of each other placeholder in a call.
+        constants: Weights and subgraphs, whether attributes or lifted to inputs.
+        input_sets: The input sets to run it on, by their index in the report.
+        bind: Maps an input set to the values of the remaining placeholders.
         program: The program that the graph belongs to, if any.
     """
 
@@ -51,7 +51,7 @@ class BoundGraph:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        """The nodes that compute something, in order. These are what is searched."""
+        """The nodes that compute something, in order. The node search covers these."""
         nodes = self.module.graph.nodes
         return [n for n in nodes if n.op in _CALLS and not is_input_guard(n)]
 
@@ -72,7 +72,7 @@ class BoundGraph:
 
     @cached_property
     def results(self) -> list[Node]:
-        """The nodes that the caller gets, less a program's write-backs."""
+        """The user's outputs, without those that stand for a program's mutations."""
         returned = take_apart(self.module.graph.output_node().args[0]).leaves
         if self.program is not None:
             specs = self.program.graph_signature.output_specs
@@ -81,7 +81,7 @@ class BoundGraph:
         return [value for value in returned if isinstance(value, Node)]
 
     def takes(self, input_set: int) -> bool:
-        """Whether the sizes that the trace fixed, or tied together, are so here too."""
+        """Whether the input set fits the trace's static sizes and shared symbols."""
         symbols: dict[str, int] = {}
         for node, value in self.inputs(input_set).items():
             example = node_value(node)
@@ -101,12 +101,12 @@ class BoundGraph:
         return sorted(found)
 
     def with_graph(self, graph: GraphModule) -> "BoundGraph":
-        """Another form of this graph, with the same inputs and outputs in order."""
+        """These bindings on another graph, which has the same inputs and outputs."""
         old, new = (g.graph.find_nodes(op="placeholder") for g in (self.module, graph))
-        twin = dict(zip(old, new, strict=True))
+        new_of = dict(zip(old, new, strict=True))
 
         def moved(feed: Feed) -> Feed:
-            return {twin[node]: value for node, value in feed.items() if node in twin}
+            return {new_of[n]: value for n, value in feed.items() if n in new_of}
 
         constants = _attributes(graph) | moved(self.constants)
         return replace(
@@ -127,7 +127,7 @@ class BoundGraph:
     def run(self, nodes: Sequence[Node], values: Feed) -> Iterator[tuple[Node, Any]]:
         """Each node with its value, starting from ``values``, which stay unchanged.
 
-        A value is dropped after its last reader, and that may have written to it.
+        A value is dropped after its last reader, which may have written to it.
 
         Raises:
             NodeError: If a node raises.

@@ -1,9 +1,9 @@
-"""Stopping a run without damage, wherever the interrupt lands.
+"""Handling SIGINT so that an interrupted run leaves the process intact.
 
 Torch patches the model, builtins and its own globals while it exports, and an
-exception at the wrong statement skips the code that undoes that. So an interrupt waits
-for a place where an ordinary exception could be raised too. In case it cannot wait,
-everything is put back afterwards as well.
+exception at the wrong statement skips the code that undoes that. So an interrupt is
+deferred to a point where an ordinary exception could be raised too. That is not always
+possible, so global state is restored afterwards as well.
 """
 
 import gc
@@ -36,10 +36,10 @@ _interrupted_frames: list[FrameType] = []
 
 
 def stop_if_asked(caught: object = None) -> None:
-    """Raise the interrupt that is waiting, or that torch has swallowed.
+    """Raise an interrupt that was deferred, or that torch has swallowed.
 
     Args:
-        caught: What an export or a pass raised, which may be an interrupt in disguise.
+        caught: What an export or a pass raised, which may wrap an interrupt.
     """
     if _requests or (isinstance(caught, BaseException) and _is_interrupt(caught)):
         raise KeyboardInterrupt
@@ -51,8 +51,8 @@ def _is_interrupt(error: BaseException) -> bool:
 
 @contextmanager
 def guarded() -> Iterator[list[Callable[[], None]]]:
-    """Leave no trace of the block. Add to the list what else restores something."""
-    with _interrupts_held() as handle_with:
+    """Make the block safe to interrupt. Callbacks added to the list run at its end."""
+    with _interrupts_deferred() as handle_with:
         torch_state, depth = TorchState(), patch_depth()
         restorers = [RandomState().restore, HostRandomState().restore]
         try:
@@ -62,9 +62,9 @@ def guarded() -> Iterator[list[Callable[[], None]]]:
                 yield restorers
                 stop_if_asked()
             finally:
-                handle_with(_hold)
+                handle_with(_defer)
         except BaseException as error:
-            # A half-undone export raises whatever it trips over next.
+            # An interrupted export can raise any other error while it unwinds.
             if not _requests and not _is_interrupt(error):
                 raise
             _clear_frames([*_interrupted_frames, *_frames_of(error)])
@@ -82,10 +82,10 @@ def guarded() -> Iterator[list[Callable[[], None]]]:
 
 
 @contextmanager
-def _interrupts_held() -> Iterator[Callable[[_Handler], None]]:
-    """Put off SIGINT until the block ends, and give a way to handle it otherwise.
+def _interrupts_deferred() -> Iterator[Callable[[_Handler], None]]:
+    """Defer SIGINT until the block ends, and yield a function to swap its handler.
 
-    A handler of the user's own is left in place.
+    A handler that the user installed is left in place.
     """
     global _requests
     is_main = threading.current_thread() is threading.main_thread()
@@ -94,10 +94,10 @@ def _interrupts_held() -> Iterator[Callable[[_Handler], None]]:
     def handle_with(handler: _Handler) -> None:
         if is_ours:
             signal.signal(signal.SIGINT, handler)
-            _stop_waiting()
+            _cancel_deferral()
 
     try:
-        handle_with(_hold)
+        handle_with(_defer)
         yield handle_with
     finally:
         try:
@@ -109,22 +109,22 @@ def _interrupts_held() -> Iterator[Callable[[_Handler], None]]:
         raise KeyboardInterrupt
 
 
-def _hold(_: int, __: FrameType | None) -> None:
+def _defer(_: int, __: FrameType | None) -> None:
     global _requests
     _requests += 1
 
 
 def _raise_when_safe(number: int, frame: FrameType | None) -> None:
-    _hold(number, frame)
-    is_safe = _is_users(frame) and _import_under_way(frame) is None
-    # Waiting takes the place of a profiler, which could not be put back.
-    can_wait = sys.getprofile() is None
-    is_urgent = _requests > 1 or not can_wait
+    _defer(number, frame)
+    is_safe = _is_user_frame(frame) and _import_under_way(frame) is None
+    # Deferring replaces the profile function, and a profiler could not be restored.
+    can_defer = sys.getprofile() is None
+    is_urgent = _requests > 1 or not can_defer
     if _requests > 2 or ((is_safe or is_urgent) and not may_abort(frame)):
-        _stop_waiting()
+        _cancel_deferral()
         _interrupt(frame)
-    if can_wait:
-        sys.setprofile(_Wait())
+    if can_defer:
+        sys.setprofile(_DeferredInterrupt())
 
 
 def _interrupt(frame: FrameType | None) -> NoReturn:
@@ -134,11 +134,11 @@ def _interrupt(frame: FrameType | None) -> NoReturn:
     raise KeyboardInterrupt
 
 
-class _Wait:
-    """A profile function that raises the interrupt at the next call where it may.
+class _DeferredInterrupt:
+    """A profile function that raises the interrupt at the next safe call.
 
-    It lets an import end, however long that takes: half of torch, imported again,
-    registers things twice and fails until the kernel is restarted.
+    It lets an import finish, however long that takes: a half-imported torch module
+    registers things twice on the next import, and fails until the kernel restarts.
     """
 
     def __init__(self) -> None:
@@ -149,25 +149,25 @@ class _Wait:
         if self._import is not None:
             if event == "return" and frame is self._import:
                 self._import = None
-        elif event == "call" and self._is_time(frame):
+        elif event == "call" and self._may_raise_in(frame):
             self._import = _import_under_way(frame)
             if self._import is None:
                 _interrupt(frame)
 
-    def _is_time(self, frame: FrameType) -> bool:
-        is_safe = is_step(frame) or _is_users(frame.f_back)
+    def _may_raise_in(self, frame: FrameType) -> bool:
+        is_safe = is_step(frame) or _is_user_frame(frame.f_back)
         is_late = _requests > 1 or time.monotonic() > self._deadline
         if frame.f_globals is globals() or not (is_safe or is_late):
             return False
         return not _is_finalizing(frame) and not may_abort(frame)
 
 
-def _stop_waiting() -> None:
-    if isinstance(sys.getprofile(), _Wait):
+def _cancel_deferral() -> None:
+    if isinstance(sys.getprofile(), _DeferredInterrupt):
         sys.setprofile(None)
 
 
-def _is_users(frame: FrameType | None) -> bool:
+def _is_user_frame(frame: FrameType | None) -> bool:
     return frame is not None and is_user_file(frame.f_code.co_filename)
 
 
@@ -201,7 +201,7 @@ def _frames_of(error: BaseException) -> list[FrameType]:
 
 
 def _clear_frames(frames: list[FrameType]) -> None:
-    """Free their locals now, and not whenever the user lets go of the exception."""
+    """Free the frames' locals now, and not when the user drops the exception."""
     for frame in frames:
         with suppress(RuntimeError):  # It is still running.
             frame.clear()

@@ -1,4 +1,4 @@
-"""Whatever the user calls a model, as a module."""
+"""Turning a module, function, method or exported program into an ``nn.Module``."""
 
 import inspect
 from collections.abc import Callable
@@ -41,17 +41,17 @@ class FunctionModule(nn.Module):
 
 
 def as_module(model: object) -> nn.Module:
-    """The module that stands for ``model``.
+    """``model`` itself, or a module that wraps it.
 
     Raises:
-        TypeError: If it is no model.
-        ValueError: If running it would change it for good, or it is too large.
+        TypeError: If it is not a model.
+        ValueError: If running it would change it permanently, or it is too large.
     """
     if isinstance(model, torch.export.ExportedProgram):
         return model.module()
     _refuse_non_models(model)
     model = uncompiled(model)
-    module = model if isinstance(model, nn.Module) else _around(model)
+    module = model if isinstance(model, nn.Module) else _wrap(model)
     if not has_forward(module):
         raise TypeError(
             f"{type(module).__name__} has no forward method, so there is nothing to "
@@ -73,7 +73,7 @@ def as_module(model: object) -> nn.Module:
 
 
 def name_of(module: nn.Module) -> str:
-    """The name of its class, or of the function behind a facade."""
+    """The name of its class, or of the function that a ``FunctionModule`` wraps."""
     if not isinstance(module, FunctionModule):
         return type(module).__name__
     owner = getattr(module.forward, "__self__", None)
@@ -99,19 +99,19 @@ def _refuse_non_models(model: object) -> None:
         )
 
 
-def _around(function: Callable[..., Any]) -> nn.Module:
+def _wrap(function: Callable[..., Any]) -> nn.Module:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, nn.Module) and inspect.ismethod(function):
         return owner if function == owner.forward else FunctionModule(function, owner)
-    forward = function if inspect.isfunction(function) else _plain(function)
-    facade = FunctionModule(forward)
+    forward = function if inspect.isfunction(function) else _as_function(function)
+    wrapper = FunctionModule(forward)
     for name, value in _reachable(function).items():
         if isinstance(value, nn.Module):
-            adopt(facade, name, value)
-    return facade
+            adopt(wrapper, name, value)
+    return wrapper
 
 
-def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
     """``function`` as a Python function, since torch reads a forward's code."""
 
     def forward(*args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,7 @@
-"""Seeing every call of every submodule.
+"""Intercepting every call of every submodule.
 
 Hooks miss direct ``forward`` calls. A ``forward`` set on an instance is copied along
-with it, and stays bound to the original. So the classes are patched, for a while.
+with it, and stays bound to the original. So the classes are patched temporarily.
 """
 
 import functools
@@ -23,7 +23,7 @@ Around = Callable[[str, Forward, InputSet], Any]
 
 
 class ModulePaths:
-    """The modules of a model by path, and the way back."""
+    """The modules of a model by path, and their paths by module."""
 
     def __init__(self, model: nn.Module) -> None:
         self.modules: dict[str, nn.Module] = dict(model.named_modules())
@@ -36,14 +36,14 @@ class ModulePaths:
 
 
 class CurrentModule:
-    """Tells a process that may outlive this one which module is running."""
+    """Publishes the running module's path, for a parent process to read on a crash."""
 
     def __init__(self) -> None:
         self.tell: Callable[[str | None], None] = lambda path: None
         self.path: str | None = None
 
     def move(self, path: str | None) -> str | None:
-        """Note that ``path`` is running now, and return what was running before."""
+        """Record that ``path`` is running, and return the previous path."""
         before, self.path = self.path, path
         self.tell(path)
         return before
@@ -70,9 +70,9 @@ def observed(paths: ModulePaths, around: Around) -> Iterator[None]:
             if "forward" not in attributes and (cls in by_class or _has_method(cls)):
                 by_class.setdefault(cls, {})[id(attributes)] = path
             elif has_forward(module):
-                patch(module, "forward", functools.partial(_bound, call, path))
+                patch(module, "forward", functools.partial(_wrap_bound, call, path))
         for cls, instances in by_class.items():
-            patch(cls, "forward", functools.partial(_method, call, instances))
+            patch(cls, "forward", functools.partial(_wrap_method, call, instances))
         yield
 
 
@@ -82,7 +82,7 @@ def _has_method(cls: type) -> bool:
     return inspect.isfunction(forward) and forward is not nn.Module.forward
 
 
-def _method(call: Forward, instances: dict[int, str], forward: Forward) -> Forward:
+def _wrap_method(call: Forward, instances: dict[int, str], forward: Forward) -> Forward:
     @functools.wraps(forward)
     def observed_method(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         # An instance of a subclass gets here through super(), and is not listed.
@@ -94,7 +94,7 @@ def _method(call: Forward, instances: dict[int, str], forward: Forward) -> Forwa
     return observed_method
 
 
-def _bound(call: Forward, path: str, forward: Forward) -> Forward:
+def _wrap_bound(call: Forward, path: str, forward: Forward) -> Forward:
     @functools.wraps(forward)
     def observed_function(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():

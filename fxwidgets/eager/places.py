@@ -1,4 +1,4 @@
-"""From a stack to the module whose code it is in, and the user's line."""
+"""Mapping a stack to a module of the model and a line of the user's code."""
 
 import dis
 import inspect
@@ -24,8 +24,8 @@ class Place:
     """Where in a model something happened.
 
     Attributes:
-        modules: The module whose code it was. If the stack shows only its class,
-            every module that it may have been.
+        modules: The module whose code was running. If the stack shows only its class,
+            every instance that it could be.
         call: The innermost module being called, if that is known. It is another one
             where a module uses a method of its child that is not ``forward``.
         location: The innermost line of the user's code inside the model.
@@ -43,13 +43,13 @@ def place_of_error(error: BaseException, paths: ModulePaths) -> Place | None:
         frames = [*traceback.walk_tb(link.__traceback__)]
         if place := _place(frames, dynamo_frames(link), paths):
             found = place
-            if not _is_raised_anew(link):
+            if not _is_raised_by_user(link):
                 break
     return found
 
 
-def _is_raised_anew(error: BaseException) -> bool:
-    """Whether a ``raise`` of the user's made it, perhaps only to wrap another."""
+def _is_raised_by_user(error: BaseException) -> bool:
+    """Whether a ``raise`` in user code made it, perhaps only to wrap another error."""
     entry = error.__traceback__
     while entry and entry.tb_next:
         entry = entry.tb_next
@@ -86,7 +86,7 @@ def place_of_lines(lines: _Lines, paths: ModulePaths) -> Place | None:
 
 
 def _place(frames: _Frames, traced: _Lines, paths: ModulePaths) -> Place | None:
-    owned = [*_owned(frames, paths)]
+    owned = [*_module_frames(frames, paths)]
     inner = place_of_lines(traced, paths) if traced else None
     # Even a non-strict export has Dynamo trace the branches of a torch.cond.
     if not owned or (inner and inner.location and owned[-1][1] not in inner.modules):
@@ -97,7 +97,7 @@ def _place(frames: _Frames, traced: _Lines, paths: ModulePaths) -> Place | None:
     return Place((owned[-1][1],), call, user_location([*lines, *traced]))
 
 
-def _owned(frames: _Frames, paths: ModulePaths) -> Iterable[tuple[int, str]]:
+def _module_frames(frames: _Frames, paths: ModulePaths) -> Iterable[tuple[int, str]]:
     """The index of each frame that is a method of one of the modules, and its path."""
     for index, (frame, _) in enumerate(frames):
         code = frame.f_code

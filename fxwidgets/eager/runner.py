@@ -1,4 +1,4 @@
-"""A model under context, which every run finds as the user left it."""
+"""Running a model repeatably, each time from the state that the user left it in."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -19,7 +19,7 @@ class ModelRunner:
     """Runs a model, or a program made of it, under the same conditions every time.
 
     Attributes:
-        input_sets: The user's, never to be passed to a call without a copy.
+        input_sets: The user's input sets. Copy one before passing it to a call.
         input_modules: The modules among the inputs, which are not copied with them.
         needs_grad: Whether the model uses autograd itself. If not it runs without,
             since autograd would keep every activation.
@@ -33,9 +33,9 @@ class ModelRunner:
         given = (leaf for each in input_sets for leaf in take_apart(each[:]).leaves)
         self.input_modules = [leaf for leaf in given if isinstance(leaf, nn.Module)]
         self.state = ModelState(model, input_modules=self.input_modules)
-        # The state has looked at every tensor of the model already.
-        doubtful = [] if self.state.has_data else self.paths.modules.values()
-        self.weightless = WeightlessMode.of(doubtful, input_sets)
+        # ModelState has already checked whether the model's tensors have data.
+        unchecked = [] if self.state.has_data else self.paths.modules.values()
+        self.weightless = WeightlessMode.of(unchecked, input_sets)
         if self.weightless:
             input_sets = [self.weightless.convert(each) for each in input_sets]
         self.input_sets = input_sets
@@ -48,10 +48,10 @@ class ModelRunner:
     def fresh(self, state: ModelState | None = None) -> Iterator[None]:
         """Undo afterwards what the block does to the model.
 
-        It goes back to how the model is now, so that patches which are active stay so.
+        It restores the state on entry, so that patches which are active stay active.
 
         Args:
-            state: The model's, if that is already at hand.
+            state: The model's current state, if it has already been captured.
         """
         state = state or ModelState(self.model, self.state.writes, self.input_modules)
         try:
@@ -73,7 +73,7 @@ class ModelRunner:
         return self.call(self.model, input_set.copy())
 
     def has_changed(self) -> bool:
-        """Inside ``fresh``: whether the next call may not be like the first."""
+        """Inside ``fresh``: whether the next call may differ from the first."""
         return (
             self.state.python_state_changed()
             or bool(self.state.writes.written)
@@ -86,16 +86,16 @@ class ModelRunner:
         """Call ``function``, which may mutate ``arguments``, from the fixed seed.
 
         Args:
-            eager: False for compiled code, which would try to compile our watching.
+            eager: False for compiled code, which would try to compile our modes.
         """
         with seeded() as random_state, torch.set_grad_enabled(self.needs_grad):
-            with self._watching() if eager else nullcontext():
+            with self._eager_modes() if eager else nullcontext():
                 result = function(*arguments.args, **arguments.kwargs)
             self.draws_randomly |= random_state.has_moved()
             return result
 
     @contextmanager
-    def _watching(self) -> Iterator[None]:
+    def _eager_modes(self) -> Iterator[None]:
         mode = self.weightless.running() if self.weightless else nullcontext()
         # So that torch.cond and compiled submodules run as plain Python.
         with torch.compiler.set_stance("force_eager"), self.state.writes, mode:

@@ -39,7 +39,7 @@ def sizes_by_axis(input_sets: Sequence[InputSet]) -> list[list[tuple[int, ...]]]
 
 
 def small_axes(input_set: InputSet, axes: Axes) -> Axes:
-    """Those of ``axes`` with size 0 or 1, which torch takes for constants."""
+    """Those of ``axes`` with size 0 or 1, which torch specialises."""
     return [
         tuple(axis for axis in dynamic if tensor.shape[axis] < 2)
         for tensor, dynamic in zip(tensors_of(input_set), axes, strict=True)
@@ -73,7 +73,7 @@ def given_axes(module: nn.Module, example: InputSet, spec: Any) -> Axes:
 
 
 def resolved(module: nn.Module, example: InputSet, spec: Any) -> Any:
-    """The specification itself, where ``spec`` is one of torch's builders of one."""
+    """``spec``, or what it builds if it is a builder such as ``ShapesCollection``."""
     build = getattr(spec, "dynamic_shapes", None)
     return spec if build is None else build(module, example.args, example.kwargs)
 
@@ -81,7 +81,7 @@ def resolved(module: nn.Module, example: InputSet, spec: Any) -> Any:
 def shape_spec(
     module: nn.Module, example: InputSet, axes: Axes, auto: Axes | None = None
 ) -> ShapeSpec:
-    """A specification that frees ``axes``, and lets torch decide about ``auto``."""
+    """A specification with ``Dim.DYNAMIC`` on ``axes``, ``Dim.AUTO`` on ``auto``."""
     example, auto = example.copy(), auto or [()] * len(axes)
     by_tensor = {
         id(tensor): ShapeSpec("tensor", tuple(sorted({*dynamic, *free})), auto=free)

@@ -16,7 +16,7 @@ from fxwidgets.values.randomness import generator_state, set_generator_state
 from fxwidgets.values.writes import WriteLog
 
 # A module may point at a tokenizer or a whole trainer. State further away than this,
-# or in a container larger than this, is not taken for the model's own.
+# or in a container larger than this, is not treated as the model's.
 MAX_STATE_DEPTH = 6
 MAX_STATE_ITEMS = 100_000
 MAX_ARRAY_BYTES = 1 << 24
@@ -34,7 +34,7 @@ class ModelState:
     later writes of compiled code to those same tensors.
 
     Args:
-        writes: Those of an earlier state of the model, which has the same data.
+        writes: The log of an earlier state of the model, with the same tensor data.
         input_modules: Modules that the model is handed as arguments.
 
     Attributes:
@@ -57,7 +57,7 @@ class ModelState:
         self._modules: list[nn.Module] = []
         for root in (model, *input_modules):
             self._list_modules(root)
-        for module in self._modules:  # It grows by those that no module has registered.
+        for module in self._modules:  # Unregistered modules are appended as found.
             self._attributes.append((module, "__class__", type(module)))
             self._keep_container(vars(module), 0)
         self.writes: WriteLog = writes or self._new_write_log()
@@ -179,7 +179,7 @@ class ModelState:
 
 
 def _view(tensor: torch.Tensor) -> tuple[object, ...]:
-    """Which memory a tensor shows, and how: ``t_()`` changes this without a write."""
+    """A tensor's storage and geometry, which ``t_()`` changes without a write."""
     if tensor.layout != torch.strided:
         return *map(storage_key, dense_parts(tensor)), tensor.shape
     return storage_key(tensor), tensor.shape, tensor.stride(), tensor.storage_offset()

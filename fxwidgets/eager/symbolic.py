@@ -1,4 +1,4 @@
-"""What a non-strict export shows of each call: symbolic shapes, and output nodes."""
+"""The symbolic shapes and output nodes of each module call in a non-strict export."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ class SymbolicLog:
     """Keeps the sizes that an export gives each module's tensors, while it traces.
 
     Attributes:
-        nodes: The node that stands for each output.
+        nodes: The graph node of each output.
     """
 
     def __init__(self) -> None:
@@ -95,20 +95,20 @@ class ProvedDimensions:
         self._formulas = log.formulas()
         self._names = {symbol: names[axis] for symbol, axis in symbols.items()}
         self._sizes = {
-            index: {s: seen[name].shape[axis] for s, (name, axis) in symbols.items()}
-            for index, seen in inputs.items()
+            index: {s: summary[name].shape[axis] for s, (name, axis) in symbols.items()}
+            for index, summary in inputs.items()
         }
         self._known: dict[tuple[Formula, int], tuple[str, int | None]] = {}
 
     def dims(
-        self, slot: TensorKey, input_set: int, seen: TensorSummary
+        self, tensor_key: TensorKey, input_set: int, summary: TensorSummary
     ) -> tuple[str, ...] | None:
         """The names for a tensor, if the formulas give the sizes that it really had."""
-        formulas = self._formulas.get(slot)
-        if formulas is None or len(formulas) != len(seen.shape):
+        formulas = self._formulas.get(tensor_key)
+        if formulas is None or len(formulas) != len(summary.shape):
             return None
         found = [self._read(formula, input_set) for formula in formulas]
-        if tuple(size for _, size in found) != seen.shape:
+        if tuple(size for _, size in found) != summary.shape:
             return None
         return tuple(text for text, _ in found)
 

@@ -23,7 +23,7 @@ from fxwidgets.values.nested import objects_in
 
 @dataclass(frozen=True)
 class EagerRun:
-    """What running the model on every input set in order has shown.
+    """The result of running the model on every input set in order.
 
     Attributes:
         error: What the model raised, on input set ``failed_set``.
@@ -67,7 +67,7 @@ def trace_modules(model: object, inputs: object, *, flops: bool = False) -> Modu
 
 
 def run_eagerly(runner: ModelRunner, *, flops: bool, for_export: bool) -> EagerRun:
-    """Run every input set, and ``for_export`` see what a call changes and gives."""
+    """Run every input set; ``for_export`` adds state changes and output classes."""
     run = _run(runner, flops, for_export)
     if run.error is not None and "grad" in str(run.error):
         runner.needs_grad = True

@@ -1,4 +1,4 @@
-"""From the calls that were seen to the module tree."""
+"""Building the module tree from the observed calls."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -31,8 +31,8 @@ class EagerTrace:
     """Every call of every module, and the dimensions of each group of input sets.
 
     Attributes:
-        inputs: The model's own input tensors on each input set that it got to.
-        dimensions: For each group that it got to, by index.
+        inputs: The model's own input tensors on each input set that was run.
+        dimensions: For each group that was run, by index.
     """
 
     def __init__(
@@ -43,8 +43,8 @@ class EagerTrace:
     ) -> None:
         self.paths = paths
         self.visits = visits
-        roots = (visit for visit in visits if not visit.path and not visit.nth)
-        self.inputs = {visit.input_set: visit.inputs for visit in roots}
+        roots = (call for call in visits if not call.path and not call.nth)
+        self.inputs = {call.input_set: call.inputs for call in roots}
         self._groups = [[i for i in group if i in self.inputs] for group in groups]
         self._group_of = {i: g for g, group in enumerate(groups) for i in group}
         self.dimensions = {
@@ -52,10 +52,11 @@ class EagerTrace:
             for index, group in enumerate(self._groups)
             if group
         }
-        self._twins: dict[tuple[int, str, int], list[ObservedCall]] = defaultdict(list)
-        for visit in visits:
-            group = self._group_of[visit.input_set]
-            self._twins[group, visit.path, visit.nth].append(visit)
+        # The same call of the same module, on each input set of a group.
+        self._peers: dict[tuple[int, str, int], list[ObservedCall]] = defaultdict(list)
+        for call in visits:
+            group = self._group_of[call.input_set]
+            self._peers[group, call.path, call.nth].append(call)
 
     def tree(self) -> ModuleTree:
         """The modules with their calls, and guessed dimensions."""
@@ -86,46 +87,46 @@ class EagerTrace:
     ) -> dict[str, tuple[Call, ...]]:
         """Each module's calls, with proved dimensions in the groups that have them."""
         calls = defaultdict(list)
-        made: dict[Any, TensorInfo] = {}
+        cache: dict[Any, TensorInfo] = {}
 
-        def infos(visit: ObservedCall, side: str) -> tuple[TensorInfo, ...]:
+        def infos(call: ObservedCall, side: str) -> tuple[TensorInfo, ...]:
             found = []
-            proof = proofs.get(self._group_of[visit.input_set]) if proofs else None
+            proof = proofs.get(self._group_of[call.input_set]) if proofs else None
             is_static = proof is None and len(self._group_of) == 1
-            for name, seen in _side(visit, side).items():
-                if (info := made.get(key := (name, id(seen)))) is None:
-                    slot = visit.path, visit.nth, side, name
-                    proved = proof.dims(slot, visit.input_set, seen) if proof else None
-                    dims = _spelt(seen.shape) if is_static else proved
-                    dims = self._guess(visit, side, name) if dims is None else dims
-                    fields = name, seen.shape, dims, *seen[1:], proved is not None
-                    info = made[key] = TensorInfo(*fields)
+            for name, tensor in _side(call, side).items():
+                if (info := cache.get(key := (name, id(tensor)))) is None:
+                    slot = call.path, call.nth, side, name
+                    proved = proof.dims(slot, call.input_set, tensor) if proof else None
+                    dims = _static_dims(tensor.shape) if is_static else proved
+                    dims = self._guess(call, side, name) if dims is None else dims
+                    fields = name, tensor.shape, dims, *tensor[1:], proved is not None
+                    info = cache[key] = TensorInfo(*fields)
                 found.append(info)
             return tuple(found)
 
-        for visit in self.visits:
-            calls[visit.path].append(
+        for call in self.visits:
+            calls[call.path].append(
                 Call(
-                    visit.input_set,
-                    visit.order,
-                    infos(visit, "in"),
-                    infos(visit, "out"),
-                    visit.other_inputs,
-                    visit.flops,
-                    raised=visit.outputs is None,
+                    call.input_set,
+                    call.order,
+                    infos(call, "in"),
+                    infos(call, "out"),
+                    call.other_inputs,
+                    call.flops,
+                    raised=call.outputs is None,
                 )
             )
         return {path: tuple(each) for path, each in calls.items()}
 
-    def _guess(self, visit: ObservedCall, side: str, name: str) -> tuple[str, ...]:
-        group = self._group_of[visit.input_set]
-        twins = self._twins[group, visit.path, visit.nth]
-        is_whole = len(twins) >= max(2, len(self._groups[group]))
-        sizes = sizes_of([_side(t, side).get(name) for t in twins]) if is_whole else []
+    def _guess(self, call: ObservedCall, side: str, name: str) -> tuple[str, ...]:
+        group = self._group_of[call.input_set]
+        peers = self._peers[group, call.path, call.nth]
+        is_on_all = len(peers) >= max(2, len(self._groups[group]))
+        sizes = sizes_of([_side(p, side).get(name) for p in peers]) if is_on_all else []
         if not sizes:
-            return _spelt(_side(visit, side)[name].shape)
+            return _static_dims(_side(call, side)[name].shape)
         dimensions = self.dimensions[group]
-        own = dimensions.axes if not visit.path and side == "in" else {}
+        own = dimensions.axes if not call.path and side == "in" else {}
         return tuple(
             own.get((name, axis)) or dimensions.guess(each, axis)
             for axis, each in enumerate(sizes)
@@ -133,12 +134,12 @@ class EagerTrace:
 
 
 @lru_cache(maxsize=1024)
-def _spelt(shape: tuple[int, ...]) -> tuple[str, ...]:
+def _static_dims(shape: tuple[int, ...]) -> tuple[str, ...]:
     return tuple(map(str, shape))
 
 
-def _side(visit: ObservedCall, side: str) -> dict[str, TensorSummary]:
-    return visit.inputs if side == "in" else visit.outputs or {}
+def _side(call: ObservedCall, side: str) -> dict[str, TensorSummary]:
+    return call.inputs if side == "in" else call.outputs or {}
 
 
 def _source(module: nn.Module) -> Excerpt | None:

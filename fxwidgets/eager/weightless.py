@@ -25,7 +25,7 @@ class WeightlessMode(TorchFunctionMode):
     """Runs eager code on fake tensors, making up the values that it reads.
 
     A made-up value lets the trace go on past a fault, so that later ones are found.
-    It says that checks hold and that nothing special has happened.
+    Numbers are 1. ``equal``, ``allclose`` and ``all`` are true; other tests are false.
 
     Attributes:
         made_up: Whether the model has read a value.
@@ -36,7 +36,7 @@ class WeightlessMode(TorchFunctionMode):
         self.made_up = False
         self._is_meta = not hasattr(sample, "fake_mode")
         self._fake_mode = static_fake_mode() if self._is_meta else sample.fake_mode  # type: ignore[attr-defined]
-        self._holding: torch.Tensor | None = None
+        self._last_all: torch.Tensor | None = None
 
     @staticmethod
     def of(
@@ -51,7 +51,7 @@ class WeightlessMode(TorchFunctionMode):
         return next((WeightlessMode(t) for t in tensors if not has_data(t)), None)
 
     def convert(self, input_set: InputSet) -> InputSet:
-        """The input set with tensors of the model's kind."""
+        """The input set with meta or fake tensors, to match the model's."""
 
         def without_data(leaf: Any) -> Any:
             if not isinstance(leaf, torch.Tensor) or not has_data(leaf):
@@ -70,7 +70,7 @@ class WeightlessMode(TorchFunctionMode):
             return torch.empty(leaf.shape, dtype=leaf.dtype, device="meta")
 
     def placing(self) -> AbstractContextManager[Any]:
-        """Make new tensors where the model's are, if it does not say where."""
+        """A context in which the default device is meta, if the model is on it."""
         return torch.device("meta") if self._is_meta else nullcontext()
 
     @contextmanager
@@ -89,7 +89,7 @@ class WeightlessMode(TorchFunctionMode):
             return self._value(name, args[0])
         result = func(*args, **kwargs or {})
         if name == "all":
-            self._holding = result
+            self._last_all = result
         return result
 
     def _value(self, name: str, tensor: torch.Tensor) -> Any:
@@ -100,7 +100,7 @@ class WeightlessMode(TorchFunctionMode):
         if name in _CHECKS:
             return True
         if name == "__bool__" or (name == "item" and tensor.dtype == torch.bool):
-            return tensor is self._holding
+            return tensor is self._last_all
         is_float_item = name == "item" and tensor.is_floating_point()
         return 1.0 if is_float_item or name == "__float__" else 1
 

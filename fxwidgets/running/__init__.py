@@ -1,1 +1,1 @@
-"""What surrounds a run: its options, its journal, interrupts and isolation."""
+"""The parts of a run: its checked arguments, stages, report builder and isolation."""

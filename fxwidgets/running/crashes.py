@@ -1,4 +1,4 @@
-"""What to report when the child process of a run has died."""
+"""What to report when the child process of a run crashes or times out."""
 
 import logging
 import re

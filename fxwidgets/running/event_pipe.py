@@ -14,7 +14,7 @@ Record = TypeVar("Record")
 
 
 class _Pickler(pickle.Pickler):
-    """Leaves out what is live, except for bytes, which any process can use."""
+    """Omits the ``live`` fields of records, except bytes, which any process can use."""
 
     def reducer_override(self, value: Any) -> Any:
         if not dataclasses.is_dataclass(value) or isinstance(value, type):

@@ -1,4 +1,4 @@
-"""Running in a child process, so that a crash or a hang cannot take the kernel."""
+"""Running in a child process, so that the kernel survives a crash or a hang."""
 
 import contextlib
 import ctypes
@@ -24,7 +24,7 @@ import cloudpickle
 import torch
 
 from fxwidgets.compat.tensors import storage_key
-from fxwidgets.diagnostics import Printed
+from fxwidgets.diagnostics import CapturedStream
 from fxwidgets.eager.observing import current_module
 from fxwidgets.records.report import Report
 from fxwidgets.running.event_pipe import Receiver, Sender, sendable, without_live
@@ -41,12 +41,12 @@ _SET_PARENT_DEATH_SIGNAL = 1  # For Linux's prctl.
 
 @dataclasses.dataclass(frozen=True)
 class ChildFailure:
-    """How a child ended before its work did.
+    """How a child process ended before it finished its work.
 
     Attributes:
         cause: Worded to follow "the process".
         module: The path of the module that was running, if one was.
-        stack: Python's, innermost first; empty if it had no time to print one.
+        stack: The Python stack, innermost first; empty if none was printed in time.
     """
 
     cause: str
@@ -56,7 +56,7 @@ class ChildFailure:
 
 
 def run_in_child(work: Work, builder: ReportBuilder, job: Job) -> ChildFailure | None:
-    """Do ``work`` in a child, which will not outlive this, and pass on its events."""
+    """Do ``work`` in a child that ends with this call, and forward its events."""
     timeout = job.options.timeout
     start = _forked if can_fork() and not _shares_memory(job.model) else _spawned
     deadline = math.inf if timeout is None else time.monotonic() + timeout
@@ -66,10 +66,10 @@ def run_in_child(work: Work, builder: ReportBuilder, job: Job) -> ChildFailure |
         (folder / "stack").touch()
         begin = partial(start, work, builder.report, folder)
         with _started(begin) as (child, connection):
-            ending = _follow(child, connection, builder, deadline)
+            ending = _forward_events(child, connection, builder, deadline)
             if ending == "done":
                 return None
-            if ending == "late":
+            if timed_out := ending == "timed out":
                 _ask_for_stack(child, folder / "stack")
                 cause = f"did not end within {timeout:g} s"
             else:
@@ -77,7 +77,7 @@ def run_in_child(work: Work, builder: ReportBuilder, job: Job) -> ChildFailure |
         shared = (folder / "module").read_bytes()
         path = shared.decode(errors="replace").partition("\0")[0]
         stack = (folder / "stack").read_text(errors="replace")
-        return ChildFailure(cause, ending == "late", path[1:] if path else None, stack)
+        return ChildFailure(cause, timed_out, path[1:] if path else None, stack)
 
 
 class _Child:
@@ -118,7 +118,7 @@ def can_fork() -> bool:
 
 
 def _shares_memory(model: torch.nn.Module) -> bool:
-    """What a forked child wrote there before it died would stay written."""
+    """Whether a forked child's writes to the weights would reach the parent."""
     tensors = (*model.parameters(), *model.buffers())
     return any(t.is_cpu and storage_key(t) and t.is_shared() for t in tensors)
 
@@ -140,7 +140,7 @@ def _forked(work: Work, report: Report, folder: Path, connection: Connection) ->
     if pid := os.fork():
         return pid
     try:
-        torch.set_num_threads(1)  # The parent's pool of threads is not here.
+        torch.set_num_threads(1)  # The parent's thread pool is not forked.
         _serve(lambda: (work, report), folder, connection, parent)
     finally:
         os._exit(0)
@@ -166,9 +166,9 @@ def _spawned(work: Work, report: Report, folder: Path, connection: Connection) -
 
 def _serve(load: _Load, folder: Path, connection: Connection, parent: int) -> None:
     os.setpgid(0, 0)
-    _die_with(parent)
+    _exit_with_parent(parent)
     tempfile.tempdir = str(folder)  # The parent removes it, however this ends.
-    sys.stdout = sys.stderr = Printed()  # A kernel's streams need its threads.
+    sys.stdout = sys.stderr = CapturedStream()  # A kernel's streams need its threads.
     sender = Sender(connection)
     with (folder / "stack").open("w") as stack, (folder / "module").open("r+b") as file:
         faulthandler.enable(stack, all_threads=False)
@@ -191,7 +191,7 @@ def _serve(load: _Load, folder: Path, connection: Connection, parent: int) -> No
             sender.send(None)
 
 
-def _die_with(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         return
@@ -204,27 +204,27 @@ def _die_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _follow(
+def _forward_events(
     child: _Child, connection: Connection, builder: ReportBuilder, deadline: float
 ) -> str:
-    """Pass on events until the child is ``result``, ``dead`` or ``late``."""
+    """Forward events until the child is ``done``, ``exited`` or ``timed out``."""
     receiver = Receiver(connection)
     while time.monotonic() < deadline:
-        # A process that the child started can keep the pipe open after its death.
+        # A process that the child started can keep the pipe open after it exits.
         if not connection.poll(0.05):
             if child.has_ended() and not connection.poll():
-                return "dead"
+                return "exited"
             continue
         try:
             message = receiver.receive()
         except (EOFError, OSError):
-            return "dead"
+            return "exited"
         if message is None:
             return "done"
         if isinstance(message, BaseException):
             raise message
         builder.tell(message)
-    return "late"
+    return "timed out"
 
 
 def _ask_for_stack(child: _Child, file: Path) -> None:

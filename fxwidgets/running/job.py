@@ -1,4 +1,4 @@
-"""A run that is ready to start: its model, inputs and options have been checked."""
+"""Checking a run's model, inputs and options before anything runs."""
 
 import os
 import platform
@@ -34,7 +34,7 @@ from fxwidgets.values.inputs import (
 
 @dataclass(frozen=True)
 class Job:
-    """What ``prepare`` makes of a user's arguments."""
+    """A user's arguments, checked by ``prepare`` and ready to run."""
 
     model: nn.Module
     input_sets: list[InputSet]
@@ -116,7 +116,7 @@ def _read_options(given: Mapping[str, Any]) -> Options:
     values["passes"] = check_passes(values.get("passes", ()))
     values["patches"] = _patches(values.get("patches", ()))
     options = Options(**values)
-    Tolerance(options.atol, options.rtol)
+    Tolerance(options.atol, options.rtol)  # It validates them.
     for name in ("decompose", "check", "flops", "progress", "isolate"):
         _require(name, getattr(options, name), bool, "True or False")
     _require("verbosity", options.verbosity, int, "a level such as logging.INFO")

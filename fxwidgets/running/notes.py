@@ -20,8 +20,8 @@ def opening_notes(context: RunContext) -> Iterator[str]:
     runner, weightless = context.runner, context.runner.weightless
     if any(map(_is_training, runner.model.modules())):
         yield (
-            "The model is in training mode, and was explored so. For inference, call "
-            "`model.eval()` first."
+            "The model is in training mode, and was explored in that mode. For "
+            "inference, call `model.eval()` first."
         )
     groups = [[runner.input_sets[index] for index in group] for group in context.groups]
     is_static = not any(any(varying_axes(group)) for group in groups)
@@ -34,8 +34,8 @@ def opening_notes(context: RunContext) -> Iterator[str]:
         )
     if constant := next(_differing_constants(_leaves_by_group(context)), None):
         yield (
-            f"`{constant}` differs between input sets. An export fixes it, so each "
-            "value got a program of its own. For one program, make it a tensor."
+            f"`{constant}` differs between input sets. An export specialises on it, so "
+            "each value got a program of its own. For one program, make it a tensor."
         )
     if len(context.groups) > MAX_GROUPS:
         yield (
@@ -52,13 +52,13 @@ def opening_notes(context: RunContext) -> Iterator[str]:
 
 
 def group_labels(context: RunContext) -> list[str]:
-    """For each group: its input sets, and what tells it from the others."""
+    """For each group: its input sets, and what distinguishes it from the others."""
     if len(context.groups) == 1:
         return [""]
     leaves = _leaves_by_group(context)
     kinds = [{name: leaf_kind(leaf) for name, leaf in own.items()} for own in leaves]
     names = dict.fromkeys(name for each in leaves for name in each)
-    telling = [name for name in names if len({each.get(name) for each in kinds}) > 1]
+    differing = [name for name in names if len({each.get(name) for each in kinds}) > 1]
     labels = []
     for indices, own in zip(context.groups, leaves, strict=False):
         if context.setup == CACHE_SETUP:
@@ -68,14 +68,14 @@ def group_labels(context: RunContext) -> list[str]:
             facts = ["decode" if has_past else "prefill"]
             shown = [*_differing_constants(leaves)][:1]
         else:
-            facts, shown = [], telling[:2]
+            facts, shown = [], differing[:2]
         facts += [f"{n}={describe(own[n])}" if n in own else f"no {n}" for n in shown]
         labels.append(_numbered(indices) + (f" ({', '.join(facts)})" if facts else ""))
     return labels
 
 
 def _is_training(module: nn.Module) -> bool:
-    """An exported graph and the holders of its weights have no mode to speak of."""
+    """Whether it is in training mode, which means nothing for an exported graph."""
     is_exported = isinstance(module, torch.fx.GraphModule) or type(module) is nn.Module
     return module.training and not is_exported and not is_input_check(module)
 

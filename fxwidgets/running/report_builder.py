@@ -14,7 +14,7 @@ class ReportBuilder:
     """Keeps a report, and tells a listener what happens to it.
 
     Attributes:
-        stage: What the run last said that it was doing.
+        stage: The stage that the run last announced.
     """
 
     def __init__(self, report: Report, listen: Listener) -> None:
@@ -38,12 +38,12 @@ class ReportBuilder:
         self.tell(Found(fields))
 
     def note(self, *sentences: str) -> None:
-        """Qualify the verdict."""
+        """Add sentences that qualify the verdict."""
         self.found(notes=tuple(dict.fromkeys((*self.report.notes, *sentences))))
 
     @contextmanager
     def timed(self) -> Iterator[None]:
-        """Around a whole run: note how long it takes, and if it is interrupted."""
+        """Record how long the run in the block takes, and whether it is interrupted."""
         start = time.perf_counter()
         try:
             yield

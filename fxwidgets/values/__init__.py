@@ -1,1 +1,1 @@
-"""Nested values: reading input sets, taking them apart, copying and comparing."""
+"""Nested values: reading input sets, flattening, copying and comparing."""

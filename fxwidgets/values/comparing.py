@@ -31,7 +31,7 @@ Named = list[tuple[str, Any]]
 
 @dataclass(frozen=True, slots=True)
 class Tolerance:
-    """How close is close enough. What is ``None`` follows from the dtype.
+    """The tolerances of a comparison. One that is ``None`` follows from the dtype.
 
     Attributes:
         precision: The coarsest dtype that the computation went through. A float32
@@ -87,10 +87,10 @@ def compare_named(
     is_exported: bool = False,
     comparison: Callable[[str, Any, Any, Tolerance, int], Difference] | None = None,
 ) -> list[Difference]:
-    """The one way to pair two lists of outputs. It gives a difference for each pair.
+    """Pair up two lists of outputs, and return a difference for each pair.
 
     Args:
-        name: What to call them all, if they cannot be paired.
+        name: The name of the single difference given if they cannot be paired.
         is_exported: Whether ``got`` is a back end's, which may add or drop scalars.
         comparison: Used in place of ``compare``.
     """

@@ -1,4 +1,4 @@
-"""Reading inputs as people write them."""
+"""Parsing, checking and describing the user's inputs."""
 
 import inspect
 import reprlib
@@ -31,7 +31,7 @@ class InputSet(NamedTuple):
 
 
 def read_inputs(inputs: Any, forward: Callable[..., Any]) -> list[InputSet]:
-    """The input sets that ``inputs`` stands for, checked against ``forward``."""
+    """The input sets in ``inputs``, checked against ``forward``."""
     several = isinstance(inputs, list)
     if several and not inputs:
         raise ValueError(
@@ -52,13 +52,13 @@ def read_inputs(inputs: Any, forward: Callable[..., Any]) -> list[InputSet]:
             fix = _likely_fix(signature, inputs, input_set)
             raise TypeError(
                 f"{label}, read as {describe_arguments(input_set)}, does not fit "
-                f"forward{_bare(signature)}: {problem}. {fix}"
+                f"forward{_without_annotations(signature)}: {problem}. {fix}"
             )
     return input_sets
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    """The signature, or one that takes anything if there is none to be had."""
+    """The signature, or ``(*args, **kwargs)`` if the function has none."""
     try:
         return inspect.signature(function)
     except (TypeError, ValueError):
@@ -92,7 +92,7 @@ def grouped(input_sets: Sequence[InputSet]) -> list[list[int]]:
 
 
 def leaf_kind(leaf: Any) -> Hashable:
-    """What an export fixes about a leaf: all but a tensor's sizes and data."""
+    """What an export specialises on in a leaf: all but a tensor's sizes and data."""
     if isinstance(leaf, torch.Tensor):
         return leaf.dtype, leaf.dim(), leaf.device
     if isinstance(leaf, np.ndarray):
@@ -111,7 +111,7 @@ def describe_arguments(input_set: InputSet, names: Sequence[str] = ()) -> str:
 
 
 def describe(value: Any) -> str:
-    """A few words for any value."""
+    """A short description of any value, such as ``f32[2, 8]``."""
     if value is None or value is True or value is False:
         return repr(value)
     if isinstance(value, torch.Tensor | np.ndarray):
@@ -125,20 +125,20 @@ def describe(value: Any) -> str:
 
 
 def dtype_name(value: "torch.Tensor | np.ndarray[Any, Any]") -> str:
-    return _spelt(value.dtype)
+    return _dtype_text(value.dtype)
 
 
 @lru_cache(maxsize=64)
-def _spelt(dtype: Hashable) -> str:
+def _dtype_text(dtype: Hashable) -> str:
     return str(dtype).removeprefix("torch.")
 
 
 def read_input_set(entry: Any) -> InputSet:
-    """One input set, from any of the forms in which people write one."""
+    """One input set: a mapping, a tuple, ``(args, kwargs)`` or a single value."""
     if isinstance(entry, Mapping):
-        if strays := [key for key in entry if not isinstance(key, str)]:
+        if others := [key for key in entry if not isinstance(key, str)]:
             raise TypeError(
-                f"A mapping means keyword arguments, but {strays[0]!r} is not a name. "
+                f"A mapping means keyword arguments, but {others[0]!r} is not a name. "
                 "To pass the mapping as one argument, write inputs=(mapping,)."
             )
         return InputSet((), dict(entry))
@@ -196,6 +196,6 @@ def _likely_fix(signature: inspect.Signature, inputs: Any, input_set: InputSet) 
     return "Pass a tuple of positional arguments, a mapping, or an (args, kwargs) pair."
 
 
-def _bare(signature: inspect.Signature) -> inspect.Signature:
+def _without_annotations(signature: inspect.Signature) -> inspect.Signature:
     parameters = signature.parameters.values()
     return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])

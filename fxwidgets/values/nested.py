@@ -1,6 +1,6 @@
-"""The one way to take nested values apart, put them together and copy them.
+"""Flattening, rebuilding and copying nested values.
 
-Torch's pytrees stop at any class that nobody registered, and those are the very
+Torch's pytrees treat an unregistered class as a leaf, and those are exactly the
 classes that make exports fail. So this walks plain objects too.
 """
 
@@ -34,14 +34,14 @@ def _per_class(function: Callable[[type], _Fact]) -> Callable[[type], _Fact]:
 
 
 class TooComplexError(ValueError):
-    """A value is nested too deeply, or has too many parts, to be taken apart."""
+    """A value is nested too deeply, or has too many parts, to be flattened."""
 
 
 class Layout(NamedTuple):
     """The structure of a value without its leaves.
 
     ``children`` holds the items, then the ``attributes``. A ``repeat`` is an object
-    that was met before; its one key says which, in order of first meeting.
+    that occurred earlier; its one key is its index in order of first occurrence.
     """
 
     form: Form
@@ -55,13 +55,13 @@ LEAF = Layout("leaf")
 
 
 class FlatValue(NamedTuple):
-    """A value taken apart. Leaves are tensors, arrays and whatever has no parts."""
+    """A flattened value. Leaves are tensors, arrays and whatever has no parts."""
 
     layout: Layout
     leaves: list[Any]
 
     def named(self, name: str = "") -> Iterator[tuple[str, Any]]:
-        """Each leaf with the way to it, such as ``cache.layers[0].keys``."""
+        """Each leaf with its key path, such as ``cache.layers[0].keys``."""
         return zip(leaf_names(self.layout, name), self.leaves, strict=True)
 
 
@@ -180,14 +180,14 @@ def _joined(name: str, step: Hashable) -> str:
 
 @_per_class
 def form_of(cls: type) -> Form:
-    """How instances of ``cls`` are taken apart."""
+    """How instances of ``cls`` are flattened."""
     if issubclass(cls, tuple | list | deque):
         return "sequence"
     if issubclass(cls, dict):
         return "mapping"
     if issubclass(cls, torch.nn.Module | Enum):
         return "leaf"
-    # Only an object whose whole state is in its attributes can be put together again.
+    # Only an object whose whole state is in its attributes can be rebuilt.
     plain = cls.__new__ is object.__new__ and cls.__reduce__ is object.__reduce__
     has_state = cls.__dictoffset__ != 0 or slots_of(cls)
     return "object" if (plain and has_state) or cls is SimpleNamespace else "leaf"

@@ -1,4 +1,4 @@
-"""Random state: the same for both sides of a comparison, and left as it was found."""
+"""Seeding both sides of a comparison alike, and restoring random state afterwards."""
 
 import random
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ class HostRandomState:
     """The global generators of ``random`` and NumPy at one moment.
 
     They are never reseeded between calls: an export freezes what it draws from them,
-    and that is a fault to be seen.
+    and the comparison must expose that fault.
     """
 
     def __init__(self) -> None:
@@ -65,7 +65,7 @@ class HostRandomState:
 
 def _generators() -> list[torch.Generator]:
     generators = [torch.default_generator]
-    # Asking a device that is not in use for its generators would start it.
+    # Asking a device that is not in use for its generators would initialise it.
     for device in (torch.cuda, torch.xpu):
         if device.is_initialized():
             generators += device.default_generators

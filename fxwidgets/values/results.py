@@ -1,4 +1,4 @@
-"""What a call gives, be it the model's or a program's, and how two of those differ."""
+"""The result of calling a model or a program, and comparisons of two results."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -25,11 +25,11 @@ _EXACT = Tolerance(0, 0)
 
 @dataclass(frozen=True)
 class CallResult:
-    """All that one call leaves behind.
+    """The output and side effects of one call.
 
     Attributes:
         arguments: As the call left them.
-        buffers: Those that were kept, by path.
+        buffers: The buffers that were saved after the call, by path.
         is_random: Whether it is known to have drawn random numbers.
     """
 
@@ -57,7 +57,7 @@ def output_differences(
 def call_differences(
     expected: CallResult, actual: CallResult, tolerance: Tolerance, input_set: int
 ) -> Iterator[Difference]:
-    """The differences in the outputs, arguments and buffers of two like graphs."""
+    """The differences in outputs, arguments and buffers of two versions of a graph."""
     pairs = [
         ("output", expected.output, actual.output),
         ("args", expected.arguments.args, actual.arguments.args),

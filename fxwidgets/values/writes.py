@@ -18,8 +18,8 @@ from fxwidgets.values.nested import has_data, tensors_in
 
 MAX_SPARE_BYTES = 1 << 24
 
-_Where = tuple[tuple[int, str], ...]
-_Copy = tuple[Any, Any]  # A storage, and what it held.
+_Arguments = tuple[tuple[int, str], ...]
+_Copy = tuple[Any, Any]  # A storage, and a copy of its contents.
 
 _IN_PLACE_OPERATORS = frozenset(
     f"__{name}__"
@@ -85,9 +85,9 @@ class WriteLog(TorchFunctionMode):
                 self._saved[key] = _copy(part)
 
     def keep_spares(self, tensors: Iterable[torch.Tensor]) -> None:
-        """Copy the smallest of these now, for writes that show only afterwards.
+        """Copy the smallest tensors up front, for writes that this mode cannot see.
 
-        Those are the ones that TorchScript or another thread makes.
+        TorchScript and other threads make those. Only the version counter shows them.
         """
         room = MAX_SPARE_BYTES
         dense = [tensor for tensor in tensors if storage_key(tensor) in self._watched]
@@ -125,22 +125,22 @@ def write_targets(
     func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Iterator[torch.Tensor]:
     """The tensors that this call of a torch function may write to."""
-    where = _written(func)
+    written = _written(func)
     if kwargs.get("inplace"):
-        where = ((0, "input"),)
+        written = ((0, "input"),)
     elif kwargs.get("max_norm") is not None:
-        where = ((1, "weight"),)
+        written = ((1, "weight"),)
     elif kwargs.get("training") is False:
         return
     if "out" in kwargs:
         yield from tensors_in(kwargs["out"])
-    for position, name in where:
+    for position, name in written:
         target = args[position] if position < len(args) else kwargs.get(name)
         yield from tensors_in(target)
 
 
 @lru_cache(maxsize=4096)
-def _written(func: Callable[..., Any]) -> _Where:
+def _written(func: Callable[..., Any]) -> _Arguments:
     name = getattr(func, "__name__", "")
     if any(writer in name for writer in _SILENT_WRITERS):
         if getattr(func, "__module__", None) == "torch.nn.functional":
@@ -149,7 +149,7 @@ def _written(func: Callable[..., Any]) -> _Where:
     if (declared := written_arguments(func)) is not None:
         return tuple(declared)
     in_place = name.endswith("_") and not name.endswith("__")
-    # What is handed to NumPy can be written to there, unseen.
+    # A tensor that is handed to NumPy can be written to without a torch call.
     if in_place or name in _IN_PLACE_OPERATORS or name in ("numpy", "__array__"):
         return (0, "input"), (0, "tensor")
     return ()

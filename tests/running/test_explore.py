@@ -219,8 +219,8 @@ def test_graph_modules_and_exported_programs_are_models():
     model, inputs = healthy()
     program = explore(model, inputs).program
 
-    for subject in (program, program.module(), torch.fx.symbolic_trace(model)):
-        report = explore(subject, inputs)
+    for graph_model in (program, program.module(), torch.fx.symbolic_trace(model)):
+        report = explore(graph_model, inputs)
         assert (report.outcome, report.compared) == ("ok", True)
 
 

@@ -32,8 +32,8 @@ def test_an_interrupt_at_any_moment_leaves_no_trace():
     assert [changed for _, _, changed in runs if changed] == []
 
 
-@pytest.mark.parametrize("disguised", [False, True])
-def test_an_interrupted_explorer_keeps_what_it_found_and_runs_again(disguised):
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_an_interrupted_explorer_keeps_what_it_found_and_runs_again(wrapped):
     armed = [True]
 
     class Stops(nn.Module):
@@ -42,7 +42,7 @@ def test_an_interrupted_explorer_keeps_what_it_found_and_runs_again(disguised):
                 try:
                     raise KeyboardInterrupt
                 finally:
-                    assert not disguised
+                    assert not wrapped
             return x
 
     explorer = ExportExplorer(*seeded(lambda: Net(Stops()))(), decompose=False)

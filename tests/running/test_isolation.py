@@ -47,7 +47,7 @@ def _nothing_is_left_behind(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("forks", [True, False])
-def test_a_child_gives_the_same_report_without_what_is_live(forks, monkeypatch):
+def test_a_child_gives_the_same_report_without_live_fields(forks, monkeypatch):
     monkeypatch.setattr(isolation, "can_fork", lambda: forks)
     model, inputs = seeded(lambda: Net(None, PeakLimiter()))()
 
@@ -96,15 +96,15 @@ def test_a_kill_during_the_export_keeps_the_shapes_and_names_the_module():
     assert report.modules["head"].calls[0].outputs[0].shape == (2, 4, 3)
 
 
-class Vandal(nn.Linear):
+class ZeroesWeightAndAborts(nn.Linear):
     def forward(self, x):
         self.weight.data.zero_()
         os.abort()
 
 
 @pytest.mark.slow
-def test_a_child_that_dies_has_not_written_to_shared_memory():
-    model = Vandal(2, 2).share_memory()
+def test_a_child_that_crashes_has_not_written_to_shared_memory():
+    model = ZeroesWeightAndAborts(2, 2).share_memory()
     before = model.weight.tolist()
 
     report = explore(model, torch.ones(2), isolate=True)

@@ -1,4 +1,4 @@
-"""State in odd places, changed in odd ways, is as it was after a run."""
+"""A run restores the model's state, wherever it is kept and however it changes."""
 
 import threading
 from collections import OrderedDict

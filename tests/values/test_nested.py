@@ -25,7 +25,7 @@ values = st.recursive(
 
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(values)
-def test_what_is_taken_apart_is_put_together_the_same(value):
+def test_a_flattened_value_is_rebuilt_the_same(value):
     assert repr(rebuild(*take_apart(value))) == repr(value)
 
 
