@@ -92,16 +92,9 @@ def export_alone(
 ) -> Report:
     """``report``, once these submodules, or else all, have been exported one by one."""
     builder = ReportBuilder(report, listen)
-    work = partial(_export_alone, job, paths)
+    work = partial(export_each, job, paths)
     if not job.options.is_isolated:
         work(builder)
     elif failure := run_in_child(work, builder, job):
         note_failure(builder, failure)
     return builder.report
-
-
-def _export_alone(
-    job: Job, paths: Sequence[str] | None, builder: ReportBuilder
-) -> None:
-    with eager_run(job, builder) as context:
-        export_each(context, builder, paths)

@@ -1,15 +1,16 @@
 """Eager runs of the whole model, for an investigation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
+from torch.autograd.graph import saved_tensors_hooks
 
-from fxwidgets.blame.recording import RecordedValues, record
+from fxwidgets.blame.recording import RecordedValues, ValueRecorder
 from fxwidgets.checking.context import RunContext
-from fxwidgets.checking.request import ModulePlan
+from fxwidgets.checking.request import ExportRequest, InputSets, ModulePlan
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import copied
 from fxwidgets.values.results import output_differences
@@ -18,18 +19,18 @@ from fxwidgets.values.results import output_differences
 class EagerRuns:
     """Runs the model as much as it can like an export does."""
 
-    def __init__(self, context: RunContext, example: InputSet) -> None:
-        self._context, self._example = context, example
+    def __init__(self, context: RunContext, request: ExportRequest) -> None:
+        self.context, self.request = context, request
 
     @cached_property
     def can_pretend(self) -> bool:
         """Whether the results stay the same if the model is told of an export."""
-        if self._context.runner.weightless:
+        if self.context.runner.weightless:
             return True  # There are no results to differ.
-        with self._context.patched(), suppress(Exception):
-            plain = self.last_output([self._example])
-            with self._context.target.capture.flags():
-                told = self.last_output([self._example])
+        with self.context.patched(), suppress(Exception):
+            plain = self.last_output([self.request.example_inputs])
+            with self.context.target.capture.flags():
+                told = self.last_output([self.request.example_inputs])
             return not self.differ(plain, told)
         return False
 
@@ -39,30 +40,42 @@ class EagerRuns:
         Models pass other values around then, such as a mask in place of ``None``. A
         part must get those, and differing from plain eager code there is no fault.
         """
-        return (
-            self._context.target.capture.flags() if self.can_pretend else nullcontext()
-        )
+        flags = self.context.target.capture.flags
+        return flags() if self.can_pretend else nullcontext()
 
-    def record(
-        self, plan: ModulePlan, input_sets: Mapping[int, InputSet]
-    ) -> RecordedValues:
-        context = self._context
-        run = partial(
-            record, context.runner, input_sets, plan, context.options.memory_budget
-        )
+    def record(self, plan: ModulePlan, input_sets: InputSets) -> RecordedValues:
+        """The values that ``plan`` needs. Raises ``OverBudgetError`` if too large."""
+        context, runner = self.context, self.context.runner
+
+        def record_with(model: Callable[..., Any]) -> RecordedValues:
+            recorder = ValueRecorder(runner, plan, context.options.memory_budget)
+            values = {}
+            with runner.observed(recorder.around):
+                for index, input_set in input_sets.items():
+                    values[index] = recorder.begin()
+                    runner.call(model, input_set.copy())
+            return RecordedValues(values, recorder.executed, recorder.classes)
+
+        # Operators such as attention choose their kernel, and so their result's
+        # strides, by which values require gradients.
+        def with_grad(*args: Any, **kwargs: Any) -> None:
+            keep_nothing = saved_tensors_hooks(lambda _: None, lambda _: torch.empty(0))
+            with torch.enable_grad(), keep_nothing:
+                runner.model(*args, **kwargs)
+
         with self.export_flags(), context.patched():
             if context.target.capture.symbolic and torch.is_grad_enabled():
                 with suppress(Exception):  # It may run only without autograd.
-                    return run(with_grad=True)
-            return run(with_grad=False)
+                    return record_with(runner.model if runner.needs_grad else with_grad)
+            return record_with(runner.model)
 
     def last_output(self, input_sets: Sequence[InputSet]) -> Any:
         """What the model returns for the last of these, when it gets them in order."""
-        runner = self._context.runner
+        runner = self.context.runner
         with runner.fresh():
             outputs = [runner.run(s) for s in input_sets]
             return copied(outputs[-1])
 
     def differ(self, first: Any, second: Any) -> bool:
-        differences = output_differences(first, second, self._context.tolerance, 0)
+        differences = output_differences(first, second, self.context.tolerance, 0)
         return not all(difference.close for difference in differences)

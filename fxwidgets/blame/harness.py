@@ -30,6 +30,8 @@ from fxwidgets.values.nested import arrays_by_name
 _FEW = 8
 _VALUES = (torch.Tensor, bool, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
+_Templates = dict[RecordedCall, ValueTemplate]
+
 
 class HarnessOutput(NamedTuple):
     """One output of a harness: a value that a call took or gave.
@@ -72,7 +74,8 @@ class Harness(nn.Module):
         parts = root.leaves if root else []
         self.root_inputs = [p.position for p in parts if isinstance(p, HarnessInput)]
         # Apart from the module, since an export copies and inspects its attributes.
-        self.player = _Replayer(modules, plan, flat.templates).handle()
+        replayer = _Replayer(modules, plan, flat.templates)
+        self.player: Callable[[], _Replayer] = lambda: replayer
 
     @property
     def events(self) -> list[HarnessOutput]:
@@ -94,10 +97,7 @@ class Harness(nn.Module):
 
 class _Replayer:
     def __init__(
-        self,
-        modules: Mapping[str, nn.Module],
-        plan: ModulePlan,
-        templates: dict[RecordedCall, ValueTemplate],
+        self, modules: Mapping[str, nn.Module], plan: ModulePlan, templates: _Templates
     ) -> None:
         self.events: list[HarnessOutput] | None = None
         self._modules = {p: modules[p] for p in (*plan.stubs, *plan.outputs)}
@@ -108,9 +108,6 @@ class _Replayer:
             if isinstance(slot, ReplayedCall)
         ]
         self._is_installed = False
-
-    def handle(self) -> Callable[[], "_Replayer"]:
-        return lambda: self
 
     def install(self) -> None:
         if self._is_installed:
@@ -200,10 +197,8 @@ def _leaves(value: Any, name: str) -> list[tuple[str, Any]]:
         items = value.items() if isinstance(value, dict) else enumerate(value)
         return [found for k, item in items for found in _leaves(item, f"{name}[{k}]")]
     if hasattr(value, "__dataclass_fields__"):
-        fields = value.__dataclass_fields__
-        return [
-            x for k in fields for x in _leaves(getattr(value, k, None), f"{name}.{k}")
-        ]
+        fields = [(k, getattr(value, k, None)) for k in value.__dataclass_fields__]
+        return [found for k, item in fields for found in _leaves(item, f"{name}.{k}")]
     if isinstance(value, str) or callable(value):
         return []
     return [i for i in arrays_by_name(value, name).items() if torch.is_tensor(i[1])]
@@ -224,18 +219,13 @@ def is_at_fault(error: BaseException | None) -> bool:
     for link in causes(error) if error else ():
         real = [frame.f_code.co_filename for frame, _ in walk_tb(link.__traceback__)]
         files = [file for file, _ in dynamo_frames(link)] or real
-        if (
-            __file__ in files
-            and files[-1].startswith(package)
-            and not is_user_file(files[-1])
-        ):
+        innermost = files[-1] if __file__ in files else ""
+        if innermost.startswith(package) and not is_user_file(innermost):
             return True
     return False
 
 
-def _answers(
-    replay: ReplayedCall, templates: dict[RecordedCall, ValueTemplate]
-) -> dict[str, list[Any]]:
+def _answers(replay: ReplayedCall, templates: _Templates) -> dict[str, list[Any]]:
     answers: dict[str, list[Any]] = {}
     own = [s for s in templates if isinstance(s, StubbedCall) and s.replay == replay]
     for slot in sorted(own):

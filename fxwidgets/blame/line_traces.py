@@ -32,6 +32,7 @@ _READS = frozenset(
     | {"__bool__", "__int__", "__float__", "__index__"}
 )
 _SCALARS = (bool, int, float, str, type(None))
+_TORCH_OWN = frozenset(vars(nn.Module()))
 _DEPTH, _BREADTH = 4, 64  # How far into an attribute a change is looked for.
 
 Line = tuple[str, int]
@@ -111,8 +112,8 @@ def watch(
     with runner.observed(watcher.around):
         for input_set in input_sets:
             watcher.line_trace = LineTrace()
-            traces.append(watcher.line_trace)
             runner.call(run, input_set.copy())
+            traces.append(watcher.line_trace)
     return traces
 
 
@@ -134,18 +135,11 @@ def call_site(
     return sites.pop() if len(sites) == 1 else None
 
 
-def at(line: Line) -> Location:
-    return location(*line)
-
-
 def python_state(module: nn.Module) -> object:
     """Equal until one of the module's own attributes changes, buffers aside."""
     own = {k: v for k, v in vars(module).items() if k not in _TORCH_OWN}
     shared = {k: v for k, v in vars(type(module)).items() if not k.startswith("__")}
     return [_fingerprint(value, _DEPTH) for value in (*own.values(), *shared.values())]
-
-
-_TORCH_OWN = frozenset(vars(nn.Module()))
 
 
 class _Watcher(TorchFunctionMode):
@@ -185,25 +179,16 @@ class _Watcher(TorchFunctionMode):
         outer = [frame.f_globals.get(name) for name in code.co_names]
         outer += [frame.f_locals.get(name) for name in code.co_freevars]
         generators = random.getstate(), repr(np.random.get_state(legacy=False))
-        return (
-            python_state(self._module),
-            [_fingerprint(v, 2) for v in outer],
-            generators,
-        )
+        variables = [_fingerprint(value, 2) for value in outer]
+        return python_state(self._module), variables, generators
 
     def _tensors(self) -> object:
-        own = (
-            *self._module.buffers(recurse=False),
-            *self._module.parameters(recurse=False),
-        )
+        module = self._module
+        own = *module.buffers(recurse=False), *module.parameters(recurse=False)
         return [_fingerprint(tensor, 0) for tensor in own]
 
     def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Any,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **kwargs or {})
         if self._running == self._path and self._line:
@@ -212,9 +197,8 @@ class _Watcher(TorchFunctionMode):
             if name in _READS:
                 value = result.tobytes() if isinstance(result, np.ndarray) else result
                 self.line_trace.reads.append((self._line, repr(value)[:1000]))
-            if attribute == "data" or any(
-                map(is_view, write_targets(func, args, kwargs or {}))
-            ):
+            written = write_targets(func, args, kwargs or {})
+            if attribute == "data" or any(map(is_view, written)):
                 self.line_trace.side_writes.append(self._line)
         return result
 
@@ -232,7 +216,5 @@ def _fingerprint(value: Any, depth: int) -> object:
     if not depth or form == "leaf":
         return repr(value) if isinstance(value, Iterator) else id(value)
     items = attributes_of(value) if form == "object" else value
-    parts = items.values() if isinstance(items, dict) else items
-    return len(items), [
-        _fingerprint(part, depth - 1) for part in islice(parts, _BREADTH)
-    ]
+    parts = islice(items.values() if isinstance(items, dict) else items, _BREADTH)
+    return len(items), [_fingerprint(part, depth - 1) for part in parts]

@@ -1,8 +1,8 @@
 """The culprits behind one failed export: by its evidence, or else by a search."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from fxwidgets.blame.direct import deepest_failing, failing_alone
 from fxwidgets.blame.locators import (
     boundary,
     divergence,
@@ -11,11 +11,15 @@ from fxwidgets.blame.locators import (
     python_effects,
 )
 from fxwidgets.blame.module_search import Finding, Locator, ModuleSearch
+from fxwidgets.blame.recording import ReplayedCall
+from fxwidgets.checking.check import export_and_check
 from fxwidgets.checking.export import ExportResult
-from fxwidgets.checking.request import ModulePlan
+from fxwidgets.checking.request import ExportRequest, ModulePlan
 from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.faults import catalogue
+from fxwidgets.records.events import Progress
 from fxwidgets.records.report import Outcome
+from fxwidgets.values.inputs import InputSet
 
 # The target's own locators run between these. The first that finds anything counts.
 _BEFORE_TARGETS: dict[Outcome, Sequence[Locator]] = {
@@ -41,8 +45,8 @@ _AFTER_TARGETS: dict[Outcome, Sequence[Locator]] = {
 
 def by_evidence(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     """What the failure itself points to."""
-    is_whole = result.executed is None
-    outcome = result.outcome
+    outcome, is_whole = result.outcome, result.executed is None
+    surviving = search.context.diagnostics.surviving
     for locator in (
         *_BEFORE_TARGETS[outcome],
         *search.context.target.locators(outcome),
@@ -50,70 +54,94 @@ def by_evidence(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     ):
         # A harness has an edge of its own, which is never at fault.
         if is_whole or locator.__module__ != boundary.__name__:
-            with search.context.diagnostics.surviving(
-                f"following the lead {locator.__name__}"
-            ):
+            with surviving(f"running the locator {locator.__name__}"):
                 if findings := locator(search, result):
                     return findings
     return []
 
 
 def by_search(search: ModuleSearch, result: ExportResult) -> list[Finding]:
-    """Go down the calls, to the deepest module that fails alone as the model does."""
-    if result.executed is None:
-        if broken := _broken_exporter(search):
-            return broken
-        if not search.takes_harnesses:
-            return deepest_failing(search, result)
-        flat = search.export(result.plan)
-        if flat is None or flat.outcome != result.outcome:
-            return [_unexplained(search, result, is_edge=flat is not None)]
-        result = flat
-    plan, outcome = result.plan, result.outcome
-    deepest, visited = result, {*plan.roots}
+    """Find the deepest module that fails alone, once the exporter is ruled out."""
+    if result.executed is not None:
+        return _descend(search, result)
+    if (error := search.control(in_harness=False).error) is not None:
+        fault = catalogue.BROKEN_PIPELINE.format(error=summary(root_cause(error)))
+        return [search.finding(fault, "It fails on `nn.Identity()` too.", error=error)]
+    if not search.takes_harnesses:
+        return without_harness(search, result)
+    flat = search.export(result.plan)
+    if flat and flat.outcome == result.outcome:
+        return _descend(search, flat)
+    fault, evidence = catalogue.UNEXPLAINED, "No module could be tested alone."
+    if flat:
+        fault = catalogue.FAILS_AT_BOUNDARY
+        evidence = "The same code exports when it takes and returns flat tensors."
+    fault = fault.format(failure=result.failure)
+    return [search.finding(fault, evidence, "" if flat else None, error=result.error)]
+
+
+def _descend(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """Bisect the callees of a failed harness's root, then theirs, and so on."""
+    deepest, visited = result, {*result.plan.roots}
     while len(deepest.plan.roots) == 1:
         callees = [c for c in search.callees[deepest.plan.roots[0]] if c not in visited]
         visited.update(callees)
-        deeper = search.first_failing(callees, plan, outcome)
+        deeper = search.first_failing(callees, result)
         if deeper is None or len(deeper.plan.roots) > 1:
             break
         deepest = deeper
     path = deepest.plan.roots[0]
-    if path in plan.stubs:
+    if path in result.plan.stubs:
         return []
-    return (deepest is not result and by_evidence(search, deepest)) or _searched(
-        search, deepest, path
-    )
+    findings = [] if deepest is result else by_evidence(search, deepest)
+    return findings or _explain(search, deepest, path)
 
 
-def _searched(search: ModuleSearch, alone: ExportResult, path: str) -> list[Finding]:
+def _explain(search: ModuleSearch, alone: ExportResult, path: str) -> list[Finding]:
+    """Why the module at ``path`` fails alone, though none of its callees does."""
     if alone.failed_set is not None:
         return python_effects.explain(search, alone, path, alone.failed_set)
-    if found := search.find_operators(alone, path):
-        return found
-    return [failing_alone(search, path, alone)]
+    return search.find_operators(alone, path) or [_fails_alone(search, alone, path)]
 
 
-def _broken_exporter(search: ModuleSearch) -> list[Finding]:
-    control = search.control(in_harness=False)
-    if control.error is None:
-        return []
-    fault = catalogue.BROKEN_PIPELINE.format(error=summary(root_cause(control.error)))
-    found = search.culprit(
-        fault, "It fails on `nn.Identity()` too.", error=control.error
-    )
-    return [Finding(found, None)]
+def _fails_alone(search: ModuleSearch, alone: ExportResult, path: str) -> Finding:
+    evidence = "It fails when it is exported alone, and nothing that it calls does."
+    fault = catalogue.FAILS_ALONE.format(failure=alone.failure)
+    return search.finding(fault, evidence, path, stub=path, error=alone.error)
 
 
-def _unexplained(
-    search: ModuleSearch, result: ExportResult, *, is_edge: bool
-) -> Finding:
-    fault, evidence = catalogue.UNEXPLAINED, "No module could be tested alone."
-    if is_edge:
-        fault = catalogue.FAILS_AT_BOUNDARY
-        evidence = "The same code exports when it takes and returns flat tensors."
-    fault, module = fault.format(failure=result.failure), "" if is_edge else None
-    return Finding(search.culprit(fault, evidence, module, error=result.error), None)
+def without_harness(search: ModuleSearch, failed: ExportResult) -> list[Finding]:
+    """The deepest modules that fail as the model did, each exported as it is.
+
+    This is the search for an exporter that reads a module's source or signature.
+    """
+    visited, symptom = {""}, (failed.outcome, type(failed.error))
+
+    def below(path: str, result: ExportResult) -> list[Finding]:
+        findings = []
+        for callee in search.callees[path]:
+            alone = None if callee in visited else _export_first_call(search, callee)
+            visited.add(callee)
+            if alone and (alone.outcome, type(alone.error)) == symptom:
+                findings += below(callee, alone)
+        findings = findings or exceptions.raised_in_model(search, result)
+        return findings or [_fails_alone(search, result, path)]
+
+    return below("", failed)
+
+
+def _export_first_call(search: ModuleSearch, path: str) -> ExportResult | None:
+    """Export a module with the arguments of its first call, and static shapes."""
+    plan, first = ModulePlan((path,)), ReplayedCall(path, path, 0)
+    values = recording.values if (recording := search.record(plan)) else {}
+    if (index := min((i for i in values if first in values[i]), default=None)) is None:
+        return None
+    example = InputSet(*values[index][first])
+    request = ExportRequest.static(search.modules[path], example, index)
+    search.listen(Progress(f"Exporting {path} alone", (path,)))
+    result = export_and_check(search.context, request)
+    search.show(result, [path], f"{path} alone")
+    return replace(result, plan=plan, executed={path})
 
 
 def in_later_instances(
@@ -126,24 +154,15 @@ def in_later_instances(
     path, order = finding.culprit.module, search.call_order
     if path not in order or path != finding.stub or finding.culprit.node:
         return []
-    cls = type(search.modules[path])
-    later = [
-        other
-        for other in order[order.index(path) + 1 :]
-        if type(search.modules[other]) is cls and other not in plan.stubs
-    ]
-    recording = (
-        search.record(ModulePlan(tuple(later), plan.stubs)) if len(later) > 1 else None
-    )
+    cls, line = type(search.modules[path]), finding.culprit.line
+    rest = (p for p in order[order.index(path) + 1 :] if p not in plan.stubs)
+    later = tuple(p for p in rest if type(search.modules[p]) is cls)
+    recording = search.record(ModulePlan(later, plan.stubs)) if len(later) > 1 else None
     findings: list[Finding] = []
     for other in later if recording else ():
         alone = search.export(ModulePlan((other,), plan.stubs), recording)
         found = by_evidence(search, alone) if alone and alone.failed else []
-        same = [
-            f
-            for f in found
-            if f.stub == other and f.culprit.line == finding.culprit.line
-        ]
+        same = [f for f in found if f.stub == other and f.culprit.line == line]
         if not same:
             break
         findings += same

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -19,7 +19,7 @@ from fxwidgets.blame.templates import FlatRecording
 from fxwidgets.checking.check import export_and_check
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.export import ExportResult
-from fxwidgets.checking.request import ExportRequest, ModulePlan
+from fxwidgets.checking.request import ExportRequest, InputSets, ModulePlan
 from fxwidgets.diagnostics import DiagnosticLog, root_cause, summary, traceback_text
 from fxwidgets.eager.models import name_of
 from fxwidgets.faults import catalogue
@@ -29,8 +29,6 @@ from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.events import Event, Progress, Searched, Stepped
-from fxwidgets.records.report import Outcome
-from fxwidgets.records.source import Location
 from fxwidgets.values.inputs import InputSet
 
 MAX_EXPERIMENTS = 500
@@ -47,8 +45,7 @@ class Finding:
 Locator = Callable[["ModuleSearch", ExportResult], list[Finding]]
 """One way to find the culprits of a failed export. It finds none without evidence."""
 
-
-OperatorSearch = Callable[[Mapping[int, InputSet], RunContext], list[Culprit]]
+OperatorSearch = Callable[[InputSets, RunContext], list[Culprit]]
 """A search over a program's nodes, on input sets of which the first is the example."""
 
 
@@ -60,27 +57,21 @@ class ModuleSearch:
         errors: The largest error of each module's outputs, where it was measured.
     """
 
-    def __init__(self, context: RunContext, whole: ExportRequest) -> None:
-        target = context.target
-        options = {
-            k: v
-            for k, v in target.options.items()
-            if k not in target.whole_model_options
-        }
-        self.context = replace(
-            context, target=target.with_options(options), listen=self.listen
-        )
-        self.whole = whole
-        self.eager = EagerRuns(self.context, whole.input_sets[whole.example])
-        self._listen = context.listen
-        self._newer_searches = 0
+    def __init__(self, context: RunContext, request: ExportRequest) -> None:
+        options, excluded = context.target.options, context.target.whole_model_options
+        kept = {name: value for name, value in options.items() if name not in excluded}
+        target = context.target.with_options(kept)
+        self.context = replace(context, target=target, listen=self.listen)
+        self.request, self.runner = request, context.runner
         self.modules = context.modules
-        self.visits = [
-            v for v in context.eager_run.trace.visits if v.input_set in whole.input_sets
-        ]
+        self.eager = EagerRuns(self.context, request)
+        calls = context.eager_run.trace.visits
+        self.calls = [call for call in calls if call.input_set in request.input_sets]
         self.errors: dict[str, float] = {}
-        self.key_sets = {whole.example}
+        self.key_sets = {request.example}
+        self._listen = context.listen
         self._indices = {path: index for index, path in enumerate(self.modules)}
+        self._newer_searches = 0
         self._experiments = 0
 
     @cached_property
@@ -103,39 +94,37 @@ class ModuleSearch:
     def callees(self) -> dict[str, list[str]]:
         """The modules that each module calls itself, in order."""
         called: dict[str, dict[str, None]] = defaultdict(dict)
-        for visit in self.visits:
-            if visit.caller:
-                called[visit.caller.path][visit.path] = None
+        for call in self.calls:
+            if call.caller:
+                called[call.caller.path][call.path] = None
         return defaultdict(list, {path: [*each] for path, each in called.items()})
 
     @cached_property
     def call_order(self) -> list[str]:
-        return [*dict.fromkeys(visit.path for visit in self.visits)]
+        return [*dict.fromkeys(call.path for call in self.calls)]
 
-    def culprit(
+    def finding(
         self,
         fault: Fault,
         evidence: str,
         module: str | None = None,
-        location: Location | None = None,
+        *,
+        stub: str | None = None,
         **fields: Any,
-    ) -> Culprit:
-        """A culprit with the advice that fits the target."""
+    ) -> Finding:
+        """A finding whose culprit has the advice that fits the target."""
         target = self.context.target
-        return culprit(
-            fault, evidence, target=target, module=module, location=location, **fields
-        )
+        found = culprit(fault, evidence, target=target, module=module, **fields)
+        return Finding(found, stub)
 
     def caller(self, path: str) -> str | None:
-        callers = (v.caller for v in self.visits if v.path == path and v.caller)
-        return next((caller.path for caller in callers), None)
+        callers = (call.caller for call in self.calls if call.path == path)
+        return next((caller.path for caller in callers if caller), None)
 
     def record(self, plan: ModulePlan) -> RecordedValues | None:
         """The values that ``plan`` needs; ``None`` if they cannot be had."""
-        context, everything = self.context, self.whole.input_sets
-        few = {
-            index: each for index, each in everything.items() if index in self.key_sets
-        }
+        context, everything = self.context, self.request.input_sets
+        few = {i: each for i, each in everything.items() if i in self.key_sets}
         for input_sets in (everything, few):
             try:
                 return self.eager.record(plan, input_sets)
@@ -161,50 +150,46 @@ class ModuleSearch:
             self.context.diagnostics.add("search-limit", logging.WARNING, message)
             return None
         if not self.takes_harnesses:
-            self.note_limit("This exporter cannot export the model's parts", None)
+            self.note_limit("This exporter cannot export the model's parts")
             return None
         recording = recording.only(plan.roots) if recording else self.record(plan)
         if recording is None or not any(recording.values.values()):
             return None
         executed = sorted(set().union(*recording.executed.values()))
         self.listen(Progress(f"Exporting {plan}", tuple(executed)))
-        example = self.whole.example
+        example = self.request.example
         flat = FlatRecording(recording, example)
         for primary in (example, *flat.others):
             own = flat if primary == example else FlatRecording(recording, primary)
-            if (result := self._export_harness(plan, own, primary)) is None:
+            if (result := self._export_harness(plan, own)) is None:
                 return None
-            if result.outcome != Outcome.OK and own.has_sizes:
-                # An integer may equal a size by chance. If so, it can stay as it is.
-                fixed = self._export_harness(
-                    plan, FlatRecording(recording, primary, sizes=False), primary
-                )
-                if (
-                    fixed
-                    and fixed.request.input_sets.keys()
-                    == result.request.input_sets.keys()
-                ):
-                    result = fixed
+            if result.failed and own.has_sizes:
+                # An integer may equal a size by chance, so try it as a constant too.
+                constant = FlatRecording(recording, primary, sizes=False)
+                retry = self._export_harness(plan, constant)
+                indices = result.request.input_sets.keys()
+                if retry and retry.request.input_sets.keys() == indices:
+                    result = retry
             values = "" if primary == example else f", as on input set {primary}"
             self.show(result, executed, f"{plan}{values}")
-            if result.outcome != Outcome.OK:
+            if result.failed:
                 break
         assert result is not None
         return replace(result, plan=plan, executed={*executed})
 
     def first_failing(
-        self, suspects: Sequence[str], plan: ModulePlan, outcome: Outcome
+        self, suspects: Sequence[str], failed: ExportResult
     ) -> ExportResult | None:
         """Halve ``suspects`` down to one that fails alone with this outcome."""
-        recording = (
-            self.record(ModulePlan(tuple(suspects), plan.stubs)) if suspects else None
-        )
+        if not suspects:
+            return None
+        recording = self.record(ModulePlan(tuple(suspects), failed.plan.stubs))
         tried: dict[Range, ExportResult] = {}
 
         def fails(span: Range) -> bool:
-            part = ModulePlan(tuple(suspects[slice(*span)]), plan.stubs)
+            part = ModulePlan(tuple(suspects[slice(*span)]), failed.plan.stubs)
             found = self.export(part, recording)
-            if found and found.outcome == outcome:
+            if found and found.outcome == failed.outcome:
                 tried[span] = found
             return span in tried
 
@@ -224,47 +209,38 @@ class ModuleSearch:
     def search_nodes(self, result: ExportResult) -> list[Finding]:
         """Capture the experiment with ``torch.export``, and give the target slices."""
         plain = self.context.graph_target.with_options({})
-        captured = export_and_check(
-            replace(self.context, target=plain).with_options(passes=()),
-            result.request,
-        )
-        if captured.program is None or captured.outcome != Outcome.OK:
+        context = replace(self.context, target=plain).with_options(passes=())
+        captured = export_and_check(context, result.request)
+        if captured.program is None or captured.failed:
             return []
         return self.findings_of(result, partial(faulty_operators, captured.program.raw))
 
     def findings_of(self, result: ExportResult, find: OperatorSearch) -> list[Finding]:
         """What a search over the nodes of an export finds."""
         request, log = result.request, DiagnosticLog(logging.DEBUG)
-        input_sets = {
-            request.example: request.input_sets[request.example],
-            **request.input_sets,
-        }
+        input_sets = {request.example: request.example_inputs, **request.input_sets}
         culprits = find(input_sets, replace(self.context, diagnostics=log))
         for found in log.result():
             self.context.diagnostics.keep(found)
         if not culprits and any(d.rule == "accumulated-rounding" for d in log.result()):
-            evidence = (
-                "Fed eager's values, every operator agrees as well as its dtype can."
-            )
-            culprits = [self.culprit(catalogue.ROUNDING, evidence)]
+            evidence = "Given eager's inputs, each operator differs only by rounding."
+            return [self.finding(catalogue.ROUNDING, evidence)]
         return [Finding(found, found.module) for found in culprits]
 
     def show(self, result: ExportResult, executed: Iterable[str], what: str) -> None:
         """Add an attempt to the search."""
         indices = sorted(self._indices[path] for path in executed)
-        outcome = (
-            result.differences if result.error is None else root_cause(result.error)
-        )
+        error = result.error
+        outcome = result.differences if error is None else root_cause(error)
         self.bisection.record(ranges_of(indices), f"Exporting {what}", outcome)
 
-    def note_limit(self, what: str, error: BaseException | None) -> None:
+    def note_limit(self, what: str, error: BaseException | None = None) -> None:
         """Say that an experiment failed for reasons that are not the model's."""
         because = f": {summary(root_cause(error))}" if error else ""
         sections = (Section("Traceback", traceback_text(error)),) if error else ()
         message = f"{what}{because}. Further faults may lie there."
-        self.context.diagnostics.add(
-            "untested", logging.WARNING, message, sections=sections
-        )
+        log = self.context.diagnostics
+        log.add("untested", logging.WARNING, message, sections=sections)
 
     def control(self, *, in_harness: bool) -> ExportResult:
         """An attempt on a model that no exporter should fail on."""
@@ -272,9 +248,8 @@ class ModuleSearch:
         example = InputSet((torch.ones(2, 3),), {})
         if in_harness:
             recording = RecordedValues({0: {ReplayedCall("a", "a", 0): example[:]}}, {})
-            module = Harness(
-                {"a": module}, ModulePlan(("a",)), FlatRecording(recording, 0)
-            )
+            flat = FlatRecording(recording, 0)
+            module = Harness({"a": module}, ModulePlan(("a",)), flat)
             module(*example.args)
         return export_and_check(self.context, ExportRequest.static(module, example))
 
@@ -285,13 +260,11 @@ class ModuleSearch:
         return is_known or self.control(in_harness=True).error is None
 
     def _export_harness(
-        self, plan: ModulePlan, flat: FlatRecording, primary: int
+        self, plan: ModulePlan, flat: FlatRecording
     ) -> ExportResult | None:
         harness = Harness(self.modules, plan, flat)
         try:
-            request = harness_request(
-                harness, primary, self.whole, self.context, self.eager
-            )
+            request = harness_request(harness, flat.primary, self.eager)
         except Exception as error:
             self.note_limit(f"It was not possible to run {plan}", error)
             return None

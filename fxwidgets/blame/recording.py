@@ -1,13 +1,12 @@
 """Parts of a model, and the recorded values that let them run without the rest."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
-from torch.autograd.graph import saved_tensors_hooks
 
 from fxwidgets.checking.request import ModulePlan
 from fxwidgets.compat.pytrees import unregistered
@@ -49,6 +48,10 @@ class StubbedCall(NamedTuple):
     path: str
     nth: int
 
+    @property
+    def root(self) -> str:
+        return self.replay.root
+
 
 RecordedCall = ReplayedCall | StubbedCall
 
@@ -64,57 +67,16 @@ class RecordedValues:
 
     values: Mapping[int, dict[RecordedCall, Any]]
     executed: Mapping[str, set[str]]
-    classes: frozenset[str] = frozenset()
+    classes: Set[str] = frozenset()
 
     def only(self, roots: Collection[str]) -> "RecordedValues":
         """The part that some of the scene's tops need."""
-        return replace(
-            self,
-            values={
-                index: {s: v for s, v in slots.items() if _root(s) in roots}
-                for index, slots in self.values.items()
-            },
-            executed={
-                root: paths for root, paths in self.executed.items() if root in roots
-            },
-        )
-
-
-def record(
-    runner: ModelRunner,
-    input_sets: Mapping[int, InputSet],
-    plan: ModulePlan,
-    budget: int,
-    *,
-    with_grad: bool,
-) -> RecordedValues:
-    """Run the whole model, and keep the values that ``plan`` needs.
-
-    Args:
-        with_grad: Whether to note which values require gradients. Operators such as
-            attention choose their kernel, and so their result's strides, by that.
-
-    Raises:
-        OverBudgetError: If they take more than ``budget`` bytes.
-    """
-
-    def tracked(*args: Any, **kwargs: Any) -> None:
-        keep_nothing = saved_tensors_hooks(lambda _: None, lambda _: torch.empty(0))
-        with torch.enable_grad(), keep_nothing:
-            runner.model(*args, **kwargs)
-
-    recorder = _ValueRecorder(runner, plan, budget)
-    run = tracked if with_grad and not runner.needs_grad else runner.model
-    values = {}
-    with runner.observed(recorder.around):
-        for index, input_set in input_sets.items():
-            values[index] = recorder.begin()
-            runner.call(run, input_set.copy())
-    return RecordedValues(values, recorder.executed, frozenset(recorder.classes))
-
-
-def _root(slot: RecordedCall) -> str:
-    return slot.root if isinstance(slot, ReplayedCall) else slot.replay.root
+        values = {
+            index: {call: v for call, v in calls.items() if call.root in roots}
+            for index, calls in self.values.items()
+        }
+        executed = {r: paths for r, paths in self.executed.items() if r in roots}
+        return replace(self, values=values, executed=executed)
 
 
 @dataclass
@@ -127,7 +89,9 @@ class _Scope:
     answers: Counter[str] = field(default_factory=Counter)
 
 
-class _ValueRecorder:
+class ValueRecorder:
+    """Observes the model's calls, and keeps up to ``budget`` bytes for a plan."""
+
     def __init__(self, runner: ModelRunner, plan: ModulePlan, budget: int) -> None:
         self.executed: dict[str, set[str]] = {root: set() for root in plan.roots}
         self.classes: set[str] = set()
@@ -145,7 +109,7 @@ class _ValueRecorder:
 
     def around(self, path: str, forward: Forward, arguments: InputSet) -> Any:
         outer = self._context
-        self._context = self._enter(path, arguments, outer)
+        self._context = self._enter(path, arguments)
         self._calls[path] += 1
         attributes = vars(self._modules[path])
         before = dict(attributes) if path in self._stubs else {}
@@ -163,15 +127,13 @@ class _ValueRecorder:
                 for name, value in attributes.items()
                 if before.get(name) is not value and tensors_in(value)
             }
-            self._keep(
-                StubbedCall(outer.replay, path, outer.answers[path]), (result, written)
-            )
+            call = StubbedCall(outer.replay, path, outer.answers[path])
+            self._keep(call, (result, written))
             outer.answers[path] += 1
         return result
 
-    def _enter(
-        self, path: str, arguments: InputSet, outer: _Scope | None
-    ) -> _Scope | None:
+    def _enter(self, path: str, arguments: InputSet) -> _Scope | None:
+        outer = self._context
         if outer is None and path not in self.executed:
             return None
         root = outer.root if outer else path

@@ -1,7 +1,7 @@
 """A script that shows a module's fault: it rebuilds the module and its calls."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.request import InputSets
 from fxwidgets.compat.pytrees import CACHE_SETUP
 from fxwidgets.compat.tensors import functions_unobserved
 from fxwidgets.eager.models import FunctionModule
@@ -52,9 +53,7 @@ module = Packed(module)"""
 
 
 def with_reproducers(
-    culprits: Sequence[Culprit],
-    context: RunContext,
-    input_sets: Mapping[int, InputSet],
+    culprits: Sequence[Culprit], context: RunContext, input_sets: InputSets
 ) -> list[Culprit]:
     """The culprits, each with a script, unless it has one or is a pass."""
     paths = {c.module or "" for c in culprits if c.script is None and not c.pass_name}
@@ -80,7 +79,7 @@ def with_reproducers(
 
 
 def _calls(
-    runner: ModelRunner, input_sets: Mapping[int, InputSet], paths: set[str]
+    runner: ModelRunner, input_sets: InputSets, paths: set[str]
 ) -> dict[str, list[InputSet]]:
     calls: dict[str, list[InputSet]] = {path: [] for path in paths}
 
@@ -133,9 +132,8 @@ def _construction(script: Script, module: nn.Module, path: str) -> str:
     cls = type(module)
     if isinstance(module, FunctionModule) or not (name := script.imported(cls)):
         where = f"model.get_submodule({path!r})" if path else "your model"
-        script.missing.append(
-            f"`module` must be {where}; its class cannot be imported."
-        )
+        note = f"`module` must be {where}; its class cannot be imported."
+        script.missing.append(note)
         return "..."
     script.imports_model = True
     arguments = []
@@ -171,8 +169,7 @@ def _constructor_parameters(cls: type) -> list[inspect.Parameter]:
         if named or not given:
             return named
         if inspect.isfunction(function):  # A decorator may hide the real one.
-            inner = inspect.getclosurevars(function).nonlocals.values()
-            pending[:0] = [
-                f for f in inner if inspect.isfunction(f) and f is not function
-            ]
+            closure = inspect.getclosurevars(function).nonlocals.values()
+            inner = filter(inspect.isfunction, closure)
+            pending[:0] = [f for f in inner if f is not function]
     return []

@@ -5,45 +5,37 @@ from dataclasses import replace
 
 from fxwidgets.blame.eager_runs import EagerRuns
 from fxwidgets.blame.harness import Harness
-from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.eager.shape_specs import Axes, varying_axes
-from fxwidgets.records.differences import Difference
 from fxwidgets.values.inputs import InputSet
 
 
-def harness_request(
-    harness: Harness,
-    primary: int,
-    whole: ExportRequest,
-    context: RunContext,
-    eager: EagerRuns,
-) -> ExportRequest:
+def harness_request(harness: Harness, primary: int, eager: EagerRuns) -> ExportRequest:
     """A trial on the input sets that the harness runs on in eager mode.
 
     Raises:
         Exception: Whatever it raises on ``primary``, whose Python values it has.
     """
+    runner = eager.context.runner
 
     def run(index: int) -> InputSet:
-        with context.runner.fresh(), eager.export_flags(), harness.call_context():
-            context.runner.call(harness, harness.input_sets[index].copy())
+        with runner.fresh(), eager.export_flags(), harness.call_context():
+            runner.call(harness, harness.input_sets[index].copy())
         return harness.input_sets[index]
 
     input_sets = {primary: run(primary)}
     for index in harness.input_sets.keys() - {primary}:
         with suppress(Exception):
             input_sets[index] = run(index)
-    axes, auto = _axes(harness, [*input_sets.values()], whole)
+    axes, auto = _axes(harness, [*input_sets.values()], eager.request)
     request = ExportRequest.dynamic(harness, input_sets, axes, auto)
     if request.example != primary:  # Its outputs are those of the run that is exported.
         harness.forget_events()
         run(request.example)
-    in_order = dict(sorted(input_sets.items()))
     return replace(
         request,
-        input_sets=in_order,
+        input_sets=dict(sorted(input_sets.items())),
         call_context=harness.call_context,
         export_flags=eager.export_flags,
     )
@@ -56,17 +48,12 @@ def frees_other_axes(whole: ExportRequest) -> bool:
 
 def name_differences(result: ExportResult, harness: Harness) -> None:
     """Say of each difference which value of which module it is about."""
-    events = {f"output[{i}]": event for i, event in enumerate(harness.events)}
-
-    def named(difference: Difference) -> Difference:
-        event = events.get(difference.name)
-        if event is None:
-            return difference
-        if "f32[]" in (difference.problem or ""):  # The NaN of a missed event.
-            difference = replace(difference, problem="computed on one side only")
-        return replace(difference, name=str(event))
-
-    result.differences = [*map(named, result.differences)]
+    names = {f"output[{i}]": str(event) for i, event in enumerate(harness.events)}
+    for index, found in enumerate(result.differences):
+        if name := names.get(found.name):
+            is_missing = "f32[]" in (found.problem or "")  # The harness's scalar NaN.
+            problem = "computed on one side only" if is_missing else found.problem
+            result.differences[index] = replace(found, name=name, problem=problem)
 
 
 def _axes(

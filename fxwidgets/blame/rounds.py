@@ -7,9 +7,8 @@ takes about one export for each fault, and shows that there is no other.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from fxwidgets.blame.direct import deepest_failing
+from fxwidgets.blame import locating
 from fxwidgets.blame.line_traces import call_site
-from fxwidgets.blame.locating import by_evidence, by_search, in_later_instances
 from fxwidgets.blame.locators.boundary import definition, unregistered_outputs
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.blame.requests import frees_other_axes
@@ -35,92 +34,87 @@ class BlameResult:
     cleared: set[str] = field(default_factory=set)
     is_complete: bool = False
 
+    @property
+    def blamed(self) -> set[str | None]:
+        return {culprit.module for culprit in self.culprits}
+
+    @property
+    def blames_pipeline(self) -> bool:
+        """Whether a pass or the exporter is at fault, which no stub gets past."""
+        return any(c.module is None or c.pass_name for c in self.culprits)
+
 
 def find_culprits(
     search: ModuleSearch, first: ExportResult, update: Callable[[BlameResult], None]
 ) -> BlameResult:
-    """Find the culprits of ``first``, calling ``update`` whenever more is known."""
-    blame = _rounds(search, first, update)
-    hidden: list[Finding] = []
-    if first.outcome == Outcome.EXPORT_FAILED and not _is_futile(blame):
-        # The flat outputs of a harness cannot show a fault of the model's own.
-        hidden = unregistered_outputs(search, first)
-        blamed = {culprit.module for culprit in blame.culprits}
-        others = [] if search.takes_harnesses else deepest_failing(search, first)
-        hidden += [f for f in others if f.culprit.module not in {"", *blamed}]
-    if _add(search, blame, hidden):
-        update(blame)
-    return blame
-
-
-def _rounds(
-    search: ModuleSearch, first: ExportResult, update: Callable[[BlameResult], None]
-) -> BlameResult:
+    """Find the culprits of ``first``, calling ``update`` as they are found."""
     blame = BlameResult()
-    current: ExportResult | None = first
+
+    def add(findings: Sequence[Finding]) -> bool:
+        count = len(blame.culprits)
+        found = [_completed(search, finding.culprit) for finding in findings]
+        blame.culprits = distinct([*blame.culprits, *found])
+        if is_new := len(blame.culprits) > count:
+            update(blame)
+        return is_new
+
     if first.failed_set is not None:
         search.key_sets.add(first.failed_set)
+    current: ExportResult | None = first
     while current and current.failed:
-        findings = by_evidence(search, current) or _by_search(search, current, first)
-        plan = current.plan.stubbing(f.stub for f in findings if f.stub is not None)
-        is_new = _add(search, blame, findings)
-        if is_new:
-            update(blame)
-            findings = in_later_instances(search, plan, findings[0])
-            plan = plan.stubbing(f.stub for f in findings if f.stub is not None)
-            if _add(search, blame, findings):
-                update(blame)
-        if not is_new or not _can_go_on(current, plan, blame):
+        findings = _locate(search, current, first)
+        plan = current.plan.stubbing(finding.stub for finding in findings)
+        if is_new := add(findings):
+            repeats = locating.in_later_instances(search, plan, findings[0])
+            plan = plan.stubbing(finding.stub for finding in repeats)
+            add(repeats)
+        is_same_export = current.executed is not None and plan == current.plan
+        if not is_new or is_same_export or blame.blames_pipeline:
             if current is not first:
                 search.note_limit(f"Exporting {plan} fails too", current.error)
-            return blame
+            break
         current = _without(search, plan)
-    if (
-        current
-        and current.executed is not None
-        and not _may_hide_a_fault(search, current)
-    ):
-        blame.cleared = current.executed
-        blamed = {culprit.module for culprit in blame.culprits}
-        blame.is_complete = current.plan.stubs <= blamed
+    passed = current if current and not current.failed else None
+    if passed and passed.executed is not None and not _may_hide_a_fault(search, passed):
+        blame.cleared = passed.executed
+        blame.is_complete = passed.plan.stubs <= blame.blamed
+    if first.outcome == Outcome.EXPORT_FAILED and not blame.blames_pipeline:
+        add(_hidden_by_harness(search, first, blame))
     return blame
 
 
-def _by_search(
+def _locate(
     search: ModuleSearch, current: ExportResult, first: ExportResult
 ) -> list[Finding]:
-    """A search's findings, unless the failure may be one of the harness itself."""
-    findings = by_search(search, current)
+    if findings := locating.by_evidence(search, current):
+        return findings
+    # A new kind of error with no line of the user's may come from the harness itself.
     is_familiar = type(current.error) is type(first.error)
+    findings = locating.by_search(search, current)
     return [f for f in findings if is_familiar or f.culprit.line is not None]
+
+
+def _hidden_by_harness(
+    search: ModuleSearch, first: ExportResult, blame: BlameResult
+) -> list[Finding]:
+    """What the rounds miss, since a harness has flat outputs, or cannot be used."""
+    outputs = unregistered_outputs(search, first)
+    others = [] if search.takes_harnesses else locating.without_harness(search, first)
+    return outputs + [f for f in others if f.culprit.module not in {"", *blame.blamed}]
 
 
 def distinct(culprits: Sequence[Culprit]) -> list[Culprit]:
     """One culprit for each place and operator, with the nodes of all that share it."""
     known: dict[object, Culprit] = {}
     for culprit in culprits:
-        earlier = known.setdefault(_identity(culprit), culprit)
+        key = culprit.module, culprit.file, culprit.line, culprit.op, culprit.pass_name
+        earlier = known.setdefault(key, culprit)
         if earlier is not culprit and culprit.node not in (None, earlier.node):
-            nodes = (
-                *(earlier.nodes or [earlier.node]),
-                *(culprit.nodes or [culprit.node]),
-            )
-            known[_identity(culprit)] = replace(
-                earlier,
-                nodes=tuple(filter(None, dict.fromkeys(nodes))),
-                onnx_nodes=tuple(
-                    dict.fromkeys((*earlier.onnx_nodes, *culprit.onnx_nodes))
-                ),
-            )
+            both = earlier, culprit
+            nodes = dict.fromkeys(n for c in both for n in c.nodes or [c.node] if n)
+            onnx_nodes = dict.fromkeys(n for c in both for n in c.onnx_nodes)
+            known[key] = replace(earlier, nodes=(*nodes,), onnx_nodes=(*onnx_nodes,))
     return [*known.values()]
-
-
-def _add(search: ModuleSearch, blame: BlameResult, findings: Sequence[Finding]) -> bool:
-    """Add the findings' culprits, and say whether any was new."""
-    culprits = [_completed(search, finding.culprit) for finding in findings]
-    count = len(blame.culprits)
-    blame.culprits = distinct([*blame.culprits, *culprits])
-    return len(blame.culprits) > count
 
 
 def _completed(search: ModuleSearch, culprit: Culprit) -> Culprit:
@@ -130,49 +124,24 @@ def _completed(search: ModuleSearch, culprit: Culprit) -> Culprit:
     culprit = replace(culprit, module_type=name_of(module))
     # A stock module that was exported alone had no line of the user's above it.
     if culprit.line is None and culprit.module and definition(module) is None:
-        input_sets = search.whole.eager_input_sets.values()
-        return with_location(
-            culprit, call_site(search.context.runner, culprit.module, input_sets)
-        )
+        input_sets = search.request.eager_input_sets.values()
+        site = call_site(search.runner, culprit.module, input_sets)
+        return with_location(culprit, site)
     return culprit
-
-
-def _identity(culprit: Culprit) -> object:
-    return culprit.module, culprit.file, culprit.line, culprit.op, culprit.pass_name
-
-
-def _can_go_on(current: ExportResult, plan: ModulePlan, blame: BlameResult) -> bool:
-    """Whether another export could get further than this one."""
-    if _is_futile(blame):
-        return False
-    return current.executed is None or plan != current.plan
-
-
-def _is_futile(blame: BlameResult) -> bool:
-    """No stand-in gets past a fault of the pipeline."""
-    return any(c.module is None or c.pass_name for c in blame.culprits)
 
 
 def _may_hide_a_fault(search: ModuleSearch, passed: ExportResult) -> bool:
     """Whether it passed by fixing a size that may follow from a freed one."""
-    if not frees_other_axes(search.whole):
+    request = search.request
+    if not frees_other_axes(request):
         return False
-    example = tensors_of(search.whole.input_sets[search.whole.example])
-    freed = {
-        t.shape[a]
-        for t, axes in zip(example, search.whole.axes, strict=True)
-        for a in axes
-    }
+    tensors = zip(tensors_of(request.example_inputs), request.axes, strict=True)
+    dynamic_sizes = {tensor.shape[axis] for tensor, axes in tensors for axis in axes}
     for guard in passed.observer.guards:
-        if (
-            guard.is_direct
-            and guard.condition.fixes_a_size
-            and freed & {*guard.sizes.values()}
-        ):
+        specialises = guard.is_direct and guard.condition.fixes_a_size
+        if specialises and dynamic_sizes & {*guard.sizes.values()}:
             where = guard.place.location
-            search.note_limit(
-                f"The rest exports only with a size fixed at {where}", None
-            )
+            search.note_limit(f"The rest exports only with a size fixed at {where}")
             return True
     return False
 
@@ -182,8 +151,7 @@ def _without(search: ModuleSearch, plan: ModulePlan) -> ExportResult | None:
     for _ in range(2):
         if result := search.export(plan):
             return result
-        callers = {search.caller(path) for path in plan.stubs} - {None}
-        wider = plan.stubbing(path for path in callers if path is not None)
+        wider = plan.stubbing(map(search.caller, plan.stubs))
         if wider == plan:
             break
         plan = wider

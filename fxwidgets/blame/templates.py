@@ -1,5 +1,6 @@
 """Recorded values as forms to fill in with the flat inputs of a harness."""
 
+from collections import ChainMap
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -60,27 +61,23 @@ class FlatRecording:
     ) -> None:
         self.tensors: dict[int, list[torch.Tensor]] = {i: [] for i in recording.values}
         self.has_sizes = False
-        self._primary = primary
+        self.primary = primary
         self._parts = {
             index: {slot: take_apart(value) for slot, value in values.items()}
             for index, values in recording.values.items()
         }
         self._departures: dict[int, list[Hashable]] = {i: [] for i in self._parts}
         ordered = [self._parts[primary], *self._parts.values()]
-        first = {
-            slot: parts for each in reversed(ordered) for slot, parts in each.items()
-        }
+        first = ChainMap(*ordered)
         slots = dict.fromkeys(slot for each in ordered for slot in each)
         columns = {slot: self._columns(slot, first[slot]) for slot in slots}
         self._sizes = {
-            each_size
+            size
             for each in columns.values()
             for column in each
             if sizes and isinstance(column[primary], torch.Tensor)
             if not column[primary].is_nested
-            for each_size in zip(
-                *(tensor.shape for tensor in column.values()), strict=True
-            )
+            for size in zip(*(t.shape for t in column.values()), strict=True)
         }
         self.templates = {
             slot: ValueTemplate(first[slot].layout, [self._leaf(slot, c) for c in each])
@@ -98,13 +95,11 @@ class FlatRecording:
             fits = form == (model.layout, *_kinds(model.leaves))
             rows[index] = own.leaves if fits else model.leaves
             self._departures[index] += [] if fits else [(slot, form)]
-        return [
-            dict(zip(rows, column, strict=True))
-            for column in zip(*rows.values(), strict=True)
-        ]
+        columns = zip(*rows.values(), strict=True)
+        return [dict(zip(rows, column, strict=True)) for column in columns]
 
     def _leaf(self, slot: RecordedCall, column: dict[int, Any]) -> Any:
-        leaf, offset = column[self._primary], None
+        leaf, offset = column[self.primary], None
         values = (*column.values(),)
         # An integer that follows a tensor's size would be symbolic in an export.
         if type(leaf) is int and len({*values}) > 1 and values in self._sizes:
@@ -118,7 +113,7 @@ class FlatRecording:
             return leaf
         for index, tensor in column.items():
             self.tensors[index].append(tensor)
-        return HarnessInput(len(self.tensors[self._primary]) - 1, offset)
+        return HarnessInput(len(self.tensors[self.primary]) - 1, offset)
 
 
 def _kinds(leaves: list[Any]) -> list[Any]:

@@ -1,7 +1,7 @@
 """Running an exported program on every input set, and comparing it with eager."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterable
+from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 
@@ -13,7 +13,6 @@ from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.errors import is_compile_error
 from fxwidgets.records.report import Outcome
 from fxwidgets.values.comparing import worst
-from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import copied
 from fxwidgets.values.results import (
     CallResult,
@@ -49,17 +48,13 @@ def check(context: RunContext, result: ExportResult) -> None:
 
 def _check_sizes(context: RunContext, result: ExportResult, program: Program) -> None:
     """With no weights, see at least whether the program accepts each input set."""
-    guards = Guards(result.request, result.observer)
-    for index, input_set in result.request.input_sets.items():
-        broken = guards.broken([index])
+    runner, request, guards = context.runner, result.request, Guards(result)
+    for index, input_set in request.input_sets.items():
+        broken = guards.broken(index)
         if broken and program.is_eager:
             try:
-                with (
-                    context.runner.fresh(),
-                    result.request.call_context(),
-                    program.load() as call,
-                ):
-                    context.runner.call(call, input_set.copy())
+                with runner.fresh(), request.call_context(), program.load() as call:
+                    runner.call(call, input_set.copy())
             except AssertionError as error:
                 result.outcome, result.error = Outcome.RUN_FAILED, error
                 result.failed_set = index
@@ -81,23 +76,20 @@ def _run_and_compare(
             "The model draws random numbers, which this program draws in another way. "
             "If it is in training mode, call `model.eval()`."
         )
-    expected: Iterable[CallResult] = _eager_results(context, request)
-    if (
-        context.eager_run.is_stateful or context.options.patches
-    ):  # Then the two cannot take turns.
-        expected = [CallResult(copied(r.output), r.arguments) for r in expected]
-    with (
-        context.patched(),
-        runner.fresh(),
-        request.call_context(),
-        ExitStack() as stack,
-    ):
+    order = [*request.input_sets]
+    if context.eager_run.is_stateful and len(order) == 1:
+        order *= 2  # It takes a second call to show that the export froze the state.
+    expected = _eager_results(context, request, order)
+    with ExitStack() as stack:
+        stack.enter_context(context.patched())
+        stack.enter_context(runner.fresh())
+        stack.enter_context(request.call_context())
         try:
             call = stack.enter_context(program.load())
         except Exception as error:
             result.outcome, result.error = Outcome.RUN_FAILED, error
             return
-        for index, eager in zip(_order(context, request), expected, strict=True):
+        for index, eager in zip(order, expected, strict=True):
             arguments = request.input_sets[index].copy()
             try:
                 output = runner.call(call, arguments, eager=program.is_eager)
@@ -113,27 +105,20 @@ def _run_and_compare(
         result.outcome, result.failed_set = Outcome.MISMATCH, largest.input_set
 
 
-def _order(context: RunContext, request: ExportRequest) -> list[int]:
-    """The input sets to run. It takes a second call to show that state is frozen."""
-    indices = [*request.input_sets]
-    return (
-        indices * 2 if context.eager_run.is_stateful and len(indices) == 1 else indices
-    )
+def _eager_results(
+    context: RunContext, request: ExportRequest, order: list[int]
+) -> Iterable[CallResult]:
+    """The reference results, computed lazily if model and program can alternate."""
 
-
-def _eager_results(context: RunContext, request: ExportRequest) -> Iterator[CallResult]:
-    def result(input_set: InputSet) -> CallResult:
-        arguments = input_set.copy()
+    def run(index: int) -> CallResult:
+        arguments = request.eager_input_sets[index].copy()
         with request.call_context(), request.export_flags():
             return CallResult(context.runner.call(request.module, arguments), arguments)
 
-    input_sets = [request.eager_input_sets[i] for i in _order(context, request)]
-    with (
-        context.runner.fresh()
-        if context.eager_run.is_stateful or context.options.patches
-        else nullcontext()
-    ):
-        yield from map(result, input_sets)
+    if not (context.eager_run.is_stateful or context.options.patches):
+        return map(run, order)
+    with context.runner.fresh():
+        return [CallResult(copied(r.output), r.arguments) for r in map(run, order)]
 
 
 def _compare(
@@ -143,14 +128,11 @@ def _compare(
     eager: CallResult,
     actual: CallResult,
 ) -> None:
-    request, tolerance = result.request, context.tolerance
-    result.differences += output_differences(
-        eager.output, actual.output, tolerance, index
-    )
+    request, program, tolerance = result.request, result.program, context.tolerance
+    differences = result.differences
+    differences += output_differences(eager.output, actual.output, tolerance, index)
     named = partial(named_inputs, request.module)
-    given = request.eager_input_sets[index]
-    written = written_inputs(named, given, eager)
-    program = result.program
+    written = written_inputs(named, request.eager_input_sets[index], eager)
     if program and not program.keeps_input_writes:
         result.notes += [
             f"The model writes to its input `{name}`, which {program.title} cannot do."
@@ -158,4 +140,4 @@ def _compare(
         ]
     else:
         after = named(actual.arguments)
-        result.differences += write_differences(written, after, tolerance, index)
+        differences += write_differences(written, after, tolerance, index)

@@ -25,11 +25,7 @@ from fxwidgets.values.nested import objects_in
 
 MAX_GROUPS = 16
 
-_FLOATS = {
-    "float16": torch.float16,
-    "bfloat16": torch.bfloat16,
-    "float32": torch.float32,
-}
+_FLOATS = {"float16", "bfloat16", "float32"}
 
 
 @dataclass(frozen=True)
@@ -78,9 +74,8 @@ class RunContext:
 
     def recorder(self, **settings: Any) -> Recorder:
         """A new recorder for the target's passes."""
-        return Recorder(
-            self.diagnostics, around_export(self.target.pipelines), **settings
-        )
+        pipelines = around_export(self.target.pipelines)
+        return Recorder(self.diagnostics, pipelines, **settings)
 
 
 def run_context(
@@ -95,7 +90,7 @@ def run_context(
     model, input_sets = runner.model, runner.input_sets
     run = run_eagerly(runner, flops=options.flops, for_export=True)
     names = {s.dtype for v in run.trace.visits for s in (v.outputs or {}).values()}
-    dtypes = [_FLOATS[name] for name in names & _FLOATS.keys()]
+    dtypes = [getattr(torch, name) for name in names & _FLOATS]
     dtypes += {parameter.dtype for parameter in model.parameters()}
     objects = [*run.output_objects, *objects_in([s[:] for s in input_sets[:100]])]
     needs_caches = target.capture.takes_pytrees and any(map(is_cache, objects))

@@ -2,10 +2,8 @@
 
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import torch
-from torch import nn
 
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.observer import ExportObserver
@@ -83,15 +81,12 @@ def export(
 def _program(
     context: RunContext, result: ExportResult, recorder: Recorder | None, group: int
 ) -> Program:
-    request, runner = result.request, context.runner
+    request, runner, options = result.request, context.runner, context.options
 
     def run(target: Target, *, observe_calls: bool) -> Program:
-        with (
-            result.observer.watching(
-                calls=observe_calls and target.capture.runs_forward
-            ),
-            recorder.recording(group) if recorder else nullcontext(),
-        ):
+        calls = observe_calls and target.capture.runs_forward
+        recording = recorder.recording(group) if recorder else nullcontext()
+        with result.observer.watching(calls=calls), recording:
             return target.export(request)
 
     with ExitStack() as stack:
@@ -99,44 +94,29 @@ def _program(
             stack.enter_context(size_one_is_ordinary())
         if runner.weightless:
             stack.enter_context(runner.weightless.placing())
-        if (
-            context.target.capture.guards_grad_mode
-        ):  # Or the checks would compile again.
+        if context.target.capture.guards_grad_mode:  # Or the check would recompile.
             stack.enter_context(torch.set_grad_enabled(runner.needs_grad))
-        if context.options.passes:
-            captured = run(context.graph_target, observe_calls=True).raw
-            module = _apply_passes(context, result, captured, recorder, group)
-            request = replace(request, module=module)
-        return run(context.target, observe_calls=not context.options.passes)
+        if options.passes:
+            applied = apply_passes(
+                run(context.graph_target, observe_calls=True).raw.module(),
+                options.passes,
+                request.input_sets if options.check and context.has_data else {},
+                recorder or context.recorder(),
+                context.tolerance,
+                context.diagnostics,
+                group,
+            )
+            result.pass_culprits = [*applied.culprits]
+            request = replace(request, module=applied.graph_module)
+        return run(context.target, observe_calls=not options.passes)
 
 
 def _widened(context: RunContext, request: ExportRequest) -> ExportRequest:
     """The request with no dynamic size of its sample below 2, if the model runs so."""
-    example = request.input_sets[request.example]
+    example = request.example_inputs
     if any(small_axes(example, request.axes)):
         with suppress(Exception), context.runner.fresh(), request.call_context():
             wide = widened(example, request.axes, [*request.input_sets.values()])
             context.runner.call(request.module, wide.copy())
             return replace(request, widened=wide)
     return request
-
-
-def _apply_passes(
-    context: RunContext,
-    result: ExportResult,
-    captured: Any,
-    recorder: Recorder | None,
-    group: int,
-) -> nn.Module:
-    can_run = context.options.check and not context.runner.weightless
-    applied = apply_passes(
-        captured.module(),
-        context.options.passes,
-        result.request.input_sets if can_run else {},
-        recorder or context.recorder(),
-        context.tolerance,
-        context.diagnostics,
-        group,
-    )
-    result.pass_culprits = [*applied.culprits]
-    return applied.graph_module

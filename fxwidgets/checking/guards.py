@@ -1,9 +1,9 @@
 """Which of an export's guards an input set breaks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from fxwidgets.checking.observer import ExportObserver, Guard
-from fxwidgets.checking.request import ExportRequest
+from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.observer import Guard
 from fxwidgets.eager.dimensions import Axis
 from fxwidgets.eager.shape_specs import sizes_by_axis, tensors_of
 from fxwidgets.values.results import named_inputs
@@ -12,14 +12,12 @@ from fxwidgets.values.results import named_inputs
 class Guards:
     """Reads guards, by finding the axis of the inputs that each symbol stands for."""
 
-    def __init__(self, request: ExportRequest, observer: ExportObserver) -> None:
-        sample = request.sample
-        names = {
-            id(t): name for name, t in named_inputs(request.module, sample).items()
-        }
+    def __init__(self, result: ExportResult) -> None:
+        request, sample = result.request, result.request.sample
+        names = {id(t): n for n, t in named_inputs(request.module, sample).items()}
         by_axis = sizes_by_axis([sample, *request.input_sets.values()])
-        self._guards = observer.guards
-        self._symbols = observer.symbolic.symbols()
+        self._guards = result.observer.guards
+        self._symbols = result.observer.symbolic.symbols()
         self._indices = [*request.input_sets]
         self._axes = {
             (names[id(tensor)], axis): sizes[axis]
@@ -29,16 +27,15 @@ class Guards:
             for axis in dynamic
         }
 
-    def broken(self, input_sets: Sequence[int] | None = None) -> list[Guard]:
-        """Those that one of these sets breaks, or any; the user's own first."""
-        broken = [
-            guard
-            for guard in self._guards
-            if any(self._breaks(guard, index) for index in input_sets or self._indices)
-        ]
-        return sorted(
-            broken, key=lambda g: not (g.is_direct or g.condition.fixes_a_size)
-        )
+    def broken(self, input_set: int | None) -> list[Guard]:
+        """The guards that this input set breaks, or that any does if it is ``None``.
+
+        Those from the user's own code, and those that specialise a size, come first.
+        """
+        indices = self._indices if input_set is None else [input_set]
+        found = [g for g in self._guards if any(self._breaks(g, i) for i in indices)]
+        found.sort(key=lambda g: not (g.is_direct or g.condition.fixes_a_size))
+        return found
 
     def names(self, guard: Guard) -> dict[str, str]:
         """What to call those of its symbols that must stay dynamic."""

@@ -36,16 +36,13 @@ def _eager_outputs(
         output = forward(*arguments.args, **arguments.kwargs)
         with functions_unobserved():
             for name, tensor in named_tensors(path, "", output):
-                node = nodes.get(slot := (path, nth, "out", name))
-                if (
-                    node is not None
-                    and node not in copies
-                    and size_in_bytes(tensor) <= budget
-                ):
+                if (node := nodes.get(key := (path, nth, "out", name))) is None:
+                    continue
+                if node not in copies and size_in_bytes(tensor) <= budget:
                     budget -= size_in_bytes(tensor)
                     copies[node] = tensor.detach().clone()
                 if node in copies:
-                    kept[slot] = copies[node]
+                    kept[key] = copies[node]
         return output
 
     runner, request = context.runner, result.request
@@ -59,24 +56,17 @@ def module_errors(context: RunContext, result: ExportResult) -> dict[str, float]
 
     It is empty for a program whose values cannot be traced back to modules.
     """
-    captured, nodes = result.observer.captured, result.observer.symbolic.nodes
-    program = result.program
-    read = (
-        program
-        and captured
-        and not context.options.passes
-        and program.node_reader(captured)
-    )
-    if not (program and captured and read):
+    program, captured = result.program, result.observer.captured
+    if not (program and captured) or context.options.passes:
         return {}
-    if (
-        context.runner.input_modules
-    ):  # The graph takes their tensors as inputs of its own.
+    read, nodes = program.node_reader(captured), result.observer.symbolic.nodes
+    # The graph takes the tensors of a module among the inputs as inputs of its own.
+    if not read or context.runner.input_modules:
         return {}
     # The export's passes copy and rename nodes, but leave each its example value.
     wanted: dict[int, list[tuple[str, torch.Tensor]]] = defaultdict(list)
-    for slot, tensor in _eager_outputs(context, result).items():
-        wanted[id(node_value(nodes[slot]))].append((slot[0], tensor))
+    for key, tensor in _eager_outputs(context, result).items():
+        wanted[id(node_value(nodes[key]))].append((key[0], tensor))
     errors: dict[str, float] = defaultdict(float)
 
     def measure(node: torch.fx.Node, value: Any) -> None:
@@ -85,7 +75,7 @@ def module_errors(context: RunContext, result: ExportResult) -> dict[str, float]
             if not difference.problem:
                 errors[path] = max(errors[path], difference.absolute)
 
-    example = result.request.input_sets[result.request.example].copy()
+    example = result.request.example_inputs.copy()
     chosen = [n for n in captured.graph.nodes if id(node_value(n)) in wanted]
     with context.runner.fresh():
         reading = InputSet((chosen, example, measure), {})

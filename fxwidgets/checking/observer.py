@@ -80,10 +80,8 @@ class ExportObserver:
 
     def _noting_warnings(self, show: Callable[..., None]) -> Callable[..., None]:
         def noting(message: Any, category: type[Warning], *rest: Any) -> None:
-            if (
-                category.__name__ == "TracerWarning"
-                and len(self.warnings) < MAX_OBSERVATIONS
-            ):
+            from_tracer = category.__name__ == "TracerWarning"
+            if from_tracer and len(self.warnings) < MAX_OBSERVATIONS:
                 place = place_of_frame(sys._getframe(), self._paths)
                 self.warnings += [TracerWarning(str(message), place)] if place else []
             show(message, category, *rest)

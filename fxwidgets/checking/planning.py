@@ -4,18 +4,16 @@ import logging
 from dataclasses import replace
 
 from fxwidgets.checking.context import RunContext
-from fxwidgets.checking.request import ExportRequest
+from fxwidgets.checking.request import ExportRequest, InputSets
 from fxwidgets.eager import shape_specs
 from fxwidgets.records.report import Group
-from fxwidgets.values.inputs import InputSet
 
 
 def plan_export(context: RunContext, indices: list[int]) -> tuple[Group, ExportRequest]:
     """What to export for one group of input sets."""
     runner = context.runner
-    runner.earlier_calls = (
-        runner.input_sets[: indices[0]] if context.eager_run.is_stateful else ()
-    )
+    is_stateful = context.eager_run.is_stateful
+    runner.earlier_calls = runner.input_sets[: indices[0]] if is_stateful else ()
     originals = {index: runner.input_sets[index] for index in indices}
     with context.patched() as rewrite:
         input_sets = {index: rewrite(each) for index, each in originals.items()}
@@ -24,7 +22,7 @@ def plan_export(context: RunContext, indices: list[int]) -> tuple[Group, ExportR
 
 
 def _with_shapes(
-    context: RunContext, input_sets: dict[int, InputSet]
+    context: RunContext, input_sets: InputSets
 ) -> tuple[Group, ExportRequest]:
     model, options, indices = context.runner.model, context.options, [*input_sets]
     if not options.infers_shapes:
@@ -50,26 +48,21 @@ def _with_shapes(
         )
     elif request.dynamic_shapes is not None:
         small = [shape_specs.small_axes(each, axes) for each in input_sets.values()]
-        auto = [
-            tuple(sorted({a for each in same for a in each}))
-            for same in zip(*small, strict=True)
-        ]
-        group = replace(
-            group, shapes=shape_specs.shape_spec(model, example, axes, auto)
-        )
+        auto = [tuple(sorted(set().union(*same))) for same in zip(*small, strict=True)]
+        shapes = shape_specs.shape_spec(model, example, axes, auto)
+        group = replace(group, shapes=shapes)
     return group, request
 
 
 def _with_given_shapes(
-    context: RunContext, input_sets: dict[int, InputSet]
+    context: RunContext, input_sets: InputSets
 ) -> tuple[Group, ExportRequest]:
     model, given = context.runner.model, context.options.dynamic_shapes
-    first = next(iter(input_sets.values()))
+    indices = [*input_sets]
+    first = input_sets[indices[0]]
     axes = shape_specs.given_axes(model, first, given)
     index = shape_specs.best_example(input_sets, axes)
     spec = shape_specs.resolved(model, first, given)
     plain = shape_specs.shape_spec(model, first, axes) if any(axes) else None
-    group = Group(
-        input_sets=[*input_sets], example=index, shapes=plain, given_shapes=spec
-    )
+    group = Group(input_sets=indices, example=index, shapes=plain, given_shapes=spec)
     return group, ExportRequest(model, input_sets, index, axes, spec)

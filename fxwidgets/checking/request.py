@@ -13,6 +13,9 @@ from fxwidgets.records.modules import is_within
 from fxwidgets.records.notation import counted
 from fxwidgets.values.inputs import InputSet
 
+InputSets = Mapping[int, InputSet]
+"""Input sets by their index in the report."""
+
 
 @dataclass(frozen=True)
 class ModulePlan:
@@ -29,20 +32,18 @@ class ModulePlan:
     stubs: frozenset[str] = frozenset()
     outputs: frozenset[str] = frozenset()
 
-    def stubbing(self, paths: Iterable[str]) -> "ModulePlan":
-        return replace(self, stubs=self.stubs.union(paths))
+    def stubbing(self, paths: Iterable[str | None]) -> "ModulePlan":
+        return replace(self, stubs=self.stubs | {p for p in paths if p is not None})
 
     def __str__(self) -> str:
         """What is exported, worded to follow "exporting"."""
         text = "the model" if self.roots == ("",) else f"{_listed(self.roots)} alone"
         if self.outputs:
             return f"{text} with the values of {counted(len(self.outputs), 'module')}"
-        stubs = [
-            c for c in sorted(self.stubs) if any(is_within(c, t) for t in self.roots)
-        ]
+        stubs = [s for s in self.stubs if any(is_within(s, r) for r in self.roots)]
         if "" in stubs:
             return "what the model calls"
-        return f"{text} without {_listed(stubs)}" if stubs else text
+        return f"{text} without {_listed(sorted(stubs))}" if stubs else text
 
 
 def _listed(paths: Sequence[str]) -> str:
@@ -65,11 +66,11 @@ class ExportRequest:
     """
 
     module: nn.Module
-    input_sets: Mapping[int, InputSet]
+    input_sets: InputSets
     example: int
     axes: Axes
     dynamic_shapes: Any
-    originals: Mapping[int, InputSet] | None = None
+    originals: InputSets | None = None
     widened: InputSet | None = None
     call_context: Callable[[], AbstractContextManager[Any]] = nullcontext
     export_flags: Callable[[], AbstractContextManager[Any]] = nullcontext
@@ -82,10 +83,7 @@ class ExportRequest:
 
     @staticmethod
     def dynamic(
-        module: nn.Module,
-        input_sets: Mapping[int, InputSet],
-        axes: Axes,
-        auto: Axes | None = None,
+        module: nn.Module, input_sets: InputSets, axes: Axes, auto: Axes | None = None
     ) -> "ExportRequest":
         """A request in which ``axes`` must stay dynamic, and ``auto`` may.
 
@@ -100,11 +98,15 @@ class ExportRequest:
         return ExportRequest(module, input_sets, index, axes, shapes)
 
     @property
-    def sample(self) -> InputSet:
-        """The arguments to export from. An exporter may mutate them, so copy them."""
-        return self.widened or self.input_sets[self.example]
+    def example_inputs(self) -> InputSet:
+        return self.input_sets[self.example]
 
     @property
-    def eager_input_sets(self) -> Mapping[int, InputSet]:
+    def sample(self) -> InputSet:
+        """The arguments to export from. An exporter may mutate them, so copy them."""
+        return self.widened or self.example_inputs
+
+    @property
+    def eager_input_sets(self) -> InputSets:
         """The input sets as the unpatched model takes them."""
         return self.originals or self.input_sets

@@ -1,7 +1,7 @@
 """The stages of a run. Each adds to the report what it finds, as soon as it does."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from fxwidgets.checking.context import MAX_GROUPS, RunContext, run_context
 from fxwidgets.checking.export import ExportResult, export
 from fxwidgets.checking.module_errors import module_errors
 from fxwidgets.checking.planning import plan_export
+from fxwidgets.checking.request import InputSets
 from fxwidgets.compat.capture import without_fake_mode
 from fxwidgets.compat.errors import failing_node, is_view_error, lacks_data
 from fxwidgets.compat.fx_nodes import node_location, node_module
@@ -31,14 +32,13 @@ from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
-from fxwidgets.records.modules import amended
+from fxwidgets.records.modules import ModuleTree, amended
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.report import Group, Outcome
 from fxwidgets.running.job import Job
 from fxwidgets.running.notes import group_labels, opening_notes
 from fxwidgets.running.report_builder import ReportBuilder
 from fxwidgets.targets import registry
-from fxwidgets.values.inputs import InputSet
 
 
 @contextmanager
@@ -57,10 +57,8 @@ def eager_run(job: Job, builder: ReportBuilder) -> Iterator[RunContext]:
             runner = ModelRunner(job.model, job.input_sets)
             restorers.append(runner.state.restore)
             builder.begin("Running the model")
-            capture = registry.graph_target(job.target)
-            yield run_context(
-                runner, job.target, capture, job.options, diagnostics, builder.tell
-            )
+            targets = job.target, registry.graph_target(job.target)
+            yield run_context(runner, *targets, job.options, diagnostics, builder.tell)
     finally:
         builder.found(diagnostics=diagnostics.result())
 
@@ -70,21 +68,25 @@ class Stages:
 
     def __init__(self, context: RunContext, builder: ReportBuilder) -> None:
         self._context, self._builder = context, builder
+        self._runner, self._trace = context.runner, context.eager_run.trace
         self._surviving = context.diagnostics.surviving
         self._recorder = context.recorder(on_change=self._show_passes)
         self._proofs: dict[int, ProvedDimensions] = {}
         self._labels = group_labels(context)
+        self._count = min(len(context.groups), MAX_GROUPS)
         self._group = Group(input_sets=[])  # The one being exported.
         self._is_complete = True
 
+    @property
+    def _modules(self) -> ModuleTree:
+        return self._builder.report.modules
+
     def show_modules(self) -> None:
-        self._builder.found(
-            modules=self._context.eager_run.trace.tree(), setup=self._context.setup
-        )
+        self._builder.found(modules=self._trace.tree(), setup=self._context.setup)
 
     def blame_eager_error(self) -> bool:
         """Whether the model raised. If so, that is the verdict."""
-        eager, runner = self._context.eager_run, self._context.runner
+        eager, runner = self._context.eager_run, self._runner
         if eager.error is None:
             return False
         if runner.weightless and (runner.weightless.made_up or lacks_data(eager.error)):
@@ -104,19 +106,19 @@ class Stages:
             module_type=name_of(runner.paths.modules[path]),
         )
         self._builder.found(outcome=Outcome.EAGER_FAILED)
-        self._accuse(self._with_scripts([found], dict(enumerate(runner.input_sets))))
+        culprits = self._with_scripts([found], dict(enumerate(runner.input_sets)))
+        self._show_culprits([], culprits)
         self._draw_eager_run(eager.failed_set)
         return True
 
     def groups(self) -> range:
         """The numbers of the groups of input sets, each of which gets one export."""
         self._builder.note(*opening_notes(self._context))
-        return range(min(len(self._context.groups), MAX_GROUPS))
+        return range(self._count)
 
     def export(self, number: int) -> ExportResult:
         """Choose the dynamic shapes and the example, and make the program."""
-        count = min(len(self._context.groups), MAX_GROUPS)
-        which = f" ({number + 1} of {count})" if count > 1 else ""
+        which = f" ({number + 1} of {self._count})" if self._count > 1 else ""
         self._builder.begin(f"Exporting with {self._context.target.title}{which}")
         self._group, request = plan_export(self._context, self._context.groups[number])
         return export(self._context, request, self._recorder, number)
@@ -125,6 +127,7 @@ class Stages:
         """Check the program against eager, and report the group's outcome."""
         check(self._context, result)
         interrupts.stop_if_asked(result.error)
+        program = result.program
         group = replace(
             self._group,
             label=self._labels[number],
@@ -132,13 +135,10 @@ class Stages:
             compared=bool(result.differences),
             differences=tuple(result.differences),
             failure=result.failure,
-            program=result.program and result.program.raw,
+            program=program and program.raw,
         )
         report = self._builder.report
-        versions = {
-            **report.versions,
-            **(result.program.versions() if result.program else {}),
-        }
+        versions = {**report.versions, **(program.versions() if program else {})}
         self._builder.found(groups=[*report.groups, group], versions=versions)
         self._show_passes(self._recorder.log)
         self._builder.note(*result.notes)
@@ -148,22 +148,16 @@ class Stages:
 
     def measure_modules(self, result: ExportResult) -> None:
         """Mark the modules of an export that passed, and measure their errors."""
-        visits = self._context.eager_run.trace.visits
-        called = {v.path for v in visits if v.input_set in result.request.input_sets}
-        errors = (
-            {"": max(d.absolute for d in result.differences)}
-            if result.differences
-            else {}
-        )
+        input_sets = result.request.input_sets
+        called = {c.path for c in self._trace.visits if c.input_set in input_sets}
+        errors: dict[str, float] = {}
         if result.differences:
             with self._surviving("measuring each module's error"):
-                errors = module_errors(self._context, result) | errors
-        tree = marked(
-            self._builder.report.modules, exported=called, alone=[""], errors=errors
-        )
-        self._builder.found(
-            modules=tree, diagnostics=self._context.diagnostics.result()
-        )
+                errors = module_errors(self._context, result)
+            errors[""] = max(d.absolute for d in result.differences)
+        tree = marked(self._modules, exported=called, alone=[""], errors=errors)
+        diagnostics = self._context.diagnostics.result()
+        self._builder.found(modules=tree, diagnostics=diagnostics)
 
     def blame(self, number: int, result: ExportResult) -> None:
         """Find the culprits of an export that failed, and write their reproducers."""
@@ -187,7 +181,7 @@ class Stages:
                 continue
             self._builder.begin("Decomposing to Core ATen")
             try:
-                with self._context.runner.fresh(), self._recorder.recording(number):
+                with self._runner.fresh(), self._recorder.recording(number):
                     group.program.run_decompositions()
             except Exception as error:
                 self._note_failed_decomposition(error)
@@ -201,19 +195,19 @@ class Stages:
     def _blame(self, number: int, result: ExportResult) -> None:
         builder, was_complete = self._builder, self._is_complete
         self._is_complete = False
+        earlier = builder.report.culprits
         if result.pass_culprits:
             user_pass_search(self._recorder.log, result.pass_culprits, builder.tell)
-            self._accuse(result.pass_culprits)
+            self._show_culprits(earlier, result.pass_culprits)
             return
         search = ModuleSearch(self._context, result.request)
         builder.begin("Looking for the culprit")
         search.show(result, search.call_order, "the whole model")
-        earlier = builder.report.culprits
 
         def update(blame: BlameResult) -> None:
             culprits = [self._in_our_log(c, number) for c in blame.culprits]
             search.bisection.update(culprits=culprits)
-            self._accuse(culprits, earlier)
+            self._show_culprits(earlier, culprits)
 
         blame = find_culprits(search, result, update)
         blame.culprits = self._with_scripts(blame.culprits, result.request.input_sets)
@@ -225,24 +219,17 @@ class Stages:
             for i in measured
             if i.module is not None and i.inherited_error is not None
         }
-        tree = marked(
-            builder.report.modules,
-            exported=blame.cleared,
-            errors=errors | search.errors,
-        )
+        errors |= search.errors
+        tree = marked(self._modules, exported=blame.cleared, errors=errors)
         builder.found(modules=tree)
         self._is_complete = was_complete and blame.is_complete
 
-    def _accuse(
-        self, culprits: list[Culprit], earlier: list[Culprit] | None = None
-    ) -> None:
-        report = self._builder.report
-        known = report.culprits if earlier is None else earlier
-        tree = marked(report.modules, culprits=culprits)
-        self._builder.found(culprits=distinct([*known, *culprits]), modules=tree)
+    def _show_culprits(self, earlier: list[Culprit], new: list[Culprit]) -> None:
+        tree = marked(self._modules, culprits=new)
+        self._builder.found(culprits=distinct([*earlier, *new]), modules=tree)
 
     def _with_scripts(
-        self, culprits: list[Culprit], input_sets: Mapping[int, InputSet]
+        self, culprits: list[Culprit], input_sets: InputSets
     ) -> list[Culprit]:
         with self._surviving("writing a reproducer"):
             return with_reproducers(culprits, self._context, input_sets)
@@ -252,21 +239,17 @@ class Stages:
         """A pass's index counts in another export's log. Find its like in ours."""
         if found.pass_index is None:
             return found
-        own = [
-            i for i, record in enumerate(self._recorder.log) if record.group == group
-        ]
+        log = self._recorder.log
+        own = [i for i, record in enumerate(log) if record.group == group]
         wanted = (own[0] if own else 0) + found.pass_index
-        named = (i for i in own if self._recorder.log[i].name == found.pass_name)
-        return replace(
-            found, pass_index=min(named, key=lambda i: abs(i - wanted), default=None)
-        )
+        named = (i for i in own if log[i].name == found.pass_name)
+        nearest = min(named, key=lambda i: abs(i - wanted), default=None)
+        return replace(found, pass_index=nearest)
 
     def _prove_dimensions(self, number: int, result: ExportResult) -> None:
-        trace = self._context.eager_run.trace
-        inputs = {
-            i: trace.inputs[i] for i in result.request.input_sets if i in trace.inputs
-        }
-        if len(inputs) < len(result.request.input_sets):
+        trace, indices = self._trace, result.request.input_sets
+        inputs = {i: trace.inputs[i] for i in indices if i in trace.inputs}
+        if len(inputs) < len(indices):
             return
         names = {
             (name, axis): role(name, axis, seen)
@@ -275,17 +258,13 @@ class Stages:
         }
         names |= trace.dimensions[number].axes
         self._proofs[number] = ProvedDimensions(result.observer.symbolic, names, inputs)
-        calls = {
-            path: {"calls": each} for path, each in trace.calls(self._proofs).items()
-        }
-        self._builder.found(modules=amended(self._builder.report.modules, calls))
+        calls = {p: {"calls": each} for p, each in trace.calls(self._proofs).items()}
+        self._builder.found(modules=amended(self._modules, calls))
 
     def _draw_eager_run(self, index: int) -> None:
-        runner = self._context.runner
         with self._surviving("drawing the eager run"):
-            self._builder.found(
-                traced_graph=flow_graph(runner, runner.input_sets[index])
-            )
+            graph = flow_graph(self._runner, self._runner.input_sets[index])
+            self._builder.found(traced_graph=graph)
 
     def _show_passes(self, log: PassLog) -> None:
         self._builder.found(passes=log)

@@ -12,33 +12,41 @@ from fxwidgets.checking.planning import plan_export
 from fxwidgets.checking.request import ModulePlan
 from fxwidgets.records.events import Event, Progress
 from fxwidgets.records.modules import ModuleRecord, Status, amended
+from fxwidgets.running.job import Job
 from fxwidgets.running.report_builder import ReportBuilder
+from fxwidgets.running.stages import eager_run
 
 
-def export_each(
-    context: RunContext, builder: ReportBuilder, paths: Sequence[str] | None
-) -> None:
-    """Try the modules at ``paths``, or else every submodule that is called."""
+def export_each(job: Job, paths: Sequence[str] | None, builder: ReportBuilder) -> None:
+    """Export the modules at ``paths``, or else every submodule that is called."""
 
     def listen(event: Event) -> None:
         if isinstance(event, Progress):
             builder.tell(event)
 
     tree = builder.report.modules
-    for path in [p for p in tree if p and tree[p].calls] if paths is None else paths:
-        results, classes = [], set[str]()
-        for indices in context.groups[:MAX_GROUPS]:
-            search = ModuleSearch(
-                replace(context, listen=listen), plan_export(context, indices)[1]
-            )
-            if path in search.call_order:
-                recording = search.record(plan := ModulePlan((path,)))
-                results.append(search.export(plan, recording) if recording else None)
-                classes |= recording.classes if recording else set()
-        # The root's status is the verdict, which a harness must not overrule.
-        rejected = classes if context.target.capture.rejects_classes else set()
-        changes = _changes(tree[path], results, rejected) if path else {}
-        builder.found(modules=amended(builder.report.modules, {path: changes}))
+    if paths is None:
+        paths = [path for path in tree if path and tree[path].calls]
+    with eager_run(job, builder) as context:
+        for path in paths:
+            results, classes = _export(replace(context, listen=listen), path)
+            # The root's status is the verdict, which a harness must not overrule.
+            changes = _changes(tree[path], results, classes) if path else {}
+            builder.found(modules=amended(builder.report.modules, {path: changes}))
+
+
+def _export(
+    context: RunContext, path: str
+) -> tuple[list[ExportResult | None], set[str]]:
+    """Export a module for each group that calls it, and name any rejected classes."""
+    plan, results, classes = ModulePlan((path,)), [], set[str]()
+    for indices in context.groups[:MAX_GROUPS]:
+        search = ModuleSearch(context, plan_export(context, indices)[1])
+        if path in search.call_order:
+            recording = search.record(plan)
+            results.append(search.export(plan, recording) if recording else None)
+            classes |= recording.classes if recording else set()
+    return results, classes if context.target.capture.rejects_classes else set()
 
 
 def _changes(
@@ -58,10 +66,9 @@ def _changes(
     if is_stronger(status, record.status):
         changes["status"] = status
     if failure:
-        is_harmless = record.status == Status.EXPORTED_INSIDE
-        changes["note"] = (
-            f"Alone it fails. {failure}" + " It does no harm where it is." * is_harmless
-        )
+        changes["note"] = f"Alone it fails. {failure}"
+        if record.status == Status.EXPORTED_INSIDE:
+            changes["note"] += " It does no harm where it is."
     elif "status" not in changes and record.status != status:
         changes["note"] = "Alone it exports; its fault shows only in the model."
     return changes

@@ -33,27 +33,25 @@ from fxwidgets.values.results import named_inputs, written_name
 _INPUT_FAULTS = catalogue.INPUT_CLASS, catalogue.INPUT_ARRAY, catalogue.INPUT_CACHE
 _OUTPUT_FAULTS = catalogue.OUTPUT_CLASS, catalogue.OUTPUT_ARRAY, catalogue.OUTPUT_CACHE
 
+_Origins = dict[int, tuple[Any, Place | None]]
+"""By ``id``: an object, held so that its ``id`` is not reused, and its origin."""
+
 
 def unregistered_inputs(search: ModuleSearch, result: ExportResult) -> list[Finding]:
-    request, error = result.request, result.error
-    refused = _refused(search, request.input_sets[request.example][:])
-    if not refused or not _is_about_classes(search, error):
+    refused = _refused(search, result.request.example_inputs[:])
+    if not refused or not _is_about_classes(search, result.error):
         return []
-    found = search.culprit(
-        _class_fault(refused[0], _INPUT_FAULTS),
-        "The exporter refused the input before it ran the model.",
-        "",
-        definition(search.modules[""]),
-        error=error,
-    )
-    return [Finding(found, None)]
+    fault = _class_fault(refused[0], _INPUT_FAULTS)
+    line = definition(search.modules[""])
+    evidence = "The exporter refused the input before it ran the model."
+    return [search.finding(fault, evidence, "", location=line, error=result.error)]
 
 
 def unregistered_outputs(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     """The culprit makes the object; the modules above it only pass it on."""
     if not _is_about_classes(search, result.error):
         return []
-    example = search.whole.input_sets[search.whole.example]
+    example = search.request.example_inputs
     with search.context.patched(), suppress(Exception):
         if not _refused(search, search.eager.last_output([example])):
             return []
@@ -63,14 +61,10 @@ def unregistered_outputs(search: ModuleSearch, result: ExportResult) -> list[Fin
         if (error := _error_on_returning(search, value)) is None:
             continue
         place = makers.get(id(value), (None, None))[1]
-        found = search.culprit(
-            _class_fault(value, _OUTPUT_FAULTS),
-            "The model's output holds this object, and it comes from here.",
-            place.modules[0] if place else "",
-            place.location if place else None,
-            error=error,
-        )
-        findings.append(Finding(found, None))
+        path, line = (place.modules[0], place.location) if place else ("", None)
+        fault = _class_fault(value, _OUTPUT_FAULTS)
+        evidence = "The model's output holds this object, and it comes from here."
+        findings += [search.finding(fault, evidence, path, location=line, error=error)]
     return findings
 
 
@@ -79,22 +73,17 @@ def static_by_option(search: ModuleSearch, result: ExportResult) -> list[Finding
     request = result.request
     if result.failed_set is None:
         return []
-    example, other = (
-        request.input_sets[request.example],
-        request.input_sets[result.failed_set],
-    )
+    example, other = request.example_inputs, request.input_sets[result.failed_set]
     names = {id(t): name for name, t in named_inputs(request.module, example).items()}
-    for tensor, varying, dynamic in zip(
-        tensors_of(example), varying_axes([example, other]), request.axes, strict=True
-    ):
+    differing = varying_axes([example, other])
+    by_tensor = zip(tensors_of(example), differing, request.axes, strict=True)
+    for tensor, varying, dynamic in by_tensor:
         for axis in set(varying) - set(dynamic):
             fault = catalogue.STATIC_BY_OPTION.format(
                 axis=axis, name=names[id(tensor)], size=tensor.shape[axis]
             )
             evidence = f"Input set {result.failed_set} has another size there."
-            return [
-                Finding(search.culprit(fault, evidence, "", error=result.error), None)
-            ]
+            return [search.finding(fault, evidence, "", error=result.error)]
     return []
 
 
@@ -103,22 +92,16 @@ def dropped_update(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     wrong = [d for d in result.differences if not d.close]
     if not all(d.name.endswith(written_name("")) for d in wrong):
         return []
-    arguments = search.whole.input_sets[wrong[0].input_set].copy()
-    place = first_change(
-        search.context.runner,
-        [arguments],
-        lambda: [*map(id, take_apart(arguments[:]).leaves)],
-    )
-    if place is None:
+    arguments = search.request.input_sets[wrong[0].input_set].copy()
+
+    def leaf_ids() -> list[int]:
+        return [*map(id, take_apart(arguments[:]).leaves)]
+
+    if (place := first_change(search.runner, [arguments], leaf_ids)) is None:
         return []
-    found = search.culprit(
-        catalogue.LOST_ARGUMENT_UPDATE,
-        "The model's argument changes at this line, and the program's does not.",
-        place.modules[0],
-        place.location,
-        difference=wrong[0],
-    )
-    return [Finding(found, None)]
+    fault, path, line = catalogue.LOST_ARGUMENT_UPDATE, place.modules[0], place.location
+    evidence = "The model's argument changes at this line, and the program's does not."
+    return [search.finding(fault, evidence, path, location=line, difference=wrong[0])]
 
 
 def cyclic_modules(search: ModuleSearch, result: ExportResult) -> list[Finding]:
@@ -128,9 +111,7 @@ def cyclic_modules(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     fault = catalogue.CYCLIC_MODULES
     evidence = "Torch walked the submodules until Python's recursion limit."
     return [
-        Finding(
-            search.culprit(fault.format(name=name), evidence, path, error=error), None
-        )
+        search.finding(fault.format(name=name), evidence, path, error=error)
         for path, module in search.modules.items()
         for name, child in children(module)
         if search.context.paths.path_of(child) in (*ancestors(path), path)
@@ -155,9 +136,8 @@ def _error_on_returning(search: ModuleSearch, value: Any) -> Exception | None:
     """What the exporter says to a model that does nothing but return ``value``."""
     example = InputSet((torch.ones(2),), {})
     request = ExportRequest.static(FunctionModule(lambda x: (x + 1, value)), example)
-    return export_and_check(
-        search.context.with_options(check=False, passes=()), request
-    ).error
+    context = search.context.with_options(check=False, passes=())
+    return export_and_check(context, request).error
 
 
 def _is_about_classes(search: ModuleSearch, error: BaseException | None) -> bool:
@@ -179,12 +159,10 @@ def _class_fault(value: Any, faults: Sequence[Fault]) -> Fault:
     return fault.format(value=f"{article} `{name}`", is_cache=is_cache(value))
 
 
-def _run_noting_makers(
-    search: ModuleSearch,
-) -> tuple[Any, dict[int, tuple[Any, Place | None]]]:
+def _run_noting_makers(search: ModuleSearch) -> tuple[Any, _Origins]:
     """The model's output, and where each object was built or else first returned."""
-    runner = search.context.runner
-    makers: dict[int, tuple[Any, Place | None]] = {}
+    context, runner = search.context, search.runner
+    makers: _Origins = {}
 
     def note(values: list[Any], frame: FrameType | None) -> None:
         if new := [value for value in values if id(value) not in makers]:
@@ -196,14 +174,12 @@ def _run_noting_makers(
         if event == "call" and code.co_name == "__init__" and code.co_argcount:
             note([frame.f_locals.get(code.co_varnames[0])], frame.f_back)
         elif event == "return":
-            leaves = [
-                v for v in take_apart(result).leaves if isinstance(v, np.ndarray | set)
-            ]
-            note([*objects_in(result), *leaves], frame)
+            leaves = take_apart(result).leaves
+            opaque = [leaf for leaf in leaves if isinstance(leaf, np.ndarray | set)]
+            note([*objects_in(result), *opaque], frame)
 
     output = None
-    arguments = search.whole.input_sets[search.whole.example].copy()
-    patched = search.context.patched()
-    with patched, runner.fresh(), suppress(Exception), tracing(on_event):
+    arguments = search.request.example_inputs.copy()
+    with context.patched(), runner.fresh(), suppress(Exception), tracing(on_event):
         output = runner.call(runner.model, arguments)
     return output, makers

@@ -25,18 +25,16 @@ def first_divergence(search: ModuleSearch, result: ExportResult) -> list[Finding
         if not probe or not first:
             break
         found = *first, probe
-        outputs = {first[0], *_outputs_below(search, [first[0]], plan.stubs)} - {
-            *plan.roots
-        }
+        below = _outputs_below(search, [first[0]], plan.stubs)
+        outputs = {first[0], *below} - {*plan.roots}
     if found is None:
         return []
     path, difference, probe = found
-    findings = explain(search, probe, path, difference.input_set)
     return [
-        replace(
-            f, culprit=replace(f.culprit, difference=f.culprit.difference or difference)
-        )
-        for f in findings
+        replace(f, culprit=replace(f.culprit, difference=difference))
+        if f.culprit.difference is None
+        else f
+        for f in explain(search, probe, path, difference.input_set)
     ]
 
 
@@ -45,19 +43,14 @@ def _outputs_below(
 ) -> set[str]:
     """The modules below ``suspects``, level by level while their values fit."""
     sizes = dict.fromkeys(search.modules, 0)
-    for visit in search.visits:
-        seen = (*visit.inputs.values(), *(visit.outputs or {}).values())
-        sizes[visit.path] += sum(8 * math.prod(each.shape) for each in seen)
+    for call in search.calls:
+        seen = (*call.inputs.values(), *(call.outputs or {}).values())
+        sizes[call.path] += sum(8 * math.prod(each.shape) for each in seen)
     outputs: set[str] = set()
-    level = suspects
-    while level := [
-        c for path in level for c in search.callees[path] if c not in outputs
-    ]:
+    level, budget = suspects, search.context.options.memory_budget
+    while level := [c for p in level for c in search.callees[p] if c not in outputs]:
         total = sum(sizes[path] for path in {*outputs, *level})
-        if outputs and (
-            total > search.context.options.memory_budget
-            or len(outputs) + len(level) > MAX_OUTPUTS
-        ):
+        if outputs and (total > budget or len(outputs) + len(level) > MAX_OUTPUTS):
             break
         outputs.update(level)
     return outputs - stubs
@@ -68,12 +61,11 @@ def _first_wrong(
 ) -> tuple[str, Difference] | None:
     harness = probe.request.module
     assert isinstance(harness, Harness)
-    differences = probe.differences
     events = {str(event): event for event in harness.events}
-    for difference in differences:
+    for difference in probe.differences:
         event = events.get(difference.name)
         if event and event.side == "out" and not difference.problem:
             error = max(difference.absolute, search.errors.get(event.path, 0.0))
             search.errors[event.path] = error
-    wrong = (d for d in differences if not d.close and d.name in events)
+    wrong = (d for d in probe.differences if not d.close and d.name in events)
     return next(((events[d.name].maker, d) for d in wrong), None)

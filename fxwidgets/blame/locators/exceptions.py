@@ -6,23 +6,7 @@ from typing import Any
 
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.checking.export import ExportResult
-from fxwidgets.compat.errors import (
-    CUSTOM_OPERATOR,
-    DATA_DEPENDENT_BRANCH,
-    DATA_DEPENDENT_NUMBER,
-    NO_FAKE_IMPLEMENTATION,
-    READS_DATA,
-    causes,
-    failing_node,
-    is_dynamo_error,
-    is_view_error,
-)
-from fxwidgets.compat.fx_nodes import (
-    is_runtime_assertion,
-    node_location,
-    node_module,
-    operator_name,
-)
+from fxwidgets.compat import errors, fx_nodes
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.eager.places import Place, place_of_error
@@ -48,28 +32,25 @@ def raised_in_model(search: ModuleSearch, result: ExportResult) -> list[Finding]
 
 def raised_at_node(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     """Torch names the node that it was running or decomposing."""
-    error = result.error
+    error, program = result.error, result.program
     if error is None:
         return []
-    program = result.program
-    node = failing_node(error) or (program.failing_node(error) if program else None)
+    node = errors.failing_node(error)
+    if node is None and program:
+        node = program.failing_node(error)
     if node is None or node.op != "call_function":
         return []
-    path = node_module(node)
+    path = fx_nodes.node_module(node)
     # An assertion takes the line of the node before it, which did not ask for it.
-    if path not in search.modules or is_runtime_assertion(node):
+    if path not in search.modules or fx_nodes.is_runtime_assertion(node):
         return []
-    operator = operator_name(node)
-    fault = catalogue.VIEW_LAYOUT if is_view_error(error) else catalogue.NODE_RAISES
-    found = search.culprit(
-        fault.format(operator=operator, error=summary(root_cause(error))),
-        "Torch failed at a node that this line made.",
-        path,
-        node_location(node),
-        error=error,
-        op=operator,
-    )
-    return [Finding(found, path)]
+    operator = fx_nodes.operator_name(node)
+    is_view = errors.is_view_error(error)
+    fault = catalogue.VIEW_LAYOUT if is_view else catalogue.NODE_RAISES
+    fault = fault.format(operator=operator, error=summary(root_cause(error)))
+    evidence = "Torch failed at a node that this line made."
+    fields = {"location": fx_nodes.node_location(node), "error": error, "op": operator}
+    return [search.finding(fault, evidence, path, stub=path, **fields)]
 
 
 def located(
@@ -81,49 +62,42 @@ def located(
     **fields: Any,
 ) -> list[Finding]:
     """The finding at a place. If several modules fit it, try which one fails alone."""
-    plan = result.plan
-    ran = result.executed
-    suspects = [
-        p for p in search.call_order if p in place.modules and (not ran or p in ran)
-    ]
+    called = [path for path in search.call_order if path in place.modules]
+    suspects = [p for p in called if not result.executed or p in result.executed]
     if len(suspects) > 1:
-        alone = search.first_failing(suspects, plan, result.outcome)
+        alone = search.first_failing(suspects, result)
         suspects = [alone.plan.roots[0]] if alone else []
     elif place.call is not None or (not suspects and len(place.modules) == 1):
         suspects = [*place.modules]  # A branch of torch.cond may never have run.
-    return [
-        Finding(
-            search.culprit(
-                fault, evidence, path, place.location, error=result.error, **fields
-            ),
-            path if place.call is None else place.call,
-        )
-        for path in suspects
-    ]
+    fields |= {"location": place.location, "error": result.error}
+    stubs = {path: path if place.call is None else place.call for path in suspects}
+    return [search.finding(fault, evidence, p, stub=stubs[p], **fields) for p in stubs]
 
 
 def _classify(error: BaseException, at: Location | None) -> tuple[Fault, str | None]:
     """The fault that an error's text points to, and its operator if it names one."""
     cause = root_cause(error)
-    text = "\n".join(f"{type(e).__name__}: {e}" for e in causes(cause)[:3])
+    chain = errors.causes(cause)
+    text = "\n".join(f"{type(e).__name__}: {e}" for e in chain[:3])
     # The rest of a message quotes source and offers general hints.
-    gist = "\n".join(text.splitlines()[:2]) + "\n" + summary(causes(cause)[-1])
-    if NO_FAKE_IMPLEMENTATION.search(text) or "UnsupportedOperatorException" in gist:
-        match = CUSTOM_OPERATOR.search(text)
+    gist = "\n".join(text.splitlines()[:2]) + "\n" + summary(chain[-1])
+    is_unsupported = "UnsupportedOperatorException" in gist
+    if is_unsupported or errors.NO_FAKE_IMPLEMENTATION.search(text):
+        match = errors.CUSTOM_OPERATOR.search(text)
         name = ".".join(filter(None, match.groups())) if match else None
         operator = f"the operator `{name}`" if name else "a custom operator"
         return catalogue.NO_FAKE_KERNEL.format(operator=operator), name
-    if DATA_DEPENDENT_BRANCH.search(gist):
+    if errors.DATA_DEPENDENT_BRANCH.search(gist):
         line = at.text.partition("#")[0] if at else ""
         if "aten." in gist or _is_at_jump(cause) or _BRANCHING.search(line):
             return catalogue.VALUE_BRANCH, None
         is_float = re.search(r"\bzuf\d", gist) is not None
         return catalogue.ESCAPE if is_float else catalogue.VALUE_AS_SIZE, None
-    if READS_DATA.search(gist):
+    if errors.READS_DATA.search(gist):
         return catalogue.ESCAPE, None
-    if DATA_DEPENDENT_NUMBER.search(gist):
+    if errors.DATA_DEPENDENT_NUMBER.search(gist):
         return catalogue.VALUE_AS_SIZE, None
-    if is_dynamo_error(cause):
+    if errors.is_dynamo_error(cause):
         return catalogue.UNTRACEABLE.format(error=summary(cause)), None
     return catalogue.RAISES_IN_EXPORT.format(error=summary(cause)), None
 

@@ -12,19 +12,23 @@ from fxwidgets.records.report import Outcome
 
 def broken_guard(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     """The export was refused, or the program refuses an input, over a guard."""
-    guards = broken_guards(result)
+    guards = Guards(result)
+    suspects = guards.broken(result.failed_set)
     if result.outcome == Outcome.EXPORT_FAILED:
         if not is_constraint_error(result.error):
             return []
-        guards = _against_the_spec(result, guards)
-    return finding_at(search, result, guards[0]) if guards else []
+        # The guards that may have made torch refuse the specification, likeliest first.
+        dynamic = [guard for guard in result.observer.guards if guards.names(guard)]
+        fixing = [guard for guard in dynamic if guard.condition.fixes_a_size]
+        suspects = fixing or suspects or [guard for guard in dynamic if guard.is_direct]
+    return finding_at(search, result, suspects[0]) if suspects else []
 
 
 def broken_assertion(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     """The program checks, as it runs, something of a size that depends on values."""
     for guard in result.observer.guards:
-        if breaks_assertion(result.error, guard.condition.expression):
-            condition = guard.condition.expression
+        condition = guard.condition.expression
+        if breaks_assertion(result.error, condition):
             fault = catalogue.BROKEN_RUNTIME_ASSERTION.format(
                 condition=condition, input_set=result.failed_set
             )
@@ -33,17 +37,10 @@ def broken_assertion(search: ModuleSearch, result: ExportResult) -> list[Finding
     return []
 
 
-def broken_guards(result: ExportResult) -> list[Guard]:
-    """Those that the failing input set breaks, or any if there is none."""
-    failed = None if result.failed_set is None else [result.failed_set]
-    return Guards(result.request, result.observer).broken(failed)
-
-
 def finding_at(
     search: ModuleSearch, result: ExportResult, guard: Guard
 ) -> list[Finding]:
-    sizes = Guards(result.request, result.observer)
-    condition = guard.condition.text(sizes.names(guard))
+    condition = guard.condition.text(Guards(result).names(guard))
     evidence = f"Here the export came to assume that {condition}."
     is_fixed = guard.condition.fixes_a_size and not guard.is_branch
     if guard.is_direct:
@@ -53,11 +50,3 @@ def finding_at(
     else:
         fault = catalogue.SIZE_BRANCH_IN_OPERATOR.format(condition=condition)
     return located(search, result, guard.place, fault, evidence)
-
-
-def _against_the_spec(result: ExportResult, broken: list[Guard]) -> list[Guard]:
-    """The guards that may have made torch refuse the specification, likeliest first."""
-    sizes = Guards(result.request, result.observer)
-    dynamic = [guard for guard in result.observer.guards if sizes.names(guard)]
-    fixing = [guard for guard in dynamic if guard.condition.fixes_a_size]
-    return fixing or broken or [guard for guard in dynamic if guard.is_direct]

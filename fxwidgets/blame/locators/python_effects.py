@@ -5,17 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from fxwidgets.blame.line_traces import (
-    Line,
-    LineTrace,
-    at,
-    first_change,
-    python_state,
-    watch,
-)
-from fxwidgets.blame.locators.guards import broken_guards, finding_at
+from fxwidgets.blame import line_traces
+from fxwidgets.blame.line_traces import Line, LineTrace
+from fxwidgets.blame.locators.guards import finding_at
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.guards import Guards
+from fxwidgets.compat.stacks import location
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.records.report import Outcome
@@ -32,16 +28,19 @@ def explain(
     search: ModuleSearch, result: ExportResult, path: str, failed: int
 ) -> list[Finding]:
     """The finding for a module that is known to go wrong on input set ``failed``."""
-    for guard in broken_guards(replace(result, failed_set=failed)):
+    for guard in Guards(result).broken(failed):
         if guard.is_direct and path in guard.place.modules:
             own = replace(guard, place=replace(guard.place, modules=(path,), call=path))
             return finding_at(search, result, own)
     if _patches_change_results(search, failed):
-        return [Finding(search.culprit(catalogue.WRONG_PATCH, _EVIDENCE, path), path)]
-    input_sets = [search.whole.input_sets[i] for i in (result.request.example, failed)]
+        return [search.finding(catalogue.WRONG_PATCH, _EVIDENCE, path, stub=path)]
+    indices = result.request.example, failed
+    input_sets = [search.request.input_sets[index] for index in indices]
     with search.context.patched(), search.eager.export_flags():
-        example, other = watch(search.context.runner, path, input_sets)
-        has_memory = _has_memory(search, input_sets)
+        example, other = line_traces.watch(search.runner, path, input_sets)
+        after = search.eager.last_output(input_sets)
+        alone = search.eager.last_output(input_sets[-1:])
+        has_memory = search.eager.differ(after, alone)
         kept = [*_kept_state(example, other)] if has_memory else []
         if has_memory and not kept and (found_elsewhere := _writer(search, input_sets)):
             return found_elsewhere
@@ -58,8 +57,8 @@ def explain(
     vague = catalogue.WRONG_ONCE_EXPORTED.format(failure=result.failure)
     fault, line = candidate or (vague, None)
     evidence = _EVIDENCE if result.error is None else "It fails in the same way alone."
-    found = search.culprit(fault, evidence, path, line and at(line), error=result.error)
-    return [Finding(found, path)]
+    fields = {"location": line and location(*line), "error": result.error}
+    return [search.finding(fault, evidence, path, stub=path, **fields)]
 
 
 def _kept_state(example: LineTrace, other: LineTrace) -> Iterator[Candidate]:
@@ -73,10 +72,8 @@ def _differences_between(example: LineTrace, other: LineTrace) -> Iterator[Candi
     """Where Python took another way, or got another value, than on the example."""
     if fork := _fork(example.lines, other.lines):
         yield _branch(fork, example), fork
-    for (line, value), (_, other_value) in zip(
-        example.reads, other.reads, strict=False
-    ):
-        if value != other_value:
+    for (line, first), (_, second) in zip(example.reads, other.reads, strict=False):
+        if first != second:
             yield catalogue.TRACED_CONSTANT, line
 
 
@@ -95,28 +92,22 @@ def _tracer_warnings(
 def _hidden_from_export(
     search: ModuleSearch, result: ExportResult, example: LineTrace
 ) -> Iterator[Candidate]:
+    loses_writes = search.context.target.capture.loses_view_writes
     for line in example.side_writes if result.outcome == Outcome.MISMATCH else ():
-        if search.context.target.capture.loses_view_writes or ".data" in at(line).text:
+        if loses_writes or ".data" in location(*line).text:
             yield catalogue.LOST_WRITE, line
     for line in () if search.eager.can_pretend else example.lines:
-        if _ASKS_IF_EXPORTING.search(at(line).text):
+        if _ASKS_IF_EXPORTING.search(location(*line).text):
             yield catalogue.EXPORT_ONLY_BRANCH, line
 
 
 def _patches_change_results(search: ModuleSearch, index: int) -> bool:
     if not search.context.options.patches:
         return False
-    plain = search.eager.last_output([search.whole.eager_input_sets[index]])
+    plain = search.eager.last_output([search.request.eager_input_sets[index]])
     with search.context.patched():
-        return search.eager.differ(
-            plain, search.eager.last_output([search.whole.input_sets[index]])
-        )
-
-
-def _has_memory(search: ModuleSearch, input_sets: list[InputSet]) -> bool:
-    """Whether the last input set gives other results after the first than alone."""
-    after = search.eager.last_output(input_sets)
-    return search.eager.differ(after, search.eager.last_output(input_sets[-1:]))
+        patched = search.eager.last_output([search.request.input_sets[index]])
+        return search.eager.differ(plain, patched)
 
 
 def _fork(first: list[Line], second: list[Line]) -> Line | None:
@@ -129,7 +120,7 @@ def _fork(first: list[Line], second: list[Line]) -> Line | None:
 
 
 def _branch(fork: Line, line_trace: LineTrace) -> Fault:
-    is_loop = at(fork).text.startswith("for ")
+    is_loop = location(*fork).text.startswith("for ")
     if line_trace.reads:
         return catalogue.VALUE_AS_SIZE if is_loop else catalogue.VALUE_BRANCH
     return catalogue.SPECIALISED if is_loop else catalogue.SIZE_BRANCH
@@ -137,21 +128,21 @@ def _branch(fork: Line, line_trace: LineTrace) -> Fault:
 
 def _writer(search: ModuleSearch, input_sets: list[InputSet]) -> list[Finding]:
     """The module only reads state. Find the one that writes it."""
-    runner = search.context.runner
+    runner = search.runner
 
     def state(path: str) -> object:
-        return python_state(search.modules[path])
+        return line_traces.python_state(search.modules[path])
 
     with runner.fresh():
         before = {path: state(path) for path in search.modules}
         runner.run(input_sets[0])
         changed = [path for path in search.modules if state(path) != before[path]]
+    if not changed:
+        return []
     copies = [input_set.copy() for input_set in input_sets]
-    place = changed and first_change(runner, copies, lambda: [*map(state, changed)])
-    if not place:
+    place = line_traces.first_change(runner, copies, lambda: [*map(state, changed)])
+    if place is None:
         return []
     evidence = "The results depend on earlier calls, and this line changes the state."
-    found = search.culprit(
-        catalogue.PYTHON_STATE, evidence, place.modules[0], place.location
-    )
-    return [Finding(found, place.call)]
+    fault, path, line = catalogue.PYTHON_STATE, place.modules[0], place.location
+    return [search.finding(fault, evidence, path, stub=place.call, location=line)]

@@ -12,13 +12,7 @@ from torch import nn
 
 from fxwidgets.compat.fx_graphs import namespace_of
 from fxwidgets.compat.pytrees import IMPORT_TREE_LEAVES
-from fxwidgets.faults.scripts.definitions import (
-    constant_source,
-    constructor_arguments,
-    free_variables,
-    import_of,
-    syntax_tree,
-)
+from fxwidgets.faults.scripts import definitions
 from fxwidgets.faults.scripts.literals import LITERALS, attribute_name, literal
 from fxwidgets.faults.scripts.tensors import tensor_source
 from fxwidgets.values.inputs import describe
@@ -26,15 +20,8 @@ from fxwidgets.values.inputs import describe
 MAX_DEPTH = 8
 MAX_EXACT_INTEGERS = 16
 
-_TORCH_NAMESPACES = (
-    None,
-    "aten",
-    "prims",
-    "higher_order",
-    "quantized",
-    "onnx",
-    "onnx_symbolic",
-)
+# The operator namespaces that torch registers itself.
+_BUILT_IN = ("aten", "prims", "higher_order", "quantized", "onnx", "onnx_symbolic")
 # What reproducers call their own variables.
 _TAKEN = ("module", "args", "kwargs", "exported", "inputs", "values", "check", "calls")
 
@@ -105,13 +92,13 @@ class Script:
 
     def imported(self, cls: type) -> str | None:
         """Import a class and return its name, if a fresh process could."""
-        if line := import_of(cls.__name__, cls):
+        if line := definitions.import_of(cls.__name__, cls):
             self.imports.add(line)
         return line and cls.__name__
 
     def has_operator(self, operator: Any) -> bool:
         """Whether ``torch.ops`` will have this operator when the script runs."""
-        is_torchs = namespace_of(operator) in _TORCH_NAMESPACES
+        is_torchs = namespace_of(operator) in (None, *_BUILT_IN)
         return is_torchs or self.imports_model or operator in self.operators
 
     def define_assert_close(self, atol: float, rtol: float) -> None:
@@ -131,7 +118,7 @@ class Script:
         if depth < MAX_DEPTH and not isinstance(value, nn.Module):
             if type(value) in (tuple, list, dict, torch.Size):
                 return None
-            if (arguments := constructor_arguments(value)) is not None:
+            if (arguments := definitions.constructor_arguments(value)) is not None:
                 if name := self.imported(type(value)):
                     return f"{name}(**{literal(arguments, self._special, depth)})"
             elif callable(value):
@@ -143,9 +130,9 @@ class Script:
         if name in self._defined:
             return
         self._defined[name] = value
-        if line := import_of(name, value):
+        if line := definitions.import_of(name, value):
             self.imports.add(line)
-        elif text := constant_source(value):
+        elif text := definitions.constant_source(value):
             self.blocks.append(f"{name} = {text}")
         elif not self._copy_source(name, value):
             self.missing.append(f"your `{name}`, where the script has `...`.")
@@ -154,10 +141,10 @@ class Script:
     def _copy_source(self, name: str, value: Any) -> bool:
         # A decorator such as ``onnxscript.script`` keeps the function that it wraps.
         function = getattr(value, "function", value)
-        tree = syntax_tree(function) if isinstance(function, FunctionType) else None
-        if tree is None:
+        is_function = isinstance(function, FunctionType)
+        if not is_function or (tree := definitions.syntax_tree(function)) is None:
             return False
-        for variable, held in free_variables(function, tree).items():
+        for variable, held in definitions.free_variables(function, tree).items():
             self._define(variable, held)
         if isinstance(tree, ast.Lambda):
             self.blocks.append(f"{name} = {ast.unparse(tree)}")
