@@ -59,7 +59,7 @@ def explore(model: object, inputs: object, **options: Any) -> Report:
 
 
 def run(job: Job, listen: Listener) -> Report:
-    """Do the job. If it is interrupted, ``listen`` has heard all that was found."""
+    """Run the job. ``listen`` gets results at once, so an interrupt loses none."""
     builder = ReportBuilder(job.first_report(), listen)
     with builder.timed():
         if not job.options.is_isolated:
@@ -90,7 +90,7 @@ def _run(job: Job, builder: ReportBuilder) -> None:
 def export_alone(
     job: Job, report: Report, paths: Sequence[str] | None, listen: Listener
 ) -> Report:
-    """``report``, once these submodules, or else all, have been exported one by one."""
+    """Export these submodules, or else all, one by one, and update ``report``."""
     builder = ReportBuilder(report, listen)
     work = partial(export_each, job, paths)
     if not job.options.is_isolated:

@@ -1,1 +1,1 @@
-"""From a failed export to the submodule, the line and the fix."""
+"""Finding the module and line at fault in a failed export, and the advice for it."""

@@ -1,4 +1,4 @@
-"""Eager runs of the whole model, for an investigation."""
+"""The eager runs of the whole model that the module search needs."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -17,31 +17,31 @@ from fxwidgets.values.results import output_differences
 
 
 class EagerRuns:
-    """Runs the model as much as it can like an export does."""
+    """Runs the model eagerly, in conditions as close as possible to the export's."""
 
     def __init__(self, context: RunContext, request: ExportRequest) -> None:
         self.context, self.request = context, request
 
     @cached_property
-    def can_pretend(self) -> bool:
-        """Whether the results stay the same if the model is told of an export."""
+    def ignores_export_flags(self) -> bool:
+        """Whether the results are the same when ``is_exporting()`` is true."""
         if self.context.runner.weightless:
             return True  # There are no results to differ.
         with self.context.patched(), suppress(Exception):
             plain = self.last_output([self.request.example_inputs])
             with self.context.target.capture.flags():
-                told = self.last_output([self.request.example_inputs])
-            return not self.differ(plain, told)
+                flagged = self.last_output([self.request.example_inputs])
+            return not self.differ(plain, flagged)
         return False
 
     def export_flags(self) -> AbstractContextManager[None]:
-        """The context in which eager code takes the ways that it takes in an export.
+        """A context in which eager code takes the branches that it takes in an export.
 
-        Models pass other values around then, such as a mask in place of ``None``. A
-        part must get those, and differing from plain eager code there is no fault.
+        Models then pass different values around, such as a mask in place of ``None``.
+        A submodule must be given those, and that difference is not a fault.
         """
         flags = self.context.target.capture.flags
-        return flags() if self.can_pretend else nullcontext()
+        return flags() if self.ignores_export_flags else nullcontext()
 
     def record(self, plan: ModulePlan, input_sets: InputSets) -> RecordedValues:
         """The values that ``plan`` needs. Raises ``OverBudgetError`` if too large."""
@@ -70,7 +70,7 @@ class EagerRuns:
             return record_with(runner.model)
 
     def last_output(self, input_sets: Sequence[InputSet]) -> Any:
-        """What the model returns for the last of these, when it gets them in order."""
+        """Call the model on each input set in order, and return the last output."""
         runner = self.context.runner
         with runner.fresh():
             outputs = [runner.run(s) for s in input_sets]

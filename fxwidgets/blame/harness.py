@@ -1,7 +1,7 @@
-"""A scene as a module that any exporter accepts: tensors in, tensors out.
+"""Part of a model as a module that any exporter accepts: tensors in, tensors out.
 
-Recorded values come in as inputs, so that their sizes are as dynamic as in the model.
-What a stand-in is given goes out as outputs, so that the code before it is checked.
+Recorded values become inputs, so that their sizes are as dynamic as in the model.
+A stub's arguments become outputs, so that the code before the stub is checked.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -27,25 +27,25 @@ from fxwidgets.records.modules import ancestors
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import arrays_by_name
 
-_FEW = 8
+_FEW_LEAVES = 8  # A value with more may be a cache, so its tensors are deduplicated.
 _VALUES = (torch.Tensor, bool, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 _Templates = dict[RecordedCall, ValueTemplate]
 
 
 class HarnessOutput(NamedTuple):
-    """One output of a harness: a value that a call took or gave.
+    """One output of a harness: an argument or a result of a module's call.
 
     Attributes:
-        maker: The module whose own code ran last before it, as far as taps show.
-        is_number: Whether it is a Python value, which goes out as a tensor.
+        producer: The innermost exposed module that was running when it was seen.
+        is_number: Whether it is a Python value, which is output as a tensor.
     """
 
     path: str
     side: str
     nth: int
     name: str
-    maker: str
+    producer: str
     is_number: bool
 
     def __str__(self) -> str:
@@ -57,9 +57,9 @@ class Harness(nn.Module):
     """Replays a recording. Its submodules have the paths that they have in the model.
 
     Attributes:
-        input_sets: Its own inputs, by the index of the model's.
-        events: What each of its outputs is. They are fixed by its first run, and a run
-            that misses one returns NaN there.
+        input_sets: Its flat inputs, by the index of the model's input set.
+        output_specs: What each output is. The first run fixes them, and a later run
+            that does not compute one returns NaN in its place.
         root_inputs: The position of each input that is one of the model's own.
     """
 
@@ -73,39 +73,39 @@ class Harness(nn.Module):
         root = flat.templates.get(ReplayedCall("", "", 0))
         parts = root.leaves if root else []
         self.root_inputs = [p.position for p in parts if isinstance(p, HarnessInput)]
-        # Apart from the module, since an export copies and inspects its attributes.
+        # Hidden in a closure, since an export copies and inspects the attributes.
         replayer = _Replayer(modules, plan, flat.templates)
-        self.player: Callable[[], _Replayer] = lambda: replayer
+        self.replayer: Callable[[], _Replayer] = lambda: replayer
 
     @property
-    def events(self) -> list[HarnessOutput]:
-        return self.player().events or []
+    def output_specs(self) -> list[HarnessOutput]:
+        return self.replayer().output_specs or []
 
-    def forget_events(self) -> None:
-        self.player().events = None
+    def reset_output_specs(self) -> None:
+        self.replayer().output_specs = None
 
     @contextmanager
     def call_context(self) -> Iterator[None]:
-        """Put the stand-ins and taps in place."""
+        """Install the stubs, and the wrappers that expose modules' values."""
         with patch_scope():
-            self.player().install()
+            self.replayer().install()
             yield
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return self.player().play(tensors)
+        return self.replayer().replay(tensors)
 
 
 class _Replayer:
     def __init__(
         self, modules: Mapping[str, nn.Module], plan: ModulePlan, templates: _Templates
     ) -> None:
-        self.events: list[HarnessOutput] | None = None
+        self.output_specs: list[HarnessOutput] | None = None
         self._modules = {p: modules[p] for p in (*plan.stubs, *plan.outputs)}
         self._plan = plan
         self._replays = [
-            (slot.path, modules[slot.path], template, _answers(slot, templates))
-            for slot, template in templates.items()
-            if isinstance(slot, ReplayedCall)
+            (call.path, modules[call.path], template, _by_stub(call, templates))
+            for call, template in templates.items()
+            if isinstance(call, ReplayedCall)
         ]
         self._is_installed = False
 
@@ -118,52 +118,52 @@ class _Replayer:
                 silence_hooks(module)
                 patch(module, "forward", partial(self._stubbing, path))
             else:
-                patch(module, "forward", partial(self._exposing, path, module))
+                patch(module, "forward", partial(self._wrapping, path, module))
 
-    def play(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    def replay(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         self._tensors = tensors
-        self._noted: dict[tuple[str, str, int, str], torch.Tensor] = {}
+        self._values: dict[tuple[str, str, int, str], torch.Tensor] = {}
         self._new: dict[object, tuple[HarnessOutput, Any]] = {}
         self._counts: dict[tuple[str, str], int] = {}
-        self._wanted = {event[:4]: event.is_number for event in self.events or ()}
-        for path, module, template, answers in self._replays:
-            self._answers = {stub: list(values) for stub, values in answers.items()}
+        self._wanted = {spec[:4]: spec.is_number for spec in self.output_specs or ()}
+        for path, module, template, stubs in self._replays:
+            self._stub_results = {stub: list(each) for stub, each in stubs.items()}
             self._running = [path]
             args, kwargs = template.filled(tensors)
-            self._note(path, "out", module(*args, **kwargs))
-        if self.events is None:
-            self.events = [event for event, _ in self._new.values()]
-        outputs = [self._noted.get(event[:4]) for event in self.events]
-        self._tensors, self._noted, self._new = (), {}, {}
+            self._expose(path, "out", module(*args, **kwargs))
+        if self.output_specs is None:
+            self.output_specs = [spec for spec, _ in self._new.values()]
+        outputs = [self._values.get(spec[:4]) for spec in self.output_specs]
+        self._tensors, self._values, self._new = (), {}, {}
         return tuple(torch.full((), torch.nan) if t is None else t for t in outputs)
 
     def _stubbing(self, path: str, _: object) -> Callable[..., Any]:
         def forward(*args: Any, **kwargs: Any) -> Any:
-            self._note(path, "in", dict(enumerate(args)) | kwargs)
-            answer = self._answers[path].pop(0)
-            result, attributes = answer.filled(self._tensors, fresh=True)
+            self._expose(path, "in", dict(enumerate(args)) | kwargs)
+            template = self._stub_results[path].pop(0)
+            result, attributes = template.filled(self._tensors, fresh=True)
             for name, value in attributes.items():
                 setattr(self._modules[path], name, value)
             return result
 
         return forward
 
-    def _exposing(self, path: str, module: nn.Module, own: Any) -> Callable[..., Any]:
-        # The class's may be patched later, by the user or to observe it.
+    def _wrapping(self, path: str, module: nn.Module, own: Any) -> Callable[..., Any]:
+        # The class's forward may be patched later, by the user or by an observer.
         has_own = "forward" in vars(module)
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            self._note(path, "in", dict(enumerate(args)) | kwargs)
+            self._expose(path, "in", dict(enumerate(args)) | kwargs)
             self._running.append(path)
             call = own if has_own else partial(type(module).forward, module)
             result = call(*args, **kwargs)
-            self._note(path, "out", result)
+            self._expose(path, "out", result)
             self._running.pop()
             return result
 
         return forward
 
-    def _note(self, path: str, side: str, value: Any) -> None:
+    def _expose(self, path: str, side: str, value: Any) -> None:
         nth = self._counts.get((path, side), 0)
         self._counts[path, side] = nth + 1
         # A Python value that differs may be harmless, so it counts only once the
@@ -176,17 +176,17 @@ class _Replayer:
         ]
         for name, leaf in leaves:
             key, is_tensor = (path, side, nth, name), isinstance(leaf, torch.Tensor)
-            if self.events is None:
+            if self.output_specs is None:
                 # A cache passes through every layer, mostly unchanged.
-                is_shared = is_tensor and len(leaves) > _FEW
+                is_shared = is_tensor and len(leaves) > _FEW_LEAVES
                 state = (id(leaf), version(leaf)) if is_shared else key
-                event = HarnessOutput(*key, self._running[-1], not is_tensor)
-                self._new.setdefault(state, (event, leaf))
+                spec = HarnessOutput(*key, self._running[-1], not is_tensor)
+                self._new.setdefault(state, (spec, leaf))
                 self._wanted[key] = not is_tensor
             if self._wanted.get(key):
-                self._noted[key] = _as_number(leaf)
+                self._values[key] = _as_number(leaf)
             elif key in self._wanted and is_tensor:
-                self._noted[key] = leaf.clone()
+                self._values[key] = leaf.clone()
 
 
 def _leaves(value: Any, name: str) -> list[tuple[str, Any]]:
@@ -205,7 +205,7 @@ def _leaves(value: Any, name: str) -> list[tuple[str, Any]]:
 
 
 def _as_number(value: Any) -> torch.Tensor:
-    """A tracer has tensors where eager code has sizes."""
+    """A number as a scalar tensor. Under a tracer, a size is a tensor already."""
     if isinstance(value, torch.Tensor):
         return value.to(torch.float32).sum()
     if isinstance(value, (bool, torch.SymBool)):
@@ -213,8 +213,8 @@ def _as_number(value: Any) -> torch.Tensor:
     return torch.full((), -torch.inf if value is None else value, dtype=torch.float32)
 
 
-def is_at_fault(error: BaseException | None) -> bool:
-    """Whether it is a harness's own code that an export has failed on."""
+def raised_in_harness(error: BaseException | None) -> bool:
+    """Whether an export failed in the harness's own code, and not in the model's."""
     package = str(Path(__file__).parents[1])
     for link in causes(error) if error else ():
         real = [frame.f_code.co_filename for frame, _ in walk_tb(link.__traceback__)]
@@ -225,12 +225,12 @@ def is_at_fault(error: BaseException | None) -> bool:
     return False
 
 
-def _answers(replay: ReplayedCall, templates: _Templates) -> dict[str, list[Any]]:
-    answers: dict[str, list[Any]] = {}
+def _by_stub(replay: ReplayedCall, templates: _Templates) -> dict[str, list[Any]]:
+    stub_results: dict[str, list[Any]] = {}
     own = [s for s in templates if isinstance(s, StubbedCall) and s.replay == replay]
-    for slot in sorted(own):
-        answers.setdefault(slot.path, []).append(templates[slot])
-    return answers
+    for call in sorted(own):
+        stub_results.setdefault(call.path, []).append(templates[call])
+    return stub_results
 
 
 def _mirror(
@@ -240,12 +240,12 @@ def _mirror(
     if "" in roots:
         share_members(harness, modules[""])
         return
-    holders = {"": harness}
+    containers = {"": harness}
     for root in roots:
         if any(outer in roots for outer in ancestors(root)):
             continue
         for path in (*ancestors(root)[1:], root):
-            if path not in holders:
-                holders[path] = modules[path] if path == root else nn.Module()
+            if path not in containers:
+                containers[path] = modules[path] if path == root else nn.Module()
                 parent, _, name = path.rpartition(".")
-                adopt(holders[parent], name, holders[path])
+                adopt(containers[parent], name, containers[path])

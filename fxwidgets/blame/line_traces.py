@@ -1,4 +1,4 @@
-"""Following an eager run line by line, to find what an export could not have seen."""
+"""Tracing an eager run line by line, to find effects that an export misses."""
 
 import random
 import sys
@@ -60,7 +60,7 @@ def tracing(on_event: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
 def first_change(
     runner: ModelRunner, input_sets: Iterable[InputSet], probe: Callable[[], object]
 ) -> Place | None:
-    """The first line of the model after which ``probe()`` gives something else."""
+    """The first line of the model after which the result of ``probe()`` changes."""
     found: list[Place] = []
     lines: dict[FrameType, int] = {}
 
@@ -87,33 +87,33 @@ class LineTrace:
     Attributes:
         changes: Lines that changed Python state or drew from Python's generators.
         updates: Lines that wrote to one of the module's tensors.
-        reads: Lines that took a value out of a tensor, with what they got.
-        side_writes: Lines that used ``.data``, or wrote in place to a view.
+        reads: Lines that read a tensor into Python, each with the value's ``repr``.
+        alias_writes: Lines that used ``.data``, or wrote in place to a view.
     """
 
     lines: list[Line] = field(default_factory=list)
     changes: list[Line] = field(default_factory=list)
     updates: list[Line] = field(default_factory=list)
     reads: list[tuple[Line, str]] = field(default_factory=list)
-    side_writes: list[Line] = field(default_factory=list)
+    alias_writes: list[Line] = field(default_factory=list)
 
 
-def watch(
+def trace_module(
     runner: ModelRunner, path: str, input_sets: Iterable[InputSet]
 ) -> list[LineTrace]:
-    """Run the model on each input set in turn, following the module at ``path``."""
-    watcher = _Watcher(path, runner.paths.modules[path])
+    """Run the model on each input set in turn, tracing the module at ``path``."""
+    tracer = _LineTracer(path, runner.paths.modules[path])
 
     def run(*args: Any, **kwargs: Any) -> None:
-        with watcher, tracing(watcher.on_event):
+        with tracer, tracing(tracer.on_event):
             runner.model(*args, **kwargs)
 
     traces = []
-    with runner.observed(watcher.around):
+    with runner.observed(tracer.around):
         for input_set in input_sets:
-            watcher.line_trace = LineTrace()
+            tracer.line_trace = LineTrace()
             runner.call(run, input_set.copy())
-            traces.append(watcher.line_trace)
+            traces.append(tracer.line_trace)
     return traces
 
 
@@ -136,13 +136,13 @@ def call_site(
 
 
 def python_state(module: nn.Module) -> object:
-    """Equal until one of the module's own attributes changes, buffers aside."""
+    """A fingerprint of the module's instance and class attributes, except buffers."""
     own = {k: v for k, v in vars(module).items() if k not in _TORCH_OWN}
     shared = {k: v for k, v in vars(type(module)).items() if not k.startswith("__")}
     return [_fingerprint(value, _DEPTH) for value in (*own.values(), *shared.values())]
 
 
-class _Watcher(TorchFunctionMode):
+class _LineTracer(TorchFunctionMode):
     def __init__(self, path: str, module: nn.Module) -> None:
         super().__init__()
         self.line_trace = LineTrace()
@@ -199,7 +199,7 @@ class _Watcher(TorchFunctionMode):
                 self.line_trace.reads.append((self._line, repr(value)[:1000]))
             written = write_targets(func, args, kwargs or {})
             if attribute == "data" or any(map(is_view, written)):
-                self.line_trace.side_writes.append(self._line)
+                self.line_trace.alias_writes.append(self._line)
         return result
 
 

@@ -1,4 +1,4 @@
-"""The culprits behind one failed export: by its evidence, or else by a search."""
+"""Locating the culprits of one failed export, from its evidence or by a search."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ from fxwidgets.records.events import Progress
 from fxwidgets.records.report import Outcome
 from fxwidgets.values.inputs import InputSet
 
-# The target's own locators run between these. The first that finds anything counts.
+# The target's own locators run between these. The first to find a culprit wins.
 _BEFORE_TARGETS: dict[Outcome, Sequence[Locator]] = {
     Outcome.EXPORT_FAILED: (boundary.unregistered_inputs, boundary.cyclic_modules),
     Outcome.RUN_FAILED: (
@@ -44,7 +44,7 @@ _AFTER_TARGETS: dict[Outcome, Sequence[Locator]] = {
 
 
 def by_evidence(search: ModuleSearch, result: ExportResult) -> list[Finding]:
-    """What the failure itself points to."""
+    """The culprits that the exception, the guards or the differences point to."""
     outcome, is_whole = result.outcome, result.executed is None
     surviving = search.context.diagnostics.surviving
     for locator in (
@@ -52,7 +52,7 @@ def by_evidence(search: ModuleSearch, result: ExportResult) -> list[Finding]:
         *search.context.target.locators(outcome),
         *_AFTER_TARGETS[outcome],
     ):
-        # A harness has an edge of its own, which is never at fault.
+        # A harness's inputs and outputs are not the model's, so are never at fault.
         if is_whole or locator.__module__ != boundary.__name__:
             with surviving(f"running the locator {locator.__name__}"):
                 if findings := locator(search, result):

@@ -1,4 +1,4 @@
-"""A failed export under investigation: the experiments that can be run on it."""
+"""Exporting parts of a model, to find which module makes its export fail."""
 
 import logging
 from collections import defaultdict
@@ -12,7 +12,7 @@ import torch
 from fxwidgets.bisection.compiled import faulty_operators
 from fxwidgets.bisection.search import Range, Search, halve, ranges_of
 from fxwidgets.blame.eager_runs import EagerRuns
-from fxwidgets.blame.harness import Harness, is_at_fault
+from fxwidgets.blame.harness import Harness, raised_in_harness
 from fxwidgets.blame.recording import OverBudgetError, RecordedValues, ReplayedCall
 from fxwidgets.blame.requests import harness_request, name_differences
 from fxwidgets.blame.templates import FlatRecording
@@ -31,12 +31,12 @@ from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.events import Event, Progress, Searched, Stepped
 from fxwidgets.values.inputs import InputSet
 
-MAX_EXPERIMENTS = 500
+MAX_EXPORTS = 500
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A culprit, and the module to replace with a stand-in to get past it."""
+    """A culprit, and the module to replace with a stub to get past it."""
 
     culprit: Culprit
     stub: str | None
@@ -50,10 +50,12 @@ OperatorSearch = Callable[[InputSets, RunContext], list[Culprit]]
 
 
 class ModuleSearch:
-    """Runs experiments on parts of the model, and shows them as a search.
+    """Exports parts of the model, and records each export as a step of a bisection.
 
     Attributes:
-        whole: The trial of the model itself.
+        request: The request that exports the whole model.
+        calls: The modules' eager calls on its input sets.
+        essential_sets: The input sets to record if not all fit in ``memory_budget``.
         errors: The largest error of each module's outputs, where it was measured.
     """
 
@@ -68,11 +70,11 @@ class ModuleSearch:
         calls = context.eager_run.trace.visits
         self.calls = [call for call in calls if call.input_set in request.input_sets]
         self.errors: dict[str, float] = {}
-        self.key_sets = {request.example}
+        self.essential_sets = {request.example}
         self._listen = context.listen
         self._indices = {path: index for index, path in enumerate(self.modules)}
         self._newer_searches = 0
-        self._experiments = 0
+        self._exports = 0
 
     @cached_property
     def bisection(self) -> Search:
@@ -92,7 +94,7 @@ class ModuleSearch:
 
     @cached_property
     def callees(self) -> dict[str, list[str]]:
-        """The modules that each module calls itself, in order."""
+        """The modules that each module calls directly, in order."""
         called: dict[str, dict[str, None]] = defaultdict(dict)
         for call in self.calls:
             if call.caller:
@@ -122,19 +124,19 @@ class ModuleSearch:
         return next((caller.path for caller in callers if caller), None)
 
     def record(self, plan: ModulePlan) -> RecordedValues | None:
-        """The values that ``plan`` needs; ``None`` if they cannot be had."""
+        """The values that ``plan`` needs; ``None`` if they cannot be recorded."""
         context, everything = self.context, self.request.input_sets
-        few = {i: each for i, each in everything.items() if i in self.key_sets}
+        few = {i: each for i, each in everything.items() if i in self.essential_sets}
         for input_sets in (everything, few):
             try:
                 return self.eager.record(plan, input_sets)
             except OverBudgetError:
                 continue
             except Exception as error:
-                self.note_limit("The model's values could not be recorded", error)
+                self.note_untested("The model's values could not be recorded", error)
                 return None
         message = (
-            "Testing the model piece by piece needs more than memory_budget="
+            "Exporting parts of the model needs more than memory_budget="
             f"{context.options.memory_budget:,} bytes. Raise it, or use smaller inputs."
         )
         context.diagnostics.add("memory-budget", logging.WARNING, message)
@@ -143,14 +145,14 @@ class ModuleSearch:
     def export(
         self, plan: ModulePlan, recording: RecordedValues | None = None
     ) -> ExportResult | None:
-        """Export a scene; ``None`` if it cannot be set up."""
-        self._experiments += 1
-        if self._experiments > MAX_EXPERIMENTS:
-            message = f"The search stopped at its limit of {MAX_EXPERIMENTS} exports."
+        """Export and check part of the model; ``None`` if no harness can be built."""
+        self._exports += 1
+        if self._exports > MAX_EXPORTS:
+            message = f"The search stopped at its limit of {MAX_EXPORTS} exports."
             self.context.diagnostics.add("search-limit", logging.WARNING, message)
             return None
         if not self.takes_harnesses:
-            self.note_limit("This exporter cannot export the model's parts")
+            self.note_untested("This exporter cannot export the model's parts")
             return None
         recording = recording.only(plan.roots) if recording else self.record(plan)
         if recording is None or not any(recording.values.values()):
@@ -180,7 +182,7 @@ class ModuleSearch:
     def first_failing(
         self, suspects: Sequence[str], failed: ExportResult
     ) -> ExportResult | None:
-        """Halve ``suspects`` down to one that fails alone with this outcome."""
+        """Bisect ``suspects`` for one that fails alone with ``failed``'s outcome."""
         if not suspects:
             return None
         recording = self.record(ModulePlan(tuple(suspects), failed.plan.stubs))
@@ -207,7 +209,7 @@ class ModuleSearch:
         return self.context.target.find_operators(self, alone)
 
     def search_nodes(self, result: ExportResult) -> list[Finding]:
-        """Capture the experiment with ``torch.export``, and give the target slices."""
+        """Capture with ``torch.export``, and run slices of the graph on the target."""
         plain = self.context.graph_target.with_options({})
         context = replace(self.context, target=plain).with_options(passes=())
         captured = export_and_check(context, result.request)
@@ -216,7 +218,7 @@ class ModuleSearch:
         return self.findings_of(result, partial(faulty_operators, captured.program.raw))
 
     def findings_of(self, result: ExportResult, find: OperatorSearch) -> list[Finding]:
-        """What a search over the nodes of an export finds."""
+        """Run a node search on an export's input sets, and keep its diagnostics."""
         request, log = result.request, DiagnosticLog(logging.DEBUG)
         input_sets = {request.example: request.example_inputs, **request.input_sets}
         culprits = find(input_sets, replace(self.context, diagnostics=log))
@@ -228,14 +230,14 @@ class ModuleSearch:
         return [Finding(found, found.module) for found in culprits]
 
     def show(self, result: ExportResult, executed: Iterable[str], what: str) -> None:
-        """Add an attempt to the search."""
+        """Record an export as a step of the bisection."""
         indices = sorted(self._indices[path] for path in executed)
         error = result.error
         outcome = result.differences if error is None else root_cause(error)
         self.bisection.record(ranges_of(indices), f"Exporting {what}", outcome)
 
-    def note_limit(self, what: str, error: BaseException | None = None) -> None:
-        """Say that an experiment failed for reasons that are not the model's."""
+    def note_untested(self, what: str, error: BaseException | None = None) -> None:
+        """Warn that part of the model went untested, through no fault of the model."""
         because = f": {summary(root_cause(error))}" if error else ""
         sections = (Section("Traceback", traceback_text(error)),) if error else ()
         message = f"{what}{because}. Further faults may lie there."
@@ -243,7 +245,7 @@ class ModuleSearch:
         log.add("untested", logging.WARNING, message, sections=sections)
 
     def control(self, *, in_harness: bool) -> ExportResult:
-        """An attempt on a model that no exporter should fail on."""
+        """Export ``nn.Identity()``, on which no exporter should fail."""
         module: torch.nn.Module = torch.nn.Identity().eval()
         example = InputSet((torch.ones(2, 3),), {})
         if in_harness:
@@ -266,13 +268,13 @@ class ModuleSearch:
         try:
             request = harness_request(harness, flat.primary, self.eager)
         except Exception as error:
-            self.note_limit(f"It was not possible to run {plan}", error)
+            self.note_untested(f"fxwidgets could not run {plan}", error)
             return None
-        if not harness.events:
+        if not harness.output_specs:
             return None
         result = export_and_check(self.context, request)
-        if is_at_fault(result.error):
-            self.note_limit(f"It was not possible to export {plan}", result.error)
+        if raised_in_harness(result.error):
+            self.note_untested(f"fxwidgets could not export {plan}", result.error)
             return None
         name_differences(result, harness)
         return result

@@ -1,4 +1,4 @@
-"""Parts of a model, and the recorded values that let them run without the rest."""
+"""Recording the values that let part of a model run without the rest."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Set
@@ -22,16 +22,16 @@ from fxwidgets.values.nested import (
     tensors_in,
 )
 
-# Calls of one module that are replayed, of those whose arguments are alike.
+# How many calls of one module are replayed for each structure of arguments.
 MAX_ALIKE_CALLS = 4
 
 
 class OverBudgetError(Exception):
-    """The values that a scene needs would not fit in ``memory_budget``."""
+    """The values that a plan needs would not fit in ``memory_budget``."""
 
 
 class ReplayedCall(NamedTuple):
-    """The ``nth`` call of the module at ``path``, made on behalf of ``root``."""
+    """The ``nth`` call of the module at ``path``, made inside ``root``."""
 
     root: str
     path: str
@@ -39,7 +39,7 @@ class ReplayedCall(NamedTuple):
 
 
 class StubbedCall(NamedTuple):
-    """What the cut module at ``path`` returned, the ``nth`` time during a replay.
+    """The ``nth`` call of the stubbed module at ``path`` during a replayed call.
 
     Its value is the result, and the attributes that the call set on the module.
     """
@@ -58,11 +58,11 @@ RecordedCall = ReplayedCall | StubbedCall
 
 @dataclass(frozen=True)
 class RecordedValues:
-    """The arguments of each replay and the value of each answer, by input set.
+    """Each replayed call's arguments and each stubbed call's value, by input set.
 
     Attributes:
-        executed: For each top, the modules whose own code runs in the scene.
-        classes: Those in the tops' arguments and results that an export cannot open.
+        executed: For each root, the modules whose own code runs in the harness.
+        classes: Those in the roots' arguments and results that are not pytrees.
     """
 
     values: Mapping[int, dict[RecordedCall, Any]]
@@ -70,7 +70,7 @@ class RecordedValues:
     classes: Set[str] = frozenset()
 
     def only(self, roots: Collection[str]) -> "RecordedValues":
-        """The part that some of the scene's tops need."""
+        """The values that just these roots need."""
         values = {
             index: {call: v for call, v in calls.items() if call.root in roots}
             for index, calls in self.values.items()
@@ -81,12 +81,12 @@ class RecordedValues:
 
 @dataclass
 class _Scope:
-    """Inside a top: in a replay, in a cut, or in a call that is not replayed."""
+    """Where a root is running: in a replayed call, in a stub, or in neither."""
 
     root: str
     replay: ReplayedCall | None = None
     is_stubbed: bool = False
-    answers: Counter[str] = field(default_factory=Counter)
+    stub_calls: Counter[str] = field(default_factory=Counter)
 
 
 class ValueRecorder:
@@ -104,19 +104,19 @@ class ValueRecorder:
         self._values: dict[RecordedCall, Any] = {}
         self._calls: Counter[str] = Counter()
         self._alike: Counter[Any] = Counter()
-        self._context: _Scope | None = None
+        self._scope: _Scope | None = None
         return self._values
 
     def around(self, path: str, forward: Forward, arguments: InputSet) -> Any:
-        outer = self._context
-        self._context = self._enter(path, arguments)
+        outer = self._scope
+        self._scope = self._enter(path, arguments)
         self._calls[path] += 1
         attributes = vars(self._modules[path])
         before = dict(attributes) if path in self._stubs else {}
         try:
             result = forward(*arguments.args, **arguments.kwargs)
         finally:
-            self._context = outer
+            self._scope = outer
         if outer is None and path in self.executed:
             with suppress(RecursionError):
                 refused = unregistered((arguments[:], result))
@@ -127,13 +127,13 @@ class ValueRecorder:
                 for name, value in attributes.items()
                 if before.get(name) is not value and tensors_in(value)
             }
-            call = StubbedCall(outer.replay, path, outer.answers[path])
+            call = StubbedCall(outer.replay, path, outer.stub_calls[path])
             self._keep(call, (result, written))
-            outer.answers[path] += 1
+            outer.stub_calls[path] += 1
         return result
 
     def _enter(self, path: str, arguments: InputSet) -> _Scope | None:
-        outer = self._context
+        outer = self._scope
         if outer is None and path not in self.executed:
             return None
         root = outer.root if outer else path
@@ -144,21 +144,21 @@ class ValueRecorder:
             return outer
         given = arguments.args, dict(sorted(arguments.kwargs.items()))
         layout, leaves = take_apart(given)
-        likeness = path, layout, *map(leaf_kind, leaves)
-        self._alike[likeness] += 1
-        if self._alike[likeness] > MAX_ALIKE_CALLS:
+        structure = path, layout, *map(leaf_kind, leaves)
+        self._alike[structure] += 1
+        if self._alike[structure] > MAX_ALIKE_CALLS:
             return _Scope(root)
         replay = ReplayedCall(root, path, self._calls[path])
         self._keep(replay, given)
         self.executed[root].add(path)
         return _Scope(root, replay)
 
-    def _keep(self, slot: RecordedCall, value: Any) -> None:
+    def _keep(self, call: RecordedCall, value: Any) -> None:
         with functions_unobserved(), torch.inference_mode(False):
             self._budget -= size_in_bytes(value)
             if self._budget < 0:
                 raise OverBudgetError
-            self._values[slot] = mapped(self._copy, value)
+            self._values[call] = mapped(self._copy, value)
 
     def _copy(self, leaf: Any) -> Any:
         copy = self._weightless.settle(leaf) if self._weightless else copy_leaf(leaf)

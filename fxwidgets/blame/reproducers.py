@@ -1,4 +1,4 @@
-"""A script that shows a module's fault: it rebuilds the module and its calls."""
+"""The reproducer of a module's fault, which rebuilds the module and its calls."""
 
 import inspect
 from collections.abc import Sequence
@@ -96,7 +96,7 @@ def _calls(
 
 
 def _sampled(leaf: Any) -> Any:
-    """For a tensor: one with no data, and with the ``source`` of one like it."""
+    """Swap a tensor for a meta tensor whose ``source`` builds a similar one."""
     if not isinstance(leaf, torch.Tensor):
         return leaf
     shape = () if leaf.is_nested else leaf.shape
@@ -159,7 +159,7 @@ def _listed(script: Script, calls: list[InputSet]) -> str:
 
 
 def _constructor_parameters(cls: type) -> list[inspect.Parameter]:
-    """Those of the nearest ``__init__`` that does more than pass them all on."""
+    """The parameters of the nearest ``__init__`` that is not ``*args, **kwargs``."""
     bases = cls.__mro__[: cls.__mro__.index(nn.Module)]
     pending = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)]
     while pending:

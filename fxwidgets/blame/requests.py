@@ -1,4 +1,4 @@
-"""From a harness to a trial of it, and back to results that name the model's parts."""
+"""The export request for a harness, and its results in the model's terms."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -12,10 +12,10 @@ from fxwidgets.values.inputs import InputSet
 
 
 def harness_request(harness: Harness, primary: int, eager: EagerRuns) -> ExportRequest:
-    """A trial on the input sets that the harness runs on in eager mode.
+    """A request to export the harness, with the input sets that it runs on eagerly.
 
     Raises:
-        Exception: Whatever it raises on ``primary``, whose Python values it has.
+        Exception: Whatever it raises on ``primary``, whose Python values are baked in.
     """
     runner = eager.context.runner
 
@@ -30,8 +30,8 @@ def harness_request(harness: Harness, primary: int, eager: EagerRuns) -> ExportR
             input_sets[index] = run(index)
     axes, auto = _axes(harness, [*input_sets.values()], eager.request)
     request = ExportRequest.dynamic(harness, input_sets, axes, auto)
-    if request.example != primary:  # Its outputs are those of the run that is exported.
-        harness.forget_events()
+    if request.example != primary:  # The example must define the outputs.
+        harness.reset_output_specs()
         run(request.example)
     return replace(
         request,
@@ -41,14 +41,14 @@ def harness_request(harness: Harness, primary: int, eager: EagerRuns) -> ExportR
     )
 
 
-def frees_other_axes(whole: ExportRequest) -> bool:
-    """Whether the user's specification is not just what the input sets vary."""
-    return whole.axes != varying_axes([*whole.input_sets.values()])
+def has_custom_axes(request: ExportRequest) -> bool:
+    """Whether the dynamic axes differ from those that vary between the input sets."""
+    return request.axes != varying_axes([*request.input_sets.values()])
 
 
 def name_differences(result: ExportResult, harness: Harness) -> None:
-    """Say of each difference which value of which module it is about."""
-    names = {f"output[{i}]": str(event) for i, event in enumerate(harness.events)}
+    """Name each difference after the module's value that the flat output holds."""
+    names = {f"output[{i}]": str(spec) for i, spec in enumerate(harness.output_specs)}
     for index, found in enumerate(result.differences):
         if name := names.get(found.name):
             is_missing = "f32[]" in (found.problem or "")  # The harness's scalar NaN.
@@ -57,14 +57,14 @@ def name_differences(result: ExportResult, harness: Harness) -> None:
 
 
 def _axes(
-    harness: Harness, input_sets: list[InputSet], whole: ExportRequest
+    harness: Harness, input_sets: list[InputSet], request: ExportRequest
 ) -> tuple[Axes, Axes]:
-    """The axes that must be dynamic, and those that torch may decide about."""
+    """The axes that must be dynamic, and those to mark ``Dim.AUTO``."""
     axes = varying_axes(input_sets)
-    if not frees_other_axes(whole):
+    if not has_custom_axes(request):
         return axes, [()] * len(axes)
-    # There is no telling which sizes further inside follow from those axes.
-    for position, own in zip(harness.root_inputs, whole.axes, strict=False):
+    # Any size inside the model may be derived from the user's dynamic axes.
+    for position, own in zip(harness.root_inputs, request.axes, strict=False):
         axes[position] = tuple({*axes[position], *own})
     return axes, [
         tuple(axis for axis in range(tensor.dim()) if axis not in dynamic)

@@ -1,6 +1,6 @@
-"""All the culprits of a failed export.
+"""Finding all the culprits of a failed export.
 
-Find one, replace it with a stand-in, and export again, until the rest passes. That
+Find one, replace it with a stub, and export again, until the rest passes. That
 takes about one export for each fault, and shows that there is no other.
 """
 
@@ -11,7 +11,7 @@ from fxwidgets.blame import locating
 from fxwidgets.blame.line_traces import call_site
 from fxwidgets.blame.locators.boundary import definition, unregistered_outputs
 from fxwidgets.blame.module_search import Finding, ModuleSearch
-from fxwidgets.blame.requests import frees_other_axes
+from fxwidgets.blame.requests import has_custom_axes
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.request import ModulePlan
 from fxwidgets.eager.models import name_of
@@ -23,10 +23,10 @@ from fxwidgets.records.report import Outcome
 
 @dataclass
 class BlameResult:
-    """What is known so far.
+    """What the search has found so far.
 
     Attributes:
-        cleared: The modules that exported once the culprits had stand-ins.
+        cleared: The modules that exported once the culprits were stubbed.
         is_complete: Whether those and the culprits are all that the model calls.
     """
 
@@ -52,14 +52,14 @@ def find_culprits(
 
     def add(findings: Sequence[Finding]) -> bool:
         count = len(blame.culprits)
-        found = [_completed(search, finding.culprit) for finding in findings]
+        found = [_with_module_details(search, finding.culprit) for finding in findings]
         blame.culprits = distinct([*blame.culprits, *found])
         if is_new := len(blame.culprits) > count:
             update(blame)
         return is_new
 
     if first.failed_set is not None:
-        search.key_sets.add(first.failed_set)
+        search.essential_sets.add(first.failed_set)
     current: ExportResult | None = first
     while current and current.failed:
         findings = _locate(search, current, first)
@@ -71,9 +71,9 @@ def find_culprits(
         is_same_export = current.executed is not None and plan == current.plan
         if not is_new or is_same_export or blame.blames_pipeline:
             if current is not first:
-                search.note_limit(f"Exporting {plan} fails too", current.error)
+                search.note_untested(f"Exporting {plan} fails too", current.error)
             break
-        current = _without(search, plan)
+        current = _export_rest(search, plan)
     passed = current if current and not current.failed else None
     if passed and passed.executed is not None and not _may_hide_a_fault(search, passed):
         blame.cleared = passed.executed
@@ -117,12 +117,12 @@ def distinct(culprits: Sequence[Culprit]) -> list[Culprit]:
     return [*known.values()]
 
 
-def _completed(search: ModuleSearch, culprit: Culprit) -> Culprit:
+def _with_module_details(search: ModuleSearch, culprit: Culprit) -> Culprit:
     if culprit.module is None or culprit.module not in search.modules:
         return culprit
     module = search.modules[culprit.module]
     culprit = replace(culprit, module_type=name_of(module))
-    # A stock module that was exported alone had no line of the user's above it.
+    # A library module exported alone has no user frame, so use its call site.
     if culprit.line is None and culprit.module and definition(module) is None:
         input_sets = search.request.eager_input_sets.values()
         site = call_site(search.runner, culprit.module, input_sets)
@@ -131,9 +131,9 @@ def _completed(search: ModuleSearch, culprit: Culprit) -> Culprit:
 
 
 def _may_hide_a_fault(search: ModuleSearch, passed: ExportResult) -> bool:
-    """Whether it passed by fixing a size that may follow from a freed one."""
+    """Whether the export specialised a size that may derive from a dynamic axis."""
     request = search.request
-    if not frees_other_axes(request):
+    if not has_custom_axes(request):
         return False
     tensors = zip(tensors_of(request.example_inputs), request.axes, strict=True)
     dynamic_sizes = {tensor.shape[axis] for tensor, axes in tensors for axis in axes}
@@ -141,13 +141,13 @@ def _may_hide_a_fault(search: ModuleSearch, passed: ExportResult) -> bool:
         specialises = guard.is_direct and guard.condition.fixes_a_size
         if specialises and dynamic_sizes & {*guard.sizes.values()}:
             where = guard.place.location
-            search.note_limit(f"The rest exports only with a size fixed at {where}")
+            search.note_untested(f"The rest exports only with a size fixed at {where}")
             return True
     return False
 
 
-def _without(search: ModuleSearch, plan: ModulePlan) -> ExportResult | None:
-    """Export the scene. If a stand-in will not do for its caller, cut that too."""
+def _export_rest(search: ModuleSearch, plan: ModulePlan) -> ExportResult | None:
+    """Export the plan. If a caller cannot run with a stub, stub the caller too."""
     for _ in range(2):
         if result := search.export(plan):
             return result

@@ -1,4 +1,4 @@
-"""What each module's status is, given what has been shown."""
+"""Updating each module's status from the results of exports."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -25,15 +25,17 @@ def marked(
     culprits: Iterable[Culprit] = (),
     errors: Mapping[str, float] | None = None,
 ) -> ModuleTree:
-    """The tree with new knowledge. What is known against a module always stays.
+    """The tree with new statuses and errors. A status is never weakened.
 
     Args:
         exported: Modules that ran in an export that passed.
         alone: Those of them that were its root.
         errors: The largest errors of modules' outputs.
     """
-    holders = {up for path in exported for up in ancestors(path) if not tree[up].calls}
-    statuses = dict.fromkeys({*exported, *holders}, Status.EXPORTED_INSIDE)
+    containers = {
+        up for path in exported for up in ancestors(path) if not tree[up].calls
+    }
+    statuses = dict.fromkeys({*exported, *containers}, Status.EXPORTED_INSIDE)
     statuses |= dict.fromkeys(alone, Status.EXPORTED_ALONE)
     blamed = [c.module for c in culprits if c.module is not None and c.module in tree]
     statuses |= {up: Status.CONTAINS for path in blamed for up in ancestors(path)}

@@ -1,4 +1,4 @@
-"""Recorded values as forms to fill in with the flat inputs of a harness."""
+"""Recorded values as templates, to be filled with the flat inputs of a harness."""
 
 from collections import ChainMap
 from collections.abc import Hashable, Sequence
@@ -15,7 +15,7 @@ MAX_VARIANTS = 4
 
 
 class HarnessInput(NamedTuple):
-    """A leaf that comes in as an input: a tensor, or an integer as a tensor's size."""
+    """A leaf that is a harness's input: a tensor, or an integer passed as a size."""
 
     position: int
     offset: int | None = None
@@ -23,7 +23,7 @@ class HarnessInput(NamedTuple):
 
 @dataclass(frozen=True)
 class ValueTemplate:
-    """A value with an ``HarnessInput`` in place of each leaf that comes in as one."""
+    """A flattened pytree, with a ``HarnessInput`` for each leaf that is an input."""
 
     layout: Layout
     leaves: list[Any]
@@ -44,16 +44,16 @@ class ValueTemplate:
 class FlatRecording:
     """A recording, with the Python values of one input set and the tensors of all.
 
-    An input set on which a slot is empty, or of another form, borrows its value.
+    If an input set lacks a call, or its pytree differs, it borrows another's value.
 
     Args:
-        sizes: Whether an integer that follows a tensor's size comes in as a size.
+        sizes: Whether to pass an integer as a size if it always equals a tensor's.
 
     Attributes:
-        has_sizes: Whether one does.
+        has_sizes: Whether any integer is passed so.
         tensors: The inputs of the harness on each input set.
         others: Input sets whose Python values differ from these and from each other's.
-            Those can lead to other code, so each needs an export of its own.
+            Those can take different branches, so each needs an export of its own.
     """
 
     def __init__(
@@ -63,14 +63,14 @@ class FlatRecording:
         self.has_sizes = False
         self.primary = primary
         self._parts = {
-            index: {slot: take_apart(value) for slot, value in values.items()}
+            index: {call: take_apart(value) for call, value in values.items()}
             for index, values in recording.values.items()
         }
-        self._departures: dict[int, list[Hashable]] = {i: [] for i in self._parts}
+        self._deviations: dict[int, list[Hashable]] = {i: [] for i in self._parts}
         ordered = [self._parts[primary], *self._parts.values()]
         first = ChainMap(*ordered)
-        slots = dict.fromkeys(slot for each in ordered for slot in each)
-        columns = {slot: self._columns(slot, first[slot]) for slot in slots}
+        calls = dict.fromkeys(call for each in ordered for call in each)
+        columns = {call: self._columns(call, first[call]) for call in calls}
         self._sizes = {
             size
             for each in columns.values()
@@ -80,28 +80,28 @@ class FlatRecording:
             for size in zip(*(t.shape for t in column.values()), strict=True)
         }
         self.templates = {
-            slot: ValueTemplate(first[slot].layout, [self._leaf(slot, c) for c in each])
-            for slot, each in columns.items()
+            call: ValueTemplate(first[call].layout, [self._leaf(call, c) for c in each])
+            for call, each in columns.items()
         }
-        variants = {tuple(d): i for i, d in reversed(self._departures.items()) if d}
+        variants = {tuple(d): i for i, d in reversed(self._deviations.items()) if d}
         self.others = sorted(variants.values())[: MAX_VARIANTS - 1]
 
-    def _columns(self, slot: RecordedCall, model: FlatValue) -> list[dict[int, Any]]:
-        """Each leaf of a slot, on every input set."""
+    def _columns(self, call: RecordedCall, pattern: FlatValue) -> list[dict[int, Any]]:
+        """Each leaf of a call's value, on every input set."""
         rows = {}
         for index, parts in self._parts.items():
-            own = parts.get(slot, model)
+            own = parts.get(call, pattern)
             form = own.layout, *_kinds(own.leaves)
-            fits = form == (model.layout, *_kinds(model.leaves))
-            rows[index] = own.leaves if fits else model.leaves
-            self._departures[index] += [] if fits else [(slot, form)]
+            fits = form == (pattern.layout, *_kinds(pattern.leaves))
+            rows[index] = own.leaves if fits else pattern.leaves
+            self._deviations[index] += [] if fits else [(call, form)]
         columns = zip(*rows.values(), strict=True)
         return [dict(zip(rows, column, strict=True)) for column in columns]
 
-    def _leaf(self, slot: RecordedCall, column: dict[int, Any]) -> Any:
+    def _leaf(self, call: RecordedCall, column: dict[int, Any]) -> Any:
         leaf, offset = column[self.primary], None
         values = (*column.values(),)
-        # An integer that follows a tensor's size would be symbolic in an export.
+        # An integer that tracks a tensor's size would be symbolic in an export.
         if type(leaf) is int and len({*values}) > 1 and values in self._sizes:
             self.has_sizes = True
             offset = min(0, min(values) - 2)  # Sizes 0 and 1 would be specialised.
@@ -109,7 +109,7 @@ class FlatRecording:
         elif not isinstance(leaf, torch.Tensor):
             for index, value in column.items():
                 if type(value) in (bool, int, str) and value != leaf:
-                    self._departures[index].append((slot, value))
+                    self._deviations[index].append((call, value))
             return leaf
         for index, tensor in column.items():
             self.tensors[index].append(tensor)

@@ -47,7 +47,7 @@ def check(context: RunContext, result: ExportResult) -> None:
 
 
 def _check_sizes(context: RunContext, result: ExportResult, program: Program) -> None:
-    """With no weights, see at least whether the program accepts each input set."""
+    """With no weights, check at least that each input set satisfies the guards."""
     runner, request, guards = context.runner, result.request, Guards(result)
     for index, input_set in request.input_sets.items():
         broken = guards.broken(index)

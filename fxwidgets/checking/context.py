@@ -38,7 +38,7 @@ class RunContext:
         groups: The indices of the input sets that one program could serve. Only the
             first ``MAX_GROUPS`` are exported.
         tolerance: The user's, with defaults for the dtypes that the model computes in.
-        setup: The code that did for this run what the user's own export needs too.
+        setup: The source of any set-up that the user's own export needs too.
     """
 
     runner: ModelRunner
@@ -69,7 +69,7 @@ class RunContext:
         return replace(self, options=replace(self.options, **changes))
 
     def patched(self) -> AbstractContextManager[Callable[[InputSet], InputSet]]:
-        """Enter the user's patches, and give what they do to an input set."""
+        """Enter the user's patches, and yield their rewrite of an input set."""
         return patches.active(self.options.patches)
 
     def recorder(self, **settings: Any) -> Recorder:

@@ -1,4 +1,4 @@
-"""Making one export, and what is known of it."""
+"""Making one export, and its result."""
 
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -23,12 +23,12 @@ from fxwidgets.values.comparing import worst
 
 @dataclass
 class ExportResult:
-    """How a trial went.
+    """The outcome of one export, and of its check against eager.
 
     Attributes:
         failed_set: The input set that the program failed or differed most on.
         notes: What was not compared, and why.
-        pass_culprits: Those among the user's own passes.
+        pass_culprits: The user's passes that are at fault.
         plan: The part of the model that was exported.
         executed: The modules whose own code ran, if it was exported through a harness.
     """
@@ -112,7 +112,7 @@ def _program(
 
 
 def _widened(context: RunContext, request: ExportRequest) -> ExportRequest:
-    """The request with no dynamic size of its sample below 2, if the model runs so."""
+    """Grow the example's dynamic sizes of 0 or 1, if the model still runs then."""
     example = request.example_inputs
     if any(small_axes(example, request.axes)):
         with suppress(Exception), context.runner.fresh(), request.call_context():

@@ -10,7 +10,7 @@ from fxwidgets.values.results import named_inputs
 
 
 class Guards:
-    """Reads guards, by finding the axis of the inputs that each symbol stands for."""
+    """Evaluates an export's guards, by mapping each symbol to an input's axis."""
 
     def __init__(self, result: ExportResult) -> None:
         request, sample = result.request, result.request.sample
@@ -38,18 +38,20 @@ class Guards:
         return found
 
     def names(self, guard: Guard) -> dict[str, str]:
-        """What to call those of its symbols that must stay dynamic."""
+        """A readable name for each of the guard's symbols that must stay dynamic."""
         return {
             symbol: "size" if name.startswith("tensors[") else f"{name}.shape[{axis}]"
-            for symbol, (name, axis) in self._found(guard)
+            for symbol, (name, axis) in self._axes_of(guard)
         }
 
     def _breaks(self, guard: Guard, input_set: int) -> bool:
         place = 1 + self._indices.index(input_set)
-        sizes = {symbol: self._axes[axis][place] for symbol, axis in self._found(guard)}
+        sizes = {
+            symbol: self._axes[axis][place] for symbol, axis in self._axes_of(guard)
+        }
         return guard.condition.value(guard.sizes | sizes) == 0
 
-    def _found(self, guard: Guard) -> Iterator[tuple[str, Axis]]:
+    def _axes_of(self, guard: Guard) -> Iterator[tuple[str, Axis]]:
         for symbol, size in guard.sizes.items():
             alike = [axis for axis, sizes in self._axes.items() if sizes[0] == size]
             if self._symbols.get(symbol) in alike:

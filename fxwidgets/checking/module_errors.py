@@ -16,14 +16,14 @@ from fxwidgets.values.comparing import compare
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import size_in_bytes
 
-# This is only for a column of a table, so it may take little of a healthy run's memory.
+# This is only for a column of a table, so it gets little of a passing run's memory.
 MAX_BYTES = 1 << 26
 
 
 def _eager_outputs(
     context: RunContext, result: ExportResult
 ) -> dict[TensorKey, torch.Tensor]:
-    """The modules' outputs on the example that have nodes, for as long as they fit."""
+    """The modules' outputs on the example that map to nodes, within a budget."""
     nodes, kept = result.observer.symbolic.nodes, {}
     budget = min(context.options.memory_budget, MAX_BYTES)
     calls: Counter[str] = Counter()

@@ -1,4 +1,4 @@
-"""What can be seen while an exporter runs, and is gone when it returns."""
+"""Collecting guards, warnings and the captured program while an exporter runs."""
 
 import sys
 import warnings
@@ -26,8 +26,8 @@ class Guard:
 
     Attributes:
         sizes: Each symbol's size in the example.
-        is_direct: Whether the user's own code asked, as opposed to an operator.
-        is_branch: Whether it was asked as a truth value, as by an ``if``.
+        is_direct: Whether the user's own code caused it, as opposed to an operator.
+        is_branch: Whether it was evaluated as a truth value, as by an ``if``.
     """
 
     condition: Formula
@@ -39,7 +39,7 @@ class Guard:
 
 @dataclass(frozen=True)
 class TracerWarning:
-    """TorchScript's tracer has turned something into a constant."""
+    """A warning that TorchScript's tracer has turned a value into a constant."""
 
     message: str
     place: Place
@@ -49,7 +49,7 @@ class ExportObserver:
     """Evidence from one export.
 
     Attributes:
-        captured: What ``torch.export`` last gave, before any decomposition.
+        captured: What ``torch.export`` last returned, before any decomposition.
     """
 
     def __init__(self, paths: ModulePaths) -> None:
@@ -61,7 +61,7 @@ class ExportObserver:
 
     @contextmanager
     def watching(self, *, calls: bool) -> Iterator[None]:
-        """Watch an export, and each module's ``calls`` if it captures by running."""
+        """Observe an export, and also each module's ``forward`` if ``calls`` is set."""
         with ExitStack() as stack:
             stack.enter_context(guards_reported(self._note_guard))
             stack.enter_context(helper_lines_kept())

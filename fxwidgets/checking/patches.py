@@ -11,7 +11,7 @@ Patch = Callable[[], AbstractContextManager[Any]]
 
 @contextmanager
 def active(patches: Sequence[Patch]) -> Iterator[Callable[[InputSet], InputSet]]:
-    """Enter the patches in order, and give what they do to an input set."""
+    """Enter the patches in order, and yield their rewrite of an input set."""
     rewrites: list[Callable[..., Any]] = []
 
     def rewrite(input_set: InputSet) -> InputSet:

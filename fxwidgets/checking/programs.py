@@ -34,7 +34,7 @@ class Program(Protocol):
 
     @abstractmethod
     def load(self) -> AbstractContextManager[Callable[..., Any]]:
-        """The program as a function of the arguments that the model takes."""
+        """A context that yields the program as a function of the model's arguments."""
 
     def versions(self) -> Mapping[str, str]:
         """Further entries for the report's ``versions``."""
@@ -45,7 +45,7 @@ class Program(Protocol):
         return None
 
     def failing_node(self, error: BaseException) -> Node | None:
-        """The node at which a call of it raised ``error``, if that can be told."""
+        """The node at which a call of it raised ``error``, if that is known."""
         return None
 
 

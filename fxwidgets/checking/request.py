@@ -23,7 +23,7 @@ class ModulePlan:
 
     Attributes:
         roots: The modules whose calls are replayed, with all that they call.
-        stubs: Modules that give way to a stand-in, which returns what they returned.
+        stubs: Modules to replace with a stub, which returns their recorded results.
             The modules that they call are replayed on their own.
         outputs: Modules whose inputs and outputs become outputs of the export.
     """
@@ -56,9 +56,9 @@ class ExportRequest:
     """What to export: the model with one group of input sets, or a part of it.
 
     Attributes:
-        input_sets: As the program gets them, by their index in the report.
-        example: The index of the one to export from.
-        axes: Those that must stay dynamic.
+        input_sets: As the program takes them, after any rewrite by patches.
+        example: The index of the input set to export from.
+        axes: For each input tensor, the axes that must stay dynamic.
         originals: The input sets for eager code, where patches rewrote them.
         widened: The example with no dynamic size below 2, where it has such a size.
         call_context: The context in which ``module`` can be called.
@@ -87,7 +87,7 @@ class ExportRequest:
     ) -> "ExportRequest":
         """A request in which ``axes`` must stay dynamic, and ``auto`` may.
 
-        No specification reaches into ``**kwargs``, so such a module is wrapped.
+        ``dynamic_shapes`` cannot describe ``**kwargs``, so such a module is wrapped.
         """
         index = shape_specs.best_example(input_sets, axes)
         example = input_sets[index]

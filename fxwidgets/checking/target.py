@@ -33,12 +33,12 @@ class ContractError(TypeError):
 
 @dataclass(frozen=True)
 class Capture:
-    """How a target reads a model. The defaults describe non-strict ``torch.export``.
+    """How a target captures a model. The defaults describe non-strict ``torch.export``.
 
     Attributes:
-        flags: Sets ``torch.compiler.is_exporting()`` and its like as the capture does.
+        flags: Sets ``torch.compiler.is_exporting()`` and similar flags, as in capture.
         rejected: The objects in an input or output that it cannot flatten.
-        rejects_classes: Whether that is certain. If not, its error must say so too.
+        rejects_classes: Whether those always fail. If not, the error must confirm it.
         takes_pytrees: Whether registering a class as a pytree makes it acceptable.
         takes_any_module: Whether it is known to need no particular class or signature.
         symbolic: Whether it traces with fake tensors, and with autograd as it is set.
@@ -64,15 +64,15 @@ class Capture:
 class Target(Protocol):
     """A back end, with its options. Subclass it to inherit the defaults.
 
-    Only ``name``, ``title`` and ``export`` have none.
+    Only ``name``, ``title`` and ``export`` are required.
 
     Attributes:
         name: Its value of the ``exporter`` option; ``aliases`` are further ones.
         title: What to call it in a sentence.
         options: The ``exporter_kwargs``.
-        whole_model_options: Those that describe the whole model's inputs, outputs or
-            file, and so are left out when a part of it is exported.
-        pipelines: Where its passes can be seen, besides those of ``torch.export``.
+        whole_model_options: The options that describe the whole model's inputs, outputs
+            or file, and so are left out when a part of it is exported.
+        pipelines: Where its passes can be recorded, besides those of ``torch.export``.
         packages: What it needs besides torch, from the pip extra ``extra``. Their
             versions are reported, and their code is never taken for the user's.
         decomposes: Whether ``decompose=True`` lowers its programs to Core ATen.
@@ -103,7 +103,7 @@ class Target(Protocol):
         return target
 
     def adopt(self, raw: object, request: ExportRequest) -> Program | None:
-        """The program for what a user's exporter returned, if that is of this kind."""
+        """Wrap what a user's exporter returned, if this target makes that type."""
         return None
 
     @property
@@ -122,7 +122,7 @@ class Target(Protocol):
         return run
 
     def locators(self, outcome: Outcome) -> Sequence["Locator"]:
-        """Its own ways to find a culprit, tried before the module search.
+        """Its own locators, which are tried before the module search.
 
         They are tried for a user's exporter too, which may call this target's. So
         each must first check that the evidence is of its kind.

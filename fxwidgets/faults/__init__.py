@@ -1,1 +1,1 @@
-"""Kinds of fault and their words, building a culprit, and writing its reproducer."""
+"""The catalogue of faults, building a culprit, and writing its reproducer."""

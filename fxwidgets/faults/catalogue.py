@@ -153,7 +153,7 @@ LOST_WRITE = Fault(
     Kind.LOST_WRITE,
     "makes an in-place write that the export loses",
     "Compute a new tensor and return it. Do not write through `.data` or a view, "
-    "and pass state in and out in place of keeping it.",
+    "and pass state in and out instead of keeping it.",
 )
 LOST_TENSOR_STATE = replace(
     LOST_WRITE,
@@ -309,7 +309,7 @@ FAILS_ALONE = Fault(
 RAISES_IN_EXPORT = replace(FAILS_ALONE, reason="raises while it is exported: {error}")
 NODE_RAISES = replace(FAILS_ALONE, reason="calls `{operator}`, which fails: {error}")
 WRONG_ONCE_EXPORTED = replace(
-    FAILS_ALONE, reason="goes wrong once it is exported. {failure}"
+    FAILS_ALONE, reason="differs from eager once exported. {failure}"
 )
 EXPORT_ONLY_BRANCH = Fault(
     Kind.OTHER,
@@ -319,7 +319,7 @@ EXPORT_ONLY_BRANCH = Fault(
 WRONG_PATCH = Fault(
     Kind.OTHER,
     "gives different results with your patches than without them",
-    "Mend the patch, so that it computes what the module does.",
+    "Fix the patch, so that it computes what the module does.",
 )
 CYCLIC_MODULES = Fault(
     Kind.OTHER,

@@ -1,4 +1,4 @@
-"""The one way to build a culprit: from a fault of the catalogue, and where it is."""
+"""The one way to build a culprit: from a fault in the catalogue and a location."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ MAX_NAMED_OPERATORS = 4
 
 
 class Adviser(Protocol):
-    """What this layer needs of a target."""
+    """The part of ``Target`` that this layer needs."""
 
     def advice(self, fault: Fault, node: Node | None) -> str | None:
         """Advice that fits this target better than the catalogue's, if it has any."""
@@ -34,7 +34,7 @@ def culprit(
     error: BaseException | None = None,
     **fields: Any,
 ) -> Culprit:
-    """A culprit in the catalogue's words.
+    """A culprit with the fault's kind, reason and advice.
 
     Args:
         evidence: How it was found, in a sentence.
@@ -59,7 +59,7 @@ def culprit(
 def reworded(
     found: Culprit, fault: Fault, target: Adviser | None = None, **fields: Any
 ) -> Culprit:
-    """The culprit at the same place, once it has turned out to have another fault."""
+    """The same culprit, with the kind, reason and advice of another fault."""
     return replace(found, **_words(fault, target, None), **fields)
 
 

@@ -1,4 +1,4 @@
-"""The stages of a run. Each adds to the report what it finds, as soon as it does."""
+"""The stages of a run. Each adds its results to the report as it gets them."""
 
 import logging
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ from fxwidgets.targets import registry
 
 @contextmanager
 def eager_run(job: Job, builder: ReportBuilder) -> Iterator[RunContext]:
-    """Run the model eagerly. After the block, nothing shows that anything ran."""
+    """Run the model eagerly. The model and process are restored after the block."""
     diagnostics = DiagnosticLog(job.options.verbosity)
     for earlier in builder.report.diagnostics:
         diagnostics.keep(earlier)
@@ -64,7 +64,7 @@ def eager_run(job: Job, builder: ReportBuilder) -> Iterator[RunContext]:
 
 
 class Stages:
-    """One run, from the shape table to the last pass."""
+    """The stages that follow the eager run. ``run.py`` calls them in order."""
 
     def __init__(self, context: RunContext, builder: ReportBuilder) -> None:
         self._context, self._builder = context, builder
@@ -85,7 +85,7 @@ class Stages:
         self._builder.found(modules=self._trace.tree(), setup=self._context.setup)
 
     def blame_eager_error(self) -> bool:
-        """Whether the model raised. If so, that is the verdict."""
+        """Report the model's eager exception as the verdict, and say if it had one."""
         eager, runner = self._context.eager_run, self._runner
         if eager.error is None:
             return False
@@ -205,7 +205,7 @@ class Stages:
         search.show(result, search.call_order, "the whole model")
 
         def update(blame: BlameResult) -> None:
-            culprits = [self._in_our_log(c, number) for c in blame.culprits]
+            culprits = [self._with_log_index(c, number) for c in blame.culprits]
             search.bisection.update(culprits=culprits)
             self._show_culprits(earlier, culprits)
 
@@ -235,8 +235,8 @@ class Stages:
             return with_reproducers(culprits, self._context, input_sets)
         return culprits
 
-    def _in_our_log(self, found: Culprit, group: int) -> Culprit:
-        """A pass's index counts in another export's log. Find its like in ours."""
+    def _with_log_index(self, found: Culprit, group: int) -> Culprit:
+        """Map a pass's index from the log of a search's export to the report's log."""
         if found.pass_index is None:
             return found
         log = self._recorder.log

@@ -54,21 +54,21 @@ def _changes(
 ) -> dict[str, Any]:
     if not results:
         return {"note": "It is never called itself, so there is nothing to export."}
-    attempts = [*filter(None, results)]
-    if len(attempts) < len(results):
-        return {"note": "It could not be tried alone. See the diagnostics."}
-    errors = [d.absolute for result in attempts for d in result.differences]
+    exported = [*filter(None, results)]
+    if len(exported) < len(results):
+        return {"note": "It could not be exported alone. See the diagnostics."}
+    errors = [d.absolute for result in exported for d in result.differences]
     changes: dict[str, Any] = {"error": max(errors)} if errors else {}
-    failure = next(filter(None, (result.failure for result in attempts)), None)
+    failure = next(filter(None, (result.failure for result in exported)), None)
     if classes and not failure:
-        failure = f"It takes or returns a {min(classes)}, which an export cannot open."
+        failure = f"It takes or returns a {min(classes)}, which is not a pytree."
     status = Status.FAILS_ALONE if failure else Status.EXPORTED_ALONE
     if is_stronger(status, record.status):
         changes["status"] = status
     if failure:
-        changes["note"] = f"Alone it fails. {failure}"
+        changes["note"] = f"It fails when exported alone. {failure}"
         if record.status == Status.EXPORTED_INSIDE:
-            changes["note"] += " It does no harm where it is."
+            changes["note"] += " It does export inside its parent."
     elif "status" not in changes and record.status != status:
-        changes["note"] = "Alone it exports; its fault shows only in the model."
+        changes["note"] = "It exports alone; its fault shows only inside the model."
     return changes

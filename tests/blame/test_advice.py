@@ -1,4 +1,4 @@
-"""Each faulty module beside the one that its advice leads to."""
+"""Rewriting each faulty module as its advice says makes the export pass."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -87,7 +87,7 @@ class RunningPeakByMask(nn.Module):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("broken", "mended", "words", "options"),
+    ("broken", "fixed", "words", "options"),
     [
         (faulty.PeakLimiter, WhereLimiter, "torch.where", {}),
         (faulty.FiniteCheck, CheckedFinite, "torch._check", {}),
@@ -102,11 +102,11 @@ class RunningPeakByMask(nn.Module):
         (faulty.RunningPeak, RunningPeakByMask, "other operators", SCRIPT),
     ],
 )
-def test_rewriting_a_module_as_advised_gives_ok(broken, mended, words, options):
+def test_rewriting_a_module_as_advised_gives_ok(broken, fixed, words, options):
     (culprit,) = explore(*seeded(lambda: Net(broken()))(), **options).culprits
     assert words in culprit.advice
 
-    report = explore(*seeded(lambda: Net(mended()))(), **options)
+    report = explore(*seeded(lambda: Net(fixed()))(), **options)
     assert (report.outcome, report.compared) == ("ok", True)
 
 

@@ -26,15 +26,15 @@ trees = st.recursive(
 )
 
 
-def grown(tree):
-    return nn.Sequential(*map(grown, tree)) if isinstance(tree, list) else tree()
+def build_model(tree):
+    return nn.Sequential(*map(build_model, tree)) if isinstance(tree, list) else tree()
 
 
 @pytest.mark.slow
 @settings(max_examples=15, derandomize=True, deadline=None, database=None)
 @given(st.lists(trees, min_size=1, max_size=3))
 def test_what_was_planted_in_a_random_model_is_blamed_and_nothing_else(tree):
-    model, inputs = seeded(lambda: grown(tree))()
+    model, inputs = seeded(lambda: build_model(tree))()
     planted = {path for path, m in model.named_modules() if type(m) in FAULTS}
     before = fingerprint(model)
 
@@ -110,7 +110,7 @@ def test_with_no_evidence_the_tree_is_searched():
     assert all(map(is_marked, report.culprits))
 
 
-def test_an_exporter_that_fails_on_everything_is_not_held_against_a_module():
+def test_an_exporter_that_fails_on_everything_blames_no_module():
     def broken(module, args, **options):
         raise OSError("no licence")
 
@@ -140,7 +140,7 @@ def test_a_range_that_an_input_set_exceeds_is_no_fault_of_a_submodule():
     assert "`dynamic_shapes`" in culprit.advice
 
 
-def test_the_rest_is_not_cleared_if_it_may_have_fixed_a_freed_size():
+def test_the_rest_is_not_cleared_if_it_may_have_specialised_a_dynamic_size():
     model = nn.Sequential(cases.PeakLimiter(), cases.ShiftRight()).eval()
     spec = {"input": {0: torch.export.Dim("batch")}}
 
@@ -173,7 +173,7 @@ def test_a_given_specification_is_checked_with_one_input_set():
     assert report.dynamic_shapes is spec
 
 
-def test_a_static_export_of_varying_inputs_is_put_down_to_the_option():
+def test_a_static_export_of_varying_inputs_is_blamed_on_the_option():
     report = explore(*seeded(lambda: Net(None))(), dynamic_shapes=None)
 
     assert report.outcome == "run_failed"
@@ -218,7 +218,7 @@ def test_a_patch_is_active_for_the_export_and_not_for_the_reference():
     assert "patch" in wrong.culprits[0].reason
 
 
-def test_a_patch_of_an_instance_stays_active_while_the_culprits_are_sought():
+def test_a_patch_of_an_instance_stays_active_during_the_search():
     model, inputs = seeded(lambda: Net(cases.FiniteCheck(), cases.FadeIn()))()
     before = fingerprint(model)
 

@@ -1,1 +1,1 @@
-"""Ways from a failed export to its culprits. Each gives none if it has no evidence."""
+"""Locators, each of which finds culprits from one kind of evidence."""

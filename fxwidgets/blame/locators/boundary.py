@@ -1,4 +1,4 @@
-"""Faults at the model's edge: its inputs, its outputs, and how it is put together."""
+"""Faults in the model's inputs, its outputs or its module hierarchy."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -38,29 +38,29 @@ _Origins = dict[int, tuple[Any, Place | None]]
 
 
 def unregistered_inputs(search: ModuleSearch, result: ExportResult) -> list[Finding]:
-    refused = _refused(search, result.request.example_inputs[:])
-    if not refused or not _is_about_classes(search, result.error):
+    rejected = _rejected(search, result.request.example_inputs[:])
+    if not rejected or not _rejects_classes(search, result.error):
         return []
-    fault = _class_fault(refused[0], _INPUT_FAULTS)
+    fault = _class_fault(rejected[0], _INPUT_FAULTS)
     line = definition(search.modules[""])
     evidence = "The exporter refused the input before it ran the model."
     return [search.finding(fault, evidence, "", location=line, error=result.error)]
 
 
 def unregistered_outputs(search: ModuleSearch, result: ExportResult) -> list[Finding]:
-    """The culprit makes the object; the modules above it only pass it on."""
-    if not _is_about_classes(search, result.error):
+    """Blame the module that builds a non-pytree output, not those that pass it on."""
+    if not _rejects_classes(search, result.error):
         return []
     example = search.request.example_inputs
     with search.context.patched(), suppress(Exception):
-        if not _refused(search, search.eager.last_output([example])):
+        if not _rejected(search, search.eager.last_output([example])):
             return []
-    output, makers = _run_noting_makers(search)
+    output, origins = _run_noting_origins(search)
     findings = []
-    for value in {type(each): each for each in _refused(search, output)}.values():
+    for value in {type(each): each for each in _rejected(search, output)}.values():
         if (error := _error_on_returning(search, value)) is None:
             continue
-        place = makers.get(id(value), (None, None))[1]
+        place = origins.get(id(value), (None, None))[1]
         path, line = (place.modules[0], place.location) if place else ("", None)
         fault = _class_fault(value, _OUTPUT_FAULTS)
         evidence = "The model's output holds this object, and it comes from here."
@@ -69,7 +69,7 @@ def unregistered_outputs(search: ModuleSearch, result: ExportResult) -> list[Fin
 
 
 def static_by_option(search: ModuleSearch, result: ExportResult) -> list[Finding]:
-    """An input set has another size on an axis that ``dynamic_shapes`` keeps fixed."""
+    """An input set's size differs on an axis that ``dynamic_shapes`` keeps fixed."""
     request = result.request
     if result.failed_set is None:
         return []
@@ -82,7 +82,7 @@ def static_by_option(search: ModuleSearch, result: ExportResult) -> list[Finding
             fault = catalogue.STATIC_BY_OPTION.format(
                 axis=axis, name=names[id(tensor)], size=tensor.shape[axis]
             )
-            evidence = f"Input set {result.failed_set} has another size there."
+            evidence = f"Input set {result.failed_set} has a different size there."
             return [search.finding(fault, evidence, "", error=result.error)]
     return []
 
@@ -127,28 +127,28 @@ def definition(module: nn.Module) -> Location | None:
     return location(source.file, source.first_line + next(starts, 0))
 
 
-def _refused(search: ModuleSearch, value: Any) -> list[Any]:
-    with search.context.patched():  # They may register classes.
+def _rejected(search: ModuleSearch, value: Any) -> list[Any]:
+    with search.context.patched():  # A patch may register classes.
         return search.context.target.capture.rejected(value)
 
 
 def _error_on_returning(search: ModuleSearch, value: Any) -> Exception | None:
-    """What the exporter says to a model that does nothing but return ``value``."""
+    """The exporter's error, if any, on a model that only returns ``value``."""
     example = InputSet((torch.ones(2),), {})
     request = ExportRequest.static(FunctionModule(lambda x: (x + 1, value)), example)
     context = search.context.with_options(check=False, passes=())
     return export_and_check(context, request).error
 
 
-def _is_about_classes(search: ModuleSearch, error: BaseException | None) -> bool:
-    """Whether the exporter is one that minds classes, or says that it does."""
+def _rejects_classes(search: ModuleSearch, error: BaseException | None) -> bool:
+    """Whether the target rejects unregistered classes, or its error says so."""
     if search.context.target.capture.rejects_classes:
         return True
     return error is not None and "pytree" in str(root_cause(error))
 
 
 def _class_fault(value: Any, faults: Sequence[Fault]) -> Fault:
-    """Of the faults for any class, an array and a cache, the one that fits."""
+    """Choose among the faults for any class, for a NumPy array and for a cache."""
     fault, for_array, for_cache = faults
     if isinstance(value, np.ndarray):
         fault = for_array
@@ -159,15 +159,15 @@ def _class_fault(value: Any, faults: Sequence[Fault]) -> Fault:
     return fault.format(value=f"{article} `{name}`", is_cache=is_cache(value))
 
 
-def _run_noting_makers(search: ModuleSearch) -> tuple[Any, _Origins]:
+def _run_noting_origins(search: ModuleSearch) -> tuple[Any, _Origins]:
     """The model's output, and where each object was built or else first returned."""
     context, runner = search.context, search.runner
-    makers: _Origins = {}
+    origins: _Origins = {}
 
     def note(values: list[Any], frame: FrameType | None) -> None:
-        if new := [value for value in values if id(value) not in makers]:
+        if new := [value for value in values if id(value) not in origins]:
             place = place_of_frame(frame, runner.paths)
-            makers.update({id(value): (value, place) for value in new})
+            origins.update({id(value): (value, place) for value in new})
 
     def on_event(frame: FrameType, event: str, result: Any) -> None:
         code = frame.f_code
@@ -182,4 +182,4 @@ def _run_noting_makers(search: ModuleSearch) -> tuple[Any, _Origins]:
     arguments = search.request.example_inputs.copy()
     with context.patched(), runner.fresh(), suppress(Exception), tracing(on_event):
         output = runner.call(runner.model, arguments)
-    return output, makers
+    return output, origins

@@ -1,4 +1,4 @@
-"""Wrong numbers: the first module whose outputs differ though its inputs agree."""
+"""A mismatch: the first module whose outputs differ though its inputs agree."""
 
 import math
 from dataclasses import replace
@@ -13,7 +13,7 @@ MAX_OUTPUTS = 2_000
 
 
 def first_divergence(search: ModuleSearch, result: ExportResult) -> list[Finding]:
-    """Export the values between modules too, to see which differs first."""
+    """Export intermediate values as further outputs, to see which differs first."""
     found: tuple[str, Difference, ExportResult] | None = None
     plan, exposed = result.plan, set[str]()
     outputs = _outputs_below(search, [*plan.roots], plan.stubs)
@@ -61,11 +61,11 @@ def _first_wrong(
 ) -> tuple[str, Difference] | None:
     harness = probe.request.module
     assert isinstance(harness, Harness)
-    events = {str(event): event for event in harness.events}
+    specs = {str(spec): spec for spec in harness.output_specs}
     for difference in probe.differences:
-        event = events.get(difference.name)
-        if event and event.side == "out" and not difference.problem:
-            error = max(difference.absolute, search.errors.get(event.path, 0.0))
-            search.errors[event.path] = error
-    wrong = (d for d in probe.differences if not d.close and d.name in events)
-    return next(((events[d.name].maker, d) for d in wrong), None)
+        spec = specs.get(difference.name)
+        if spec and spec.side == "out" and not difference.problem:
+            error = max(difference.absolute, search.errors.get(spec.path, 0.0))
+            search.errors[spec.path] = error
+    wrong = (d for d in probe.differences if not d.close and d.name in specs)
+    return next(((specs[d.name].producer, d) for d in wrong), None)

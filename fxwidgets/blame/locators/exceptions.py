@@ -1,4 +1,4 @@
-"""An exception that says where it was raised: in the model's code, or at a node."""
+"""Locating an exception: in the model's code, or at a graph node."""
 
 import dis
 import re
@@ -61,7 +61,7 @@ def located(
     evidence: str,
     **fields: Any,
 ) -> list[Finding]:
-    """The finding at a place. If several modules fit it, try which one fails alone."""
+    """The findings at a place. If several modules fit, find one that fails alone."""
     called = [path for path in search.call_order if path in place.modules]
     suspects = [p for p in called if not result.executed or p in result.executed]
     if len(suspects) > 1:
@@ -103,7 +103,7 @@ def _classify(error: BaseException, at: Location | None) -> tuple[Fault, str | N
 
 
 def _is_at_jump(error: BaseException) -> bool:
-    """Whether Python was testing a condition. This needs no source."""
+    """Whether the error arose in a truth test, judged by bytecode and not source."""
     entry = error.__traceback__
     while entry is not None:
         code = entry.tb_frame.f_code

@@ -1,4 +1,4 @@
-"""A condition on sizes that the example met, and that another input set breaks."""
+"""Guards and runtime assertions that the example meets and another input breaks."""
 
 from fxwidgets.blame.locators.exceptions import located
 from fxwidgets.blame.module_search import Finding, ModuleSearch
@@ -11,7 +11,7 @@ from fxwidgets.records.report import Outcome
 
 
 def broken_guard(search: ModuleSearch, result: ExportResult) -> list[Finding]:
-    """The export was refused, or the program refuses an input, over a guard."""
+    """A guard made the export fail, or makes the program reject an input set."""
     guards = Guards(result)
     suspects = guards.broken(result.failed_set)
     if result.outcome == Outcome.EXPORT_FAILED:
@@ -25,7 +25,7 @@ def broken_guard(search: ModuleSearch, result: ExportResult) -> list[Finding]:
 
 
 def broken_assertion(search: ModuleSearch, result: ExportResult) -> list[Finding]:
-    """The program checks, as it runs, something of a size that depends on values."""
+    """An input set breaks a runtime assertion on an unbacked symbol."""
     for guard in result.observer.guards:
         condition = guard.condition.expression
         if breaks_assertion(result.error, condition):
@@ -41,7 +41,7 @@ def finding_at(
     search: ModuleSearch, result: ExportResult, guard: Guard
 ) -> list[Finding]:
     condition = guard.condition.text(Guards(result).names(guard))
-    evidence = f"Here the export came to assume that {condition}."
+    evidence = f"The export added the guard {condition} here."
     is_fixed = guard.condition.fixes_a_size and not guard.is_branch
     if guard.is_direct:
         fault = catalogue.SPECIALISED if is_fixed else catalogue.SIZE_BRANCH

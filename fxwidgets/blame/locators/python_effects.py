@@ -1,4 +1,4 @@
-"""Why a module does not do in the export what it does in eager mode."""
+"""The Python side effects and branches that make a module differ once exported."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ Candidate = tuple[Fault, Line | None]
 def explain(
     search: ModuleSearch, result: ExportResult, path: str, failed: int
 ) -> list[Finding]:
-    """The finding for a module that is known to go wrong on input set ``failed``."""
+    """The finding for a module that is known to fail on input set ``failed``."""
     for guard in Guards(result).broken(failed):
         if guard.is_direct and path in guard.place.modules:
             own = replace(guard, place=replace(guard.place, modules=(path,), call=path))
@@ -37,16 +37,16 @@ def explain(
     indices = result.request.example, failed
     input_sets = [search.request.input_sets[index] for index in indices]
     with search.context.patched(), search.eager.export_flags():
-        example, other = line_traces.watch(search.runner, path, input_sets)
+        example, other = line_traces.trace_module(search.runner, path, input_sets)
         after = search.eager.last_output(input_sets)
         alone = search.eager.last_output(input_sets[-1:])
-        has_memory = search.eager.differ(after, alone)
-        kept = [*_kept_state(example, other)] if has_memory else []
-        if has_memory and not kept and (found_elsewhere := _writer(search, input_sets)):
-            return found_elsewhere
+        is_stateful = search.eager.differ(after, alone)
+        changes = [*_state_changes(example, other)] if is_stateful else []
+        if is_stateful and not changes and (found := _state_writer(search, input_sets)):
+            return found
     # The strongest sign first.
     candidates = chain(
-        kept,
+        changes,
         _differences_between(example, other),
         _tracer_warnings(result, path, example),
         _hidden_from_export(search, result, example),
@@ -54,14 +54,14 @@ def explain(
     candidate = next(candidates, None)
     if candidate is None and (operators := search.find_operators(result, path)):
         return operators
-    vague = catalogue.WRONG_ONCE_EXPORTED.format(failure=result.failure)
-    fault, line = candidate or (vague, None)
+    unknown = catalogue.WRONG_ONCE_EXPORTED.format(failure=result.failure)
+    fault, line = candidate or (unknown, None)
     evidence = _EVIDENCE if result.error is None else "It fails in the same way alone."
     fields = {"location": line and location(*line), "error": result.error}
     return [search.finding(fault, evidence, path, stub=path, **fields)]
 
 
-def _kept_state(example: LineTrace, other: LineTrace) -> Iterator[Candidate]:
+def _state_changes(example: LineTrace, other: LineTrace) -> Iterator[Candidate]:
     for line in (*other.changes, *example.changes):
         yield catalogue.PYTHON_STATE, line
     for line in example.updates:
@@ -69,7 +69,7 @@ def _kept_state(example: LineTrace, other: LineTrace) -> Iterator[Candidate]:
 
 
 def _differences_between(example: LineTrace, other: LineTrace) -> Iterator[Candidate]:
-    """Where Python took another way, or got another value, than on the example."""
+    """Where Python branched differently from the example, or read another value."""
     if fork := _fork(example.lines, other.lines):
         yield _branch(fork, example), fork
     for (line, first), (_, second) in zip(example.reads, other.reads, strict=False):
@@ -93,10 +93,10 @@ def _hidden_from_export(
     search: ModuleSearch, result: ExportResult, example: LineTrace
 ) -> Iterator[Candidate]:
     loses_writes = search.context.target.capture.loses_view_writes
-    for line in example.side_writes if result.outcome == Outcome.MISMATCH else ():
+    for line in example.alias_writes if result.outcome == Outcome.MISMATCH else ():
         if loses_writes or ".data" in location(*line).text:
             yield catalogue.LOST_WRITE, line
-    for line in () if search.eager.can_pretend else example.lines:
+    for line in () if search.eager.ignores_export_flags else example.lines:
         if _ASKS_IF_EXPORTING.search(location(*line).text):
             yield catalogue.EXPORT_ONLY_BRANCH, line
 
@@ -111,12 +111,12 @@ def _patches_change_results(search: ModuleSearch, index: int) -> bool:
 
 
 def _fork(first: list[Line], second: list[Line]) -> Line | None:
-    """The last line that two runs share before they part."""
+    """The last line that two traces share before they diverge."""
     if first == second:
         return None
     pairs = enumerate(zip(first, second, strict=False))
-    parted = next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
-    return first[parted - 1] if parted else None
+    split = next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
+    return first[split - 1] if split else None
 
 
 def _branch(fork: Line, line_trace: LineTrace) -> Fault:
@@ -126,8 +126,8 @@ def _branch(fork: Line, line_trace: LineTrace) -> Fault:
     return catalogue.SPECIALISED if is_loop else catalogue.SIZE_BRANCH
 
 
-def _writer(search: ModuleSearch, input_sets: list[InputSet]) -> list[Finding]:
-    """The module only reads state. Find the one that writes it."""
+def _state_writer(search: ModuleSearch, input_sets: list[InputSet]) -> list[Finding]:
+    """Find the module that writes the state which the failing module only reads."""
     runner = search.runner
 
     def state(path: str) -> object:

@@ -1,4 +1,4 @@
-"""How a script can get at a user's object: by an import, a literal or its source."""
+"""Defining a user's object in a script: by an import, a literal or its source."""
 
 import ast
 import dataclasses
@@ -19,7 +19,7 @@ def import_of(name: str, value: Any) -> str | None:
     """An import that binds ``name``, if the value comes from an installed library."""
     if isinstance(value, ModuleType):
         if value.__name__.startswith("torch.ops"):
-            return None  # A namespace of operators only passes for a module.
+            return None  # An operator namespace is not an importable module.
         alias = "" if value.__name__ == name else f" as {name}"
         return f"import {value.__name__}{alias}"
     home, own = getattr(value, "__module__", ""), getattr(value, "__name__", "")
@@ -60,7 +60,7 @@ def syntax_tree(function: FunctionType) -> ast.FunctionDef | ast.Lambda | None:
     except (OSError, SyntaxError):
         return None
     lambdas = [node for node in ast.walk(tree) if isinstance(node, ast.Lambda)]
-    # One line can hold several. The walk meets the innermost of nested ones last.
+    # One line can hold several. ``ast.walk`` yields the innermost of nested ones last.
     return next((n for n in reversed(lambdas) if _spans(n, function.__code__)), None)
 
 
@@ -88,7 +88,7 @@ def free_variables(function: FunctionType, tree: ast.AST) -> dict[str, Any]:
 
 
 def constructor_arguments(value: Any) -> dict[str, Any] | None:
-    """The keywords that make an object again, if it is of a class that tells them."""
+    """The keyword arguments that rebuild an object, if its class exposes them."""
     if is_cache(value) and type(value).__name__ == "DynamicCache":
         if any(type(layer).__name__ != "DynamicLayer" for layer in value.layers):
             return None

@@ -27,7 +27,7 @@ class _Source(str):
 
 
 def graph_lines(graph: Graph) -> list[str]:
-    """A graph as a ``forward``. Its attributes go by their ``attribute_name``."""
+    """A graph as a ``forward``. Its attributes are named by ``attribute_name``."""
     nodes = list(graph.nodes)
     return forward_lines(
         [node for node in nodes if node.op == "placeholder"],
@@ -71,7 +71,7 @@ def literal(value: Any, special: Special | None = None, depth: int = 0) -> str:
     """Source for a node's argument or a small value.
 
     Args:
-        special: Asked first about each part, with its depth.
+        special: Called first on each part, with its depth, and may return its source.
 
     >>> literal([1, -float("inf"), (torch.int64,)])
     '[1, float("-inf"), (torch.int64,)]'

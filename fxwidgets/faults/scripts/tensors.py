@@ -1,4 +1,4 @@
-"""Source for a tensor: its very values if it is small, else random ones like them."""
+"""Source for a tensor: its exact values if it is small, else similar random ones."""
 
 import numpy as np
 import torch

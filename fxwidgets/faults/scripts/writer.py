@@ -1,4 +1,4 @@
-"""A script as it is written: its imports, its definitions, and source for any value."""
+"""Building a script: its imports, its definitions, and source for any value."""
 
 import ast
 import textwrap
@@ -22,7 +22,7 @@ MAX_EXACT_INTEGERS = 16
 
 # The operator namespaces that torch registers itself.
 _BUILT_IN = ("aten", "prims", "higher_order", "quantized", "onnx", "onnx_symbolic")
-# What reproducers call their own variables.
+# The variable names that reproducers use themselves.
 _TAKEN = ("module", "args", "kwargs", "exported", "inputs", "values", "check", "calls")
 
 _ASSERT_CLOSE = """\
@@ -98,8 +98,8 @@ class Script:
 
     def has_operator(self, operator: Any) -> bool:
         """Whether ``torch.ops`` will have this operator when the script runs."""
-        is_torchs = namespace_of(operator) in (None, *_BUILT_IN)
-        return is_torchs or self.imports_model or operator in self.operators
+        is_built_in = namespace_of(operator) in (None, *_BUILT_IN)
+        return is_built_in or self.imports_model or operator in self.operators
 
     def define_assert_close(self, atol: float, rtol: float) -> None:
         """Define ``assert_close(actual, expected)``, for nested results."""
