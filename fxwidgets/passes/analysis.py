@@ -9,9 +9,7 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from fxwidgets.compat.fx_graphs import is_input_guard
-from fxwidgets.compat.fx_nodes import (
-    operator_name,
-)
+from fxwidgets.compat.fx_nodes import operator_name
 from fxwidgets.passes.shapes import graph_modules
 from fxwidgets.records.analyses import AnalysisResult
 

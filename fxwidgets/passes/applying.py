@@ -13,23 +13,15 @@ from torch.fx.passes.infra.pass_manager import PassManager
 
 from fxwidgets.compat.fx_copies import copy_module
 from fxwidgets.diagnostics import DiagnosticLog, clipped, summary
-from fxwidgets.passes import culprits as pass_culprits
+from fxwidgets.passes import culprits, shapes
 from fxwidgets.passes.analysis import Analysis
-from fxwidgets.passes.results import run_once
-from fxwidgets.passes.shapes import (
-    Calls,
-    calls_in,
-    graph_modules,
-    keep_input_shapes,
-    learn_shapes,
-    refresh_shapes,
-)
+from fxwidgets.passes.execution import copying_on_write, run_once, weights_of
 from fxwidgets.passes.timeline import PassRun, Timeline
 from fxwidgets.passes.transform import Transform
-from fxwidgets.passes.weights import copying_on_write, weights_of
 from fxwidgets.passes.wrapping import entries_through, pass_name
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
+from fxwidgets.records.differences import Difference
 from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.passes import USER_STAGE
 from fxwidgets.values.comparing import Tolerance, worst
@@ -66,7 +58,7 @@ class UserPassRunner:
         self._results = dict(self._first_results())
         if self._results:
             with diagnostics.surviving("working out the graph's shapes"):
-                learn_shapes(self.graph_module, input_sets[min(self._results)])
+                shapes.learn_shapes(self.graph_module, input_sets[min(self._results)])
 
     def run(self, subject: Any, given: Any) -> Any:
         """Run one pass on the graph, and return what it returns.
@@ -76,20 +68,14 @@ class UserPassRunner:
         module, timeline = _graph_after(self.graph_module, given), self._timeline
         with timeline.stopped():
             before, results = copy_module(module, own_tensors=True), self._results
-            calls, blamed = calls_in(module), len(self.culprits)
+            calls, blamed = shapes.calls_in(module), len(self.culprits)
         name = pass_name(subject)
         with timeline.step(name, USER_STAGE, module, follows=_EARLIER) as step:
             try:
                 returned = self._call(subject, step)
                 with timeline.stopped():
                     self._check(step, before, calls)
-                    step.difference = worst(
-                        difference
-                        for i, old in results.items()
-                        for difference in call_differences(
-                            old, self._results[i], self._tolerance, i
-                        )
-                    )
+                    step.difference = worst(self._differences_from(results))
             except Exception as error:
                 self._give_up(step, error, before)
                 raise
@@ -112,6 +98,10 @@ class UserPassRunner:
                     f"passes are not checked on it: {summary(error)}",
                 )
 
+    def _differences_from(self, earlier: dict[int, CallResult]) -> Iterator[Difference]:
+        for i, expected in earlier.items():
+            yield from call_differences(expected, self._results[i], self._tolerance, i)
+
     def _call(self, subject: Any, step: PassRun) -> Any:
         module = step.graph
         step.subject = subject = subject() if isinstance(subject, type) else subject
@@ -129,26 +119,28 @@ class UserPassRunner:
                 holders.append(step.graph)
         return returned
 
-    def _check(self, step: PassRun, before: fx.GraphModule, calls: Calls) -> None:
+    def _check(
+        self, step: PassRun, before: fx.GraphModule, calls: shapes.Calls
+    ) -> None:
         """Lint the graph, bring its shapes up to date, and run it."""
         module = step.graph
         try:
-            for inner in graph_modules(module):
+            for inner in shapes.graph_modules(module):
                 inner.graph.lint()
                 inner.recompile()
         except Exception as error:
-            self._fail(step, pass_culprits.invalid(error))
+            self._fail(step, culprits.invalid(error))
             raise
         with self._diagnostics.surviving("refreshing the graph's shapes"):
-            keep_input_shapes(before, module)
-            refresh_shapes(module, calls, self._diagnostics)
+            shapes.keep_input_shapes(before, module)
+            shapes.refresh_shapes(module, calls, self._diagnostics)
         results = {}
         for index, earlier in self._results.items():
             inputs = self._input_sets[index]
             try:
                 results[index] = run_once(module, inputs, earlier.buffers)
             except Exception as error:
-                self._fail(step, pass_culprits.unrunnable(error, module, inputs))
+                self._fail(step, culprits.unrunnable(error, module, inputs))
                 raise
         self._results = results
 
@@ -156,7 +148,7 @@ class UserPassRunner:
         if not self.failed:
             subject = step.subject
             node = subject.current_node if isinstance(subject, Transform) else None
-            self._fail(step, pass_culprits.raised(error, node))
+            self._fail(step, culprits.raised(error, node))
         # A manager only passes on the failure of one of its entries.
         if self.culprits[-1].pass_index == step.index:
             self.graph_module = before
@@ -166,18 +158,14 @@ class UserPassRunner:
         index = step.difference.input_set
         diff = diff_snapshots(step.before.snapshot, step.latest.snapshot)
         random = self._results[index].is_random
-        culprit = pass_culprits.wrong(
-            step.difference, changed=bool(diff), random=random
-        )
+        found = culprits.wrong(step.difference, changed=bool(diff), random=random)
         with self._diagnostics.surviving("finding the node that a pass got wrong"):
             inputs, after = self._input_sets[index], self.graph_module
-            node = pass_culprits.first_wrong_node(
+            node = culprits.first_wrong_node(
                 before, after, diff, inputs, self._tolerance
             )
-            culprit = pass_culprits.in_place_of(
-                pass_culprits.at_node(culprit, node), diff
-            )
-        self._blame(step, culprit)
+            found = culprits.in_place_of(culprits.at_node(found, node), diff)
+        self._blame(step, found)
 
     def _keep_result(self, step: PassRun, result: object) -> None:
         step.result = result
@@ -192,10 +180,8 @@ class UserPassRunner:
         self.failed = True
         self._blame(step, culprit)
 
-    def _blame(self, step: PassRun, culprit: Culprit) -> None:
-        self.culprits.append(
-            replace(culprit, pass_name=step.name, pass_index=step.index)
-        )
+    def _blame(self, step: PassRun, found: Culprit) -> None:
+        self.culprits.append(replace(found, pass_name=step.name, pass_index=step.index))
 
 
 def _graph_after(given: fx.GraphModule, returned: Any) -> fx.GraphModule:

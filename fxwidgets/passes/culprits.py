@@ -1,7 +1,7 @@
 """What to say of a user's pass that failed or changed the numbers, and where."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +14,8 @@ from fxwidgets.eager.graphs import NodeError
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.culprits import culprit, with_location
+from fxwidgets.passes.execution import visit_nodes
 from fxwidgets.passes.fx_reader import attribute
-from fxwidgets.passes.results import visit_nodes
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.diffs import GraphDiff
@@ -49,15 +49,13 @@ def unrunnable(error: Exception, module: fx.GraphModule, inputs: InputSet) -> Cu
     except Exception as failure:  # It may also fail before any node, on its inputs.
         node = failure.node if isinstance(failure, NodeError) else None
     evidence = "The graph before it ran on the same inputs."
-    found = _failure(catalogue.UNRUNNABLE_GRAPH, error, evidence)
-    return at_node(found, node)
+    return at_node(_failure(catalogue.UNRUNNABLE_GRAPH, error, evidence), node)
 
 
 def wrong(difference: Difference, *, changed: bool, random: bool) -> Culprit:
     """A pass after which the graph gives other numbers."""
-    evidence = (
-        f"The graphs before and after it ran on input set {difference.input_set}."
-    )
+    index = difference.input_set
+    evidence = f"The graphs before and after it ran on input set {index}."
     if random:
         evidence += (
             " The graph draws random numbers, so a pass that only changes the order "
@@ -80,9 +78,6 @@ def first_wrong_node(
     It is a node of ``after``, or of ``before`` if the pass removed it.
     """
     pairs = list(dict.fromkeys(_counterparts(diff)))
-    old_nodes: dict[str, fx.Node]
-    new_nodes: dict[str, fx.Node]
-    old_nodes, new_nodes = ({n.name: n for n in g.graph.nodes} for g in (before, after))
     expected = _values(before, inputs, {old for old, _ in pairs})
     actual = _values(after, inputs, {new for _, new in pairs})
     kept = {row.node.name for row in diff.rows if row.before and row.after}
@@ -90,11 +85,11 @@ def first_wrong_node(
     for old, new in pairs:
         if old not in expected or new not in actual:
             continue
-        differences = compare_nested(new, expected[old], actual[new], tolerance)
-        # A value of another shape or dtype may be the same one, laid out differently.
-        if any(not d.close and d.problem is None for d in differences):
+        if _values_differ(expected[old], actual[new], tolerance):
             bypassed = old in removed and new in kept
-            return old_nodes[old] if bypassed else new_nodes[new]
+            module, name = (before, old) if bypassed else (after, new)
+            nodes: Iterable[fx.Node] = module.graph.nodes
+            return next(node for node in nodes if node.name == name)
     return _changed_weight(before, after, tolerance)
 
 
@@ -162,15 +157,18 @@ def _changed_weight(
     nodes: list[fx.Node] = list(after.graph.nodes)
     for node in nodes:
         if node.op in ("get_attr", "call_module") and node.users:
-            old, new = (
-                attribute(module, str(node.target)) for module in (before, after)
-            )
+            old, new = (attribute(m, str(node.target)) for m in (before, after))
             if node.op == "call_module" and old is not None:
                 old, new = old.state_dict(), new.state_dict()
-            differences = compare_nested(node.name, old, new, tolerance)
-            if any(not d.close and d.problem is None for d in differences):
+            if _values_differ(old, new, tolerance):
                 return node if node.op == "call_module" else next(iter(node.users))
     return None
+
+
+def _values_differ(old: Any, new: Any, tolerance: Tolerance) -> bool:
+    # A value of another shape or dtype may be the same one, laid out differently.
+    differences = compare_nested("", old, new, tolerance)
+    return any(not d.close and d.problem is None for d in differences)
 
 
 def _failure(fault: Fault, error: Exception, evidence: str | None = None) -> Culprit:

@@ -26,10 +26,12 @@ _PRINTABLE = (int, float, complex, str, bytes, type(None), type(...), range)
 _TORCH_CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 
 
-def read_fx(graph: fx.Graph, owner: nn.Module | None, memory: NodeMemory) -> Snapshot:
-    """The nodes of ``graph``, then those of its subgraphs in ``owner``."""
+def read_fx(source: fx.GraphModule | fx.Graph, memory: NodeMemory) -> Snapshot:
+    """The nodes of the graph, then those of its subgraphs."""
+    graph = source if isinstance(source, fx.Graph) else source.graph
+    owner = graph.owning_module if source is graph else source
     nodes: list[GraphNode] = []
-    pending = {graph: ("", owner)}
+    pending: dict[fx.Graph, tuple[str, Any]] = {graph: ("", owner)}
     queue = [graph]
     # In the middle of an export, torch's own modes would see each read of a shape.
     with functions_unobserved():

@@ -35,15 +35,9 @@ class Recorder:
     ) -> None:
         self._pipelines = pipelines
         self._diagnostics = diagnostics
-        self._on_change = on_change
         self._patched = False
-        self.timeline = Timeline(
-            diagnostics,
-            formats_of(pipelines),
-            runnable=runnable,
-            on_change=self._changed,
-            clock=clock,
-        )
+        formats = formats_of(pipelines)
+        self.timeline = Timeline(diagnostics, formats, runnable, on_change, clock)
 
     @property
     def log(self) -> PassLog:
@@ -94,7 +88,3 @@ class Recorder:
                 f"This installation has no {seam} ({summary(error)}), so the passes "
                 "behind it are not listed one by one.",
             )
-
-    def _changed(self) -> None:
-        if self._on_change is not None:
-            self._on_change(self.log)

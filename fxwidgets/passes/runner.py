@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from torch import fx, nn
@@ -16,7 +16,6 @@ from fxwidgets.passes.applying import UserPassRunner
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.passes.transform import diagnosing_to
 from fxwidgets.passes.wrapping import pass_name
-from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.passes import PassLog
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import InputSet, read_inputs, signature_of
@@ -24,19 +23,6 @@ from fxwidgets.values.inputs import InputSet, read_inputs, signature_of
 _KINDS = (
     "a function of a GraphModule, a PassBase, a PassManager, a Transform or an Analysis"
 )
-
-
-@dataclass(frozen=True, slots=True)
-class UserPassResult:
-    """What came of a list of passes.
-
-    Attributes:
-        graph_module: After the last pass, or before the one that failed. It shares
-            the weights that no pass wrote to.
-    """
-
-    graph_module: fx.GraphModule
-    culprits: list[Culprit]
 
 
 def run_passes(
@@ -68,7 +54,7 @@ def run_passes(
     >>> [(culprit.pass_name, culprit.node) for culprit in log.culprits]
     [('sine_to_cosine', 'sin')]
     """
-    checked, tolerance = check_passes(passes), Tolerance(atol, rtol)
+    passes, tolerance = check_passes(passes), Tolerance(atol, rtol)
     is_program = isinstance(graph_module, ExportedProgram)
     module = graph_module.module() if is_program else graph_module  # type: ignore[operator]
     if not isinstance(module, fx.GraphModule):
@@ -77,23 +63,17 @@ def run_passes(
             f"{type(module).__name__}. Use torch.export.export(model, args), or "
             "explore(model, inputs, passes=...)."
         )
-    input_sets = [] if inputs is None else read_inputs(inputs, module.forward)
+    given = [] if inputs is None else read_inputs(inputs, module.forward)
+    input_sets = dict(enumerate(given))
     diagnostics = DiagnosticLog(verbosity)
     recorder = Recorder(diagnostics)
     with interrupts.guarded():
-        applied = apply_passes(
-            module,
-            checked,
-            dict(enumerate(input_sets)),
-            recorder,
-            tolerance,
-            diagnostics,
-        )
+        ran = apply_passes(module, passes, input_sets, recorder, tolerance, diagnostics)
     return replace(
         recorder.log,
         diagnostics=diagnostics.result(),
-        culprits=applied.culprits,
-        graph_module=applied.graph_module,
+        culprits=ran.culprits,
+        graph_module=ran.graph_module,
     )
 
 
@@ -105,26 +85,28 @@ def apply_passes(
     tolerance: Tolerance,
     diagnostics: DiagnosticLog,
     group: int = 0,
-) -> UserPassResult:
+) -> UserPassRunner:
     """Run checked passes on a copy of the graph, adding them to the recorder's log.
 
     Args:
         input_sets: Those to compare numbers on, by index; there may be none.
     """
     with recorder.recording(group), diagnosing_to(diagnostics):
-        application = UserPassRunner(
+        runner = UserPassRunner(
             graph_module, input_sets, recorder.timeline, tolerance, diagnostics
         )
         for place, given in enumerate(passes):
             try:
-                application.run(given, application.graph_module)
+                runner.run(given, runner.graph_module)
             except Exception as error:
                 interrupts.stop_if_asked(error)
-                if not application.failed:
+                if not runner.failed:
                     raise
-                _note_skipped(passes[place + 1 :], diagnostics)
+                if names := ", ".join(map(pass_name, passes[place + 1 :])):
+                    message = f"An earlier pass failed, so these did not run: {names}."
+                    diagnostics.add("passes-skipped", logging.WARNING, message)
                 break
-    return UserPassResult(application.graph_module, application.culprits)
+    return runner
 
 
 def check_passes(passes: Any) -> tuple[Any, ...]:
@@ -154,9 +136,8 @@ def _problem(given: Any) -> str | None:
         return f"is an Interpreter. Write `lambda gm: {name}(gm).transform()`."
     if is_onnx_pass(cls):
         return f"({name}) is an ONNX pass, and these passes run on the FX graph."
-    if issubclass(cls, nn.Module) or not any(
-        "__call__" in vars(b) for b in cls.__mro__
-    ):
+    is_callable = any("__call__" in vars(base) for base in cls.__mro__)
+    if issubclass(cls, nn.Module) or not is_callable:
         return f"is a {name}. A pass is {_KINDS}."
     if inspect.isabstract(cls):
         missing = ", ".join(sorted(cls.__abstractmethods__))
@@ -172,10 +153,3 @@ def _problem(given: Any) -> str | None:
             "Bind the rest with functools.partial."
         )
     return None
-
-
-def _note_skipped(passes: Sequence[Any], diagnostics: DiagnosticLog) -> None:
-    if passes:
-        names = ", ".join(map(pass_name, passes))
-        message = f"An earlier pass failed, so these did not run: {names}."
-        diagnostics.add("passes-skipped", logging.WARNING, message)

@@ -61,9 +61,8 @@ def _exponent(points: list[_Point]) -> float | None:
     """The slope of time against nodes on logarithmic axes, at the larger sizes."""
     if not points or points[-1][0] < MIN_NODE_RATIO * points[0][0]:
         return None
-    small = [
-        i for i, p in enumerate(points) if p[0] * FITTED_NODE_RATIO <= points[-1][0]
-    ]
+    largest = points[-1][0]
+    small = [i for i, p in enumerate(points) if p[0] * FITTED_NODE_RATIO <= largest]
     fitted = points[max(small, default=0) :]
     x, y = ([math.log(point[axis]) for point in fitted] for axis in (0, 1))
     return linear_regression(x, y).slope

@@ -19,8 +19,8 @@ from fxwidgets.compat.fake_values import (
 )
 from fxwidgets.compat.fx_nodes import node_location, node_value
 from fxwidgets.diagnostics import DiagnosticLog, summary
+from fxwidgets.passes.execution import visit_nodes
 from fxwidgets.passes.fx_reader import attribute, value_type
-from fxwidgets.passes.results import visit_nodes
 from fxwidgets.values.inputs import InputSet
 
 Calls = dict[fx.Node, tuple[Any, ...]]

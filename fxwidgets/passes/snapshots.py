@@ -34,17 +34,11 @@ def _find_fx(value: Any) -> Any:
     return value if isinstance(value, fx.GraphModule | fx.Graph) else None
 
 
-def _read_fx(graph: fx.GraphModule | fx.Graph, memory: NodeMemory) -> Snapshot:
-    if isinstance(graph, fx.GraphModule):
-        return read_fx(graph.graph, graph, memory)
-    return read_fx(graph, graph.owning_module, memory)
-
-
 def _copy_fx(graph: fx.GraphModule | fx.Graph) -> fx.GraphModule | None:
     return copy_module(graph) if isinstance(graph, fx.GraphModule) else None
 
 
-FX = GraphFormat(_find_fx, _read_fx, _copy_fx)
+FX = GraphFormat(_find_fx, read_fx, _copy_fx)
 
 
 @collector_paused()

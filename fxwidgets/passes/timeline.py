@@ -1,11 +1,9 @@
 """Steps that nest, and the changes between them, as a flat list of records."""
 
-import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from torch import fx
@@ -15,7 +13,7 @@ from fxwidgets.passes.memory import NodeMemory
 from fxwidgets.passes.snapshots import GraphFormat, snapshot
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.graphs import Snapshot
-from fxwidgets.records.passes import PassRecord
+from fxwidgets.records.passes import PassLog, PassRecord
 
 BETWEEN = "between passes"
 MAX_ERROR_TEXT = 4_000
@@ -81,6 +79,7 @@ class PassRun:
         )
 
 
+@dataclass(eq=False)
 class Timeline:
     """Takes a snapshot at each end of each step, with the clock stopped.
 
@@ -89,23 +88,16 @@ class Timeline:
         records: Those of the steps that have ended, along with their parents.
     """
 
-    def __init__(
-        self,
-        diagnostics: DiagnosticLog,
-        formats: Sequence[GraphFormat],
-        *,
-        runnable: bool = False,
-        on_change: Callable[[], None] = lambda: None,
-        clock: Callable[[], float] = time.perf_counter,
-    ) -> None:
+    diagnostics: DiagnosticLog
+    formats: Sequence[GraphFormat]
+    runnable: bool
+    on_change: Callable[[PassLog], None] | None
+    clock: Callable[[], float]
+
+    def __post_init__(self) -> None:
         self.group = 0
         self.steps: list[PassRun] = []
         self.records: list[PassRecord] = []
-        self._diagnostics = diagnostics
-        self._formats = formats
-        self._runnable = runnable
-        self._on_change = on_change
-        self._clock = clock
         self._stopped_for = 0.0
         self._memory = NodeMemory()
         self._seen = _NOTHING
@@ -119,17 +111,10 @@ class Timeline:
 
     @contextmanager
     def step(
-        self,
-        name: str,
-        stage: str,
-        graph: Any,
-        *,
-        subject: object = None,
-        follows: Sequence[str] = (),
+        self, name: str, stage: str, graph: Any, *, follows: Sequence[str] = ()
     ) -> Iterator[PassRun]:
         """Record the block as a pass. An exception is noted, and goes on."""
         step = self.begin(name, stage, graph, follows=follows)
-        step.subject = subject
         try:
             yield step
         except BaseException as error:
@@ -168,17 +153,16 @@ class Timeline:
         with self.stopped():
             has_children = self.steps[-1] is not step
             if error is None:
-                after = self._look(
-                    None if step.is_container else step.graph, step.latest
-                )
+                graph = None if step.is_container else step.graph
+                after = self._look(graph, step.latest)
                 if has_children and after.snapshot != step.latest.snapshot:
                     self._fill_gap(step, after, step.stage, now)
             else:
-                after, step.error = step.before, error_text(error)
+                text = "".join(traceback.format_exception_only(error)).strip()
+                after, step.error = step.before, clipped(text, MAX_ERROR_TEXT)
                 if has_children and self.steps[-1].error is None:
-                    self._fill_gap(
-                        step, step.latest, step.stage, now
-                    ).error = step.error
+                    gap = self._fill_gap(step, step.latest, step.stage, now)
+                    gap.error = step.error
             step.latest, step.seconds, step.mark = after, now - step.began, now
             self._open.pop()
             if parent := self.current:
@@ -190,26 +174,14 @@ class Timeline:
     @contextmanager
     def stopped(self) -> Iterator[None]:
         """Keep the block's time out of the time of every pass."""
-        stopped_for, start = self._stopped_for, self._clock()
+        stopped_for, start = self._stopped_for, self.clock()
         try:
             yield
         finally:
-            self._stopped_for = stopped_for + self._clock() - start
-
-    def graph_in(self, result: Any) -> Any:
-        """The graph in whatever a pass was given or has returned, if there is one."""
-        first = result[0] if isinstance(result, tuple) and result else None
-        held = (getattr(result, name, None) for name in ("gm", "graph_module", "model"))
-        graphs = (self.graph_of(value) for value in chain((result, first), held))
-        return next((graph for graph in graphs if graph is not None), None)
-
-    def graph_of(self, value: Any) -> Any:
-        """The graph that ``value`` is, or that it holds as a program does."""
-        graphs = (each.find(value) for each in self._formats)
-        return next((graph for graph in graphs if graph is not None), None)
+            self._stopped_for = stopped_for + self.clock() - start
 
     def _now(self) -> float:
-        return self._clock() - self._stopped_for
+        return self.clock() - self._stopped_for
 
     def _continued(self, graph: Any, follows: Sequence[str]) -> PassRun | None:
         """The last outermost step, if ``graph`` is what became of its result."""
@@ -221,19 +193,18 @@ class Timeline:
 
     def _look(self, graph: Any, otherwise: GraphState) -> GraphState:
         if graph is not None:
-            with self._diagnostics.surviving("taking a snapshot of a graph"):
-                taken = snapshot(graph, self._memory, self._formats)
+            with self.diagnostics.surviving("taking a snapshot of a graph"):
+                taken = snapshot(graph, self._memory, self.formats)
                 if taken is not self._seen.snapshot:
-                    self._seen = GraphState(
-                        taken, self._copy(graph) if self._runnable else None
-                    )
+                    copy = self._copy(graph) if self.runnable else None
+                    self._seen = GraphState(taken, copy)
                 return self._seen
         return otherwise
 
     def _copy(self, graph: Any) -> Any:
         try:
             return next(
-                f.copy(graph) for f in self._formats if f.find(graph) is not None
+                f.copy(graph) for f in self.formats if f.find(graph) is not None
             )
         except Exception:  # Between two passes, a graph may be out of order.
             return None
@@ -271,8 +242,9 @@ class Timeline:
             self.records.append(step.record())
             if step is not self._last:
                 step.graph = step.subject = None
-        with self._diagnostics.surviving("showing the recorded passes"):
-            self._on_change()
+        if self.on_change is not None:
+            with self.diagnostics.surviving("showing the recorded passes"):
+                self.on_change(PassLog(tuple(self.records)))
 
 
 def holds(outer: Any, graph: Any) -> bool:
@@ -283,8 +255,3 @@ def holds(outer: Any, graph: Any) -> bool:
         and isinstance(graph, fx.GraphModule)
         and any(module is graph for module in outer.modules())
     )
-
-
-def error_text(error: BaseException) -> str:
-    text = "".join(traceback.format_exception_only(error)).strip()
-    return clipped(text, MAX_ERROR_TEXT)

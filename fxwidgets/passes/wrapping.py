@@ -1,9 +1,10 @@
 """Turning each kind of seam into steps on a timeline."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
+from itertools import chain
 from threading import get_ident
 from typing import Any
 
@@ -48,7 +49,7 @@ class SeamPatcher:
 
     def _function(self, seam: Seam, run: Function, /, *args: Any, **kwargs: Any) -> Any:
         given = () if seam.shape is SeamKind.TRACER else (*args, *kwargs.values())
-        graph = self._timeline.graph_of(given[0]) if given else None
+        graph = self._first_graph(given[:1])
         step = self._timeline.step(seam.path, seam.stage, graph, follows=seam.follows)
         with step as open_step:
             return self._taking(open_step, run(*args, **kwargs))
@@ -58,10 +59,8 @@ class SeamPatcher:
         # A translation runs passes on the small graphs that stand for single operators.
         if parent and parent.latest.snapshot.dialect != seam.dialect:
             return run(subject, given)
-        name = type(subject).__name__
-        with self._timeline.step(
-            name, seam.stage, self._timeline.graph_in(given)
-        ) as step:
+        name, graph = type(subject).__name__, self._graph_in(given)
+        with self._timeline.step(name, seam.stage, graph) as step:
             step.is_container = seam.is_container(subject)
             return self._taking(step, run(subject, given))
 
@@ -71,8 +70,9 @@ class SeamPatcher:
         timeline = self._timeline
 
         def observe(subject: Any, call: Function, given: Any) -> Any:
-            name, graph = pass_name(subject), self._timeline.graph_in(given)
-            with timeline.step(name, seam.stage, graph, subject=subject) as step:
+            name, graph = pass_name(subject), self._graph_in(given)
+            with timeline.step(name, seam.stage, graph) as step:
+                step.subject = subject
                 return self._taking(step, call(given))
 
         def managed(_: Any) -> Any:
@@ -80,7 +80,7 @@ class SeamPatcher:
                 return run(manager, *args, **kwargs)
 
         given = next(iter((*args, *kwargs.values())), None)
-        if self._timeline.graph_in(given) is None:
+        if self._graph_in(given) is None:
             return run(manager, *args, **kwargs)
         if timeline.current and timeline.current.subject is manager:
             return managed(given)
@@ -88,20 +88,28 @@ class SeamPatcher:
 
     def _taking(self, step: PassRun, result: Any) -> Any:
         """Note the graph in a pass's result as the one that the pass leaves."""
-        graph = self._timeline.graph_in(result)
+        graph = self._graph_in(result)
         if graph is not None and not step.inner:
             step.graph = graph
         return result
+
+    def _graph_in(self, value: Any) -> Any:
+        """The graph in a pass's argument or result, if there is one."""
+        first = value[0] if isinstance(value, tuple) and value else None
+        held = (getattr(value, name, None) for name in ("gm", "graph_module", "model"))
+        return self._first_graph(chain((value, first), held))
+
+    def _first_graph(self, values: Iterable[Any]) -> Any:
+        graphs = (f.find(value) for value in values for f in self._timeline.formats)
+        return next((graph for graph in graphs if graph is not None), None)
 
     def _enter(self, seam: Seam, run: Function, observer: Any) -> Any:
         result = run(observer)
         parent, graph = self._timeline.current, observer.gm
         # Inductor also runs passes on the patterns that it is going to look for.
         if parent is None or parent.graph is graph or holds(parent.graph, graph):
-            step = self._timeline.begin(
-                observer.passname, seam.stage, self._timeline.graph_of(graph)
-            )
-            self._observed[id(observer)] = step
+            name, graph = observer.passname, self._first_graph([graph])
+            self._observed[id(observer)] = self._timeline.begin(name, seam.stage, graph)
         return result
 
     def _exit(self, run: Function, observer: Any, *raised: Any) -> Any:

@@ -1,6 +1,7 @@
-"""Running a graph for its numbers, leaving its state and its inputs as they were."""
+"""Running a graph, or a pass on it, without changing the user's weights or inputs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import fx, nn
@@ -12,6 +13,7 @@ from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import copied
 from fxwidgets.values.randomness import seeded
 from fxwidgets.values.results import CallResult
+from fxwidgets.values.writes import WriteLog
 
 
 def run_once(
@@ -37,3 +39,30 @@ def visit_nodes(
     """Run the graph as ``run_once`` does, visiting each node with its value."""
     with ModelState(module).watching(), seeded(), torch.no_grad():
         bind_graph(module, {0: input_set.copy()}).visit(0, visit)
+
+
+@contextmanager
+def copying_on_write(module: nn.Module) -> Iterator[list[nn.Module]]:
+    """What the block writes to ``module``'s tensors ends up in memory of their own.
+
+    The tensors must be ``module``'s own objects. Any module that the block builds
+    from them joins the yielded list, to keep its view of the writes too.
+    """
+    holders = [module]
+    writes = WriteLog(weights_of(module))
+    try:
+        with writes:
+            yield holders
+        if written := {storage_key(tensor) for tensor in writes.written}:
+            for tensor in (t for holder in holders for t in weights_of(holder)):
+                if storage_key(tensor) in written:
+                    tensor.data = tensor.data.clone()
+    finally:
+        writes.undo()
+
+
+def weights_of(root: nn.Module) -> list[torch.Tensor]:
+    """Parameters, buffers, and the constants that an export keeps as attributes."""
+    attributes = (value for module in root.modules() for value in vars(module).values())
+    constants = (value for value in attributes if isinstance(value, torch.Tensor))
+    return [*root.parameters(), *root.buffers(), *constants]
