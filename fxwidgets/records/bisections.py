@@ -88,18 +88,12 @@ class Bisection(Displayable):
         return frame(_COLUMNS, map(self._row, self.steps)).rename_axis("step")
 
     def __str__(self) -> str:
-        found = (
-            counted(len(self.culprits), "culprit") if self.culprits else "no culprit"
-        )
+        count = len(self.culprits)
+        found = counted(count, "culprit") if count else "no culprit"
         steps = counted(len(self.steps), "step") + ("" if self.finished else " so far")
         rows = [
-            (
-                number,
-                step.result,
-                None if step.error is None else f"{step.error:.2g}",
-                step.summary,
-            )
-            for number, step in enumerate(self.steps)
+            (number, s.result, None if s.error is None else f"{s.error:.2g}", s.summary)
+            for number, s in enumerate(self.steps)
         ]
         table = [text_table(("step", "result", "error", "tried"), rows)] if rows else []
         body = "\n".join([*map(str, self.culprits), *self.notes, *table])

@@ -1,11 +1,9 @@
 """Leveled findings: warnings from torch, notes on the run, and our own failures."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import overload
 
-from fxwidgets.records.display import Displayable
+from fxwidgets.records.display import RecordList
 from fxwidgets.records.source import Location
 from fxwidgets.records.tables import DataFrame, frame
 
@@ -46,30 +44,18 @@ class Diagnostic:
 
 
 @dataclass(frozen=True, repr=False)
-class Diagnostics(Displayable, Sequence[Diagnostic]):
+class Diagnostics(RecordList[Diagnostic]):
     """Findings in the order in which they first came up."""
 
     records: tuple[Diagnostic, ...] = ()
 
-    @overload
-    def __getitem__(self, index: int) -> Diagnostic: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Diagnostic]: ...
-    def __getitem__(self, index: int | slice) -> Diagnostic | Sequence[Diagnostic]:
-        return self.records[index]
-
-    def __len__(self) -> int:
-        return len(self.records)
-
     def to_frame(self) -> DataFrame:
         """A row for each finding."""
-        return frame(
-            ["rule", "level", "message", "location", "count"],
-            (
-                (d.rule, d.level, d.message, d.location and str(d.location), d.count)
-                for d in self.records
-            ),
+        rows = (
+            (d.rule, d.level, d.message, d.location and str(d.location), d.count)
+            for d in self.records
         )
+        return frame(["rule", "level", "message", "location", "count"], rows)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.records)) or "No diagnostics."

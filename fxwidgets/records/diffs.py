@@ -1,7 +1,7 @@
 """What changed between two graphs, node by node."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -89,9 +89,7 @@ class GraphDiff(Displayable):
 
     def summary(self) -> str:
         """Such as ``2 added, 1 removed``."""
-        counts = Counter(row.kind for row in self.rows)
-        kinds: tuple[RowKind, ...] = ("added", "removed", "changed", "moved")
-        parts = [f"{counts[kind]:,} {kind}" for kind in kinds if counts[kind]]
+        parts = [f"{count:,} {kind}" for kind, count in tally(self).items() if count]
         return ", ".join(parts) or "no change"
 
     def unified(self, *, context: int | None = 3) -> str:
@@ -121,21 +119,8 @@ class GraphDiff(Displayable):
 
     def to_frame(self) -> DataFrame:
         """A row for each node that was added, removed, changed or moved."""
-        return frame(
-            ["change", "aspects", "before", "after", "module", "location"],
-            (
-                (
-                    row.kind,
-                    ", ".join(row.aspects),
-                    row.before and str(row.before),
-                    row.after and str(row.after),
-                    row.node.module,
-                    row.node.location and str(row.node.location),
-                )
-                for row in self.rows
-                if row.kind != "same"
-            ),
-        )
+        columns = ["change", "aspects", "before", "after", "module", "location"]
+        return frame(columns, (_cells(row) for row in self.rows if row.kind != "same"))
 
     def __str__(self) -> str:
         lines = self.unified().splitlines()[2:]
@@ -145,17 +130,26 @@ class GraphDiff(Displayable):
         return "\n".join([f"{sizes}: {self.summary()}", *lines])
 
 
-def _hunks(rows: Sequence[DiffRow], context: int | None) -> Iterator[tuple[int, int]]:
+def tally(diff: GraphDiff) -> dict[str, int]:
+    """The number of rows of each kind of change."""
+    counts: Counter[str] = Counter(row.kind for row in diff.rows)
+    return {kind: counts[kind] for kind in ("added", "removed", "changed", "moved")}
+
+
+def _hunks(rows: Sequence[DiffRow], context: int | None) -> list[tuple[int, int]]:
     """The ranges of rows that lie within ``context`` rows of a change."""
     reach = len(rows) if context is None else context
-    start = end = None
-    for place, row in enumerate(rows):
-        if row.kind == "same":
-            continue
-        if start is not None and end is not None and place - reach > end:
-            yield start, end
-            start = None
-        start = max(0, place - reach) if start is None else start
-        end = min(len(rows), place + reach + 1)
-    if start is not None and end is not None:
-        yield start, end
+    ranges: list[tuple[int, int]] = []
+    for index, row in enumerate(rows):
+        if row.kind != "same":
+            start = max(0, index - reach)
+            if ranges and start <= ranges[-1][1]:
+                start, _ = ranges.pop()
+            ranges.append((start, min(len(rows), index + reach + 1)))
+    return ranges
+
+
+def _cells(row: DiffRow) -> tuple[object, ...]:
+    shown = (row.before, row.after, row.node.location)
+    before, after, location = (value and str(value) for value in shown)
+    return row.kind, ", ".join(row.aspects), before, after, row.node.module, location

@@ -1,5 +1,10 @@
 """How a record shows itself: as a view in a notebook, as text anywhere else."""
 
+from collections.abc import Sequence
+from typing import TypeVar, overload
+
+Record = TypeVar("Record")
+
 
 class Displayable:
     """Base of the records that users get as results. Subclasses define ``__str__``.
@@ -19,3 +24,19 @@ class Displayable:
         from fxwidgets.widgets.display import show
 
         show(self)
+
+
+class RecordList(Displayable, Sequence[Record]):
+    """A result that is also the sequence of its ``records``."""
+
+    records: tuple[Record, ...]
+
+    @overload
+    def __getitem__(self, index: int) -> Record: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Record]: ...
+    def __getitem__(self, index: int | slice) -> Record | Sequence[Record]:
+        return self.records[index]
+
+    def __len__(self) -> int:
+        return len(self.records)

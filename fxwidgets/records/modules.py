@@ -160,14 +160,10 @@ class ModuleTree(Displayable, Mapping[str, ModuleRecord]):
 
 def amended(tree: ModuleTree, changes: Mapping[str, Mapping[str, Any]]) -> ModuleTree:
     """The tree with the given fields replaced in the modules at the given paths."""
-    return ModuleTree(
-        tuple(
-            replace(record, **changes[record.path])
-            if record.path in changes
-            else record
-            for record in tree.records
-        )
+    records = (
+        replace(m, **changes[m.path]) if m.path in changes else m for m in tree.records
     )
+    return ModuleTree(tuple(records))
 
 
 def ancestors(path: str) -> list[str]:

@@ -1,16 +1,15 @@
 """What each pass of a pipeline did."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, overload
+from typing import Any, Literal
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Diagnostics
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.diffs import GraphDiff
-from fxwidgets.records.display import Displayable
+from fxwidgets.records.display import Displayable, RecordList
 from fxwidgets.records.graphs import Snapshot
 from fxwidgets.records.live import live
 from fxwidgets.records.notation import counted
@@ -91,7 +90,7 @@ class PassRecord(Displayable):
 
 
 @dataclass(repr=False)
-class PassLog(Displayable, Sequence[PassRecord]):
+class PassLog(RecordList[PassRecord]):
     """Passes in the order in which they began, nested ones included.
 
     It is not frozen: ``record_passes`` hands it out before there is anything in it.
@@ -105,16 +104,6 @@ class PassLog(Displayable, Sequence[PassRecord]):
     diagnostics: Diagnostics = Diagnostics()  # noqa: RUF009 (frozen)
     culprits: list[Culprit] = field(default_factory=list)
     graph_module: Any = live()
-
-    @overload
-    def __getitem__(self, index: int) -> PassRecord: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[PassRecord]: ...
-    def __getitem__(self, index: int | slice) -> PassRecord | Sequence[PassRecord]:
-        return self.records[index]
-
-    def __len__(self) -> int:
-        return len(self.records)
 
     def leaves(self) -> list[int]:
         """The indices of the steps with none inside: together, the whole change."""

@@ -47,23 +47,15 @@ class ScalingProfile(Displayable):
 
     def to_frame(self) -> DataFrame:
         """A row for each pass at each size."""
-        return frame(
-            ["name", "stage", "nodes", "seconds", "exponent", "superlinear"],
-            (
-                (p.name, p.stage, nodes, seconds, p.exponent, p.superlinear)
-                for p in self.passes
-                for nodes, seconds in zip(p.nodes, p.seconds, strict=True)
-            ),
+        columns = ["name", "stage", "nodes", "seconds", "exponent", "superlinear"]
+        rows = (
+            (p.name, p.stage, nodes, seconds, p.exponent, p.superlinear)
+            for p in self.passes
+            for nodes, seconds in zip(p.nodes, p.seconds, strict=True)
         )
+        return frame(columns, rows)
 
     def __str__(self) -> str:
-        if self.flagged:
-            names = ", ".join(scaling.name for scaling in self.flagged)
-            finding = f"✕ Faster than linear growth: {names}"
-        elif any(scaling.exponent is not None for scaling in self.passes):
-            finding = "✓ No pass clearly grows faster than the graph"
-        else:
-            finding = "■ The graphs differ too little in nodes to tell how passes grow"
         slowest = sorted(self.passes, key=lambda p: (not p.superlinear, -p.seconds[-1]))
         rows = [
             (
@@ -76,4 +68,14 @@ class ScalingProfile(Displayable):
             for p in slowest[:MAX_PRINTED_PASSES]
         ]
         columns = ["pass", "stage", "most nodes", "ms", "growth"]
-        return f"{finding}\n{text_table(columns, rows)}"
+        return f"{finding(self)}\n{text_table(columns, rows)}"
+
+
+def finding(profile: ScalingProfile) -> str:
+    """The profile's conclusion in one line."""
+    if profile.flagged:
+        names = ", ".join(scaling.name for scaling in profile.flagged)
+        return f"✕ Faster than linear growth: {names}"
+    if any(scaling.exponent is not None for scaling in profile.passes):
+        return "✓ No pass clearly grows faster than the graph"
+    return "■ The graphs differ too little in nodes to tell how passes grow"

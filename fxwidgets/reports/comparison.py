@@ -12,7 +12,7 @@ from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.graphs import Snapshot
-from fxwidgets.records.modules import Call, ModuleRecord, TensorInfo
+from fxwidgets.records.modules import Call, ModuleTree, TensorInfo
 from fxwidgets.records.notation import tensor_type
 from fxwidgets.records.passes import USER_STAGE
 from fxwidgets.records.report import Outcome, Report
@@ -23,6 +23,7 @@ from fxwidgets.reports.verdict import headline, mark
 MAX_PRINTED_ITEMS = 20
 
 _STAGES = list(Outcome)
+_EAGER = "the eager run"
 _SHAPE_COLUMNS = ("module", "input_set", "call", "side", "tensor", "before", "after")
 
 
@@ -103,13 +104,11 @@ class Comparison(Displayable):
         if self.shapes:
             rows = [[row[0] or "(root)", *row[1:]] for row in self._shape_rows()]
             parts += ["Shapes:", indent(text_table(_SHAPE_COLUMNS, rows), "  ")]
-        if self.diff is None or self.stages is None:
-            parts.append(
-                "The graphs are not compared: a run did not get as far as one."
-            )
+        caption = graphs_caption(self)
+        if self.diff is None:
+            parts.append(caption)
         else:
-            stages = " and after ".join(dict.fromkeys(self.stages))
-            parts += [f"The graphs after {stages}:", indent(str(self.diff), "  ")]
+            parts += [f"{caption}:", indent(str(self.diff), "  ")]
         return "\n".join(parts)
 
 
@@ -134,7 +133,7 @@ def compare_reports(
     gone, _ = _split(old.culprits, new.culprits)
     arrived, remaining = _split(new.culprits, old.culprits)
     checked = _got_as_far(new, old)
-    graphs = _graphs(old, new)
+    diff, stages = _graph_diff(old, new)
     packages = dict.fromkeys([*old.versions, *new.versions])
     versions = {p: (old.versions.get(p), new.versions.get(p)) for p in packages}
     return Comparison(
@@ -144,18 +143,20 @@ def compare_reports(
         unchecked=[] if checked else gone,
         remaining=remaining,
         new=arrived,
-        shapes=[
-            change
-            for path in old.modules
-            if path in new.modules
-            for change in _shape_changes(old.modules[path], new.modules[path])
-        ],
+        shapes=list(_shape_changes(old.modules, new.modules)),
         added_modules=[path for path in new.modules if path not in old.modules],
         removed_modules=[path for path in old.modules if path not in new.modules],
         versions={name: pair for name, pair in versions.items() if pair[0] != pair[1]},
-        diff=graphs and diff_snapshots(graphs[0][1], graphs[1][1]),
-        stages=graphs and (graphs[0][0], graphs[1][0]),
+        diff=diff,
+        stages=stages,
     )
+
+
+def graphs_caption(comparison: Comparison) -> str:
+    """Which graphs ``comparison.diff`` compares, or why there is no diff."""
+    if comparison.stages is None:
+        return "The graphs are not compared: a run did not get as far as one."
+    return "The graphs after " + " and after ".join(dict.fromkeys(comparison.stages))
 
 
 def _report(given: object, name: str) -> Report:
@@ -190,25 +191,22 @@ def _got_as_far(new: Report, old: Report) -> bool:
     """Whether ``new`` made the check at which ``old`` failed."""
     if new.outcome in (Outcome.CRASHED, Outcome.INTERRUPTED):
         return False
-    if (
-        old.outcome in (Outcome.RUN_FAILED, Outcome.MISMATCH)
-        and new.outcome == Outcome.OK
-    ):
+    failed_check = old.outcome in (Outcome.RUN_FAILED, Outcome.MISMATCH)
+    if failed_check and new.outcome == Outcome.OK:
         return new.compared
     return _STAGES.index(new.outcome) >= _STAGES.index(old.outcome)
 
 
-def _shape_changes(old: ModuleRecord, new: ModuleRecord) -> Iterator[ShapeChange]:
-    news = _numbered(new.calls)
-    for place, call in _numbered(old.calls).items():
-        if place not in news:
-            continue
-        later = news[place]
-        for name, was, now in _differing(call.inputs, later.inputs):
-            yield ShapeChange(old.path, *place, "input", name, was, now)
-        if not (call.raised or later.raised):
-            for name, was, now in _differing(call.outputs, later.outputs):
-                yield ShapeChange(old.path, *place, "output", name, was, now)
+def _shape_changes(old: ModuleTree, new: ModuleTree) -> Iterator[ShapeChange]:
+    for path in (path for path in old if path in new):
+        olds, news = _numbered(old[path].calls), _numbered(new[path].calls)
+        for key in (key for key in olds if key in news):
+            before, after = olds[key], news[key]
+            for name, was, now in _differing(before.inputs, after.inputs):
+                yield ShapeChange(path, *key, "input", name, was, now)
+            if not (before.raised or after.raised):
+                for name, was, now in _differing(before.outputs, after.outputs):
+                    yield ShapeChange(path, *key, "output", name, was, now)
 
 
 def _numbered(calls: tuple[Call, ...]) -> dict[tuple[int, int], Call]:
@@ -225,9 +223,8 @@ def _differing(
     olds: tuple[TensorInfo, ...], news: tuple[TensorInfo, ...]
 ) -> Iterator[tuple[str, str | None, str | None]]:
     """The name of each tensor whose type differs, and both types."""
-    was, now = (
-        {t.name: tensor_type(t.dtype, t.shape) for t in s} for s in (olds, news)
-    )
+    was = {t.name: tensor_type(t.dtype, t.shape) for t in olds}
+    now = {t.name: tensor_type(t.dtype, t.shape) for t in news}
     if len(was) == len(now) and was.keys() != now.keys():  # An argument was renamed.
         was = dict(zip(now, was.values(), strict=True))
     for name in was | now:
@@ -235,25 +232,21 @@ def _differing(
             yield name, was.get(name), now.get(name)
 
 
-def _graphs(
+def _graph_diff(
     old: Report, new: Report
-) -> tuple[tuple[str, Snapshot], tuple[str, Snapshot]] | None:
-    """Each run's last graph; with one exporter, of the last stage that both reached."""
+) -> tuple[GraphDiff | None, tuple[str, str] | None]:
+    """Diff each run's last graph; with one exporter, the last stage that both have."""
     olds, news = _stage_results(old), _stage_results(new)
     if not (olds and news):
-        traced = old.traced_graph, new.traced_graph
-        stage = "the eager run"
-        return (
-            ((stage, traced[0]), (stage, traced[1]))
-            if traced[0] and traced[1]
-            else None
-        )
+        if not (old.traced_graph and new.traced_graph):
+            return None, None
+        olds, news = {_EAGER: old.traced_graph}, {_EAGER: new.traced_graph}
     shared = [stage for stage in olds if stage in news]
     # The user's passes are a change to be seen, even if only one run has them.
     ends = [*olds][-1], [*news][-1]
     if shared and old.exporter == new.exporter and USER_STAGE not in ends:
         ends = shared[-1], shared[-1]
-    return (ends[0], olds[ends[0]]), (ends[1], news[ends[1]])
+    return diff_snapshots(olds[ends[0]], news[ends[1]]), ends
 
 
 def _stage_results(report: Report) -> dict[str, Snapshot]:

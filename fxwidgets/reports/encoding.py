@@ -44,13 +44,10 @@ _JSON_NAMES = {
 class MalformedError(ValueError):
     """A JSON value is not what its place calls for."""
 
-    def __init__(self, problem: str) -> None:
-        super().__init__(problem)
-        self.problem = problem
-        self.place = ""
+    place = ""
 
     def __str__(self) -> str:
-        return f"{self.place.lstrip('.')} {self.problem}".lstrip()
+        return f"{self.place.lstrip('.')} {self.args[0]}".lstrip()
 
 
 class UnknownValue(str):
@@ -90,9 +87,8 @@ class Encoder:
         if kind == "mapping":
             return {str(k): self.encode(v, parts[1]) for k, v in value.items()}
         if kind == "record":
-            return (
-                self._shared(value, cls) if cls in TABLES else self._record(value, cls)
-            )
+            write = self._shared if cls in TABLES else self._record
+            return write(value, cls)
         hints = parts if kind == "row" else parts * len(value)
         return [self.encode(*item) for item in zip(value, hints, strict=True)]
 
@@ -123,14 +119,13 @@ class Decoder:
         self._tables: dict[type, list[Any]] = {}
         for cls, name in TABLES.items():
             table = self._tables[cls] = []
+            rows = document.get(name)
             try:
-                for row in _expect(document.get(name), list):
+                for row in _expect(rows, list):
                     table.append(self._record(row, cls, 0))
             except MalformedError as error:
-                row_place = (
-                    f"[{len(table)}]" if type(document.get(name)) is list else ""
-                )
-                error.place = name + row_place + error.place
+                index = f"[{len(table)}]" if type(rows) is list else ""
+                error.place = name + index + error.place
                 raise
 
     def decode(self, data: Any, hint: Any, step: str | int, depth: int = 0) -> Any:
@@ -168,23 +163,19 @@ class Decoder:
         _expect(data, dict)
         values = {}
         for field, hint in _saved_fields(cls):
-            if field.name in data:
-                values[field.name] = self.decode(
-                    data[field.name], hint, field.name, depth
-                )
+            if (name := field.name) in data:
+                values[name] = self.decode(data[name], hint, name, depth)
             elif field.default is MISSING and field.default_factory is MISSING:
-                raise MalformedError(f"lacks {field.name!r}")
+                raise MalformedError(f"lacks {name!r}")
         try:
             return cls(**values)
         except ValueError as error:
             raise MalformedError(f"is inconsistent: {error}") from None
 
     def _shared(self, data: Any, cls: type) -> Any:
-        table = self._tables[cls]
+        table, name = self._tables[cls], TABLES[cls]
         if not 0 <= (place := _read_scalar(data, int)) < len(table):
-            raise MalformedError(
-                f"refers to {TABLES[cls]}[{place}], which is not there"
-            )
+            raise MalformedError(f"refers to {name}[{place}], which is not there")
         return table[place]
 
 
@@ -198,9 +189,8 @@ def _saved_fields(cls: type) -> list[tuple[Field[Any], Any]]:
 def _form(hint: Any) -> _HintForm:
     origin, parts = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
-        return _HintForm(
-            "union", None, tuple(sorted(parts, key=lambda p: p is NoneType))
-        )
+        none_last = sorted(parts, key=lambda part: part is NoneType)
+        return _HintForm("union", None, tuple(none_last))
     if origin is Literal:
         return _HintForm("choice", None, parts)
     if origin is tuple and parts[-1] is not Ellipsis:

@@ -56,10 +56,9 @@ def load_report(path: str | os.PathLike[str]) -> Report:
             f"{path} is of format version {str(version)[:20]}, and this fxwidgets "
             f"reads up to {VERSION}. Upgrade it: pip install --upgrade fxwidgets"
         )
+    body = document.get("report")
     try:
-        report: Report = Decoder(document).decode(
-            document.get("report"), Report, "report"
-        )
+        report: Report = Decoder(document).decode(body, Report, "report")
     except MalformedError as error:
         raise ValueError(f"{path} is damaged: {error}.") from None
     for problem in _inconsistencies(report):
@@ -120,9 +119,7 @@ def _inconsistencies(report: Report) -> Iterator[str]:
         if not 0 <= record.depth <= depth + 1:
             yield f"pass {index} has no parent at its depth"
         depth = record.depth
-    graphs = {
-        id(g): g for record in report.passes for g in (record.before, record.after)
-    }
+    graphs = {id(g): g for r in report.passes for g in (r.before, r.after)}
     for graph in (*graphs.values(), report.traced_graph):
         if graph and len({*map(id, graph.nodes)}) < len(graph):
             yield "a graph lists one node twice"

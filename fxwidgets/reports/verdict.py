@@ -26,9 +26,8 @@ def mark(outcome: Outcome) -> str:
 
 def headline(report: Report) -> str:
     """The answer in one sentence."""
-    text = _HEADLINES[report.outcome].format(
-        model=report.model, exporter=report.exporter_title
-    )
+    template = _HEADLINES[report.outcome]
+    text = template.format(model=report.model, exporter=report.exporter_title)
     if report.outcome != Outcome.OK:
         return text
     checked = " and matches eager" if report.compared else "; numbers were not compared"
@@ -77,6 +76,11 @@ def alike(culprits: Sequence[Culprit]) -> list[list[Culprit]]:
     return list(faults.values())
 
 
+def short_label(culprit: Culprit) -> str:
+    """What tells a culprit from the others that have the same fault."""
+    return culprit.module or culprit.node or culprit.title
+
+
 def verdict_text(report: Report) -> str:
     """The whole verdict, for a terminal."""
     parts = [*map(_with_others, alike(report.culprits)), *remarks(report)]
@@ -91,5 +95,5 @@ def verdict_text(report: Report) -> str:
 
 def _with_others(culprits: list[Culprit]) -> str:
     first, *others = culprits
-    names = ", ".join(c.module or c.node or c.title for c in others)
+    names = ", ".join(map(short_label, others))
     return f"{first}\n  The same in: {names}" if others else str(first)

@@ -11,10 +11,11 @@ from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.data.diffs import diff_data, diff_start
-from fxwidgets.widgets.data.encoding import packed
+from fxwidgets.widgets.data.encoding import internal_error, packed
 from fxwidgets.widgets.data.lineage import lineage_data
 from fxwidgets.widgets.data.modules import MODULES_IN_A_PAGE, module_details
 from fxwidgets.widgets.data.passes import is_shown, opening_pass
+from fxwidgets.widgets.data.places import opening_selection
 from fxwidgets.widgets.data.searches import STEPS_IN_A_PAGE, step_details
 from fxwidgets.widgets.graph.layout import LayoutError
 from fxwidgets.widgets.graph.outline import Focus, every_module
@@ -25,7 +26,6 @@ from fxwidgets.widgets.graph.points import (
     points,
     shape_speller,
 )
-from fxwidgets.widgets.parts import internal_error, opening_selection
 
 Question = list[Any]
 
@@ -94,10 +94,8 @@ def page_questions(report: Report) -> Iterator[Question]:
 def page_points(report: Report) -> list[int]:
     """The graphs that a page draws: the opening ones, and the end of each stage."""
     log = report.passes
-    inner_first = sorted(
-        (p for p in points(report) if p >= 0), key=lambda p: -log[p].depth
-    )
-    ends = {log[p].stage: p for p in inner_first}
+    passes = [p for p in points(report) if p >= 0]
+    ends = {log[p].stage: p for p in sorted(passes, key=lambda p: -log[p].depth)}
     wanted = [opening_point(report), opening_selection(report).get("pass")]
     chosen = dict.fromkeys(p for p in (*wanted, *ends.values()) if p is not None)
     return sorted(list(chosen)[:PICTURES_IN_A_PAGE])

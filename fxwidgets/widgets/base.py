@@ -11,15 +11,10 @@ from IPython.display import display, update_display
 from fxwidgets.records.report import Report
 from fxwidgets.widgets import assets, notebook
 from fxwidgets.widgets.answers import answer, opening_questions, picture
-from fxwidgets.widgets.data.encoding import json_text
+from fxwidgets.widgets.data.encoding import internal_error, json_text
+from fxwidgets.widgets.data.places import opening_selection
 from fxwidgets.widgets.graph.points import opening_point, points
-from fxwidgets.widgets.parts import (
-    PARTS,
-    TABS,
-    Parts,
-    internal_error,
-    opening_selection,
-)
+from fxwidgets.widgets.parts import PARTS, TABS, Parts
 from fxwidgets.widgets.static_html.report import report_html
 
 _logger = logging.getLogger("fxwidgets")

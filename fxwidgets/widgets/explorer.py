@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import graphviz
 
 from fxwidgets.records.events import Event, Listener, Progress, advance
 from fxwidgets.records.modules import ModuleRecord
@@ -14,9 +16,6 @@ from fxwidgets.widgets.answers import Question
 from fxwidgets.widgets.base import ReportWidget
 from fxwidgets.widgets.data.encoding import packed
 from fxwidgets.widgets.pacing import Pacer
-
-if TYPE_CHECKING:
-    import graphviz
 
 _MODULES_SHOWN_UNDER_TEST = 2_000
 
@@ -35,11 +34,8 @@ class ExportExplorer(ReportWidget):
 
     def __init__(self, model: object, inputs: object, **options: Any) -> None:
         names = ["layout", "tab", *(n for n in options if n.startswith("selected_"))]
-        traits = {
-            name: options.pop(name)
-            for name in names
-            if name in options and self.has_trait(name)
-        }
+        given = [name for name in names if name in options and self.has_trait(name)]
+        traits = {name: options.pop(name) for name in given}
         self._job = prepare(model, inputs, options)
         self._has_run = False
         self._is_busy = False
@@ -67,7 +63,7 @@ class ExportExplorer(ReportWidget):
         """Try to export one submodule alone, and return what is then known of it."""
         return self._export_alone([self.report.modules[path].path]).modules[path]
 
-    def to_graphviz(self) -> "graphviz.Digraph":
+    def to_graphviz(self) -> graphviz.Digraph:
         """The graph as the Graph tab shows it, to render for slides."""
         self._run_once()
         return self._to_graphviz()
@@ -160,10 +156,9 @@ class ExportExplorer(ReportWidget):
                     setattr(self, name, None)
 
     def _receive(self, _: object, message: dict[str, Any], __: object) -> None:
-        if message["question"][0] in ("run", "export"):
-            notebook.between_cells(
-                partial(self._obey, message["id"], message["question"])
-            )
+        question = message["question"]
+        if question[0] in ("run", "export"):
+            notebook.between_cells(partial(self._obey, message["id"], question))
         else:
             super()._receive(_, message, __)
 

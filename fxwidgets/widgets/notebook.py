@@ -3,17 +3,13 @@
 import signal
 import threading
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakSet
 
+from anywidget import AnyWidget
 from IPython.core.getipython import get_ipython
 
-
-class Closable(Protocol):
-    def close(self) -> None: ...
-
-
-_made_by_cell: dict[str, tuple[str, WeakSet[Closable]]] = {}
+_made_by_cell: dict[str, tuple[str, WeakSet[AnyWidget]]] = {}
 
 
 def kernel() -> Any:
@@ -21,7 +17,7 @@ def kernel() -> Any:
     return getattr(get_ipython(), "kernel", None)
 
 
-def close_on_rerun(widget: Closable) -> None:
+def close_on_rerun(widget: AnyWidget) -> None:
     """Close the widgets of the running cell's last execution, and track this one.
 
     ipywidgets keeps every open widget alive, and with an explorer its model.

@@ -13,16 +13,13 @@ from fxwidgets.reports.verdict import headline
 from fxwidgets.widgets import assets
 from fxwidgets.widgets.answers import answer, page_points, page_questions
 from fxwidgets.widgets.data.encoding import packed
-from fxwidgets.widgets.parts import PARTS, Parts, opening_selection
+from fxwidgets.widgets.data.places import opening_selection
+from fxwidgets.widgets.parts import PARTS, Parts
 from fxwidgets.widgets.static_html.report import report_html
 
 
 def write_page(report: Report, path: str | os.PathLike[str]) -> None:
-    write_atomically(path, page(report).encode(errors="replace"))
-
-
-def page(report: Report) -> str:
-    """The widget's front end with its answers, and the snapshot for no scripts."""
+    """Write the front end with all its answers, and static HTML for ``<noscript>``."""
     parts = Parts(PARTS).changed(report)
     if graphs := parts["graph"].get("value"):
         graphs["points"] = page_points(report)
@@ -33,7 +30,7 @@ def page(report: Report) -> str:
     }
     answers = [[asked, answer(report, asked)] for asked in page_questions(report)]
     script = assets.script("page.js")
-    return Template(assets.read("page.html")).substitute(
+    page = Template(assets.read("page.html")).substitute(
         title=html.escape(headline(report)),
         snapshot=report_html(report, PARTS, "snapshot"),
         state=packed(state),
@@ -41,3 +38,4 @@ def page(report: Report) -> str:
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+    write_atomically(path, page.encode(errors="replace"))

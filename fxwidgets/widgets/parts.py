@@ -1,16 +1,14 @@
 """The data that a view is sent at once: one part for each area of the screen."""
 
-import traceback
 from collections.abc import Callable, Iterable
 from operator import is_
 
 from fxwidgets.records.collector import collector_paused
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.data.diagnostics import diagnostics_data
-from fxwidgets.widgets.data.encoding import Json
+from fxwidgets.widgets.data.encoding import Json, internal_error
 from fxwidgets.widgets.data.modules import modules_data
 from fxwidgets.widgets.data.passes import passes_data
-from fxwidgets.widgets.data.places import culprit_selection
 from fxwidgets.widgets.data.searches import searches_data
 from fxwidgets.widgets.data.verdict import verdict_data
 from fxwidgets.widgets.graph.points import opening_point, points
@@ -42,19 +40,6 @@ class Parts:
                 fresh[name] = internal_error()
             self._built_from[name] = tuple(records)
         return fresh
-
-
-def internal_error() -> Json:
-    """The exception being handled, as the front end shows it."""
-    return {
-        "error": "fxwidgets failed to show this, which is no fault of the model.",
-        "traceback": traceback.format_exc(),
-    }
-
-
-def opening_selection(report: Report) -> Json:
-    """The first culprit, if there is one."""
-    return culprit_selection(report.culprits[0], report) if report.culprits else {}
 
 
 def _recipes(

@@ -1,7 +1,9 @@
 """Each tab of the explorer as a widget of its own."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import graphviz
 
 from fxwidgets.records.bisections import Bisection
 from fxwidgets.records.diffs import GraphDiff
@@ -11,11 +13,7 @@ from fxwidgets.records.passes import PassLog, PassRecord
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.base import ReportWidget
 from fxwidgets.widgets.graph.points import points
-from fxwidgets.widgets.static_html.graph import graph_html
-from fxwidgets.widgets.static_html.report import report_html
-
-if TYPE_CHECKING:
-    import graphviz
+from fxwidgets.widgets.static_html.report import graph_html, report_html
 
 
 class ReportView(ReportWidget):
@@ -108,7 +106,7 @@ class GraphView(ReportWidget):
             source = PassRecord("graph", source.dialect, 0, 0.0, source, source)
         super().__init__(_report(_with_passes(source), self, "a PassLog"), **traits)
 
-    def to_graphviz(self) -> "graphviz.Digraph":
+    def to_graphviz(self) -> graphviz.Digraph:
         """The graph as it is shown, to render for slides."""
         return self._to_graphviz()
 
@@ -130,9 +128,8 @@ def _with_passes(source: object) -> object:
         source = PassLog((source,))
     if isinstance(source, PassLog):
         # A log is filled in later if its block is still running, so take it as it is.
-        return Report(
-            passes=replace(source), diagnostics=source.diagnostics, exporter=""
-        )
+        log = replace(source)
+        return Report(passes=log, diagnostics=log.diagnostics, exporter="")
     return source
 
 

@@ -85,7 +85,7 @@ def test_the_scaling_plot_is_logarithmic_on_both_axes():
     linear = PassScaling("fast", "user", nodes, (0.001, 0.01, 0.1), 1.0, False)
     quadratic = PassScaling(HOSTILE, "user", nodes, (0.001, 0.1, 10.0), 2.0, True)
     page = parsed(record_html(ScalingProfile((1, 10, 100), (linear, quadratic))))
-    assert f"Time grows faster than the graph in: {HOSTILE}" in page.text
+    assert f"Faster than linear growth: {HOSTILE}" in page.text
 
     picture = ElementTree.fromstring(base64.b64decode(page.img["src"].split(",")[1]))
     slopes = []

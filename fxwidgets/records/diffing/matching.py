@@ -21,10 +21,9 @@ def diff_snapshots(before: Snapshot, after: Snapshot) -> GraphDiff:
         return GraphDiff(before, after, same)
     pairing = Pairing(before, after)
     groups = find_replacements(pairing)
+    old, new = before.nodes, after.nodes
     replacements = tuple(
-        Replacement(
-            tuple(before.nodes[b] for b in olds), tuple(after.nodes[a] for a in news)
-        )
+        Replacement(tuple(old[b] for b in olds), tuple(new[a] for a in news))
         for olds, news in groups
     )
     return GraphDiff(before, after, tuple(_rows(pairing, groups)), replacements)

@@ -291,7 +291,7 @@ def _longest_rise(values: Sequence[int]) -> list[int]:
         earlier.append(top_places[pile - 1] if pile else NONE)
         tops[pile : pile + 1], top_places[pile : pile + 1] = [value], [place]
     places = []
-    place = top_places[-1] if top_places else NONE
+    place = top_places[-1]
     while place != NONE:
         places.append(place)
         place = earlier[place]

@@ -1,8 +1,9 @@
 """The list of diagnostics."""
 
 import logging
+from dataclasses import asdict
 
-from fxwidgets.records.diagnostics import Diagnostic, Diagnostics, Section
+from fxwidgets.records.diagnostics import Diagnostic, Diagnostics
 from fxwidgets.widgets.data.encoding import Json
 from fxwidgets.widgets.data.source import line_data
 
@@ -16,7 +17,7 @@ def diagnostics_data(diagnostics: Diagnostics) -> list[Json]:
             "message": diagnostic.message,
             "line": line_data(diagnostic.location),
             "count": diagnostic.count,
-            "sections": [_section(section) for section in diagnostic.sections],
+            "sections": [asdict(section) for section in diagnostic.sections],
         }
         for diagnostic in gravest_first(diagnostics)
     ]
@@ -30,11 +31,3 @@ def tone(diagnostic: Diagnostic) -> str:
     if diagnostic.level >= logging.ERROR:
         return "bad"
     return "caution" if diagnostic.level >= logging.WARNING else "neutral"
-
-
-def _section(section: Section) -> Json:
-    return {
-        "title": section.title,
-        "text": section.text,
-        "sections": [_section(inner) for inner in section.sections],
-    }

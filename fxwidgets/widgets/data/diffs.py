@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from fxwidgets.records.collector import collector_paused
-from fxwidgets.records.diffs import DiffRow, GraphDiff
+from fxwidgets.records.diffs import DiffRow, GraphDiff, tally
 from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.source import Location
 from fxwidgets.widgets.data.encoding import Json, Table
-from fxwidgets.widgets.data.passes import tally
 from fxwidgets.widgets.data.source import line_data
 
 ROWS_AT_THE_START = 300
@@ -76,10 +75,7 @@ def diff_data(diff: GraphDiff, spell: Callable[[str], str]) -> Json:
     for hunk in found:
         if hunk.look not in titles:
             titles[hunk.look] = hunk_title(diff.rows[hunk.start : hunk.end])
-    replaced = Counter(
-        (_listed(replacement.before), _listed(replacement.after))
-        for replacement in diff.replacements
-    )
+    replaced = Counter((_listed(r.before), _listed(r.after)) for r in diff.replacements)
     return {
         "rows": rows,
         "hunks": [[h.start, h.end, h.module, h.look] for h in found],
@@ -140,12 +136,8 @@ def _short_target(target: str) -> str:
 def _row(row: DiffRow, write: NodeWriter) -> list[object]:
     """[kind, before, after, aspects]. An unchanged node is sent once, as ``after``."""
     before = None if row.kind == "same" and row.before == row.after else row.before
-    return [
-        row.kind,
-        before and write(before),
-        row.after and write(row.after),
-        row.aspects,
-    ]
+    old, new = before and write(before), row.after and write(row.after)
+    return [row.kind, old, new, row.aspects]
 
 
 def _runs(rows: tuple[DiffRow, ...]) -> Iterator[tuple[int, int, str | None]]:

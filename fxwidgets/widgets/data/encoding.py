@@ -5,6 +5,7 @@ import gzip
 import json
 import math
 import sys
+import traceback
 from collections.abc import Hashable
 from typing import Any, Generic, TypeVar
 
@@ -41,3 +42,11 @@ def packed(value: object) -> str:
     """JSON, compressed, in an alphabet that means nothing to an HTML parser."""
     zipped = gzip.compress(json_text(value).encode(), 1, mtime=0)
     return base64.b64encode(zipped).decode()
+
+
+def internal_error() -> Json:
+    """The exception being handled, as the front end shows it."""
+    return {
+        "error": "fxwidgets failed to show this, which is no fault of the model.",
+        "traceback": traceback.format_exc(),
+    }

@@ -1,8 +1,6 @@
 """The list of passes."""
 
-from collections import Counter
-
-from fxwidgets.records.diffs import GraphDiff
+from fxwidgets.records.diffs import tally
 from fxwidgets.records.passes import PassLog, PassRecord
 from fxwidgets.widgets.data.encoding import Json, Table
 from fxwidgets.widgets.data.source import difference_data
@@ -29,17 +27,12 @@ def opening_pass(log: PassLog) -> int | None:
         if log[index].findings:
             return index
     # An outermost pass ends with the names that the user knows; inner ones may not.
-    shown = [index for index, record in enumerate(log) if is_shown(record)]
-    return max(
-        shown,
-        key=lambda i: (-log[i].depth, len(log[i].diff.replacements)),
-        default=None,
-    )
-
-
-def tally(diff: GraphDiff) -> Json:
-    kinds = Counter(row.kind for row in diff.rows)
-    return {kind: kinds[kind] for kind in ("added", "removed", "changed", "moved")}
+    ranks = {
+        index: (-record.depth, len(record.diff.replacements))
+        for index, record in enumerate(log)
+        if is_shown(record)
+    }
+    return max(ranks, key=ranks.__getitem__, default=None)
 
 
 def _row(record: PassRecord, modules: Table[str], several_groups: bool) -> Json:

@@ -25,6 +25,11 @@ def culprit_selection(culprit: Culprit, report: Report) -> Json:
     }
 
 
+def opening_selection(report: Report) -> Json:
+    """The first culprit, if there is one."""
+    return culprit_selection(report.culprits[0], report) if report.culprits else {}
+
+
 def is_node(item: Item, node: GraphNode) -> bool:
     """Whether ``item`` stands for ``node``. A retrace gives names to other nodes."""
     return (
@@ -54,10 +59,8 @@ def item_passes(search: Bisection, log: PassLog) -> list[int | None]:
     places: list[int | None] = []
     start = 0
     for item in search.items:
-        later = range(start, len(log))
-        place = next(
-            (i for i in later if log[i].name == item.name and log[i].changed), None
-        )
+        later = (i for i in range(start, len(log)) if log[i].name == item.name)
+        place = next((i for i in later if log[i].changed), None)
         places.append(place)
         start = start if place is None else place + 1
     return places

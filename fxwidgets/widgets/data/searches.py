@@ -7,7 +7,7 @@ from fxwidgets.records.bisections import Bisection, Item, Step
 from fxwidgets.records.passes import PassLog
 from fxwidgets.widgets.data.encoding import Json, finite
 from fxwidgets.widgets.data.places import item_passes
-from fxwidgets.widgets.data.source import difference_data
+from fxwidgets.widgets.data.source import culprit_summary, difference_data
 
 STEPS_IN_A_PAGE = 32
 MAX_BANDS = 12
@@ -67,15 +67,7 @@ def _search(search: Bisection, log: PassLog) -> Json:
         "steps": [_step(step) for step in search.steps],
         "remaining": search.steps[-1].remaining if search.steps else None,
         "guilty": _guilty(search),
-        "culprits": [
-            {
-                "title": culprit.title,
-                "reason": culprit.reason,
-                "difference": culprit.difference
-                and difference_data(culprit.difference),
-            }
-            for culprit in search.culprits
-        ],
+        "culprits": [culprit_summary(culprit) for culprit in search.culprits],
         "pageSize": STEPS_IN_A_PAGE,
     }
 
@@ -86,14 +78,10 @@ def _step(step: Step) -> list[object]:
 
 def _guilty(search: Bisection) -> list[int]:
     names = {
-        name
-        for c in search.culprits
-        for name in {
-            "modules": (c.module,),
-            "nodes": (c.node, *c.nodes),
-            "passes": (c.pass_name,),
-        }[search.over]
-    }
+        "modules": {c.module for c in search.culprits},
+        "nodes": {name for c in search.culprits for name in (c.node, *c.nodes)},
+        "passes": {c.pass_name for c in search.culprits},
+    }[search.over]
     return [place for place, item in enumerate(search.items) if item.name in names]
 
 

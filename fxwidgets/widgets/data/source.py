@@ -1,5 +1,6 @@
 """Source lines and comparisons, which several views show."""
 
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.source import Excerpt, Location, short_name
 from fxwidgets.widgets.data.encoding import Json, finite
@@ -25,6 +26,11 @@ def excerpt_data(excerpt: Excerpt | None) -> Json | None:
         "first": excerpt.first_line,
         "lines": excerpt.lines,
     }
+
+
+def culprit_summary(culprit: Culprit) -> Json:
+    difference = culprit.difference and difference_data(culprit.difference)
+    return {"title": culprit.title, "reason": culprit.reason, "difference": difference}
 
 
 def difference_data(difference: Difference) -> Json:

@@ -4,10 +4,10 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group, Outcome, Report
 from fxwidgets.records.source import Location
-from fxwidgets.reports.verdict import alike, headline, mark, remarks
+from fxwidgets.reports.verdict import alike, headline, mark, remarks, short_label
+from fxwidgets.widgets.data import source
 from fxwidgets.widgets.data.encoding import Json
 from fxwidgets.widgets.data.places import culprit_selection
-from fxwidgets.widgets.data.source import difference_data, excerpt_data, line_data
 
 MAX_DIFFERENCES = 200
 
@@ -23,20 +23,16 @@ def verdict_data(report: Report, *, running: bool = False) -> Json:
         "headline": exploring if undecided else headline(report),
         "facts": facts(report),
         "exporter": report.exporter,
-        "culprits": culprits_data(report),
+        "culprits": [
+            _culprit(first, report) | {"others": [_other(c, report) for c in others]}
+            for first, *others in alike(report.culprits)
+        ],
         "remarks": remarks(report),
         "setup": report.setup,
         "inputs": report.inputs,
         "groups": [_group(group) for group in report.groups],
         "versions": list(report.versions.items()),
     }
-
-
-def culprits_data(report: Report) -> list[Json]:
-    return [
-        _culprit(first, report) | {"others": [_other(c, report) for c in others]}
-        for first, *others in alike(report.culprits)
-    ]
 
 
 def tone(report: Report) -> str:
@@ -58,17 +54,14 @@ def facts(report: Report) -> str:
 
 def _culprit(culprit: Culprit, report: Report) -> Json:
     file, line, script = culprit.file, culprit.line, culprit.script
-    return {
-        "title": culprit.title,
-        "reason": culprit.reason,
+    return source.culprit_summary(culprit) | {
         "advice": culprit.advice,
         "evidence": culprit.evidence,
-        "line": line_data(Location(file, line)) if file and line else None,
-        "excerpt": excerpt_data(culprit.excerpt),
+        "line": source.line_data(Location(file, line)) if file and line else None,
+        "excerpt": source.excerpt_data(culprit.excerpt),
         "op": culprit.op,
         "nodes": culprit.nodes or ((culprit.node,) if culprit.node else ()),
         "onnxNodes": culprit.onnx_nodes,
-        "difference": culprit.difference and difference_data(culprit.difference),
         "traceback": culprit.traceback,
         "reproducer": culprit.reproducer(),
         "index": next(i for i, c in enumerate(report.culprits) if c is culprit),
@@ -78,10 +71,8 @@ def _culprit(culprit: Culprit, report: Report) -> Json:
 
 
 def _other(culprit: Culprit, report: Report) -> Json:
-    return {
-        "label": culprit.module or culprit.node or culprit.title,
-        "selection": culprit_selection(culprit, report),
-    }
+    selection = culprit_selection(culprit, report)
+    return {"label": short_label(culprit), "selection": selection}
 
 
 def _group(group: Group) -> Json:
@@ -94,6 +85,8 @@ def _group(group: Group) -> Json:
         "ok": group.outcome == Outcome.OK,
         "outcome": group.outcome.value.replace("_", " "),
         "shapes": dynamic and dynamic.code(),
-        "differences": [difference_data(d) for d in worst_first[:MAX_DIFFERENCES]],
+        "differences": [
+            source.difference_data(d) for d in worst_first[:MAX_DIFFERENCES]
+        ],
         "compared": len(group.differences),
     }

@@ -71,12 +71,8 @@ def digraph(
 
 def clusters(outline: Outline) -> list[str]:
     """The paths of the open modules, each after its ancestors."""
-    found = {
-        path: None
-        for box in outline.boxes
-        for path in (*ancestors(box.cluster), box.cluster)
-    }
-    return [path for path in found if path]
+    paths = (p for box in outline.boxes for p in (*ancestors(box.cluster), box.cluster))
+    return [path for path in dict.fromkeys(paths) if path]
 
 
 def box_lines(box: Box, tree: ModuleTree) -> list[str]:

@@ -49,13 +49,10 @@ class Focus:
     def place_in(self, boxes: list[Box]) -> int | None:
         """The box of the node, else the first box of the module."""
         nodes = [(i, node) for i, box in enumerate(boxes) for node in box.nodes]
-        named = (i for i, node in nodes if node.name == self.node)
-        inside = (
-            i
-            for i, node in nodes
-            if self.module and is_within(node.module or "", self.module)
-        )
-        return next(named, next(inside, None))
+        found = [i for i, node in nodes if node.name == self.node]
+        if not found and self.module:
+            found = [i for i, n in nodes if is_within(n.module or "", self.module)]
+        return found[0] if found else None
 
 
 def outline(graph: Snapshot, opened: Collection[str], focus: Focus) -> Outline:
@@ -134,12 +131,10 @@ def _around(whole: Outline, centre: int) -> Outline:
         kept.update(fresh)
         queue.extend(fresh)
     places = {old: new for new, old in enumerate(sorted(kept))}
-    return Outline(
-        [whole.boxes[old] for old in places],
-        {
-            (places[tail], places[head]): shapes
-            for (tail, head), shapes in whole.arrows.items()
-            if tail in places and head in places
-        },
-        left_out=len(whole.boxes) - len(places),
-    )
+    arrows = {
+        (places[tail], places[head]): shapes
+        for (tail, head), shapes in whole.arrows.items()
+        if tail in places and head in places
+    }
+    boxes = [whole.boxes[old] for old in places]
+    return Outline(boxes, arrows, left_out=len(whole.boxes) - len(boxes))

@@ -18,13 +18,7 @@ from fxwidgets.widgets.data.places import is_node
 from fxwidgets.widgets.data.source import line_data
 from fxwidgets.widgets.graph import dot
 from fxwidgets.widgets.graph.layout import lay_out
-from fxwidgets.widgets.graph.outline import (
-    Box,
-    Focus,
-    Outline,
-    opened_for,
-    outline,
-)
+from fxwidgets.widgets.graph.outline import Box, Focus, Outline, opened_for, outline
 from fxwidgets.widgets.graph.points import EAGER, graph_at
 
 
@@ -67,9 +61,7 @@ class Picture:
                 [text, _point(objects[f"s{number}"]["pos"])]
                 for (_, text), number in dot.arrow_shapes(self._outline).items()
             ],
-            "index": [
-                [node.name, node.target, node.module] for node in self._graph.nodes
-            ],
+            "index": [[n.name, n.target, n.module] for n in self._graph.nodes],
         }
 
     @cached_property
@@ -91,12 +83,8 @@ class Picture:
 
     @cached_property
     def _measured(self) -> dict[str, Item]:
-        return {
-            item.name: item
-            for search in self.report.bisections
-            if search.over == "nodes"
-            for item in search.items
-        }
+        searches = (s for s in self.report.bisections if s.over == "nodes")
+        return {item.name: item for search in searches for item in search.items}
 
     def _box(self, box: Box) -> Json:
         first = box.nodes[0]

@@ -72,7 +72,14 @@ def shape_speller(report: Report, point: int) -> Callable[[str], str]:
     """A function that gives a shape at this point the module table's names."""
     record = report.passes[point]
     given = _root_inputs(report, record.group)
-    dims = _dimension_names(record.after, _input_names(report, point), given)
+    names = _input_names(report, point)
+    dims = {
+        symbol: dim
+        for node in record.after.nodes
+        if (tensor := given.get(names.get(node.name, "")))
+        for symbol, dim in zip(_sizes(node.shape), tensor.dims, strict=False)
+        if _SYMBOL.fullmatch(symbol) and dim.isidentifier()
+    }
     return cache(partial(_SYMBOL.sub, lambda found: dims.get(found[0], found[0])))
 
 
@@ -83,21 +90,8 @@ def _root_inputs(report: Report, group: int) -> dict[str, TensorInfo]:
     return {t.name: t for c in calls if c.input_set == example for t in c.inputs}
 
 
-def _dimension_names(
-    graph: Snapshot, names: dict[str, str], given: dict[str, TensorInfo]
-) -> dict[str, str]:
-    """The module table's name for each symbol of an input: ``batch`` for ``s72``."""
-    return {
-        symbol: dim
-        for node in graph.nodes
-        if (tensor := given.get(names.get(node.name, "")))
-        for symbol, dim in zip(
-            node.shape.partition("[")[2].rstrip("]").split(", "),
-            tensor.dims,
-            strict=False,
-        )
-        if _SYMBOL.fullmatch(symbol) and dim.isidentifier()
-    }
+def _sizes(shape: str) -> list[str]:
+    return shape.partition("[")[2].rstrip("]").split(", ")
 
 
 def _input_names(report: Report, point: int) -> dict[str, str]:

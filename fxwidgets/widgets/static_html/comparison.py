@@ -1,47 +1,33 @@
 """Two runs, and what changed between them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fxwidgets.records.notation import counted
-from fxwidgets.records.report import Report
-from fxwidgets.reports.comparison import Comparison, ShapeChange
+from fxwidgets.reports.comparison import Comparison, ShapeChange, graphs_caption
 from fxwidgets.reports.verdict import headline, mark
 from fxwidgets.widgets.data.verdict import tone
-from fxwidgets.widgets.static_html.markup import (
-    Markup,
-    folded,
-    joined,
-    left_out,
-    prose,
-    table,
-    tag,
-)
+from fxwidgets.widgets.static_html import markup
+from fxwidgets.widgets.static_html.markup import Markup, left_out, prose, tag
 
 MAX_LISTED = 12
 
 
-def comparison_html(comparison: Comparison) -> Markup:
-    """All but the diff of the graphs, which is a view of its own below."""
-    return joined(
-        [
-            _side("Before", comparison.before),
-            _side("After", comparison.after),
-            *(_listed(title, lines) for title, lines in comparison.findings()),
-            _shapes(comparison.shapes),
-            tag("div", "paragraph", _about_graphs(comparison)),
-        ]
-    )
-
-
-def _side(name: str, report: Report) -> Markup:
-    verdict = tag("b", "", f"{mark(report.outcome)} {headline(report)}")
-    return tag("div", f"card {tone(report)}", f"{name}: ", verdict)
-
-
-def _listed(title: str, lines: Sequence[str]) -> Markup:
-    shown = (tag("div", "inset", prose(line)) for line in lines[:MAX_LISTED])
-    rest = left_out(len(lines) - MAX_LISTED, "more", "more")
-    return tag("div", "paragraph", tag("b", "", title), *shown, rest)
+def comparison_html(comparison: Comparison) -> Iterator[Markup]:
+    """Everything but the graph diff, which is displayed below as a ``PassView``."""
+    for name, report in (("Before", comparison.before), ("After", comparison.after)):
+        verdict = tag("b", "", f"{mark(report.outcome)} {headline(report)}")
+        yield tag("div", f"card {tone(report)}", f"{name}: ", verdict)
+    for title, lines in comparison.findings():
+        shown = (tag("div", "inset", prose(line)) for line in lines[:MAX_LISTED])
+        rest = left_out(len(lines) - MAX_LISTED, "more", "more")
+        yield tag("div", "paragraph", tag("b", "", title), *shown, rest)
+    yield _shapes(comparison.shapes)
+    caption = graphs_caption(comparison)
+    if comparison.diff:
+        caption = tag("b", "", caption)
+    elif comparison.diff is not None:
+        caption += " are the same."
+    yield tag("div", "paragraph", caption)
 
 
 def _shapes(changes: Sequence[ShapeChange]) -> Markup:
@@ -57,15 +43,8 @@ def _shapes(changes: Sequence[ShapeChange]) -> Markup:
         )
         for change in changes
     ]
-    return folded(
+    return markup.folded(
         tag("b", "", f"{counted(len(changes), 'shape')} changed"),
-        table(["module", "input set", "tensor", "before", "after"], rows),
+        markup.table(["module", "input set", "tensor", "before", "after"], rows),
         shown=len(changes) <= MAX_LISTED,
     )
-
-
-def _about_graphs(comparison: Comparison) -> str:
-    if comparison.diff is None or comparison.stages is None:
-        return "The graphs are not compared: a run did not get as far as one."
-    graphs = "The graphs after " + " and after ".join(dict.fromkeys(comparison.stages))
-    return tag("b", "", graphs) if comparison.diff else f"{graphs} are the same."

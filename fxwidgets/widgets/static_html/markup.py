@@ -32,9 +32,8 @@ def tag(name: str, looks: str, *children: str | None, **attributes: str) -> Mark
 
 
 def joined(children: Iterable[str | None]) -> Markup:
-    return Markup(
-        "".join(c if isinstance(c, Markup) else _escaped(c) for c in children if c)
-    )
+    pieces = (c if isinstance(c, Markup) else _escaped(c) for c in children if c)
+    return Markup("".join(pieces))
 
 
 def sheet(*children: str | None, name: str = "") -> Markup:
@@ -93,9 +92,8 @@ def _escaped(text: str) -> str:
 
 @cache
 def _rules() -> dict[str, str]:
-    found = re.findall(
-        r"^\.([\w-]+) \{(.*?)\}", assets.read("snapshot.css"), re.M | re.S
-    )
+    css = assets.read("snapshot.css")
+    found = re.findall(r"^\.([\w-]+) \{(.*?)\}", css, re.M | re.S)
     return {
         name: re.sub(r"\s*([:;,])\s*", r"\1", body).strip().rstrip(";")
         for name, body in found

@@ -9,14 +9,8 @@ from fxwidgets.records.notation import counted
 from fxwidgets.records.passes import PassLog, PassRecord
 from fxwidgets.widgets.data.diffs import Hunk, hunk_title, hunks
 from fxwidgets.widgets.data.passes import is_shown
-from fxwidgets.widgets.static_html.markup import (
-    Markup,
-    block,
-    folded,
-    joined,
-    left_out,
-    tag,
-)
+from fxwidgets.widgets.static_html import markup
+from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, tag
 
 MAX_PASSES = 30
 MAX_LINES = 400
@@ -33,19 +27,16 @@ def passes_html(log: PassLog) -> Markup:
     active = [record for record in leaves if is_shown(record)]
     shown = active[:MAX_PASSES]
     room = min(MAX_LINES_OF_ONE, MAX_LINES // max(1, len(shown)))
-    return joined(
-        [
-            *(_pass(record, room, alone=len(shown) == 1) for record in shown),
-            None if active else tag("div", "quiet", "Nothing changed."),
-            left_out(len(active) - len(shown), "later pass", "later passes"),
-            left_out(len(leaves) - len(active), "idle pass", "idle passes")
-            if len(leaves) > 1
-            else None,
-        ]
-    )
+    parts: list[Markup | None] = [_pass(r, room, alone=len(shown) == 1) for r in shown]
+    if not active:
+        parts.append(tag("div", "quiet", "Nothing changed."))
+    parts.append(left_out(len(active) - len(shown), "later pass", "later passes"))
+    if len(leaves) > 1:
+        parts.append(left_out(len(leaves) - len(active), "idle pass", "idle passes"))
+    return joined(parts)
 
 
-def diff_html(diff: GraphDiff, room: int = MAX_LINES_OF_ONE) -> Markup:
+def _diff(diff: GraphDiff, room: int) -> Markup:
     """At most ``room`` lines, of the changes that repeat most, each shown once."""
     found = hunks(diff)
     repeats = Counter(hunk.look for hunk in found)
@@ -68,22 +59,19 @@ def diff_html(diff: GraphDiff, room: int = MAX_LINES_OF_ONE) -> Markup:
     return joined([tag("pre", "block", *shown), rarer])
 
 
-def tally_text(diff: GraphDiff) -> str:
-    nodes = f"{len(diff.before):,} → {counted(len(diff.after), 'node')}"
-    return f"{nodes}: {diff.summary()}"
-
-
 def _pass(record: PassRecord, room: int, *, alone: bool) -> Markup:
     name = tag("b", "", record.title)
     stage = f"{record.stage}: " if record.stage else ""
     if record.error:
-        return folded(joined(["✕ ", stage, name, " raised"]), block(record.error))
-    wrong = record.difference and not record.difference.close
-    counts = tally_text(record.diff) + (f"; {record.difference}" if wrong else "")
-    title = joined(
-        ["✕ " if wrong else "", stage, name, " ", tag("span", "quiet", counts)]
-    )
-    return folded(title, diff_html(record.diff, room), shown=alone)
+        return markup.folded(
+            joined(["✕ ", stage, name, " raised"]), markup.block(record.error)
+        )
+    diff, difference = record.diff, record.difference
+    wrong = difference and not difference.close
+    nodes = f"{len(diff.before):,} → {counted(len(diff.after), 'node')}"
+    counts = f"{nodes}: {diff.summary()}" + (f"; {difference}" if wrong else "")
+    title = ["✕ " if wrong else "", stage, name, " ", tag("span", "quiet", counts)]
+    return markup.folded(joined(title), _diff(diff, room), shown=alone)
 
 
 def _lines(diff: GraphDiff, hunk: Hunk, repeats: int) -> Iterator[_StyledLine]:

@@ -19,9 +19,9 @@ def record_html(record: object) -> Markup:
         case Diagnostics():
             return sheet(diagnostics_html(record))
         case Comparison():
-            return sheet(comparison_html(record))
+            return sheet(*comparison_html(record))
         case ScalingProfile():
-            return sheet(scaling_html(record))
+            return sheet(*scaling_html(record))
         case AnalysisResult(title, columns, rows):
             cells = [["" if c is None else str(c) for c in row] for row in rows]
             found = table(columns, cells) if rows else tag("div", "quiet", "None.")

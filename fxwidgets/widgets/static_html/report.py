@@ -2,22 +2,16 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+import graphviz
+
 from fxwidgets.records.bisections import Bisection, Step
 from fxwidgets.records.diagnostics import Diagnostic, Diagnostics, Section
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.data.diagnostics import gravest_first
-from fxwidgets.widgets.static_html.markup import (
-    Markup,
-    block,
-    folded,
-    joined,
-    left_out,
-    prose,
-    sheet,
-    table,
-    tag,
-)
+from fxwidgets.widgets.graph.layout import LayoutError, render
+from fxwidgets.widgets.static_html import markup
+from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, prose, tag
 from fxwidgets.widgets.static_html.modules import modules_html
 from fxwidgets.widgets.static_html.passes import passes_html
 from fxwidgets.widgets.static_html.verdict import verdict_html
@@ -26,6 +20,7 @@ MAX_SEARCHES = 4
 MAX_STEPS = 24
 MAX_DIAGNOSTICS = 20
 MAX_SECTIONS = 4
+MAX_GRAPH_BYTES = 150_000
 STRIP_WIDTH = 32
 
 _RESULTS = {"pass": "✓ pass", "mismatch": "✕ mismatch", "crash": "! crash"}
@@ -37,31 +32,28 @@ def report_html(
     """The given areas of the screen, in an element of the class ``name``."""
     alone = len(areas) == 1
     sections = [
-        body if alone else folded(title, tag("div", "inset", body), shown=shown)
+        body if alone else markup.folded(title, tag("div", "inset", body), shown=shown)
         for title, body, shown in _sections(report, areas)
     ]
-    return sheet(
-        verdict_html(report) if "verdict" in areas else None,
-        *sections,
-        extra,
-        tag(
-            "div",
-            "quiet",
-            "This is a saved snapshot. Run the cell to explore all of it.",
-        ),
-        name=name,
-    )
+    verdict = verdict_html(report) if "verdict" in areas else None
+    note = "This is a saved snapshot. Run the cell to explore all of it."
+    return markup.sheet(verdict, *sections, extra, tag("div", "quiet", note), name=name)
+
+
+def graph_html(graph: graphviz.Digraph) -> Markup:
+    try:
+        svg = render(graph.source, "svg")
+    except LayoutError as error:
+        return tag("div", "quiet", prose(str(error)))
+    if len(svg) > MAX_GRAPH_BYTES:
+        return tag("div", "quiet", "Left out: a graph too large to save.")
+    return markup.image(svg, "The graph, with most modules collapsed")
 
 
 def diagnostics_html(diagnostics: Diagnostics) -> Markup:
     shown = gravest_first(diagnostics)[:MAX_DIAGNOSTICS]
-    return joined(
-        [
-            *map(_diagnostic, shown),
-            left_out(len(diagnostics) - len(shown), "lesser diagnostic"),
-            None if shown else "No diagnostics.",
-        ]
-    )
+    rest = left_out(len(diagnostics) - len(shown), "lesser diagnostic")
+    return joined([*map(_diagnostic, shown), rest] if shown else ["No diagnostics."])
 
 
 def _sections(
@@ -84,10 +76,11 @@ def _sections(
 
 def _searches(searches: Sequence[Bisection]) -> Markup:
     rest = left_out(len(searches) - MAX_SEARCHES, "more search", "more searches")
-    return joined([*map(_search, searches[:MAX_SEARCHES]), rest])
+    parts = (part for search in searches[:MAX_SEARCHES] for part in _search(search))
+    return joined([*parts, rest])
 
 
-def _search(search: Bisection) -> Markup:
+def _search(search: Bisection) -> Iterator[Markup | None]:
     rows = [
         (
             str(number),
@@ -98,19 +91,13 @@ def _search(search: Bisection) -> Markup:
         )
         for number, step in enumerate(search.steps[:MAX_STEPS], 1)
     ]
-    findings = [
-        tag("div", "paragraph", "✕ ", tag("b", "", c.title), " ", prose(c.reason))
-        for c in search.culprits[:MAX_STEPS]
-    ]
-    return joined(
-        [
-            tag("div", "paragraph", tag("b", "", search.title)),
-            *findings,
-            table(["step", search.over, "result", "error", ""], rows),
-            left_out(len(search.steps) - len(rows), "later step"),
-            *(tag("div", "quiet", prose(note)) for note in search.notes),
-        ]
-    )
+    yield tag("div", "paragraph", tag("b", "", search.title))
+    for culprit in search.culprits[:MAX_STEPS]:
+        title = tag("b", "", culprit.title)
+        yield tag("div", "paragraph", "✕ ", title, " ", prose(culprit.reason))
+    yield markup.table(["step", search.over, "result", "error", ""], rows)
+    yield left_out(len(search.steps) - len(rows), "later step")
+    yield from (tag("div", "quiet", prose(note)) for note in search.notes)
 
 
 def _strip(step: Step, items: int) -> str:
@@ -126,21 +113,15 @@ def _strip(step: Step, items: int) -> str:
 
 def _diagnostic(found: Diagnostic) -> Markup:
     about = [found.rule, found.location, found.count > 1 and f"×{found.count}"]
-    line = joined(
-        [
-            tag("b", "", found.level_name),
-            " ",
-            prose(found.message),
-            " ",
-            tag("span", "quiet", " · ".join(str(part) for part in about if part)),
-        ]
-    )
+    details = tag("span", "quiet", " · ".join(str(part) for part in about if part))
+    level = tag("b", "", found.level_name)
+    line = joined([level, " ", prose(found.message), " ", details])
     if not found.sections:
         return tag("div", "paragraph", line)
-    return folded(line, *map(_section, found.sections[:MAX_SECTIONS]))
+    return markup.folded(line, *map(_section, found.sections[:MAX_SECTIONS]))
 
 
 def _section(section: Section) -> Markup:
-    text = section.text and block(section.text)
+    text = section.text and markup.block(section.text)
     inner = map(_section, section.sections[:MAX_SECTIONS])
-    return tag("div", "inset", folded(section.title, text, *inner))
+    return tag("div", "inset", markup.folded(section.title, text, *inner))

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fxwidgets.records.scaling import PassScaling, ScalingProfile
-from fxwidgets.widgets.static_html.markup import Markup, image, joined, table, tag
+from fxwidgets.records.scaling import PassScaling, ScalingProfile, finding
+from fxwidgets.widgets.static_html.markup import Markup, image, table, tag
 
 MAX_CURVES = 24
 MAX_NAMED = 6
@@ -39,34 +39,24 @@ class _LogScale:
         return [mark for mark in marks if self.low <= mark <= self.high]
 
 
-def scaling_html(profile: ScalingProfile) -> Markup:
+def scaling_html(profile: ScalingProfile) -> Iterator[Markup | None]:
     passes = sorted(
         profile.passes, key=lambda p: (not p.superlinear, -max(p.seconds, default=0))
     )
-    flagged = [p.name for p in passes if p.superlinear]
-    finding = (
-        f"✕ Time grows faster than the graph in: {', '.join(flagged)}"
-        if flagged
-        else "✓ No pass's time clearly grows faster than the graph"
-    )
-    rows = [
-        (
-            p.name,
-            p.stage,
-            f"{max(p.nodes, default=0):,}",
-            _duration(max(p.seconds, default=0)),
-            ("" if p.exponent is None else f"nodes^{p.exponent:.1f}")
-            + (" ✕" if p.superlinear else ""),
-        )
-        for p in passes[:MAX_CURVES]
-    ]
-    return joined(
-        [
-            tag("div", f"card {'bad' if flagged else 'good'}", tag("b", "", finding)),
-            _plot([p for p in passes if len(_points(p)) > 1][:MAX_CURVES], finding),
-            table(["pass", "stage", "most nodes", "longest time", "growth"], rows),
-        ]
-    )
+    headline = finding(profile)
+    fitted = any(p.exponent is not None for p in passes)
+    tone = "bad" if profile.flagged else "good" if fitted else "neutral"
+    yield tag("div", f"card {tone}", tag("b", "", headline))
+    yield _plot([p for p in passes if len(_points(p)) > 1][:MAX_CURVES], headline)
+    columns = ["pass", "stage", "most nodes", "longest time", "growth"]
+    yield table(columns, [_cells(p) for p in passes[:MAX_CURVES]])
+
+
+def _cells(scaling: PassScaling) -> list[str]:
+    nodes, seconds = max(scaling.nodes, default=0), max(scaling.seconds, default=0)
+    growth = "" if scaling.exponent is None else f"nodes^{scaling.exponent:.1f}"
+    growth += " ✕" if scaling.superlinear else ""
+    return [scaling.name, scaling.stage, f"{nodes:,}", _duration(seconds), growth]
 
 
 def _plot(passes: list[PassScaling], description: str) -> Markup | None:
@@ -79,7 +69,7 @@ def _plot(passes: list[PassScaling], description: str) -> Markup | None:
         "svg",
         _shape("rect", width=_WIDTH, height=_HEIGHT, rx=6, fill="white"),
         *_grid(x, y),
-        *(_curve(p, x, y) for p in reversed(passes)),
+        *(shape for p in reversed(passes) for shape in _curve(p, x, y)),
         *_names(passes[:MAX_NAMED], x, y),
         xmlns="http://www.w3.org/2000/svg",
         width=_WIDTH,
@@ -105,20 +95,13 @@ def _grid(x: _LogScale, y: _LogScale) -> Iterator[Markup]:
     yield _shape("path", d=slope, stroke=_INK, stroke_dasharray="4 4")
 
 
-def _curve(scaling: PassScaling, x: _LogScale, y: _LogScale) -> Markup:
-    colour = _FLAGGED if scaling.superlinear else _LINEAR
+def _curve(scaling: PassScaling, x: _LogScale, y: _LogScale) -> Iterator[Markup]:
+    ink, width = (_FLAGGED, 3) if scaling.superlinear else (_LINEAR, 1.25)
     spots = [(x(nodes), y(seconds)) for nodes, seconds in _points(scaling)]
-    line = _shape(
-        "polyline",
-        points=" ".join(f"{left},{top}" for left, top in spots),
-        fill="none",
-        stroke=colour,
-        stroke_width=3 if scaling.superlinear else 1.25,
-    )
-    dots = (
-        _shape("circle", cx=left, cy=top, r=2.5, fill=colour) for left, top in spots
-    )
-    return joined([line, *dots])
+    path = " ".join(f"{left},{top}" for left, top in spots)
+    yield _shape("polyline", points=path, fill="none", stroke=ink, stroke_width=width)
+    for left, top in spots:
+        yield _shape("circle", cx=left, cy=top, r=2.5, fill=ink)
 
 
 def _names(passes: list[PassScaling], x: _LogScale, y: _LogScale) -> Iterator[Markup]:

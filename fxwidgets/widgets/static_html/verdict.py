@@ -6,18 +6,10 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
-from fxwidgets.reports.verdict import alike, headline, mark, remarks
+from fxwidgets.reports.verdict import alike, headline, mark, remarks, short_label
 from fxwidgets.widgets.data.verdict import facts, tone
-from fxwidgets.widgets.static_html.markup import (
-    Markup,
-    block,
-    folded,
-    joined,
-    left_out,
-    prose,
-    table,
-    tag,
-)
+from fxwidgets.widgets.static_html import markup
+from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, prose, tag
 
 MAX_FAULTS = 5
 MAX_LISTED = 12
@@ -25,12 +17,11 @@ MAX_LISTED = 12
 
 def verdict_html(report: Report) -> Markup:
     faults = alike(report.culprits)
+    answer = tag("b", "", mark(report.outcome), " ", headline(report))
     return tag(
         "div",
         f"card {tone(report)}",
-        tag(
-            "div", "headline", tag("b", "", mark(report.outcome), " ", headline(report))
-        ),
+        tag("div", "headline", answer),
         tag("div", "quiet", facts(report)),
         *(culprit_html(first, others) for first, *others in faults[:MAX_FAULTS]),
         left_out(len(faults) - MAX_FAULTS, "more fault"),
@@ -40,73 +31,62 @@ def verdict_html(report: Report) -> Markup:
 
 
 def culprit_html(culprit: Culprit, others: Sequence[Culprit] = ()) -> Markup:
-    where = culprit.where or "no line was established"
-    also = ", ".join(c.module or c.node or c.title for c in others[:MAX_LISTED])
-    return joined(
-        [
-            tag(
-                "div",
-                "paragraph",
-                tag("b", "", culprit.title),
-                " ",
-                prose(culprit.reason),
-                tag("span", "quiet", f"  ·  {where}"),
-            ),
-            _excerpt(culprit),
-            also and tag("div", "quiet", f"The same in {len(others)} more: {also}"),
-            culprit.advice and tag("div", "paragraph", prose(culprit.advice)),
-            culprit.traceback
-            and folded("Original exception", block(culprit.traceback)),
-            culprit.reproducer() and folded("Reproducer", block(culprit.reproducer())),
-        ]
-    )
+    title, reason = tag("b", "", culprit.title), prose(culprit.reason)
+    where = tag("span", "quiet", f"  ·  {culprit.where or 'no line was established'}")
+    parts = [tag("div", "paragraph", title, " ", reason, where)]
+    if culprit.excerpt:
+        parts.append(_excerpt(culprit.excerpt.numbered(culprit.line)))
+    if also := ", ".join(map(short_label, others[:MAX_LISTED])):
+        parts.append(tag("div", "quiet", f"The same in {len(others)} more: {also}"))
+    if culprit.advice:
+        parts.append(tag("div", "paragraph", prose(culprit.advice)))
+    if culprit.traceback:
+        parts.append(
+            markup.folded("Original exception", markup.block(culprit.traceback))
+        )
+    if script := culprit.reproducer():
+        parts.append(markup.folded("Reproducer", markup.block(script)))
+    return joined(parts)
 
 
-def differences_html(differences: Sequence[Difference]) -> Markup:
-    return table(
-        ["value", "input set", "absolute error", "relative error", "result"],
-        [
-            (
-                d.name,
-                str(d.input_set),
-                f"{d.absolute:.2g}",
-                f"{d.relative:.2g}",
-                "✓ agrees" if d.close else f"✕ {d.problem or 'differs'}",
-            )
-            for d in differences
-        ],
-    )
+def _differences(differences: Sequence[Difference]) -> Markup:
+    rows = []
+    for d in differences:
+        errors = f"{d.absolute:.2g}", f"{d.relative:.2g}"
+        result = "✓ agrees" if d.close else f"✕ {d.problem or 'differs'}"
+        rows.append((d.name, str(d.input_set), *errors, result))
+    columns = ["value", "input set", "absolute error", "relative error", "result"]
+    return markup.table(columns, rows)
 
 
-def _excerpt(culprit: Culprit) -> Markup | None:
-    if culprit.excerpt is None:
-        return None
-    lines = culprit.excerpt.numbered(culprit.line).splitlines()
-    marked = (
-        tag("span", "removed", line + "\n") if line.startswith("▸") else line + "\n"
-        for line in lines
-    )
+def _excerpt(numbered: str) -> Markup:
+    lines = (line + "\n" for line in numbered.splitlines())
+    marked = (tag("span", "removed", s) if s.startswith("▸") else s for s in lines)
     return tag("pre", "block", *marked)
 
 
 def _particulars(report: Report) -> Iterator[Markup]:
     if report.setup:
-        yield folded("Your own export needs this first", block(report.setup))
+        yield markup.folded(
+            "Your own export needs this first", markup.block(report.setup)
+        )
     for group in report.groups[:MAX_LISTED]:
         which = f" ({group.label})" if len(report.groups) > 1 else ""
         if group.shapes and not group.shapes.is_static:
-            yield folded(f"dynamic_shapes{which}", block(group.shapes.code()))
+            yield markup.folded(
+                f"dynamic_shapes{which}", markup.block(group.shapes.code())
+            )
         if group.differences:
             worst = sorted(group.differences, key=lambda d: (d.close, -d.absolute))
-            yield folded(
+            yield markup.folded(
                 f"Errors against eager{which}",
-                differences_html(worst[:MAX_LISTED]),
+                _differences(worst[:MAX_LISTED]),
                 left_out(len(worst) - MAX_LISTED, "smaller error"),
             )
     sets = [f"Input set {i}: {text}" for i, text in enumerate(report.inputs)]
     versions = ", ".join(f"{name} {v}" for name, v in report.versions.items())
     if sets or versions:
-        yield folded(
-            f"{counted(len(sets), 'input set')}, and versions",
-            block("\n".join([*sets[:MAX_LISTED], versions])),
+        text = "\n".join([*sets[:MAX_LISTED], versions])
+        yield markup.folded(
+            f"{counted(len(sets), 'input set')}, and versions", markup.block(text)
         )
