@@ -55,7 +55,7 @@ class Analysis(ABC):
 
 
 class OperatorCounts(Analysis):
-    """How often each operator is called, subgraphs included, the commonest first.
+    """How often each operator is called, subgraphs included, most frequent first.
 
     >>> import torch
     >>> program = torch.export.export(torch.nn.Linear(4, 2), (torch.ones(3, 4),))
@@ -64,8 +64,7 @@ class OperatorCounts(Analysis):
     """
 
     def analyze(self, graph_module: fx.GraphModule) -> AnalysisResult:
-        counts = Counter(_operators(graph_module))
-        rows = counts.most_common()
+        rows = Counter(_operators(graph_module)).most_common()
         return self.table(["operator", "count"], rows, title="Operator counts")
 
 

@@ -18,7 +18,7 @@ from fxwidgets.passes.analysis import Analysis
 from fxwidgets.passes.execution import copying_on_write, run_once, weights_of
 from fxwidgets.passes.timeline import PassRun, Timeline
 from fxwidgets.passes.transform import Transform
-from fxwidgets.passes.wrapping import entries_through, pass_name
+from fxwidgets.passes.wrapping import intercepting, pass_name
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.differences import Difference
@@ -29,15 +29,15 @@ from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.results import CallResult, call_differences
 
 _MANAGERS = (PassManager, pass_manager.PassManager)
-_EARLIER = ("torch.export", USER_STAGE)
+_PRECEDING_STAGES = ("torch.export", USER_STAGE)
 
 
 class UserPassRunner:
-    """A copy of a graph on its way through passes.
+    """Runs a user's passes on a copy of a graph, and blames those that break it.
 
     Attributes:
         graph_module: As the last pass left it, or as it was before one that failed.
-        failed: Whether a pass has raised, or has left a graph that is of no use.
+        failed: Whether a pass has raised, or has left an invalid or unrunnable graph.
     """
 
     def __init__(
@@ -55,38 +55,38 @@ class UserPassRunner:
         self._timeline = timeline
         self._tolerance = tolerance.through(t.dtype for t in weights_of(graph_module))
         self._diagnostics = diagnostics
-        self._results = dict(self._first_results())
+        self._results = dict(self._baseline_results())
         if self._results:
             with diagnostics.surviving("working out the graph's shapes"):
-                shapes.learn_shapes(self.graph_module, input_sets[min(self._results)])
+                shapes.infer_shapes(self.graph_module, input_sets[min(self._results)])
 
-    def run(self, subject: Any, given: Any) -> Any:
+    def run(self, pass_: Any, graph: Any) -> Any:
         """Run one pass on the graph, and return what it returns.
 
-        A manager's entries come back through here, and it goes on with their results.
+        A pass manager calls this for each of its entries, and uses what it returns.
         """
-        module, timeline = _graph_after(self.graph_module, given), self._timeline
-        with timeline.stopped():
+        module, timeline = _graph_after(self.graph_module, graph), self._timeline
+        with timeline.paused():
             before, results = copy_module(module, own_tensors=True), self._results
             calls, blamed = shapes.calls_in(module), len(self.culprits)
-        name = pass_name(subject)
-        with timeline.step(name, USER_STAGE, module, follows=_EARLIER) as step:
+        name = pass_name(pass_)
+        with timeline.step(name, USER_STAGE, module, follows=_PRECEDING_STAGES) as step:
             try:
-                returned = self._call(subject, step)
-                with timeline.stopped():
+                returned = self._call(pass_, step)
+                with timeline.paused():
                     self._check(step, before, calls)
                     step.difference = worst(self._differences_from(results))
             except Exception as error:
-                self._give_up(step, error, before)
+                self._abort(step, error, before)
                 raise
             self.graph_module = step.graph
-        wrong = step.difference is not None and not step.difference.close
-        if wrong and blamed == len(self.culprits):
-            with timeline.stopped():
-                self._blame_numbers(step, before)
+        differs = step.difference is not None and not step.difference.close
+        if differs and blamed == len(self.culprits):
+            with timeline.paused():
+                self._blame_mismatch(step, before)
         return returned
 
-    def _first_results(self) -> Iterator[tuple[int, CallResult]]:
+    def _baseline_results(self) -> Iterator[tuple[int, CallResult]]:
         for index, input_set in self._input_sets.items():
             try:
                 yield index, run_once(self.graph_module, input_set)
@@ -102,17 +102,17 @@ class UserPassRunner:
         for i, expected in earlier.items():
             yield from call_differences(expected, self._results[i], self._tolerance, i)
 
-    def _call(self, subject: Any, step: PassRun) -> Any:
+    def _call(self, pass_: Any, step: PassRun) -> Any:
         module = step.graph
-        step.subject = subject = subject() if isinstance(subject, type) else subject
+        step.pass_ = pass_ = pass_() if isinstance(pass_, type) else pass_
         with ExitStack() as stack:
-            if isinstance(subject, _MANAGERS):
-                stack.enter_context(entries_through(subject, self.run, self._timeline))
+            if isinstance(pass_, _MANAGERS):
+                stack.enter_context(intercepting(pass_, self.run, self._timeline))
             else:
-                step.hides_inner = True
+                step.hides_nested = True
             holders = stack.enter_context(copying_on_write(module))
-            returned = subject(module)
-            if isinstance(subject, Analysis):
+            returned = pass_(module)
+            if isinstance(pass_, Analysis):
                 self._keep_result(step, returned)
             else:
                 step.graph = _graph_after(module, returned)
@@ -144,27 +144,27 @@ class UserPassRunner:
                 raise
         self._results = results
 
-    def _give_up(self, step: PassRun, error: Exception, before: fx.GraphModule) -> None:
+    def _abort(self, step: PassRun, error: Exception, before: fx.GraphModule) -> None:
         if not self.failed:
-            subject = step.subject
-            node = subject.current_node if isinstance(subject, Transform) else None
+            pass_ = step.pass_
+            node = pass_.current_node if isinstance(pass_, Transform) else None
             self._fail(step, culprits.raised(error, node))
-        # A manager only passes on the failure of one of its entries.
+        # A pass manager only propagates the failure of one of its entries.
         if self.culprits[-1].pass_index == step.index:
             self.graph_module = before
 
-    def _blame_numbers(self, step: PassRun, before: fx.GraphModule) -> None:
+    def _blame_mismatch(self, step: PassRun, before: fx.GraphModule) -> None:
         assert step.difference is not None
         index = step.difference.input_set
         diff = diff_snapshots(step.before.snapshot, step.latest.snapshot)
         random = self._results[index].is_random
-        found = culprits.wrong(step.difference, changed=bool(diff), random=random)
+        found = culprits.mismatch(step.difference, changed=bool(diff), random=random)
         with self._diagnostics.surviving("finding the node that a pass got wrong"):
             inputs, after = self._input_sets[index], self.graph_module
             node = culprits.first_wrong_node(
                 before, after, diff, inputs, self._tolerance
             )
-            found = culprits.in_place_of(culprits.at_node(found, node), diff)
+            found = culprits.with_replaced_source(culprits.at_node(found, node), diff)
         self._blame(step, found)
 
     def _keep_result(self, step: PassRun, result: object) -> None:
@@ -185,7 +185,7 @@ class UserPassRunner:
 
 
 def _graph_after(given: fx.GraphModule, returned: Any) -> fx.GraphModule:
-    """The graph that a pass stands by: the one it returned, or else the one it got."""
+    """The graph after a pass: the one it returned, or else the one it was given."""
     if isinstance(returned, ExportedProgram):
         returned = returned.module()
     if isinstance(returned, fx.Graph):

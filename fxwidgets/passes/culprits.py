@@ -1,4 +1,4 @@
-"""What to say of a user's pass that failed or changed the numbers, and where."""
+"""The culprit for a user's pass that failed or changed the results."""
 
 import traceback
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ from fxwidgets.values.nested import copied
 
 
 def raised(error: Exception, node: fx.Node | None) -> Culprit:
-    """A pass that raised, shown at its own line; ``node`` is the one it was at."""
+    """A pass that raised, located in its own code. ``node`` was being visited."""
     frames = traceback.walk_tb(error.__traceback__)
     line = user_location((frame.f_code.co_filename, number) for frame, number in frames)
     found = at_node(_failure(catalogue.PASS_RAISES, error), node)
@@ -52,8 +52,8 @@ def unrunnable(error: Exception, module: fx.GraphModule, inputs: InputSet) -> Cu
     return at_node(_failure(catalogue.UNRUNNABLE_GRAPH, error, evidence), node)
 
 
-def wrong(difference: Difference, *, changed: bool, random: bool) -> Culprit:
-    """A pass after which the graph gives other numbers."""
+def mismatch(difference: Difference, *, changed: bool, random: bool) -> Culprit:
+    """A pass after which the graph gives different results."""
     index = difference.input_set
     evidence = f"The graphs before and after it ran on input set {index}."
     if random:
@@ -73,7 +73,7 @@ def first_wrong_node(
     inputs: InputSet,
     tolerance: Tolerance,
 ) -> fx.Node | None:
-    """The first node that the pass rewrote whose value is not what it was.
+    """The first node that the pass rewrote and whose value changed.
 
     It is a node of ``after``, or of ``before`` if the pass removed it.
     """
@@ -107,18 +107,18 @@ def at_node(found: Culprit, node: fx.Node | None) -> Culprit:
     return with_location(found, node_location(node))
 
 
-def in_place_of(found: Culprit, diff: GraphDiff) -> Culprit:
+def with_replaced_source(found: Culprit, diff: GraphDiff) -> Culprit:
     """Give a new node with no metadata the module and line of what it replaced."""
     for replacement in diff.replacements:
         if any(node.name == found.node for node in replacement.after):
-            return _like(found, replacement.before[-1])
+            return _inherit_source(found, replacement.before[-1])
     for row in diff.rows:
         if row.before and row.after and row.after.name == found.node:
-            return _like(found, row.before)
+            return _inherit_source(found, row.before)
     return found
 
 
-def _like(found: Culprit, node: GraphNode) -> Culprit:
+def _inherit_source(found: Culprit, node: GraphNode) -> Culprit:
     if found.module is None:
         found = replace(found, module=node.module)
     return found if found.file else with_location(found, node.location)

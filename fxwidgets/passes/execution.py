@@ -43,10 +43,10 @@ def visit_nodes(
 
 @contextmanager
 def copying_on_write(module: nn.Module) -> Iterator[list[nn.Module]]:
-    """What the block writes to ``module``'s tensors ends up in memory of their own.
+    """Give new storage to the tensors of ``module`` that the block writes to.
 
-    The tensors must be ``module``'s own objects. Any module that the block builds
-    from them joins the yielded list, to keep its view of the writes too.
+    The shared storage is restored, so the tensor objects must be ``module``'s own.
+    Append any module built from them to the yielded list, to keep its writes too.
     """
     holders = [module]
     writes = WriteLog(weights_of(module))

@@ -33,7 +33,7 @@ def read_fx(source: fx.GraphModule | fx.Graph, memory: NodeMemory) -> Snapshot:
     nodes: list[GraphNode] = []
     pending: dict[fx.Graph, tuple[str, Any]] = {graph: ("", owner)}
     queue = [graph]
-    # In the middle of an export, torch's own modes would see each read of a shape.
+    # During an export, torch's function modes would see each read of a shape.
     with functions_unobserved():
         for current in queue:
             scope, module = pending[current]
@@ -45,7 +45,7 @@ def read_fx(source: fx.GraphModule | fx.Graph, memory: NodeMemory) -> Snapshot:
 
 
 def attribute(owner: nn.Module | None, path: str) -> Any:
-    """What a ``get_attr`` or ``call_module`` node names, if it is there."""
+    """The target of a ``get_attr`` or ``call_module`` node; ``None`` if missing."""
     value: Any = owner
     for name in path.split("."):
         value = getattr(value, name, None)
@@ -76,37 +76,37 @@ def _read_graph(
     memory: NodeMemory,
     nodes: list[GraphNode],
 ) -> list[tuple[str, fx.GraphModule]]:
-    """Append the graph's nodes to ``nodes``, and return the subgraphs that it names."""
+    """Append the graph's nodes to ``nodes``, and return the subgraphs that it uses."""
     earlier, current = memory.earlier, memory.current
     subgraphs = []
     renamed: set[fx.Node] = set()
     for node in graph.nodes:
         target, value = node.target, node_value(node)
         if node.op in ("get_attr", "call_module"):
-            held = attribute(owner, target)
-            if isinstance(held, fx.GraphModule):
-                subgraphs.append((target, held))
+            attr = attribute(owner, target)
+            if isinstance(attr, fx.GraphModule):
+                subgraphs.append((target, attr))
             elif node.op == "call_module":
-                target = _module_text(target, held)
-        # FX replaces a node's arguments and never edits them, so this tells cheaply
-        # whether the earlier record still holds.
-        facts = (node.name, node.op, target, scope), node.args, node.kwargs, value
+                target = _module_text(target, attr)
+        # FX replaces a node's arguments and never mutates them, so their identity
+        # tells cheaply whether the cached record is still valid.
+        cache_key = (node.name, node.op, target, scope), node.args, node.kwargs, value
         seen = earlier.get(node)
         if seen is not None and seen[0][0][0] != node.name:
             renamed.add(node)
         if (
             seen is None
-            or not _same_facts(seen[0], facts)
+            or not _same_key(seen[0], cache_key)
             or (renamed and not renamed.isdisjoint(node.all_input_nodes))
         ):
             record = _record(node, target, value, scope, memory.identity(node))
-            seen = facts, (seen[1] if seen and seen[1] == record else record)
+            seen = cache_key, (seen[1] if seen and seen[1] == record else record)
         current[node] = seen
         nodes.append(seen[1])
     return subgraphs
 
 
-def _same_facts(old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
+def _same_key(old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
     same_call = old[1] is new[1] and old[2] is new[2]
     return same_call and old[3] is new[3] and old[0] == new[0]
 
@@ -119,9 +119,9 @@ def _record(
     for key, argument in node.kwargs.items():
         parts.append(f"{key}={_text(argument, read)}")
     inputs = [source.name for source in read]
-    # What torch leaves on these two describes some node that reads or feeds them.
-    made = node.op not in ("placeholder", "output")
-    origins = node_origins(node) if made else ()
+    # The metadata that torch leaves on these two is that of a neighbouring node.
+    has_source = node.op not in ("placeholder", "output")
+    origins = node_origins(node) if has_source else ()
     if scope:
         inputs = [scoped(scope, name) for name in inputs]
         origins = tuple(scoped(scope, name) for name in origins)
@@ -133,15 +133,15 @@ def _record(
         tuple(inputs),
         "" if node.op == "output" else value_type(value),
         scope,
-        node_module(node) if made else None,
-        node_location(node) if made else None,
+        node_module(node) if has_source else None,
+        node_location(node) if has_source else None,
         origins,
         identity,
     )
 
 
 def _text(value: Any, read: list[fx.Node]) -> str:
-    """An argument as text, with a reference for each node, which joins ``read``."""
+    """An argument as text. Each node becomes ``REFERENCE`` and is added to ``read``."""
     if isinstance(value, fx.Node):
         read.append(value)
         return REFERENCE
@@ -175,11 +175,11 @@ def _object_text(value: Any) -> str:
 
 
 def _module_text(path: str, module: Any) -> str:
-    """``Linear[layers.0]``; with no weights to tell it by, just ``ReLU()``."""
+    """``Linear[layers.0]``; just ``ReLU()`` if it has no weights or children."""
     if not isinstance(module, nn.Module):
         return path
     name = type(module).__name__
-    holds = chain(module.children(), module.parameters(), module.buffers())
-    if next(holds, None) is not None:
+    members = chain(module.children(), module.parameters(), module.buffers())
+    if next(members, None) is not None:
         return f"{name}[{path}]"
     return f"{name}({module.extra_repr()})"

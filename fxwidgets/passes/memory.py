@@ -1,4 +1,4 @@
-"""What a reader keeps from one snapshot to the next, so that looking is nearly free."""
+"""A cache of node records between snapshots, so that only changed nodes are read."""
 
 import itertools
 import secrets
@@ -9,7 +9,7 @@ from typing import Any
 from fxwidgets.records.graphs import Dialect, GraphNode, Snapshot
 
 CachedNode = tuple[Any, GraphNode]
-"""The facts that a node's record was made from, and the record."""
+"""The cache key of a node's record, and the record."""
 
 
 class NodeMemory:
@@ -19,8 +19,8 @@ class NodeMemory:
         self.earlier: dict[Hashable, CachedNode] = {}
         self.current: dict[Hashable, CachedNode] = {}
         self._latest: Snapshot | None = None
-        # Snapshots from different processes meet in compare_reports, where equal
-        # identities must not arise by chance.
+        # compare_reports diffs snapshots from different processes, whose identities
+        # must not collide.
         self._identities = itertools.count(1 + (secrets.randbits(28) << 24))
 
     def identity(self, node: Hashable) -> int:

@@ -1,4 +1,4 @@
-"""A pipeline: where its passes can be seen, and how its graphs are read."""
+"""Pipelines: the seams at which to record passes, and the formats of their graphs."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,13 +11,13 @@ from fxwidgets.passes.snapshots import FX, GraphFormat
 
 @dataclass(frozen=True)
 class Pipeline:
-    """What a target hands to the recorder.
+    """What the recorder needs to know about one of a target's pass pipelines.
 
     Attributes:
-        name: As ``record_passes(pipelines=...)`` spells it.
-        formats: Of its graphs, besides FX.
+        name: Its name in ``record_passes(pipelines=...)``.
+        formats: The formats of its graphs, besides FX.
         requires: A package without which it cannot run, and so has nothing to record.
-        settings: A context in which it runs all of its passes.
+        settings: A context manager that makes it run every pass, such as no caching.
     """
 
     name: str

@@ -21,7 +21,7 @@ class Recorder:
     Args:
         runnable: Also keep a copy of each graph that can be run, for ``graphs``.
         on_change: Called with the log so far, whenever an outermost pass ends.
-        clock: What passes are timed by.
+        clock: The clock that times passes.
     """
 
     def __init__(
@@ -41,14 +41,14 @@ class Recorder:
 
     @property
     def log(self) -> PassLog:
-        """The passes so far. It does not change as more are recorded."""
+        """A copy of the log so far, which later passes do not change."""
         return PassLog(tuple(self.timeline.records))
 
     def graphs(self, index: int) -> tuple[Any, Any]:
         """Runnable copies of the graphs before and after ``log[index]``.
 
-        Each shares its weights. It is ``None`` before a trace, in a format that has no
-        copies, and unless the recorder is ``runnable``.
+        Each shares the original's weights. It is ``None`` before tracing, in a format
+        that cannot be copied, and unless the recorder is ``runnable``.
         """
         step = self.timeline.steps[index]
         return step.before.runnable, step.latest.runnable
@@ -67,13 +67,13 @@ class Recorder:
             self.timeline.group, self._patched = outer
 
     def _install(self, settings: ExitStack) -> None:
-        wrapping = SeamPatcher(self.timeline)
+        patcher = SeamPatcher(self.timeline)
         for pipeline in self._pipelines:
             if pipeline.requires and find_spec(pipeline.requires) is None:
                 continue
             for seam in pipeline.seams:
                 with self._optional(f"{seam.module}.{seam.path}"):
-                    wrapping.install(seam)
+                    patcher.install(seam)
             with self._optional(f"settings for the pipeline {pipeline.name!r}"):
                 settings.enter_context(pipeline.settings())
 

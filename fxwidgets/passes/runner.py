@@ -14,7 +14,7 @@ from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.eager import interrupts
 from fxwidgets.passes.applying import UserPassRunner
 from fxwidgets.passes.recorder import Recorder
-from fxwidgets.passes.transform import diagnosing_to
+from fxwidgets.passes.transform import collecting_diagnostics
 from fxwidgets.passes.wrapping import pass_name
 from fxwidgets.records.passes import PassLog
 from fxwidgets.values.comparing import Tolerance
@@ -36,13 +36,13 @@ def run_passes(
 ) -> PassLog:
     """Run passes on a copy of a graph, and check the graph after each.
 
-    A pass that fails or changes the numbers is named in the log's ``culprits``. One
+    A pass that fails or changes the results is named in the log's ``culprits``. One
     that fails ends the run. The log's ``graph_module`` is the graph at the end.
 
     Args:
         passes: Functions, in place or returning, and ``PassBase``, ``PassManager``,
             ``Transform`` and ``Analysis`` objects or classes.
-        inputs: As for ``explore``. With none, numbers are not compared.
+        inputs: As for ``explore``. With none, results are not compared.
         verbosity: The lowest level of diagnostic that is kept.
 
     >>> import torch
@@ -63,8 +63,8 @@ def run_passes(
             f"{type(module).__name__}. Use torch.export.export(model, args), or "
             "explore(model, inputs, passes=...)."
         )
-    given = [] if inputs is None else read_inputs(inputs, module.forward)
-    input_sets = dict(enumerate(given))
+    parsed = [] if inputs is None else read_inputs(inputs, module.forward)
+    input_sets = dict(enumerate(parsed))
     diagnostics = DiagnosticLog(verbosity)
     recorder = Recorder(diagnostics)
     with interrupts.guarded():
@@ -89,20 +89,20 @@ def apply_passes(
     """Run checked passes on a copy of the graph, adding them to the recorder's log.
 
     Args:
-        input_sets: Those to compare numbers on, by index; there may be none.
+        input_sets: Those to compare results on, by index; there may be none.
     """
-    with recorder.recording(group), diagnosing_to(diagnostics):
+    with recorder.recording(group), collecting_diagnostics(diagnostics):
         runner = UserPassRunner(
             graph_module, input_sets, recorder.timeline, tolerance, diagnostics
         )
-        for place, given in enumerate(passes):
+        for index, pass_ in enumerate(passes):
             try:
-                runner.run(given, runner.graph_module)
+                runner.run(pass_, runner.graph_module)
             except Exception as error:
                 interrupts.stop_if_asked(error)
                 if not runner.failed:
                     raise
-                if names := ", ".join(map(pass_name, passes[place + 1 :])):
+                if names := ", ".join(map(pass_name, passes[index + 1 :])):
                     message = f"An earlier pass failed, so these did not run: {names}."
                     diagnostics.add("passes-skipped", logging.WARNING, message)
                 break
@@ -110,7 +110,7 @@ def apply_passes(
 
 
 def check_passes(passes: Any) -> tuple[Any, ...]:
-    """The passes as a tuple. A single pass stands for a list of one.
+    """The passes as a tuple. A single pass is taken as a list of one.
 
     Raises:
         TypeError: If one of them cannot be called on a graph module.
@@ -123,15 +123,15 @@ def check_passes(passes: Any) -> tuple[Any, ...]:
             f"{type(passes).__name__}. Each is {_KINDS}."
         )
     checked = tuple(passes)
-    for index, given in enumerate(checked):
-        if problem := _problem(given):
+    for index, pass_ in enumerate(checked):
+        if problem := _problem(pass_):
             raise TypeError(f"passes[{index}] {problem}")
     return checked
 
 
-def _problem(given: Any) -> str | None:
-    name = pass_name(given)
-    cls: Any = given if isinstance(given, type) else type(given)
+def _problem(pass_: Any) -> str | None:
+    name = pass_name(pass_)
+    cls: Any = pass_ if isinstance(pass_, type) else type(pass_)
     if issubclass(cls, fx.Interpreter):
         return f"is an Interpreter. Write `lambda gm: {name}(gm).transform()`."
     if is_onnx_pass(cls):
@@ -142,11 +142,11 @@ def _problem(given: Any) -> str | None:
     if inspect.isabstract(cls):
         missing = ", ".join(sorted(cls.__abstractmethods__))
         return f"({name}) must override {missing}."
-    signature = signature_of(given)
+    signature = signature_of(pass_)
     try:
-        signature.bind(*([] if given is cls else [None]))
+        signature.bind(*([] if pass_ is cls else [None]))
     except TypeError:
-        if given is cls:
+        if pass_ is cls:
             return f"({name}) needs arguments. Pass an instance: {name}(...)."
         return (
             f"({name}) takes {signature}, but is called with the graph module alone. "

@@ -1,4 +1,4 @@
-"""From the logs of one pipeline at several sizes to how each pass's time grows."""
+"""Fitting how each pass's time grows, from logs of one pipeline at several sizes."""
 
 import math
 from collections import defaultdict
@@ -8,9 +8,9 @@ from statistics import linear_regression
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.scaling import PassScaling
 
-# Caches and n log n make a linear pass measure up to about this.
+# Cache effects and n log n terms give a linear pass an exponent of up to about this.
 SUPERLINEAR_EXPONENT = 1.4
-# A pass that is this quick at its slowest is no problem, and mostly noise.
+# A pass that takes less at the largest size is harmless, and its timing is noise.
 MIN_FLAGGED_SECONDS = 0.01
 MIN_NODE_RATIO = 1.8
 # A fixed cost hides growth at small sizes, so only this span below the largest counts.
@@ -32,7 +32,7 @@ def pass_scalings(runs: Sequence[Sequence[PassLog]]) -> tuple[PassScaling, ...]:
 
 
 def _own_times(log: PassLog) -> dict[_Key, _Point]:
-    """Each pass's most nodes, and the time of all its runs less the passes inside."""
+    """Each pass's largest node count, and its total time excluding nested passes."""
     nodes: dict[_Key, int] = defaultdict(int)
     seconds: dict[_Key, float] = defaultdict(float)
     enclosing: list[_Key] = []

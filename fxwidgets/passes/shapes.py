@@ -1,4 +1,4 @@
-"""Keeping the shapes on a graph's nodes true as passes edit it."""
+"""Keeping the shape metadata of a graph's nodes up to date as passes edit it."""
 
 import logging
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ from fxwidgets.values.inputs import InputSet
 
 Calls = dict[fx.Node, tuple[Any, ...]]
 
-_NAMING = ("get_attr", "call_module")
+_ATTRIBUTE_OPS = ("get_attr", "call_module")
 
 
 def graph_modules(root: nn.Module) -> Iterator[fx.GraphModule]:
@@ -34,7 +34,7 @@ def graph_modules(root: nn.Module) -> Iterator[fx.GraphModule]:
 
 
 def calls_in(root: fx.GraphModule) -> Calls:
-    """What each node calls on what, to tell later which nodes a pass touched."""
+    """Each node's target and arguments, to tell later which nodes a pass touched."""
     return {
         node: (node.target, node.args, node.kwargs)
         for module in graph_modules(root)
@@ -42,21 +42,21 @@ def calls_in(root: fx.GraphModule) -> Calls:
     }
 
 
-def learn_shapes(module: fx.GraphModule, input_set: InputSet) -> None:
+def infer_shapes(module: fx.GraphModule, input_set: InputSet) -> None:
     """Give shapes to a graph that has none, such as one from ``symbolic_trace``."""
     if fake_mode_of(module.graph) is not None:
         return
     mode = new_fake_mode()
 
-    def note(node: fx.Node, value: Any) -> None:
+    def set_value(node: fx.Node, value: Any) -> None:
         if not isinstance(value, nn.Module):
             node.meta["val"] = map_aggregate(value, lambda v: as_fake(v, mode))
 
-    visit_nodes(module, input_set, note)
+    visit_nodes(module, input_set, set_value)
 
 
 def keep_input_shapes(before: fx.GraphModule, after: fx.GraphModule) -> None:
-    """Give the inputs' shapes back to a graph that a pass has built without them."""
+    """Copy the placeholders' shapes to a graph that a pass rebuilt without them."""
     olds, news = (m.graph.find_nodes(op="placeholder") for m in (before, after))
     if len(olds) == len(news) and fake_mode_of(after.graph) is None:
         for old, new in zip(olds, news, strict=True):
@@ -67,21 +67,21 @@ def keep_input_shapes(before: fx.GraphModule, after: fx.GraphModule) -> None:
 def refresh_shapes(
     module: fx.GraphModule, earlier: Calls, diagnostics: DiagnosticLog
 ) -> None:
-    """Compute again the shapes of the nodes that a pass touched, and what follows."""
+    """Recompute the shapes of the nodes that a pass touched, and those downstream."""
     mode = fake_mode_of(module.graph)
     reshaped: set[fx.Node] = set()
     for node in module.graph.nodes:
-        held = attribute(module, node.target) if node.op in _NAMING else None
-        if isinstance(held, fx.GraphModule):
+        attr = attribute(module, node.target) if node.op in _ATTRIBUTE_OPS else None
+        if isinstance(attr, fx.GraphModule):
             with autocast_around(node):
-                refresh_shapes(held, earlier, diagnostics)
+                refresh_shapes(attr, earlier, diagnostics)
         if mode is None or not _is_stale(node, earlier, reshaped):
             continue
         old = node_value(node)
         try:
             _refresh(module, node, mode)
         except Exception as error:
-            _forget(node)
+            _clear_shape(node)
             diagnostics.add(
                 "unknown-shape",
                 logging.WARNING,
@@ -95,7 +95,7 @@ def refresh_shapes(
 def _is_stale(node: fx.Node, earlier: Calls, reshaped: set[fx.Node]) -> bool:
     if node.op in ("placeholder", "output"):
         return False
-    if node.op in _NAMING:  # What it names can be swapped with no edit to the graph.
+    if node.op in _ATTRIBUTE_OPS:  # It can be swapped without editing the graph.
         return bool(node.users)
     call = earlier.get(node)
     return (
@@ -110,28 +110,28 @@ def _is_stale(node: fx.Node, earlier: Calls, reshaped: set[fx.Node]) -> bool:
 def _refresh(module: fx.GraphModule, node: fx.Node, mode: FakeTensorMode) -> None:
     old = node_value(node)
     if node.op == "get_attr":
-        held = attribute(module, str(node.target))
-        if isinstance(held, torch.Tensor) and value_type(held) != value_type(old):
-            node.meta["val"] = as_fake(held, mode)
+        attr = attribute(module, str(node.target))
+        if isinstance(attr, torch.Tensor) and value_type(attr) != value_type(old):
+            node.meta["val"] = as_fake(attr, mode)
         return
     if any(s.op != "get_attr" and node_value(s) is None for s in node.all_input_nodes):
-        _forget(node)
+        _clear_shape(node)
         return
-    value = _computed(module, node, mode)
-    # A size that depends on data would get a new symbol, which no assertion knows.
+    value = _fake_value(module, node, mode)
+    # A data-dependent size would get a new unbacked symbol, with no runtime assertions.
     if old is None or not (depends_on_data(value) and depends_on_data(old)):
-        _forget(node)
+        _clear_shape(node)
         node.meta["val"] = value
 
 
-def _computed(module: fx.GraphModule, node: fx.Node, mode: FakeTensorMode) -> Any:
+def _fake_value(module: fx.GraphModule, node: fx.Node, mode: FakeTensorMode) -> Any:
     def value_of(source: fx.Node) -> Any:
         value = node_value(source)
         if value is None:
             return attribute(module, str(source.target))
-        return map_aggregate(value, private)
+        return map_aggregate(value, detached)
 
-    def private(value: Any) -> Any:
+    def detached(value: Any) -> Any:
         # An in-place operator must not reshape a value that the user's graph shares.
         is_tensor = isinstance(value, torch.Tensor)
         return as_fake(value, mode).detach() if is_tensor else value
@@ -151,6 +151,6 @@ def _computed(module: fx.GraphModule, node: fx.Node, mode: FakeTensorMode) -> An
         return target(*args, **kwargs)
 
 
-def _forget(node: fx.Node) -> None:
+def _clear_shape(node: fx.Node) -> None:
     for key in ("val", "example_value", "tensor_meta"):
         node.meta.pop(key, None)

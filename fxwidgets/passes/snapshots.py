@@ -1,4 +1,4 @@
-"""Any kind of graph, as plain data."""
+"""Taking a snapshot of a graph in any supported format."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ def snapshot(
 
     Args:
         memory: Shared by a series of snapshots. They then share the nodes that have
-            not changed, and know the others by identity.
+            not changed, and changed nodes keep their ``identity``.
     """
     if isinstance(graph, Snapshot):
         return graph

@@ -1,4 +1,4 @@
-"""Steps that nest, and the changes between them, as a flat list of records."""
+"""Nested pass runs, and the graph changes between them, as a flat list of records."""
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -20,26 +20,26 @@ MAX_ERROR_TEXT = 4_000
 
 
 class GraphState(NamedTuple):
-    """A graph at one time: as data, and as a copy that runs if that was asked for."""
+    """A snapshot of a graph and, if requested, a runnable copy."""
 
     snapshot: Snapshot
     runnable: Any = None
 
 
-_NOTHING = GraphState(Snapshot("fx"))
+_NO_GRAPH = GraphState(Snapshot("fx"))
 
 
 @dataclass(eq=False, kw_only=True)
 class PassRun:
-    """A pass, from when it begins. Whoever runs it fills in what came of it.
+    """One run of a pass. The code that runs it fills in the outcome.
 
     Attributes:
         graph: The live graph, to be replaced if the pass returns another.
-        subject: The callable, so that two seams do not record one call twice.
+        pass_: The callable, so that two seams do not record one call twice.
         latest: The graph as its last child left it, or as it was given.
-        mark: When ``latest`` came to be.
-        inner: Whether it works on a subgraph of ``graph``.
-        hides_inner: Whether to leave out any pipeline that it runs for its own ends.
+        latest_at: The time at which ``latest`` was taken.
+        on_subgraph: Whether it works on a subgraph of ``graph``.
+        hides_nested: Whether to leave out any pipeline that it runs internally.
         is_container: Whether it only runs its children, which saves some snapshots.
     """
 
@@ -51,11 +51,11 @@ class PassRun:
     before: GraphState
     latest: GraphState
     began: float
-    mark: float
+    latest_at: float
     graph: Any = None
-    subject: object = None
-    inner: bool = False
-    hides_inner: bool = False
+    pass_: object = None
+    on_subgraph: bool = False
+    hides_nested: bool = False
     is_container: bool = False
     kind: Literal["pass", "own", "between"] = "pass"
     seconds: float = 0.0
@@ -81,11 +81,11 @@ class PassRun:
 
 @dataclass(eq=False)
 class Timeline:
-    """Takes a snapshot at each end of each step, with the clock stopped.
+    """Snapshots the graph before and after each step, with the clock paused.
 
     Attributes:
-        steps: In the order in which they began.
-        records: Those of the steps that have ended, along with their parents.
+        steps: Every pass run, in the order in which they began.
+        records: One for each step, added when its outermost pass ends.
     """
 
     diagnostics: DiagnosticLog
@@ -98,9 +98,9 @@ class Timeline:
         self.group = 0
         self.steps: list[PassRun] = []
         self.records: list[PassRecord] = []
-        self._stopped_for = 0.0
+        self._paused_for = 0.0
         self._memory = NodeMemory()
-        self._seen = _NOTHING
+        self._seen = _NO_GRAPH
         self._open: list[PassRun] = []
         self._last: PassRun | None = None
 
@@ -113,7 +113,7 @@ class Timeline:
     def step(
         self, name: str, stage: str, graph: Any, *, follows: Sequence[str] = ()
     ) -> Iterator[PassRun]:
-        """Record the block as a pass. An exception is noted, and goes on."""
+        """Record the block as a pass. An exception is recorded and re-raised."""
         step = self.begin(name, stage, graph, follows=follows)
         try:
             yield step
@@ -125,21 +125,21 @@ class Timeline:
     def begin(
         self, name: str, stage: str, graph: Any, *, follows: Sequence[str] = ()
     ) -> PassRun:
-        """Begin a pass on ``graph``; with none, on what the pipeline has so far."""
+        """Begin a pass on ``graph``; if ``None``, on the pipeline's latest graph."""
         now = self._now()
-        with self.stopped():
+        with self.paused():
             parent = self.current
-            inner = parent is not None and holds(parent.graph, graph)
-            graph = parent.graph if parent and inner else graph
+            on_subgraph = parent is not None and has_subgraph(parent.graph, graph)
+            graph = parent.graph if parent and on_subgraph else graph
             earlier = parent or self._continued(graph, follows)
-            before = earlier.latest if earlier else _NOTHING
+            before = earlier.latest if earlier else _NO_GRAPH
             if not (parent and parent.is_container):
-                before = self._look(graph, before)
+                before = self._capture(graph, before)
             stage = parent.stage if parent else stage
             if earlier and earlier.latest.snapshot != before.snapshot:
                 self._fill_gap(earlier, before, stage, now)
             step = self._append(name, stage, before, now)
-            step.graph, step.inner = graph, inner
+            step.graph, step.on_subgraph = graph, on_subgraph
             self._open.append(step)
         return step
 
@@ -150,11 +150,11 @@ class Timeline:
         while self._open[-1] is not step:
             self.end(self._open[-1], error)
         now = self._now()
-        with self.stopped():
+        with self.paused():
             has_children = self.steps[-1] is not step
             if error is None:
                 graph = None if step.is_container else step.graph
-                after = self._look(graph, step.latest)
+                after = self._capture(graph, step.latest)
                 if has_children and after.snapshot != step.latest.snapshot:
                     self._fill_gap(step, after, step.stage, now)
             else:
@@ -163,35 +163,35 @@ class Timeline:
                 if has_children and self.steps[-1].error is None:
                     gap = self._fill_gap(step, step.latest, step.stage, now)
                     gap.error = step.error
-            step.latest, step.seconds, step.mark = after, now - step.began, now
+            step.latest, step.seconds, step.latest_at = after, now - step.began, now
             self._open.pop()
             if parent := self.current:
-                parent.latest, parent.mark = after, now
+                parent.latest, parent.latest_at = after, now
             else:
                 self._last = step
                 self._publish()
 
     @contextmanager
-    def stopped(self) -> Iterator[None]:
-        """Keep the block's time out of the time of every pass."""
-        stopped_for, start = self._stopped_for, self.clock()
+    def paused(self) -> Iterator[None]:
+        """Exclude the block from the time of every pass."""
+        paused_for, start = self._paused_for, self.clock()
         try:
             yield
         finally:
-            self._stopped_for = stopped_for + self.clock() - start
+            self._paused_for = paused_for + self.clock() - start
 
     def _now(self) -> float:
-        return self.clock() - self._stopped_for
+        return self.clock() - self._paused_for
 
     def _continued(self, graph: Any, follows: Sequence[str]) -> PassRun | None:
-        """The last outermost step, if ``graph`` is what became of its result."""
+        """The last outermost step, if ``graph`` continues from its result."""
         last = self._last
         if last is None or last.error or last.group != self.group:
             return None
         same = graph is not None and graph is last.graph
         return last if same or last.stage in follows else None
 
-    def _look(self, graph: Any, otherwise: GraphState) -> GraphState:
+    def _capture(self, graph: Any, fallback: GraphState) -> GraphState:
         if graph is not None:
             with self.diagnostics.surviving("taking a snapshot of a graph"):
                 taken = snapshot(graph, self._memory, self.formats)
@@ -199,25 +199,24 @@ class Timeline:
                     copy = self._copy(graph) if self.runnable else None
                     self._seen = GraphState(taken, copy)
                 return self._seen
-        return otherwise
+        return fallback
 
     def _copy(self, graph: Any) -> Any:
+        copies = (f.copy(graph) for f in self.formats if f.find(graph) is not None)
         try:
-            return next(
-                f.copy(graph) for f in self.formats if f.find(graph) is not None
-            )
-        except Exception:  # Between two passes, a graph may be out of order.
+            return next(copies)
+        except Exception:  # Between two passes, a graph may not be sorted.
             return None
 
     def _fill_gap(
         self, earlier: PassRun, reached: GraphState, stage: str, now: float
     ) -> PassRun:
-        """Add the step that no seam saw, from where ``earlier`` left the graph."""
+        """Add a step for a change that no seam recorded, since ``earlier.latest``."""
         own = earlier is self.current
         name = earlier.name if own else BETWEEN
-        gap = self._append(name, stage, earlier.latest, earlier.mark)
+        gap = self._append(name, stage, earlier.latest, earlier.latest_at)
         gap.kind = "own" if own else "between"
-        gap.latest, gap.seconds = reached, now - earlier.mark
+        gap.latest, gap.seconds = reached, now - earlier.latest_at
         return gap
 
     def _append(
@@ -232,7 +231,7 @@ class Timeline:
             before=before,
             latest=before,
             began=began,
-            mark=began,
+            latest_at=began,
         )
         self.steps.append(step)
         return step
@@ -241,13 +240,13 @@ class Timeline:
         for step in self.steps[len(self.records) :]:
             self.records.append(step.record())
             if step is not self._last:
-                step.graph = step.subject = None
+                step.graph = step.pass_ = None
         if self.on_change is not None:
             with self.diagnostics.surviving("showing the recorded passes"):
                 self.on_change(PassLog(tuple(self.records)))
 
 
-def holds(outer: Any, graph: Any) -> bool:
+def has_subgraph(outer: Any, graph: Any) -> bool:
     """Whether ``graph`` is a subgraph of the graph module ``outer``."""
     return (
         outer is not graph

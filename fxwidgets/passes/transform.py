@@ -32,8 +32,8 @@ _diagnostics: ContextVar[DiagnosticLog | None] = ContextVar("diagnostics", defau
 
 
 @contextmanager
-def diagnosing_to(diagnostics: DiagnosticLog) -> Iterator[None]:
-    """Collect what the transforms that run in the block have to say."""
+def collecting_diagnostics(diagnostics: DiagnosticLog) -> Iterator[None]:
+    """Collect the diagnostics of the transforms that run in the block."""
     token = _diagnostics.set(diagnostics)
     try:
         yield
@@ -63,7 +63,7 @@ class Transform(PassBase):
 
     Attributes:
         graph_module: The graph that it is running on.
-        current_node: The node that a per-node method is at, or raised at.
+        current_node: The node being visited, or the one whose visit raised.
     """
 
     graph_module: fx.GraphModule
@@ -145,7 +145,7 @@ class Transform(PassBase):
             log.add(rule, level, message, location=location, sections=details)
 
     def call(self, graph_module: fx.GraphModule) -> PassResult:
-        """Run ``transform``, as ``PassBase`` asks."""
+        """Run ``transform``, as ``PassBase`` requires."""
         self.graph_module, self.current_node, self._fake_mode = graph_module, None, None
         memory = NodeMemory()
         before = snapshot(graph_module, memory)

@@ -10,13 +10,13 @@ from typing import Any
 
 from fxwidgets.compat.pass_seams import Seam, SeamKind, ordered_passes
 from fxwidgets.compat.patching import patch, patched
-from fxwidgets.passes.timeline import PassRun, Timeline, holds
+from fxwidgets.passes.timeline import PassRun, Timeline, has_subgraph
 
 Function = Callable[..., Any]
 
 
 class SeamPatcher:
-    """Patches seams so that what this thread runs through them lands on a timeline."""
+    """Patches seams to record on a timeline the passes that this thread runs."""
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
@@ -34,14 +34,14 @@ class SeamPatcher:
             SeamKind.OBSERVER: self._enter,
         }[seam.shape]
         if seam.shape is SeamKind.OBSERVER:
-            patch(owner, "__exit__", partial(self._through, self._exit))
-        patch(owner, name, partial(self._through, partial(observe, seam)))
+            patch(owner, "__exit__", partial(self._wrap, self._exit))
+        patch(owner, name, partial(self._wrap, partial(observe, seam)))
 
-    def _through(self, observe: Function, original: Function) -> Function:
+    def _wrap(self, observe: Function, original: Function) -> Function:
         @wraps(original)
         def observed(*args: Any, **kwargs: Any) -> Any:
             inside = self._timeline.current
-            if get_ident() != self._thread or (inside and inside.hides_inner):
+            if get_ident() != self._thread or (inside and inside.hides_nested):
                 return original(*args, **kwargs)
             return observe(original, *args, **kwargs)
 
@@ -50,46 +50,46 @@ class SeamPatcher:
     def _function(self, seam: Seam, run: Function, /, *args: Any, **kwargs: Any) -> Any:
         given = () if seam.shape is SeamKind.TRACER else (*args, *kwargs.values())
         graph = self._first_graph(given[:1])
-        step = self._timeline.step(seam.path, seam.stage, graph, follows=seam.follows)
-        with step as open_step:
-            return self._taking(open_step, run(*args, **kwargs))
+        timeline = self._timeline
+        with timeline.step(seam.path, seam.stage, graph, follows=seam.follows) as step:
+            return self._note_result(step, run(*args, **kwargs))
 
-    def _pass_object(self, seam: Seam, run: Function, subject: Any, given: Any) -> Any:
+    def _pass_object(self, seam: Seam, run: Function, pass_: Any, given: Any) -> Any:
         parent = self._timeline.current
-        # A translation runs passes on the small graphs that stand for single operators.
+        # ONNX translation also runs passes on the small graphs of single operators.
         if parent and parent.latest.snapshot.dialect != seam.dialect:
-            return run(subject, given)
-        name, graph = type(subject).__name__, self._graph_in(given)
+            return run(pass_, given)
+        name, graph = type(pass_).__name__, self._graph_in(given)
         with self._timeline.step(name, seam.stage, graph) as step:
-            step.is_container = seam.is_container(subject)
-            return self._taking(step, run(subject, given))
+            step.is_container = seam.is_container(pass_)
+            return self._note_result(step, run(pass_, given))
 
     def _manager(
         self, seam: Seam, run: Function, manager: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
         timeline = self._timeline
 
-        def observe(subject: Any, call: Function, given: Any) -> Any:
-            name, graph = pass_name(subject), self._graph_in(given)
+        def observe(pass_: Any, call: Function, given: Any) -> Any:
+            name, graph = pass_name(pass_), self._graph_in(given)
             with timeline.step(name, seam.stage, graph) as step:
-                step.subject = subject
-                return self._taking(step, call(given))
+                step.pass_ = pass_
+                return self._note_result(step, call(given))
 
         def managed(_: Any) -> Any:
-            with entries_through(manager, lambda p, g: observe(p, p, g), timeline):
+            with intercepting(manager, lambda p, g: observe(p, p, g), timeline):
                 return run(manager, *args, **kwargs)
 
         given = next(iter((*args, *kwargs.values())), None)
         if self._graph_in(given) is None:
             return run(manager, *args, **kwargs)
-        if timeline.current and timeline.current.subject is manager:
+        if timeline.current and timeline.current.pass_ is manager:
             return managed(given)
         return observe(manager, managed, given)
 
-    def _taking(self, step: PassRun, result: Any) -> Any:
-        """Note the graph in a pass's result as the one that the pass leaves."""
+    def _note_result(self, step: PassRun, result: Any) -> Any:
+        """Take the graph in a pass's result as its output, and return the result."""
         graph = self._graph_in(result)
-        if graph is not None and not step.inner:
+        if graph is not None and not step.on_subgraph:
             step.graph = graph
         return result
 
@@ -106,8 +106,8 @@ class SeamPatcher:
     def _enter(self, seam: Seam, run: Function, observer: Any) -> Any:
         result = run(observer)
         parent, graph = self._timeline.current, observer.gm
-        # Inductor also runs passes on the patterns that it is going to look for.
-        if parent is None or parent.graph is graph or holds(parent.graph, graph):
+        # Inductor also runs passes on the graphs of its search patterns.
+        if parent is None or parent.graph is graph or has_subgraph(parent.graph, graph):
             name, graph = observer.passname, self._first_graph([graph])
             self._observed[id(observer)] = self._timeline.begin(name, seam.stage, graph)
         return result
@@ -119,7 +119,7 @@ class SeamPatcher:
 
 
 @contextmanager
-def entries_through(
+def intercepting(
     manager: Any, run: Callable[[Any, Any], Any], timeline: Timeline
 ) -> Iterator[None]:
     """Inside the block, a pass manager calls ``run(entry, graph)`` for each entry.
@@ -143,9 +143,9 @@ def entries_through(
         yield
 
 
-def pass_name(subject: Any) -> str:
+def pass_name(pass_: Any) -> str:
     """The name of a function, or of the class of any other callable."""
-    if isinstance(subject, partial):
-        return pass_name(subject.func)
-    named = inspect.isroutine(subject) or isinstance(subject, type)
-    return str(subject.__name__ if named else type(subject).__name__)
+    if isinstance(pass_, partial):
+        return pass_name(pass_.func)
+    named = inspect.isroutine(pass_) or isinstance(pass_, type)
+    return str(pass_.__name__ if named else type(pass_).__name__)

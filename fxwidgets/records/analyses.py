@@ -18,7 +18,7 @@ class AnalysisResult(Displayable):
         for row in self.rows:
             if len(row) != len(self.columns):
                 raise ValueError(
-                    f"The row {row!r} lacks one cell for each of {self.columns}."
+                    f"The row {row!r} must have one cell for each of {self.columns}."
                 )
 
     def to_frame(self) -> DataFrame:

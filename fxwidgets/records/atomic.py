@@ -1,4 +1,4 @@
-"""Writing a file so that a failure leaves the old one whole."""
+"""Writing a file so that a failure leaves the old one intact."""
 
 import os
 import secrets
@@ -15,14 +15,14 @@ def write_atomically(path: str | os.PathLike[str], data: str | bytes) -> None:
         raise IsADirectoryError(f"Cannot write {path}: it is a folder; name a file")
     # An exception's text can hold lone surrogates, which UTF-8 cannot.
     content = data.encode(errors="backslashreplace") if isinstance(data, str) else data
-    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

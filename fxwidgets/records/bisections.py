@@ -41,8 +41,8 @@ class Step:
 
     Attributes:
         ranges: The items tried, as half-open ranges of indices into ``items``.
-        error: The largest absolute error, if numbers were compared.
-        summary: What was tried and what came of it, in one line.
+        error: The largest absolute error, if results were compared.
+        summary: What was tried and its result, in one line.
         report: The differences or the exception, in full.
         code: The slice that was run, if it is a graph.
         remaining: An estimate of how many steps were left after this one.

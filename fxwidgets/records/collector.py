@@ -1,4 +1,4 @@
-"""Keeping the garbage collector out of work that makes many objects and no garbage."""
+"""Pausing the garbage collector during work that allocates much and frees little."""
 
 import gc
 from collections.abc import Iterator
@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Put off collections until the block ends.
+    """Defer collections until the block ends.
 
     With torch loaded, one full collection takes longer than most passes, and a burst
-    of new objects is what sets it off.
+    of new objects triggers one.
     """
     enabled = gc.isenabled()
     try:

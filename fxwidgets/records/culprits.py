@@ -1,4 +1,4 @@
-"""Who is at fault, why, and what to change."""
+"""Culprits: what is at fault, why, and what to change."""
 
 import os
 from dataclasses import dataclass
@@ -65,7 +65,7 @@ class Culprit(Displayable):
         line: In ``file``, the user's code. ``None`` if none could be established.
         op: The operator, without its overload, such as ``aten.cummax``.
         node: The FX node; the last of ``nodes`` if it takes several together.
-        pass_index: The place of ``pass_name`` in the report's passes.
+        pass_index: The index of ``pass_name`` in the report's passes.
         evidence: How it was found and confirmed, in a sentence.
         traceback: The original exception as text.
         exception: The original exception. It is not saved.
@@ -93,7 +93,7 @@ class Culprit(Displayable):
 
     @property
     def title(self) -> str:
-        """Who is at fault, worded to come before ``reason``."""
+        """What is at fault, worded to come before ``reason``."""
         if self.pass_name is not None:
             return f"The pass {self.pass_name}"
         if self.module is None:

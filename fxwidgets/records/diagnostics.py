@@ -1,4 +1,4 @@
-"""Leveled findings: warnings from torch, notes on the run, and our own failures."""
+"""Diagnostics: warnings from torch, notes on the run, and fxwidgets' own failures."""
 
 import logging
 from dataclasses import dataclass

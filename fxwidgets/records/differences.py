@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Element:
-    """One element on both sides. Complex numbers are indexed as real pairs."""
+    """An element's two values. Complex numbers are indexed as real pairs."""
 
     index: tuple[int, ...]
     expected: float
@@ -23,7 +23,7 @@ class Difference:
             infinite somewhere, or if there is a ``problem``.
         relative: The largest error relative to a non-zero expected element.
         wrong: How many of the ``size`` elements are out of tolerance.
-        problem: Why elements could not be compared, such as other shapes.
+        problem: Why elements could not be compared, such as different shapes.
         worst: The elements furthest out of tolerance, worst first.
     """
 

@@ -30,7 +30,7 @@ class DiffRow:
 
     @property
     def node(self) -> GraphNode:
-        """The node as it is now, or as it last was."""
+        """The node after the change, or before it if it was removed."""
         node = self.after or self.before
         assert node is not None
         return node
@@ -39,7 +39,7 @@ class DiffRow:
         """The row in a unified diff."""
         if self.kind == "moved":
             return [f"~{self.after}"]
-        # A node reads the same if it was rewired to a namesake of its old input.
+        # A rewired node prints the same if its new input has the old one's name.
         if self.kind == "same" or str(self.before) == str(self.after):
             return [f" {self.after}"]
         sides = (("-", self.before), ("+", self.after))
@@ -48,7 +48,7 @@ class DiffRow:
 
 @dataclass(frozen=True, slots=True)
 class Replacement:
-    """Removed nodes, and the added nodes that do their work."""
+    """Removed nodes, and the added nodes that replace them."""
 
     before: tuple[GraphNode, ...]
     after: tuple[GraphNode, ...]
@@ -96,7 +96,7 @@ class GraphDiff(Displayable):
         """The diff as text, one node a line; empty if nothing changed.
 
         Lines start with ``-``, ``+``, or ``~`` for a node that only moved. Unchanged
-        nodes go by their new names.
+        nodes are shown under their new names.
 
         Args:
             context: How many unchanged nodes to show around each change. ``None``

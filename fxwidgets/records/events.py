@@ -1,4 +1,4 @@
-"""What a run tells its listener: the widget, a progress bar or a parent process."""
+"""The events that a run sends to the widget, a progress bar or a parent process."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -10,10 +10,10 @@ from fxwidgets.records.report import Report
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """The run has begun something.
+    """The run has begun a stage.
 
     Attributes:
-        stage: What, as in "Exporting with torch.export".
+        stage: Its description, such as "Exporting with torch.export".
         modules: The paths of the modules now under test, if it is not the whole model.
     """
 
@@ -54,11 +54,11 @@ Listener = Callable[[Event], None]
 
 
 def ignore(event: Event) -> None:
-    """The listener of a run that nobody watches."""
+    """A listener that does nothing."""
 
 
 def advance(report: Report, event: Event) -> Report:
-    """The report once ``event`` has happened. A run's events add up to its report."""
+    """The report with ``event`` applied. Applying all events gives the final report."""
     searches = [*report.bisections]
     match event:
         case Found(fields):

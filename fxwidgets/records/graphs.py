@@ -12,7 +12,7 @@ OPCODES = frozenset(
 )
 
 REFERENCE = "\0"
-"""Stands for an input in the text of a node's arguments, until it is split there."""
+"""Marks an input in the text of a node's arguments, until it is split there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class GraphNode:
         module: The path of the deepest module that made it, if known.
         location: The line of the user's code that made it, if known.
         origins: The node that it came from in each earlier graph, latest first.
-        identity: Equal in two snapshots for what was one live node; 0 if unknown.
+        identity: Equal in two snapshots for the same node object; 0 if unknown.
     """
 
     name: str

@@ -30,10 +30,10 @@ class TensorInfo:
     """A description of one tensor that went into or came out of a call.
 
     Attributes:
-        name: The argument or output, and the way into it: ``cache.layers[0].keys``.
+        name: The argument or output, with its pytree path: ``cache.layers[0].keys``.
         dims: A name or formula for each dynamic dimension (``past+seq``), the size for
-            each static one, and ``?`` for one that varies by no rule that was found.
-        min: The least finite element; ``None`` if there is none or no data.
+            each static one, and ``?`` for one that varies with no known formula.
+        min: The smallest finite element; ``None`` if there is none or no data.
         finite: False if any element is NaN or infinite.
         proved: Whether ``dims`` come from the export's symbolic shapes. If not, they
             are guessed from how sizes differ between input sets.
@@ -58,7 +58,7 @@ class Call:
     """One call of a module's ``forward``.
 
     Attributes:
-        order: Its place among all the calls that began on this input set.
+        order: Its index among all the calls that began on this input set.
         other_inputs: The arguments that hold no tensor, as (name, short text).
         flops: Including those of the modules it calls; ``None`` unless counted.
         raised: Whether it ended in an exception, and so has no outputs.

@@ -1,4 +1,4 @@
-"""The words and short forms that every view and printout shares."""
+"""Short forms of types and counts, shared by every view and printout."""
 
 from collections.abc import Iterable
 from functools import cache

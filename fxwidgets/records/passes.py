@@ -23,7 +23,7 @@ class PassRecord(Displayable):
     """One step of a pipeline.
 
     Attributes:
-        name: The class's or function's.
+        name: The name of its class or function.
         stage: The pipeline, such as ``torch.export`` or ``ONNX optimiser``.
         depth: How many passes enclose it. A parent comes before its children, and the
             diffs of the records that have no children add up to the whole change.
@@ -68,13 +68,13 @@ class PassRecord(Displayable):
 
     @property
     def nodes_per_second(self) -> float | None:
-        """Nodes of the larger of its two graphs, over its time."""
+        """The node count of the larger of its two graphs, divided by its time."""
         nodes = max(self.nodes_before, self.nodes_after)
         return nodes / self.seconds if self.seconds > 0 else None
 
     @property
     def title(self) -> str:
-        """The name, told apart from its parent's if this is the parent's own work."""
+        """The name, with a suffix if this is a parent's work between its children."""
         return f"{self.name} (own work)" if self.kind == "own" else self.name
 
     @property
@@ -96,7 +96,7 @@ class PassLog(RecordList[PassRecord]):
     It is not frozen: ``record_passes`` hands it out before there is anything in it.
 
     Attributes:
-        culprits: The passes given to ``run_passes`` that failed or changed numbers.
+        culprits: The passes given to ``run_passes`` that failed or changed results.
         graph_module: The graph that ``run_passes`` ended with. It is not saved.
     """
 
@@ -106,13 +106,13 @@ class PassLog(RecordList[PassRecord]):
     graph_module: Any = live()
 
     def leaves(self) -> list[int]:
-        """The indices of the steps with none inside: together, the whole change."""
+        """The indices of childless records, whose diffs add up to the whole change."""
         depths = [record.depth for record in self.records]
         pairs = zip(depths, [*depths[1:], 0], strict=False)
         return [i for i, (depth, following) in enumerate(pairs) if following <= depth]
 
     def to_frame(self) -> DataFrame:
-        """A row for each record, idle ones included."""
+        """A row for each record, including passes that changed nothing."""
         columns = ["name", "stage", "kind", "depth", "group", "changed", "seconds"]
         columns += ["nodes_before", "nodes_after", "nodes_per_second", "error"]
         rows = (

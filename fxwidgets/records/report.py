@@ -41,7 +41,7 @@ class Group:
         input_sets: Their indices.
         label: What sets them apart from the other groups.
         example: The index of the input set that was exported from.
-        shapes: The plain form of ``dynamic_shapes``.
+        shapes: ``dynamic_shapes`` as plain data.
         differences: Each output and mutated input against eager, on each input set.
         failure: One line on what went wrong, if anything did.
         program: The exported program. It is not saved.
@@ -75,12 +75,12 @@ class Report(Displayable):
     Attributes:
         model: The name of the model's class, or of the function.
         exporter: The option's value, such as ``fx``; a callable's name.
-        exporter_title: What to call it in a sentence, such as ``torch.export``.
+        exporter_title: The exporter's name in a sentence, such as ``torch.export``.
         inputs: How the inputs were read, one line for each input set.
-        compared: Whether numbers were compared with eager's.
-        notes: What qualifies the verdict, such as why numbers were not compared.
+        compared: Whether results were compared with eager's.
+        notes: What qualifies the verdict, such as why results were not compared.
         setup: The code that the user's own export needs first, if any.
-        rest_exports: Whether the model passed with stand-ins for its culprits.
+        rest_exports: Whether the model passed with its culprits replaced by stubs.
             ``None`` if that was not established.
         traced_graph: The eager run as a graph, if the export gave none.
         versions: Of Python, the packages involved, and the ONNX opset.

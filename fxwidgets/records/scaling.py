@@ -13,8 +13,8 @@ class PassScaling:
     """One pass, timed at each size.
 
     Attributes:
-        seconds: Of all its runs in the pipeline, less those of the passes inside it.
-        exponent: The fitted power of nodes that time grows with, if it can be fitted.
+        seconds: The total time of its runs at each size, excluding nested passes.
+        exponent: ``k`` in ``time ∝ nodes ** k``, if it can be fitted.
         superlinear: Whether it clearly grows faster than the graph.
     """
 

@@ -16,7 +16,8 @@ class ShapeSpec:
         keys: The keys of a ``dict``, one for each child.
         auto: Those of the ``dynamic`` axes that have size 0 or 1 on some input set.
             Torch refuses ``Dim.DYNAMIC`` there, so they get ``Dim.AUTO``.
-        name: The class of a named ``tuple``, which ``maker`` is while it is live.
+        name: The class name of a named ``tuple``.
+        maker: That class itself. It is not saved.
     """
 
     form: Literal["tensor", "constant", "tuple", "list", "dict"]

@@ -1,4 +1,4 @@
-"""Places in source code, and the text found there."""
+"""Source locations and excerpts."""
 
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -18,7 +18,7 @@ class Location:
 
 @dataclass(frozen=True, slots=True)
 class Excerpt:
-    """Consecutive lines of a file, less their common indentation."""
+    """Consecutive lines of a file, without their common indentation."""
 
     file: str
     first_line: int

@@ -29,7 +29,7 @@ _SHAPE_COLUMNS = ("module", "input_set", "call", "side", "tensor", "before", "af
 
 @dataclass(frozen=True, slots=True)
 class ShapeChange:
-    """A tensor that enters or leaves a module with other sizes or another dtype.
+    """A tensor that enters or leaves a module with a different shape or dtype.
 
     Attributes:
         call: Which of the module's calls on that input set.
@@ -50,12 +50,12 @@ class Comparison(Displayable):
     """The result of ``compare_reports``.
 
     Attributes:
-        fixed: The culprits of ``before`` that ``after`` got past.
+        fixed: The culprits of ``before`` that ``after`` checked and does not have.
         unchecked: Those that ``after`` lacks only because it did not get that far.
-        remaining: Those of both, as ``after`` has them.
+        remaining: The culprits that both have, taken from ``after``.
         versions: Each one that differs, with its value before and after.
-        diff: Of the two runs' graphs; ``None`` if either has none.
-        stages: Where in its pipeline each of those graphs is from.
+        diff: The diff of the two runs' graphs; ``None`` if either has none.
+        stages: The pipeline stage that each of those graphs is from.
     """
 
     before: Report
@@ -130,19 +130,19 @@ def compare_reports(
     [('f32[3, 2]', 'f32[3, 5]')]
     """
     old, new = _report(before, "before"), _report(after, "after")
-    gone, _ = _split(old.culprits, new.culprits)
-    arrived, remaining = _split(new.culprits, old.culprits)
-    checked = _got_as_far(new, old)
+    missing, _ = _split(old.culprits, new.culprits)
+    added, remaining = _split(new.culprits, old.culprits)
+    checked = _reached_same_check(new, old)
     diff, stages = _graph_diff(old, new)
     packages = dict.fromkeys([*old.versions, *new.versions])
     versions = {p: (old.versions.get(p), new.versions.get(p)) for p in packages}
     return Comparison(
         before=old,
         after=new,
-        fixed=gone if checked else [],
-        unchecked=[] if checked else gone,
+        fixed=missing if checked else [],
+        unchecked=[] if checked else missing,
         remaining=remaining,
-        new=arrived,
+        new=added,
         shapes=list(_shape_changes(old.modules, new.modules)),
         added_modules=[path for path in new.modules if path not in old.modules],
         removed_modules=[path for path in old.modules if path not in new.modules],
@@ -187,7 +187,7 @@ def _split(
     return own, shared
 
 
-def _got_as_far(new: Report, old: Report) -> bool:
+def _reached_same_check(new: Report, old: Report) -> bool:
     """Whether ``new`` made the check at which ``old`` failed."""
     if new.outcome in (Outcome.CRASHED, Outcome.INTERRUPTED):
         return False
@@ -210,7 +210,7 @@ def _shape_changes(old: ModuleTree, new: ModuleTree) -> Iterator[ShapeChange]:
 
 
 def _numbered(calls: tuple[Call, ...]) -> dict[tuple[int, int], Call]:
-    """Calls by their input set and their place among its calls."""
+    """Calls by their input set and their index among its calls."""
     counts: Counter[int] = Counter()
     numbered = {}
     for call in calls:

@@ -1,6 +1,6 @@
 """Records to JSON values and back, by the type hints of their dataclasses.
 
-A file never names a class: what is built at each place follows from the hints alone,
+A file never names a class: what is built for each value follows from the hints alone,
 so reading one can construct nothing but records.
 """
 
@@ -21,7 +21,7 @@ from fxwidgets.records.source import Location
 MAX_DEPTH = 150
 MAX_INTEGER = 10**30
 
-# Many records share these. Each is written once, and named by its place in a table.
+# Many records share these. Each is written once, and referred to by its table index.
 # A table refers only to those before it.
 TABLES: Mapping[type, str] = {
     Location: "locations",
@@ -42,12 +42,12 @@ _JSON_NAMES = {
 
 
 class MalformedError(ValueError):
-    """A JSON value is not what its place calls for."""
+    """A JSON value, found at ``path``, does not fit its type hint."""
 
-    place = ""
+    path = ""
 
     def __str__(self) -> str:
-        return f"{self.place.lstrip('.')} {self.args[0]}".lstrip()
+        return f"{self.path.lstrip('.')} {self.args[0]}".lstrip()
 
 
 class UnknownValue(str):
@@ -59,7 +59,7 @@ class UnknownValue(str):
 
 
 class _HintForm(NamedTuple):
-    """A type hint, taken apart once."""
+    """A parsed type hint."""
 
     kind: Literal["scalar", "choice", "union", "items", "row", "mapping", "record"]
     cls: Any
@@ -71,7 +71,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.tables: dict[str, list[Any]] = {name: [] for name in TABLES.values()}
-        self._places: dict[int, int] = {}
+        self._indices: dict[int, int] = {}
 
     def encode(self, value: Any, hint: Any) -> Any:
         kind, cls, parts = _form(hint)
@@ -101,18 +101,18 @@ class Encoder:
         }
 
     def _shared(self, record: Any, cls: type) -> int:
-        if id(record) not in self._places:
+        if id(record) not in self._indices:
             table = self.tables[TABLES[cls]]
             table.append(self._record(record, cls))
-            self._places[id(record)] = len(table) - 1
-        return self._places[id(record)]
+            self._indices[id(record)] = len(table) - 1
+        return self._indices[id(record)]
 
 
 class Decoder:
-    """Builds records from JSON values that nobody vouches for.
+    """Builds records from untrusted JSON values.
 
     Raises:
-        MalformedError: With the place of the first value that does not fit.
+        MalformedError: With the path of the first value that does not fit.
     """
 
     def __init__(self, document: Mapping[str, Any]) -> None:
@@ -125,18 +125,18 @@ class Decoder:
                     table.append(self._record(row, cls, 0))
             except MalformedError as error:
                 index = f"[{len(table)}]" if type(rows) is list else ""
-                error.place = name + index + error.place
+                error.path = name + index + error.path
                 raise
 
-    def decode(self, data: Any, hint: Any, step: str | int, depth: int = 0) -> Any:
-        """The ``hint`` that ``data``, found under ``step``, stands for."""
+    def decode(self, data: Any, hint: Any, key: str | int, depth: int = 0) -> Any:
+        """Decode ``data`` as a ``hint``. ``key`` is its key or index, for errors."""
         try:
             if depth > MAX_DEPTH:
                 raise MalformedError("is nested too deeply")
             return self._decode(data, hint, depth + 1)
         except MalformedError as error:
-            here = f"[{step}]" if isinstance(step, int) else f".{step[:40]}"
-            error.place = (here + error.place)[:200]
+            here = f"[{key}]" if isinstance(key, int) else f".{key[:40]}"
+            error.path = (here + error.path)[:200]
             raise
 
     def _decode(self, data: Any, hint: Any, depth: int) -> Any:
@@ -174,9 +174,9 @@ class Decoder:
 
     def _shared(self, data: Any, cls: type) -> Any:
         table, name = self._tables[cls], TABLES[cls]
-        if not 0 <= (place := _read_scalar(data, int)) < len(table):
-            raise MalformedError(f"refers to {name}[{place}], which is not there")
-        return table[place]
+        if not 0 <= (index := _read_scalar(data, int)) < len(table):
+            raise MalformedError(f"refers to {name}[{index}], which is not there")
+        return table[index]
 
 
 @cache

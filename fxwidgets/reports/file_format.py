@@ -1,4 +1,4 @@
-"""Saving a report as JSON, and reading one that may have come from anyone."""
+"""Saving a report as JSON, and loading one from an untrusted file."""
 
 import json
 import math
@@ -19,7 +19,7 @@ MAX_FILE_BYTES = 256 << 20
 
 
 def save_report(report: Report, path: str | os.PathLike[str]) -> None:
-    """Write ``report`` in one step, without its live objects."""
+    """Write ``report`` atomically, without its live objects."""
     encoder = Encoder()
     body = encoder.encode(report, Report)
     document = {"format": FORMAT, "version": VERSION, "report": body, **encoder.tables}
@@ -45,7 +45,7 @@ def load_report(path: str | os.PathLike[str]) -> Report:
     'Net'
 
     Raises:
-        ValueError: If the file is not a whole report of a version that this reads.
+        ValueError: If the file is not a complete report in a supported version.
     """
     document = _parse(path, _read(path))
     version = document.get("version")
@@ -113,7 +113,7 @@ def _unreadable(error: Exception) -> str:
 
 
 def _inconsistencies(report: Report) -> Iterator[str]:
-    """What is of the right type but would mislead a view, which trusts its records."""
+    """Values that have the right type but break an invariant that the views rely on."""
     depth = -1
     for index, record in enumerate(report.passes):
         if not 0 <= record.depth <= depth + 1:
@@ -126,20 +126,20 @@ def _inconsistencies(report: Report) -> Iterator[str]:
         if graph and not {node.opcode for node in graph.nodes} <= OPCODES:
             yield f"a node's opcode is not one of {', '.join(sorted(OPCODES))}"
     for culprit in report.culprits:
-        place = culprit.pass_index
-        if place is not None and not 0 <= place < len(report.passes):
-            yield f"a culprit refers to pass {place}, which is not there"
+        pass_index = culprit.pass_index
+        if pass_index is not None and not 0 <= pass_index < len(report.passes):
+            yield f"a culprit refers to pass {pass_index}, which is not there"
     for search in report.bisections:
         ranges = (pair for step in search.steps for pair in step.ranges)
         if not all(0 <= start <= end <= len(search.items) for start, end in ranges):
             yield "a step of a search lies outside the things searched"
-    if not all(_is_whole(group.shapes) for group in report.groups if group.shapes):
+    if not all(_keys_match(group.shapes) for group in report.groups if group.shapes):
         yield "a dynamic shape has keys that do not match its entries"
     times = (report.seconds, *(record.seconds for record in report.passes))
     if not all(map(math.isfinite, times)):
         yield "a time is not finite"
 
 
-def _is_whole(spec: ShapeSpec) -> bool:
+def _keys_match(spec: ShapeSpec) -> bool:
     keyed = spec.form != "dict" or len(spec.keys) == len(spec.children)
-    return keyed and all(map(_is_whole, spec.children))
+    return keyed and all(map(_keys_match, spec.children))

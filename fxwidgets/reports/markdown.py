@@ -1,4 +1,4 @@
-"""A report as Markdown for a bug tracker. What a user wrote stays text."""
+"""A report as Markdown for a bug tracker. Text from the user's code is escaped."""
 
 import re
 from collections.abc import Iterator
@@ -57,9 +57,9 @@ def _culprit(culprit: Culprit) -> Iterator[str]:
         yield _fenced(script, "python")
     if culprit.traceback:
         lines = culprit.traceback.splitlines()
-        cut = ["…"] if len(lines) > MAX_TRACEBACK_LINES else []
+        ellipsis = ["…"] if len(lines) > MAX_TRACEBACK_LINES else []
         yield "<details><summary>Traceback</summary>"
-        yield _fenced("\n".join([*cut, *lines[-MAX_TRACEBACK_LINES:]]), "text")
+        yield _fenced("\n".join([*ellipsis, *lines[-MAX_TRACEBACK_LINES:]]), "text")
         yield "</details>"
 
 
@@ -83,8 +83,8 @@ def _prose(text: str) -> str:
     """Text on one line, in which only `code` keeps its meaning."""
     pieces = _CODE.split(_one_line(text).replace("``", "` `"))
     return "".join(
-        _code(piece) if place % 2 else _MARKUP.sub(r"\\\g<0>", piece)
-        for place, piece in enumerate(pieces)
+        _code(piece) if index % 2 else _MARKUP.sub(r"\\\g<0>", piece)
+        for index, piece in enumerate(pieces)
     )
 
 

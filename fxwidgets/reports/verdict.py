@@ -12,9 +12,9 @@ _HEADLINES = {
     Outcome.OK: "{model} exports with {exporter}",
     Outcome.EXPORT_FAILED: "{model} does not export with {exporter}",
     Outcome.RUN_FAILED: "{model} exports with {exporter}, but the export fails to run",
-    Outcome.MISMATCH: "{model} exports with {exporter}, but gives other numbers",
+    Outcome.MISMATCH: "{model} exports with {exporter}, but gives different results",
     Outcome.EAGER_FAILED: "{model} fails in eager mode, before any export",
-    Outcome.CRASHED: "The process exploring {model} with {exporter} did not survive",
+    Outcome.CRASHED: "The process exploring {model} with {exporter} ended abnormally",
     Outcome.INTERRUPTED: "Exploring {model} with {exporter} was interrupted",
 }
 _MARKS = {Outcome.OK: "✓", Outcome.INTERRUPTED: "■"}
@@ -30,7 +30,7 @@ def headline(report: Report) -> str:
     text = template.format(model=report.model, exporter=report.exporter_title)
     if report.outcome != Outcome.OK:
         return text
-    checked = " and matches eager" if report.compared else "; numbers were not compared"
+    checked = " and matches eager" if report.compared else "; results were not compared"
     return text + checked
 
 
@@ -52,7 +52,7 @@ def remarks(report: Report) -> list[str]:
 
 
 def _upgrade_note(report: Report) -> list[str]:
-    """Not kept in ``notes``, which would save it for a reader that knows the values."""
+    """Kept out of ``notes``, or it would be saved and shown by later releases too."""
     lists = [report.culprits, report.passes.culprits]
     lists += [search.culprits for search in report.bisections]
     values: list[tuple[str, str]] = [("kind", c.kind) for cs in lists for c in cs]
@@ -67,8 +67,8 @@ def _upgrade_note(report: Report) -> list[str]:
     ]
 
 
-def alike(culprits: Sequence[Culprit]) -> list[list[Culprit]]:
-    """Culprits gathered by fault, since one line is often at fault in every layer."""
+def by_fault(culprits: Sequence[Culprit]) -> list[list[Culprit]]:
+    """Culprits grouped by fault, since one line is often at fault in every layer."""
     faults: dict[object, list[Culprit]] = {}
     for c in culprits:
         fault = (c.kind, c.module_type, c.file, c.line, c.op, c.pass_name)
@@ -83,7 +83,7 @@ def short_label(culprit: Culprit) -> str:
 
 def verdict_text(report: Report) -> str:
     """The whole verdict, for a terminal."""
-    parts = [*map(_with_others, alike(report.culprits)), *remarks(report)]
+    parts = [*map(_with_others, by_fault(report.culprits)), *remarks(report)]
     if report.setup:
         parts.append(f"Your own export needs this first:\n{indent(report.setup, '  ')}")
     parts += [f"Input set {i}: {text}" for i, text in enumerate(report.inputs[:4])]

@@ -1,1 +1,1 @@
-"""Views of records: the live widgets, the notebook snapshot and the offline page."""
+"""Views of records: live widgets, static HTML for notebooks, and the offline page."""

@@ -1,6 +1,6 @@
 """The data that a view asks for when it needs it: diffs, pictures and details.
 
-A question is a JSON array. A kernel answers any; a page carries its answers with it.
+A question is a JSON array. A kernel answers on demand; a page embeds its answers.
 """
 
 import base64
@@ -10,21 +10,21 @@ from typing import Any
 from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.report import Report
-from fxwidgets.widgets.data.diffs import diff_data, diff_start
+from fxwidgets.widgets.data.diffs import diff_data, diff_preview
 from fxwidgets.widgets.data.encoding import internal_error, packed
 from fxwidgets.widgets.data.lineage import lineage_data
 from fxwidgets.widgets.data.modules import MODULES_IN_A_PAGE, module_details
-from fxwidgets.widgets.data.passes import is_shown, opening_pass
-from fxwidgets.widgets.data.places import opening_selection
+from fxwidgets.widgets.data.passes import initial_pass, is_shown
 from fxwidgets.widgets.data.searches import STEPS_IN_A_PAGE, step_details
+from fxwidgets.widgets.data.selection import initial_selection
 from fxwidgets.widgets.graph.layout import LayoutError
 from fxwidgets.widgets.graph.outline import Focus, every_module
 from fxwidgets.widgets.graph.picture import Picture
-from fxwidgets.widgets.graph.points import (
+from fxwidgets.widgets.graph.sources import (
     graph_at,
-    opening_point,
-    points,
-    shape_speller,
+    graph_ids,
+    initial_graph_id,
+    shape_formatter,
 )
 
 Question = list[Any]
@@ -35,7 +35,7 @@ NODES_SENT_AHEAD = 5_000
 
 
 def answer(report: Report, question: Question) -> str:
-    """The packed reply. Errors are replies too."""
+    """The packed reply, which holds either a value or an error."""
     try:
         return packed({"value": _value(report, question)})
     except LayoutError as error:
@@ -45,38 +45,34 @@ def answer(report: Report, question: Question) -> str:
 
 
 def picture(
-    report: Report,
-    point: int,
-    opened: Collection[str] | None,
-    module: str | None,
-    node: str | None,
+    report: Report, graph_id: int, opened: Collection[str] | None, focus: Focus
 ) -> Picture:
     """The picture that a ``graph`` question asks for; by default, of the culprit."""
-    if opened in (None, "all") and module is None and node is None:
-        culprit = opening_selection(report)
-        module, node = culprit.get("module"), culprit.get("node")
+    if opened in (None, "all") and focus == Focus():
+        culprit = initial_selection(report)
+        focus = Focus(culprit.get("module"), culprit.get("node"))
     if opened == "all":
-        opened = every_module(graph_at(report, point))
-    return Picture(report, point, opened, Focus(module, node))
+        opened = every_module(graph_at(report, graph_id))
+    return Picture(report, graph_id, opened, focus)
 
 
-def opening_questions(report: Report, tabs: Collection[str]) -> Iterator[Question]:
-    """What a view shows first, to send ahead: a busy kernel answers nothing."""
-    selection = opening_selection(report)
+def initial_questions(report: Report, tabs: Collection[str]) -> Iterator[Question]:
+    """The questions to answer in advance, since a busy kernel cannot reply."""
+    selection = initial_selection(report)
     path = selection.get("module")
     if "modules" in tabs and path is not None and path in report.modules:
-        place = list(report.modules).index(report.modules[path].path)
-        yield ["modules", place // MODULES_IN_A_PAGE]
+        row = list(report.modules).index(report.modules[path].path)
+        yield ["modules", row // MODULES_IN_A_PAGE]
     if "passes" in tabs:
         index = selection.get("pass")
-        index = opening_pass(report.passes) if index is None else index
+        index = initial_pass(report.passes) if index is None else index
         if index is not None:
             is_large = report.passes[index].nodes_after > NODES_SENT_AHEAD
             yield ["start", index] if is_large else ["diff", index, index]
 
 
 def page_questions(report: Report) -> Iterator[Question]:
-    """All that a view with no kernel can ask."""
+    """Every question that a view with no kernel can ask."""
     for page in _pages(len(report.modules), MODULES_IN_A_PAGE):
         yield ["modules", page]
     for index, record in enumerate(report.passes):
@@ -86,17 +82,17 @@ def page_questions(report: Report) -> Iterator[Question]:
     for number, search in enumerate(report.bisections):
         for page in _pages(len(search.steps), STEPS_IN_A_PAGE):
             yield ["steps", number, page]
-    for point in page_points(report):
-        yield ["graph", point, None, None, None]
-        yield ["graph", point, "all", None, None]
+    for graph_id in page_graph_ids(report):
+        yield ["graph", graph_id, None, None, None]
+        yield ["graph", graph_id, "all", None, None]
 
 
-def page_points(report: Report) -> list[int]:
-    """The graphs that a page draws: the opening ones, and the end of each stage."""
+def page_graph_ids(report: Report) -> list[int]:
+    """The graphs that a page draws: the initial ones, and the end of each stage."""
     log = report.passes
-    passes = [p for p in points(report) if p >= 0]
+    passes = [p for p in graph_ids(report) if p >= 0]
     ends = {log[p].stage: p for p in sorted(passes, key=lambda p: -log[p].depth)}
-    wanted = [opening_point(report), opening_selection(report).get("pass")]
+    wanted = [initial_graph_id(report), initial_selection(report).get("pass")]
     chosen = dict.fromkeys(p for p in (*wanted, *ends.values()) if p is not None)
     return sorted(list(chosen)[:PICTURES_IN_A_PAGE])
 
@@ -106,15 +102,16 @@ def _value(report: Report, question: Question) -> object:
         case ["modules", int(page)]:
             return module_details(report.modules, page)
         case ["diff", int(first), int(last)]:
-            return diff_data(_diff(report, first, last), shape_speller(report, last))
+            return diff_data(_diff(report, first, last), shape_formatter(report, last))
         case ["start", int(index)]:
-            return diff_start(report.passes[index].diff, shape_speller(report, index))
+            diff = report.passes[index].diff
+            return diff_preview(diff, shape_formatter(report, index))
         case ["lineage"]:
             return lineage_data(report.passes)
         case ["steps", int(number), int(page)]:
             return step_details(report.bisections[number], page)
-        case ["graph", int(point), opened, module, node]:
-            return picture(report, point, opened, module, node).data()
+        case ["graph", int(graph_id), opened, module, node]:
+            return picture(report, graph_id, opened, Focus(module, node)).data()
         case ["values", int(number)]:
             script = report.culprits[number].script
             return base64.b64encode((script and script.values) or b"").decode()

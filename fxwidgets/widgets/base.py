@@ -1,4 +1,4 @@
-"""The widget that every view is: a report, some tabs and one selection."""
+"""The base class of every view: a report, some tabs and one selection."""
 
 import logging
 import uuid
@@ -10,10 +10,11 @@ from IPython.display import display, update_display
 
 from fxwidgets.records.report import Report
 from fxwidgets.widgets import assets, notebook
-from fxwidgets.widgets.answers import answer, opening_questions, picture
+from fxwidgets.widgets.answers import answer, initial_questions, picture
 from fxwidgets.widgets.data.encoding import internal_error, json_text
-from fxwidgets.widgets.data.places import opening_selection
-from fxwidgets.widgets.graph.points import opening_point, points
+from fxwidgets.widgets.data.selection import initial_selection
+from fxwidgets.widgets.graph.outline import Focus
+from fxwidgets.widgets.graph.sources import graph_ids, initial_graph_id
 from fxwidgets.widgets.parts import PARTS, TABS, Parts
 from fxwidgets.widgets.static_html.report import report_html
 
@@ -81,15 +82,15 @@ class ReportWidget(anywidget.AnyWidget):
         self._report = report
         # Every tab takes the names of passes and the statuses of modules from these.
         self._parts = Parts({*self._areas, "modules", "passes"})
-        self._snapshot_id = f"fxwidgets-{uuid.uuid4().hex}"
-        self._has_snapshot = False
-        frame = {"areas": self._areas, "snapshot": self._snapshot_id}
+        self._static_id = f"fxwidgets-{uuid.uuid4().hex}"
+        self._has_static_html = False
+        frame = {"areas": self._areas, "snapshot": self._static_id}
         super().__init__(_frame=frame, **traits)
         self.on_msg(self._receive)
         notebook.close_on_rerun(self)
         with self.hold_sync():
             self._show(report, running=not final)
-            self._settle()
+            self._finalise()
 
     def open(self) -> None:
         """Connect to the front end, also after ``close``."""
@@ -128,16 +129,16 @@ class ReportWidget(anywidget.AnyWidget):
             raise traitlets.TraitError(error.args[0]) from None
 
     def _publish(self) -> None:
-        """Output the widget, and below it the snapshot that it hides while it lives.
+        """Output the widget, and below it the static HTML that a live widget hides.
 
-        A reopened notebook ignores other types in the output of a widget, so the
-        snapshot is an output of its own.
+        A reopened notebook ignores other MIME types in the output of a widget, so the
+        static HTML is a separate output.
         """
         self.open()
         bundle, metadata = self._repr_mimebundle_() or ({}, {})
         display(bundle | {"text/plain": ""}, metadata=metadata, raw=True)
-        display(self._snapshot(), raw=True, display_id=self._snapshot_id)
-        self._has_snapshot = True
+        display(self._static_bundle(), raw=True, display_id=self._static_id)
+        self._has_static_html = True
 
     def _show(self, report: Report, *, running: bool = False) -> None:
         """Send what has changed, and go to the culprit if nothing is selected."""
@@ -151,45 +152,45 @@ class ReportWidget(anywidget.AnyWidget):
             if {self.selected_module, self.selected_node, self.selected_pass} == {None}:
                 self._select_culprit()
 
-    def _settle(self) -> None:
-        """The report is final for now: send ahead what shows first, and save it."""
-        questions = opening_questions(self._report, self._areas)
+    def _finalise(self) -> None:
+        """After a run, send the first screen's answers and update the static HTML."""
+        questions = initial_questions(self._report, self._areas)
         self._answers = [[asked, answer(self._report, asked)] for asked in questions]
-        if self._has_snapshot:
-            update_display(self._snapshot(), raw=True, display_id=self._snapshot_id)
+        if self._has_static_html:
+            update_display(self._static_bundle(), raw=True, display_id=self._static_id)
 
     def _select_culprit(self) -> None:
-        selection = opening_selection(self._report)
+        selection = initial_selection(self._report)
         if self._report.modules and selection.get("module") not in self._report.modules:
             selection.pop("module", None)
         for name, value in selection.items():
             setattr(self, f"selected_{name}", value)
 
-    def _snapshot(self) -> dict[str, str]:
-        """The static form. If it has a bug, the text form stands in."""
+    def _static_bundle(self) -> dict[str, str]:
+        """The MIME bundle of the static HTML; only text if building the HTML fails."""
         bundle = {"text/plain": self._as_text()}
         try:
             html = self._as_html()
         except Exception:
-            _logger.exception("The static snapshot could not be made")
+            _logger.exception("The static HTML could not be built")
             return bundle
         return bundle | {"text/html": html + assets.style("reopened.css")}
 
     def _as_html(self) -> str:
-        return report_html(self._report, self._areas, self._snapshot_id)
+        return report_html(self._report, self._areas, self._static_id)
 
     def _as_text(self) -> str:
         return str(self._report)
 
     def _to_graphviz(self) -> Any:
-        """The selected graph, with the modules open that are open on the screen."""
-        point = self.selected_pass
-        if point not in points(self._report):
-            point = opening_point(self._report)
-        if point is None:
+        """The selected graph, with the same modules open as on the screen."""
+        graph_id = self.selected_pass
+        if graph_id not in graph_ids(self._report):
+            graph_id = initial_graph_id(self._report)
+        if graph_id is None:
             raise ValueError("There is no graph to draw: no pass was recorded.")
-        focus = self.selected_module, self.selected_node
-        return picture(self._report, point, self._opened, *focus).to_graphviz()
+        focus = Focus(self.selected_module, self.selected_node)
+        return picture(self._report, graph_id, self._opened, focus).to_graphviz()
 
     def _receive(self, _: object, message: dict[str, Any], __: object) -> None:
         reply = answer(self._report, message["question"])

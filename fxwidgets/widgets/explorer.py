@@ -41,7 +41,7 @@ class ExportExplorer(ReportWidget):
         self._is_busy = False
         self._awaits_container = False
         super().__init__(self._job.first_report(), final=False, **traits)
-        self._announce(None)
+        self._send_progress(None)
         self._awaits_container = True
 
     @property
@@ -57,7 +57,7 @@ class ExportExplorer(ReportWidget):
         if self._has_run:
             self._clear_selection()
         self._has_run = True
-        return self._follow(self._job.first_report(), partial(run, self._job))
+        return self._stream(self._job.first_report(), partial(run, self._job))
 
     def export_module(self, path: str) -> ModuleRecord:
         """Try to export one submodule alone, and return what is then known of it."""
@@ -72,7 +72,7 @@ class ExportExplorer(ReportWidget):
     def model_id(self) -> str:
         """The name by which containers refer to this widget.
 
-        Reading it is the only sign that a container gives of being about to show one.
+        A read of it is the only sign that a container is about to show the widget.
         """
         if self._awaits_container:
             self._awaits_container = False
@@ -104,15 +104,15 @@ class ExportExplorer(ReportWidget):
     def _export_alone(self, paths: list[str] | None) -> Report:
         self._refuse_if_busy()
         report = self.report
-        return self._follow(report, partial(export_alone, self._job, report, paths))
+        return self._stream(report, partial(export_alone, self._job, report, paths))
 
-    def _follow(self, report: Report, work: Callable[[Listener], Report]) -> Report:
+    def _stream(self, report: Report, work: Callable[[Listener], Report]) -> Report:
         """Show the events of ``work`` as they come, and keep them if it is stopped."""
         progress = Progress("Starting")
 
         def update() -> None:
             with self.hold_sync():
-                self._announce(progress)
+                self._send_progress(progress)
                 self._show(report, running=True)
 
         def listen(event: Event) -> None:
@@ -130,11 +130,11 @@ class ExportExplorer(ReportWidget):
             self._is_busy = False
             with self.hold_sync():
                 self._show(report)
-                self._announce(None)
-                self._settle()
+                self._send_progress(None)
+                self._finalise()
         return report
 
-    def _announce(self, progress: Progress | None) -> None:
+    def _send_progress(self, progress: Progress | None) -> None:
         self._progress = {
             "stage": progress and progress.stage,
             "modules": progress.modules[:_MODULES_SHOWN_UNDER_TEST] if progress else (),
@@ -158,12 +158,12 @@ class ExportExplorer(ReportWidget):
     def _receive(self, _: object, message: dict[str, Any], __: object) -> None:
         question = message["question"]
         if question[0] in ("run", "export"):
-            notebook.between_cells(partial(self._obey, message["id"], question))
+            notebook.between_cells(partial(self._execute, message["id"], question))
         else:
             super()._receive(_, message, __)
 
-    def _obey(self, number: str, command: Question) -> None:
-        """Do what a click asks. No cell is there to show an exception, so reply."""
+    def _execute(self, number: str, command: Question) -> None:
+        """Run a button's command. No cell can show an exception, so reply with it."""
         reply: dict[str, object] = {"value": None}
         try:
             match command:

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 
 SHARE = 0.05
-"""Of the run's time, for updating the view."""
+"""The fraction of the run's time that may be spent on updating the view."""
 BURST = 0.25
 """Seconds of updating that can be saved up."""
-LEAST_COST = 0.005
-"""What an update counts as at least, since the browser pays for it too."""
+MIN_COST = 0.005
+"""The minimum seconds charged for an update, since it costs the browser time too."""
 
 
 class Pacer:
@@ -34,5 +34,5 @@ class Pacer:
         if self._credit > 0:
             self._action()
             # One slow update must not freeze the view for the rest of the run.
-            cost = max(LEAST_COST, self._clock() - now)
+            cost = max(MIN_COST, self._clock() - now)
             self._credit = max(-BURST / 2, self._credit - cost)

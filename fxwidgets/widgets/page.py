@@ -11,9 +11,9 @@ from fxwidgets.records.atomic import write_atomically
 from fxwidgets.records.report import Report
 from fxwidgets.reports.verdict import headline
 from fxwidgets.widgets import assets
-from fxwidgets.widgets.answers import answer, page_points, page_questions
+from fxwidgets.widgets.answers import answer, page_graph_ids, page_questions
 from fxwidgets.widgets.data.encoding import packed
-from fxwidgets.widgets.data.places import opening_selection
+from fxwidgets.widgets.data.selection import initial_selection
 from fxwidgets.widgets.parts import PARTS, Parts
 from fxwidgets.widgets.static_html.report import report_html
 
@@ -22,11 +22,11 @@ def write_page(report: Report, path: str | os.PathLike[str]) -> None:
     """Write the front end with all its answers, and static HTML for ``<noscript>``."""
     parts = Parts(PARTS).changed(report)
     if graphs := parts["graph"].get("value"):
-        graphs["points"] = page_points(report)
+        graphs["points"] = page_graph_ids(report)
     state = {
         "_frame": {"areas": PARTS, "snapshot": "snapshot"},
         **{f"_{name}": part for name, part in parts.items()},
-        **{f"selected_{k}": v for k, v in opening_selection(report).items()},
+        **{f"selected_{k}": v for k, v in initial_selection(report).items()},
     }
     answers = [[asked, answer(report, asked)] for asked in page_questions(report)]
     script = assets.script("page.js")

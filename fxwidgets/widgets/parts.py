@@ -11,7 +11,7 @@ from fxwidgets.widgets.data.modules import modules_data
 from fxwidgets.widgets.data.passes import passes_data
 from fxwidgets.widgets.data.searches import searches_data
 from fxwidgets.widgets.data.verdict import verdict_data
-from fxwidgets.widgets.graph.points import opening_point, points
+from fxwidgets.widgets.graph.sources import graphs_data
 
 TABS = ("modules", "passes", "graph", "bisection", "diagnostics")
 PARTS = ("verdict", *TABS)
@@ -26,11 +26,11 @@ class Parts:
 
     @collector_paused()
     def changed(self, report: Report, *, running: bool = False) -> Json:
-        """The parts that differ from last time. One that has a bug says so."""
-        recipes = _recipes(report, running)
+        """The parts that changed since the last call. One that fails holds an error."""
+        builders = _builders(report, running)
         fresh: Json = {}
         for name in self._names:
-            build, *records = recipes[name]
+            build, *records = builders[name]
             last = self._built_from.get(name)
             if last is not None and all(map(is_, last, records)):
                 continue
@@ -42,25 +42,22 @@ class Parts:
         return fresh
 
 
-def _recipes(
+def _builders(
     report: Report, running: bool
 ) -> dict[str, tuple[Callable[..., object], *tuple[object, ...]]]:
-    """For each part, a function and the records that decide its result."""
-    said = (report.outcome, report.compared, report.culprits, report.groups)
-    said_too = (report.notes, report.setup, report.rest_exports, report.inputs)
-    about = (report.exporter, report.versions, report.seconds, report.passes)
+    """For each part, a function and the records that its result depends on."""
+    result = (report.outcome, report.compared, report.culprits, report.groups)
+    caveats = (report.notes, report.setup, report.rest_exports, report.inputs)
+    run = (report.exporter, report.versions, report.seconds, report.passes)
     drawn = (report.passes, report.traced_graph, report.culprits, report.modules)
     return {
         "verdict": (
             lambda *_: verdict_data(report, running=running),
-            *(running, *said, *said_too, *about),
+            *(running, *result, *caveats, *run),
         ),
         "modules": (modules_data, report.modules),
         "passes": (passes_data, report.passes),
-        "graph": (
-            lambda *_: {"points": points(report), "opening": opening_point(report)},
-            *drawn,
-        ),
+        "graph": (lambda *_: graphs_data(report), *drawn),
         "bisection": (searches_data, report.bisections, report.passes),
         "diagnostics": (diagnostics_data, report.diagnostics),
     }

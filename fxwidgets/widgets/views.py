@@ -12,7 +12,7 @@ from fxwidgets.records.modules import ModuleTree
 from fxwidgets.records.passes import PassLog, PassRecord
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.base import ReportWidget
-from fxwidgets.widgets.graph.points import points
+from fxwidgets.widgets.graph.sources import graph_ids
 from fxwidgets.widgets.static_html.report import graph_html, report_html
 
 
@@ -111,8 +111,8 @@ class GraphView(ReportWidget):
         return self._to_graphviz()
 
     def _as_html(self) -> str:
-        drawn = graph_html(self._to_graphviz()) if points(self._report) else None
-        return report_html(self._report, self._areas, self._snapshot_id, drawn)
+        drawn = graph_html(self._to_graphviz()) if graph_ids(self._report) else None
+        return report_html(self._report, self._areas, self._static_id, drawn)
 
     def _as_text(self) -> str:
         return "A graph, drawn in a running notebook; to_graphviz() gives it anywhere."
@@ -121,13 +121,13 @@ class GraphView(ReportWidget):
 def _with_passes(source: object) -> object:
     if isinstance(source, GraphDiff):
         record = PassRecord("", "", 0, 0.0, source.before, source.after)
-        # The diff may have been matched with more to go on than its two snapshots.
+        # The diff may have used information that its two snapshots lack.
         vars(record)["diff"] = source
         source = record
     if isinstance(source, PassRecord):
         source = PassLog((source,))
     if isinstance(source, PassLog):
-        # A log is filled in later if its block is still running, so take it as it is.
+        # A log grows while its ``record_passes`` block runs, so copy it.
         log = replace(source)
         return Report(passes=log, diagnostics=log.diagnostics, exporter="")
     return source

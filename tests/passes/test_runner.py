@@ -94,7 +94,7 @@ def test_a_wrong_pass_among_good_ones_is_named_with_its_node(program):
     assert [record.difference.close for record in log] == [True, False, True]
 
 
-def test_the_guilty_node_is_the_wrong_rewrite_among_right_ones(program):
+def test_the_blamed_node_is_the_wrong_rewrite_among_right_ones(program):
     def one_wrong(module):
         for node, floor in zip(calls(module, aten.relu.default), (0, 0.5), strict=True):
             with module.graph.inserting_after(node):
@@ -109,7 +109,7 @@ def test_the_guilty_node_is_the_wrong_rewrite_among_right_ones(program):
     assert culprit.line == line_of("relu()")
 
 
-def test_a_node_that_should_not_have_been_removed_is_the_guilty_one(program):
+def test_a_node_that_should_not_have_been_removed_is_blamed(program):
     def drop_last_sine(module):
         node = calls(module, aten.sin.default)[-1]
         node.replace_all_uses_with(node.args[0])
@@ -194,7 +194,7 @@ def test_torchs_own_batch_norm_folding_passes_and_leaves_the_model_alone():
     assert isinstance(model[1], nn.BatchNorm2d)
 
 
-def test_a_lost_buffer_update_is_a_change_of_numbers():
+def test_a_lost_buffer_update_is_a_change_of_results():
     model = nn.BatchNorm1d(4)
 
     def drop_counting(module):

@@ -127,7 +127,7 @@ def test_every_released_choice_is_in_the_file_and_is_still_known():
 
 
 def texts(report, folder):
-    """The report as text, as Markdown and as the HTML snapshot."""
+    """The report as text, as Markdown and as the offline page."""
     report.to_html(folder / "report.html")
     page = (folder / "report.html").read_text(encoding="utf-8")
     return str(report), report.to_markdown(), page

@@ -28,7 +28,7 @@ def test_a_model_without_weights_is_exported_and_blamed(without_data):
     report = explore(good, inputs, decompose=True)
 
     assert (report.outcome, report.compared) == ("ok", False)
-    assert "numbers were not compared" in str(report)
+    assert "results were not compared" in str(report)
     assert "made-up" not in str(report)
     assert report.modules["head"].calls[0].outputs[0].dims == ("batch", "seq", "3")
     culprits = explore(bad, inputs).culprits

@@ -105,7 +105,7 @@ def worded(text):
     step = Step(((0, 1),), "mismatch", 0.1, 0.5, text, text, text, (wrong,))
     item = Item(text, text, text, 0.5, 0.5)
     search = Bisection("nodes", text, text, (item,), (step,), [culprit], 1e-4, (text,))
-    guilty = module(text, text, calls=calls, source=source, note=text)
+    blamed = module(text, text, calls=calls, source=source, note=text)
     root = module("", text, status=Status.CONTAINS)
     finding = Diagnostic(text, 30, text, where, (Section(text, text),))
     return Report(
@@ -115,7 +115,7 @@ def worded(text):
         compared=True,
         culprits=[culprit],
         groups=[Group(input_sets=[0], outcome=Outcome.MISMATCH, differences=(wrong,))],
-        modules=ModuleTree((root, replace(guilty, status=Status.CULPRIT))),
+        modules=ModuleTree((root, replace(blamed, status=Status.CULPRIT))),
         passes=PassLog((PassRecord(text, text, 0, 0.1, before, after),)),
         bisections=[replace(search, finished=True)],
         diagnostics=Diagnostics((finding,)),

@@ -12,8 +12,8 @@ from fxwidgets.records.report import Report
 from fxwidgets.widgets.answers import picture
 from fxwidgets.widgets.data.diffs import diff_data
 from fxwidgets.widgets.graph import layout
-from fxwidgets.widgets.graph.outline import MAX_BOXES
-from fxwidgets.widgets.graph.points import opening_point, points, shape_speller
+from fxwidgets.widgets.graph.outline import MAX_BOXES, Focus
+from fxwidgets.widgets.graph.sources import graph_ids, initial_graph_id, shape_formatter
 from tests.widgets.reports import HOSTILE, layered, worded
 
 
@@ -22,7 +22,7 @@ def boxes(data):
 
 
 def test_modules_are_collapsed_except_on_the_way_to_the_focus():
-    data = picture(layered(3), 0, (), "layers.1", "addmm_1").data()
+    data = picture(layered(3), 0, (), Focus("layers.1", "addmm_1")).data()
     inside = ["permute_1", "addmm_1", "relu_1", "tanh_1"]
     assert boxes(data) == ["x", "layers.0", *inside, "layers.2", "output"]
     assert [cluster["module"] for cluster in data["clusters"]] == ["layers", "layers.1"]
@@ -32,26 +32,26 @@ def test_modules_are_collapsed_except_on_the_way_to_the_focus():
 
 
 def test_a_graph_too_large_to_draw_is_drawn_around_the_focus():
-    data = picture(layered(1_000), 0, "all", None, "relu_700").data()
+    data = picture(layered(1_000), 0, "all", Focus(node="relu_700")).data()
     assert {"relu_690", "relu_700", "relu_710"} <= set(boxes(data))
     assert (len(data["boxes"]), data["leftOut"]) == (MAX_BOXES, 4_002 - MAX_BOXES)
 
 
-def test_weights_are_left_out_at_every_point_of_a_real_export():
+def test_weights_are_left_out_of_every_graph_in_a_real_export():
     with record_passes() as log:
         torch.export.export(torch.nn.Linear(4, 2), (torch.ones(3, 4),))
     report = Report(passes=log)
-    assert len(points(report)) > 1
-    for point in points(report):
-        assert len(picture(report, point, None, None, None).data()["boxes"]) == 3
+    assert len(graph_ids(report)) > 1
+    for graph_id in graph_ids(report):
+        assert len(picture(report, graph_id, None, Focus()).data()["boxes"]) == 3
 
 
 def test_arrows_and_diffs_name_dimensions_as_the_module_table_does():
     inputs = [torch.ones(2, 4), torch.ones(3, 4)]
     report = explore(torch.nn.Linear(4, 5), inputs, decompose=False, progress=False)
-    data = picture(report, opening_point(report), None, None, None).data()
+    data = picture(report, initial_graph_id(report), None, Focus()).data()
     assert [text for text, _ in data["shapes"]] == ["f32[batch, 4]", "f32[batch, 5]"]
-    diff = diff_data(report.passes[0].diff, shape_speller(report, 0))
+    diff = diff_data(report.passes[0].diff, shape_formatter(report, 0))
     assert "f32[batch, 5]" in str(diff)
 
 
@@ -65,9 +65,9 @@ def test_names_stay_text_in_dot():
     assert name in texts
 
 
-def test_the_pygraphviz_wheel_stands_in_for_dot(monkeypatch):
+def test_the_pygraphviz_wheel_replaces_dot(monkeypatch):
     monkeypatch.setenv("PATH", "")
-    data = picture(layered(2), 0, ("layers",), None, None).data()
+    data = picture(layered(2), 0, ("layers",), Focus()).data()
     assert boxes(data) == ["x", "layers.0", "layers.1", "output"]
     assert sum(arrow["tip"] is not None for arrow in data["arrows"]) == 3
 

@@ -27,12 +27,12 @@ def parsed(html):
     return BeautifulSoup(html, "html.parser")
 
 
-def snapshot(report):
+def static_page(report):
     return parsed(report_html(report, PARTS, "name"))
 
 
 def test_it_has_the_verdict_the_modules_and_a_diff_with_repeats_once():
-    page = snapshot(layered(12))
+    page = static_page(layered(12))
     assert "Stack exports with torch.export and matches eager" in page.text
     assert "0–11 ×12" in page.table.text
     (diff,) = page.select("details pre:-soup-contains(addmm)")
@@ -72,11 +72,13 @@ def test_markup_stays_text_in_tags_that_a_sanitiser_keeps(html):
 
 def test_the_layers_of_a_transformer_fold_although_its_cache_grows():
     tree = trace_modules(llama(layers=3), token_sets())
-    assert "0–2 ×3" in snapshot(Report(modules=tree)).table.text
+    assert "0–2 ×3" in static_page(Report(modules=tree)).table.text
 
 
 def test_backticks_become_code():
-    codes = snapshot(worded("torch.where")).select(":-soup-contains-own(Remove) > code")
+    codes = static_page(worded("torch.where")).select(
+        ":-soup-contains-own(Remove) > code"
+    )
     assert [code.text for code in codes] == ["torch.where"]
 
 

@@ -1,4 +1,4 @@
-"""From two snapshots to their diff."""
+"""Building the diff of two snapshots from the pairing of their nodes."""
 
 import re
 from collections import defaultdict
@@ -32,7 +32,7 @@ def diff_snapshots(before: Snapshot, after: Snapshot) -> GraphDiff:
 def _rows(pairing: Pairing, replacements: list[Gap]) -> Iterator[DiffRow]:
     old, new = pairing.old, pairing.new
     in_place = dict(pairing.anchors())
-    removed = _removed_by_place(pairing, in_place, replacements)
+    removed = _removed_by_index(pairing, in_place, replacements)
     renamed = _symbols(old.nodes) ^ _symbols(new.nodes)
     for a, node in enumerate(new.nodes):
         for b in removed.get(a, ()):
@@ -47,10 +47,10 @@ def _rows(pairing: Pairing, replacements: list[Gap]) -> Iterator[DiffRow]:
         yield DiffRow("removed", old.nodes[b], None)
 
 
-def _removed_by_place(
+def _removed_by_index(
     pairing: Pairing, in_place: dict[int, int], replacements: list[Gap]
 ) -> dict[int, list[int]]:
-    """The removed nodes to list just before each place of the new graph."""
+    """The removed nodes to list just before each index of the new graph."""
     replaced = {b: news[0] for olds, news in replacements for b in olds}
     ends = {b: news[-1] for olds, news in replacements for b in olds}
     removed = defaultdict(list)
@@ -85,7 +85,7 @@ def _aspects(pairing: Pairing, b: int, a: int, renamed: set[str]) -> Iterator[As
 
 
 def _symbols(nodes: tuple[GraphNode, ...]) -> set[str]:
-    """The names that a tracer made up for dynamic sizes. Another trace makes others."""
+    """The symbols of dynamic sizes, which another trace may name differently."""
     return {*_SYMBOL.findall(" ".join({node.shape for node in nodes}))}
 
 

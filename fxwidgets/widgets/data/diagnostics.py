@@ -19,11 +19,11 @@ def diagnostics_data(diagnostics: Diagnostics) -> list[Json]:
             "count": diagnostic.count,
             "sections": [asdict(section) for section in diagnostic.sections],
         }
-        for diagnostic in gravest_first(diagnostics)
+        for diagnostic in by_severity(diagnostics)
     ]
 
 
-def gravest_first(diagnostics: Diagnostics) -> list[Diagnostic]:
+def by_severity(diagnostics: Diagnostics) -> list[Diagnostic]:
     return sorted(diagnostics, key=lambda diagnostic: -diagnostic.level)
 
 

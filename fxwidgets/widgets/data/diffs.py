@@ -13,7 +13,7 @@ from fxwidgets.records.source import Location
 from fxwidgets.widgets.data.encoding import Json, Table
 from fxwidgets.widgets.data.source import line_data
 
-ROWS_AT_THE_START = 300
+PREVIEW_ROWS = 300
 
 _NUMBER = re.compile(r"\d+")
 _OPERATORS_IN_A_TITLE = 4
@@ -25,20 +25,20 @@ class Hunk:
     """Consecutive changed rows of one module.
 
     Attributes:
-        look: Shared by the hunks that make the same change in different layers.
+        pattern: Shared by the hunks that make the same change in different layers.
     """
 
     start: int
     end: int
     module: str | None
-    look: int
+    pattern: int
 
 
 class NodeWriter:
     """Writes nodes as arrays, with their modules and source lines in tables."""
 
-    def __init__(self, spell: Callable[[str], str] = str) -> None:
-        self._spell = spell
+    def __init__(self, format_shape: Callable[[str], str] = str) -> None:
+        self._format_shape = format_shape
         self._modules: Table[str | None] = Table()
         self._lines: Table[Location | None] = Table()
 
@@ -48,7 +48,7 @@ class NodeWriter:
             node.opcode,
             node.target,
             node.args,
-            self._spell(node.shape),
+            self._format_shape(node.shape),
             self._modules.place(node.module),
             self._lines.place(node.location),
             node.scope,
@@ -59,26 +59,26 @@ class NodeWriter:
         return {"modules": self._modules.values, "lines": lines}
 
 
-def diff_start(diff: GraphDiff, spell: Callable[[str], str]) -> Json:
-    """The first rows alone, to show while a large diff is on its way."""
+def diff_preview(diff: GraphDiff, format_shape: Callable[[str], str]) -> Json:
+    """Only the first rows, to show while a large diff loads."""
     nothing = replace(diff.after, nodes=())
-    start = GraphDiff(nothing, nothing, diff.rows[:ROWS_AT_THE_START])
-    return diff_data(start, spell) | {"tally": tally(diff), "partial": True}
+    start = GraphDiff(nothing, nothing, diff.rows[:PREVIEW_ROWS])
+    return diff_data(start, format_shape) | {"tally": tally(diff), "partial": True}
 
 
 @collector_paused()
-def diff_data(diff: GraphDiff, spell: Callable[[str], str]) -> Json:
-    write = NodeWriter(spell)
+def diff_data(diff: GraphDiff, format_shape: Callable[[str], str]) -> Json:
+    write = NodeWriter(format_shape)
     rows = [_row(row, write) for row in diff.rows]
     found = hunks(diff)
     titles: dict[int, str] = {}
     for hunk in found:
-        if hunk.look not in titles:
-            titles[hunk.look] = hunk_title(diff.rows[hunk.start : hunk.end])
+        if hunk.pattern not in titles:
+            titles[hunk.pattern] = hunk_title(diff.rows[hunk.start : hunk.end])
     replaced = Counter((_listed(r.before), _listed(r.after)) for r in diff.replacements)
     return {
         "rows": rows,
-        "hunks": [[h.start, h.end, h.module, h.look] for h in found],
+        "hunks": [[h.start, h.end, h.module, h.pattern] for h in found],
         "titles": list(titles.values()),
         "tally": tally(diff),
         "operators": operator_counts(diff),
@@ -88,12 +88,12 @@ def diff_data(diff: GraphDiff, spell: Callable[[str], str]) -> Json:
 
 
 def hunks(diff: GraphDiff) -> list[Hunk]:
-    looks: Table[Hashable] = Table()
+    patterns: Table[Hashable] = Table()
     found = []
     for start, end, module in _runs(diff.rows):
         layerless = _NUMBER.sub("*", module or "")
-        changes = (_look(row) for row in diff.rows[start:end] if not _is_rewired(row))
-        found.append(Hunk(start, end, module, looks.place((layerless, *changes))))
+        changes = (_pattern(r) for r in diff.rows[start:end] if not _is_rewired(r))
+        found.append(Hunk(start, end, module, patterns.place((layerless, *changes))))
     return found
 
 
@@ -141,25 +141,25 @@ def _row(row: DiffRow, write: NodeWriter) -> list[object]:
 
 
 def _runs(rows: tuple[DiffRow, ...]) -> Iterator[tuple[int, int, str | None]]:
-    """Runs of changed rows. A rewired node stays with the change that rewired it."""
+    """Runs of changed rows. A rewired node joins the hunk that caused its rewiring."""
     start, module = None, None
-    for place, row in enumerate(rows):
+    for index, row in enumerate(rows):
         here = row.node.module
         elsewhere = here != module and here is not None and not _is_rewired(row)
         if start is not None and (row.kind == "same" or elsewhere):
-            yield start, place, module
+            yield start, index, module
             start = None
         if start is None and row.kind != "same":
-            start, module = place, here
+            start, module = index, here
     if start is not None:
         yield start, len(rows), module
 
 
-def _look(row: DiffRow) -> Hashable:
-    return row.kind, _node_look(row.before), _node_look(row.after)
+def _pattern(row: DiffRow) -> Hashable:
+    return row.kind, _node_pattern(row.before), _node_pattern(row.after)
 
 
-def _node_look(node: GraphNode | None) -> Hashable:
+def _node_pattern(node: GraphNode | None) -> Hashable:
     return node and (short_operator(node), node.arguments, node.shape)
 
 

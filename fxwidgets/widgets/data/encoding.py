@@ -1,4 +1,4 @@
-"""Getting values into JSON: repeats, numbers that JSON lacks, and bulk."""
+"""Encoding values as JSON: shared values, non-finite numbers, compression, errors."""
 
 import base64
 import gzip
@@ -14,21 +14,21 @@ Value = TypeVar("Value", bound=Hashable)
 
 
 class Table(Generic[Value]):
-    """Values that are sent once and referred to by their place."""
+    """Values that are sent once and referred to by index."""
 
     def __init__(self) -> None:
-        self._places: dict[Value, int] = {}
+        self._indices: dict[Value, int] = {}
 
     def place(self, value: Value) -> int:
-        return self._places.setdefault(value, len(self._places))
+        return self._indices.setdefault(value, len(self._indices))
 
     @property
     def values(self) -> list[Value]:
-        return list(self._places)
+        return list(self._indices)
 
 
 def finite(number: float | None) -> float | None:
-    """An error as JSON can hold it: the largest float stands for NaN and infinity."""
+    """An error as JSON can hold it: NaN and infinity become the largest float."""
     if number is None or math.isfinite(number):
         return number
     return sys.float_info.max
@@ -39,7 +39,7 @@ def json_text(value: object) -> str:
 
 
 def packed(value: object) -> str:
-    """JSON, compressed, in an alphabet that means nothing to an HTML parser."""
+    """Compressed JSON in base64, which is safe to embed in HTML."""
     zipped = gzip.compress(json_text(value).encode(), 1, mtime=0)
     return base64.b64encode(zipped).decode()
 

@@ -1,4 +1,4 @@
-"""What became of each node in each pass, from which any node's history is read."""
+"""How each pass changed each node, from which the front end builds node histories."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +12,7 @@ _Link = tuple[str, Sequence[GraphNode], Sequence[GraphNode]]
 
 
 def lineage_data(log: PassLog) -> Json:
-    """Steps of links from nodes before to nodes after; other nodes carry on as is.
+    """For each pass, links from nodes before to nodes after. Others are unchanged.
 
     A step ``begins`` a pipeline if no recorded pass gave its input graph. Its links
     then introduce every node of that graph.

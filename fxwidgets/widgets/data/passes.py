@@ -12,17 +12,17 @@ def passes_data(log: PassLog) -> Json:
     return {
         "rows": [_row(record, modules, several_groups) for record in log],
         "modules": modules.values,
-        "opening": opening_pass(log),
+        "opening": initial_pass(log),
     }
 
 
 def is_shown(record: PassRecord) -> bool:
-    """Whether a pass did something; the others are idle."""
+    """Whether a pass changed the graph or failed; the others are idle."""
     return record.changed or bool(record.findings)
 
 
-def opening_pass(log: PassLog) -> int | None:
-    """The pass to show when none is selected: one at fault, else the busiest."""
+def initial_pass(log: PassLog) -> int | None:
+    """The pass to show when none is selected: one that failed, else the most active."""
     for index in log.leaves():
         if log[index].findings:
             return index

@@ -6,7 +6,7 @@ from itertools import groupby
 from fxwidgets.records.bisections import Bisection, Item, Step
 from fxwidgets.records.passes import PassLog
 from fxwidgets.widgets.data.encoding import Json, finite
-from fxwidgets.widgets.data.places import item_passes
+from fxwidgets.widgets.data.selection import item_passes
 from fxwidgets.widgets.data.source import culprit_summary, difference_data
 
 STEPS_IN_A_PAGE = 32
@@ -57,16 +57,16 @@ def _search(search: Bisection, log: PassLog) -> Json:
                 item.name,
                 item.label,
                 item.name if search.over == "modules" else item.module,
-                place,
+                index,
                 finite(item.own_error),
                 finite(item.inherited_error),
             ]
-            for item, place in zip(search.items, passes, strict=True)
+            for item, index in zip(search.items, passes, strict=True)
         ],
         "bands": bands(search),
         "steps": [_step(step) for step in search.steps],
         "remaining": search.steps[-1].remaining if search.steps else None,
-        "guilty": _guilty(search),
+        "guilty": _blamed_items(search),
         "culprits": [culprit_summary(culprit) for culprit in search.culprits],
         "pageSize": STEPS_IN_A_PAGE,
     }
@@ -76,13 +76,13 @@ def _step(step: Step) -> list[object]:
     return [step.ranges, step.result, finite(step.error), step.seconds, step.summary]
 
 
-def _guilty(search: Bisection) -> list[int]:
+def _blamed_items(search: Bisection) -> list[int]:
     names = {
         "modules": {c.module for c in search.culprits},
         "nodes": {name for c in search.culprits for name in (c.node, *c.nodes)},
         "passes": {c.pass_name for c in search.culprits},
     }[search.over]
-    return [place for place, item in enumerate(search.items) if item.name in names]
+    return [index for index, item in enumerate(search.items) if item.name in names]
 
 
 def _module(search: Bisection, item: Item) -> str:

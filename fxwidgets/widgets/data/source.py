@@ -1,4 +1,4 @@
-"""Source lines and comparisons, which several views show."""
+"""Source lines, differences and culprit summaries, which several views show."""
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference

@@ -4,10 +4,10 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group, Outcome, Report
 from fxwidgets.records.source import Location
-from fxwidgets.reports.verdict import alike, headline, mark, remarks, short_label
+from fxwidgets.reports.verdict import by_fault, headline, mark, remarks, short_label
 from fxwidgets.widgets.data import source
 from fxwidgets.widgets.data.encoding import Json
-from fxwidgets.widgets.data.places import culprit_selection
+from fxwidgets.widgets.data.selection import culprit_selection
 
 MAX_DIFFERENCES = 200
 
@@ -25,7 +25,7 @@ def verdict_data(report: Report, *, running: bool = False) -> Json:
         "exporter": report.exporter,
         "culprits": [
             _culprit(first, report) | {"others": [_other(c, report) for c in others]}
-            for first, *others in alike(report.culprits)
+            for first, *others in by_fault(report.culprits)
         ],
         "remarks": remarks(report),
         "setup": report.setup,

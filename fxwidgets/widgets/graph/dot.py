@@ -15,11 +15,11 @@ MAX_LABEL = 40
 # Every monospaced font is 0.6 em wide, so a browser's text fits Graphviz's boxes.
 _FONT = {"fontname": "Courier", "fontsize": "12"}
 _SHAPE = {"shape": "plain", "style": "", "fontsize": "10", "fontcolor": "#4b5563"}
-_GUILTY = {"color": "#b3261e", "fillcolor": "#fbe4e2", "penwidth": "2"}
+_BLAMED = {"color": "#b3261e", "fillcolor": "#fbe4e2", "penwidth": "2"}
 
 
 def digraph(
-    outline: Outline, tree: ModuleTree, guilty: Collection[int] = ()
+    outline: Outline, tree: ModuleTree, blamed: Collection[int] = ()
 ) -> graphviz.Digraph:
     """Box ``i`` is the node ``n{i}``, and cluster ``i`` the subgraph ``cluster{i}``.
 
@@ -31,21 +31,21 @@ def digraph(
     for (tail, text), number in shapes.items():
         leaving.setdefault(tail, []).append((number, text))
     inside: dict[str, list[int]] = {}
-    for place, box in enumerate(outline.boxes):
-        inside.setdefault(box.cluster, []).append(place)
+    for index, box in enumerate(outline.boxes):
+        inside.setdefault(box.cluster, []).append(index)
     below: dict[str, list[tuple[int, str]]] = {}
     for number, path in enumerate(clusters(outline)):
         below.setdefault(path.rpartition(".")[0], []).append((number, path))
 
     def fill(graph: graphviz.Digraph, path: str) -> None:
-        for place in inside.get(path, ()):
-            box = outline.boxes[place]
-            look = {"fillcolor": "#e8eef7"} if box.module else {}
-            look |= _GUILTY if place in guilty else {}
-            graph.node(f"n{place}", _label(*box_lines(box, tree)), **look)
-            for number, text in leaving.get(place, ()):
+        for index in inside.get(path, ()):
+            box = outline.boxes[index]
+            style = {"fillcolor": "#e8eef7"} if box.module else {}
+            style |= _BLAMED if index in blamed else {}
+            graph.node(f"n{index}", _label(*box_lines(box, tree)), **style)
+            for number, text in leaving.get(index, ()):
                 graph.node(f"s{number}", _label(text), **_SHAPE)
-                graph.edge(f"n{place}", f"s{number}", arrowhead="none", weight="8")
+                graph.edge(f"n{index}", f"s{number}", arrowhead="none", weight="8")
         for number, inner in below.get(path, ()):
             with graph.subgraph(name=f"cluster{number}") as cluster:
                 cluster.attr(label=_label(cluster_title(inner, tree)))

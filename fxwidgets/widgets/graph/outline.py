@@ -8,7 +8,9 @@ from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.modules import ancestors, is_within
 
 MAX_BOXES = 300
-BOXES_AT_FIRST_SIGHT = 7
+MIN_INITIAL_BOXES = 7
+
+Arrows = dict[tuple[int, int], list[str]]
 
 
 @dataclass(slots=True)
@@ -30,23 +32,23 @@ class Outline:
     """What to draw.
 
     Attributes:
-        arrows: The shapes that flow from one box to another, by their places.
+        arrows: The shapes that flow from one box to another, by their indices.
         left_out: How many boxes were too far from the focus to be drawn.
     """
 
     boxes: list[Box]
-    arrows: dict[tuple[int, int], list[str]]
+    arrows: Arrows
     left_out: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Focus:
-    """What the picture is about."""
+    """The module and node that the picture centres on."""
 
     module: str | None = None
     node: str | None = None
 
-    def place_in(self, boxes: list[Box]) -> int | None:
+    def index_in(self, boxes: list[Box]) -> int | None:
         """The box of the node, else the first box of the module."""
         nodes = [(i, node) for i, box in enumerate(boxes) for node in box.nodes]
         found = [i for i, node in nodes if node.name == self.node]
@@ -64,27 +66,27 @@ def outline(graph: Snapshot, opened: Collection[str], focus: Focus) -> Outline:
         chain = _chain(node)
         module = next((path for path in chain if path not in opened), None)
         if module is None:
-            place = len(boxes)
+            index = len(boxes)
             boxes.append(Box(None, chain[-1] if chain else ""))
-        elif (place := collapsed.setdefault(module, len(boxes))) == len(boxes):
+        elif (index := collapsed.setdefault(module, len(boxes))) == len(boxes):
             boxes.append(Box(module, module.rpartition(".")[0]))
-        boxes[place].nodes.append(node)
-        box_of[node.name] = place
+        boxes[index].nodes.append(node)
+        box_of[node.name] = index
     whole = Outline(boxes, _arrows(graph, box_of))
     if len(boxes) <= MAX_BOXES:
         return whole
-    return _around(whole, focus.place_in(boxes) or 0)
+    return _around(whole, focus.index_in(boxes) or 0)
 
 
 def opened_for(graph: Snapshot, opened: Iterable[str] | None, focus: Focus) -> set[str]:
-    """The modules to open so that ``focus`` shows. ``None`` is a first look."""
+    """The modules to open so that ``focus`` shows. ``None`` picks a default."""
     node = next((n for n in graph.nodes if n.name == focus.node), None)
     wanted = set(_chain(node) if node else ancestors(focus.module or ""))
     if opened is not None:
         return wanted | set(opened)
     wanted.add(focus.module or "")
     # Many models are one wrapper around everything, which would be a single box.
-    while len(boxes := outline(graph, wanted, focus).boxes) < BOXES_AT_FIRST_SIGHT:
+    while len(boxes := outline(graph, wanted, focus).boxes) < MIN_INITIAL_BOXES:
         closed = [box for box in boxes if box.module]
         if not closed:
             break
@@ -103,9 +105,7 @@ def _chain(node: GraphNode) -> list[str]:
     return [*ancestors(node.module)[1:], node.module]
 
 
-def _arrows(
-    graph: Snapshot, box_of: dict[str, int]
-) -> dict[tuple[int, int], list[str]]:
+def _arrows(graph: Snapshot, box_of: dict[str, int]) -> Arrows:
     shapes = {node.name: node.shape for node in graph.nodes}
     carried: dict[tuple[int, int], dict[str, str]] = {}
     for node in graph.nodes:
@@ -117,7 +117,7 @@ def _arrows(
 
 
 def _around(whole: Outline, centre: int) -> Outline:
-    """The ``MAX_BOXES`` boxes that the fewest arrows part from ``centre``."""
+    """The ``MAX_BOXES`` boxes nearest to ``centre``, by breadth-first search."""
     neighbours: list[list[int]] = [[] for _ in whole.boxes]
     for tail, head in whole.arrows:
         neighbours[tail].append(head)
@@ -125,16 +125,16 @@ def _around(whole: Outline, centre: int) -> Outline:
     kept, queue = {centre}, deque([centre])
     while queue and len(kept) < MAX_BOXES:
         here = queue.popleft()
-        # A mask that feeds every layer must not use up the room by itself.
-        nearest = sorted(neighbours[here], key=lambda place: abs(place - centre))[:8]
+        # A mask that feeds every layer must not fill the budget with its users.
+        nearest = sorted(neighbours[here], key=lambda index: abs(index - centre))[:8]
         fresh = [p for p in nearest if p not in kept][: MAX_BOXES - len(kept)]
         kept.update(fresh)
         queue.extend(fresh)
-    places = {old: new for new, old in enumerate(sorted(kept))}
+    indices = {old: new for new, old in enumerate(sorted(kept))}
     arrows = {
-        (places[tail], places[head]): shapes
+        (indices[tail], indices[head]): shapes
         for (tail, head), shapes in whole.arrows.items()
-        if tail in places and head in places
+        if tail in indices and head in indices
     }
-    boxes = [whole.boxes[old] for old in places]
+    boxes = [whole.boxes[old] for old in indices]
     return Outline(boxes, arrows, left_out=len(whole.boxes) - len(boxes))

@@ -1,4 +1,4 @@
-"""A report's graph at one point, as shapes for the front end to draw.
+"""One of a report's graphs, as shapes for the front end to draw.
 
 Graphviz gives only positions. None of its markup reaches the page.
 """
@@ -14,12 +14,12 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.data.encoding import Json, finite
-from fxwidgets.widgets.data.places import is_node
+from fxwidgets.widgets.data.selection import is_node
 from fxwidgets.widgets.data.source import line_data
 from fxwidgets.widgets.graph import dot
 from fxwidgets.widgets.graph.layout import lay_out
 from fxwidgets.widgets.graph.outline import Box, Focus, Outline, opened_for, outline
-from fxwidgets.widgets.graph.points import EAGER, graph_at
+from fxwidgets.widgets.graph.sources import EAGER, graph_at
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class Picture:
     """One graph, with the modules in ``opened`` open; ``None`` chooses them."""
 
     report: Report
-    point: int
+    graph_id: int
     opened: Iterable[str] | None
     focus: Focus
 
     def to_graphviz(self) -> graphviz.Digraph:
         boxes = self._outline.boxes
-        guilty = {i for i, box in enumerate(boxes) if self._is_guilty(box)}
-        return dot.digraph(self._outline, self.report.modules, guilty)
+        blamed = {i for i, box in enumerate(boxes) if self._has_culprit(box)}
+        return dot.digraph(self._outline, self.report.modules, blamed)
 
     def data(self) -> Json:
         laid = lay_out(self.to_graphviz().source)
@@ -53,8 +53,8 @@ class Picture:
                 for number, path in enumerate(dot.clusters(self._outline))
             ],
             "boxes": [
-                self._box(box) | {"bounds": _box_bounds(objects[f"n{place}"])}
-                for place, box in enumerate(self._outline.boxes)
+                self._box(box) | {"bounds": _box_bounds(objects[f"n{index}"])}
+                for index, box in enumerate(self._outline.boxes)
             ],
             "arrows": [_arrow(e["pos"]) for e in laid.get("edges", ()) if "pos" in e],
             "shapes": [
@@ -66,7 +66,7 @@ class Picture:
 
     @cached_property
     def _graph(self) -> Snapshot:
-        return graph_at(self.report, self.point, keep=self.focus.node)
+        return graph_at(self.report, self.graph_id, keep=self.focus.node)
 
     @cached_property
     def _opened(self) -> set[str]:
@@ -78,7 +78,9 @@ class Picture:
 
     @cached_property
     def _changes(self) -> dict[str, str]:
-        rows = () if self.point == EAGER else self.report.passes[self.point].diff.rows
+        if self.graph_id == EAGER:
+            return {}
+        rows = self.report.passes[self.graph_id].diff.rows
         return {r.after.name: r.kind for r in rows if r.after and r.kind != "same"}
 
     @cached_property
@@ -97,12 +99,12 @@ class Picture:
             "line": None if box.module else line_data(first.location),
             "text": box.module or str(first),
             "terminal": first.opcode in ("placeholder", "output"),
-            "guilty": self._is_guilty(box),
+            "guilty": self._has_culprit(box),
             "change": change,
             "error": finite(self._error(box)),
         }
 
-    def _is_guilty(self, box: Box) -> bool:
+    def _has_culprit(self, box: Box) -> bool:
         culprits = self.report.culprits
         return any(_is_blamed(node, c) for c in culprits for node in box.nodes)
 
@@ -128,8 +130,8 @@ def _is_blamed(node: GraphNode, culprit: Culprit) -> bool:
         return False
     if node.name in (culprit.node, *culprit.nodes):
         return node.target.startswith(culprit.op or "")
-    place = node.location and (node.location.file, node.location.line)
-    return culprit.node is None and place == (culprit.file, culprit.line)
+    index = node.location and (node.location.file, node.location.line)
+    return culprit.node is None and index == (culprit.file, culprit.line)
 
 
 def _point(text: str) -> tuple[float, float]:

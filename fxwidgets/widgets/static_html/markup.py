@@ -1,4 +1,4 @@
-"""Building HTML in which text stays text, and which survives a sanitiser.
+"""Building HTML that escapes all text, and that passes a notebook's sanitiser.
 
 Sanitisers drop ``<style>``, so the rules of ``static/snapshot.css`` go inline.
 """
@@ -22,10 +22,10 @@ class Markup(str):
     __slots__ = ()
 
 
-def tag(name: str, looks: str, *children: str | None, **attributes: str) -> Markup:
-    """An element styled by the space-separated rules ``looks``."""
-    if looks:
-        attributes["style"] = ";".join(_rules()[look] for look in looks.split())
+def tag(name: str, styles: str, *children: str | None, **attributes: str) -> Markup:
+    """An element styled by the space-separated rules ``styles``."""
+    if styles:
+        attributes["style"] = ";".join(_rules()[style] for style in styles.split())
     written = "".join(f' {k}="{html.escape(v)}"' for k, v in attributes.items())
     closing = "" if name == "img" else f"{joined(children)}</{name}>"
     return Markup(f"<{name}{written}>{closing}")
@@ -46,8 +46,8 @@ def prose(text: str) -> Markup:
     """A sentence whose `backticks` mark code."""
     pieces = re.split(r"`([^`\n]+)`", text)
     return joined(
-        tag("code", "code", piece) if place % 2 else piece
-        for place, piece in enumerate(pieces)
+        tag("code", "code", piece) if index % 2 else piece
+        for index, piece in enumerate(pieces)
     )
 
 
@@ -68,7 +68,7 @@ def folded(title: str, *children: str | None, shown: bool = False) -> Markup:
 
 
 def table(columns: Sequence[str], rows: Sequence[Sequence[str | None]]) -> Markup:
-    """At most ``MAX_ROWS`` rows, and a word on the rest."""
+    """At most ``MAX_ROWS`` rows, and a count of the rest."""
     head = tag("tr", "", *(tag("th", "cell head", column) for column in columns))
     body = (
         tag("tr", "", *(tag("td", "cell", cell) for cell in row))

@@ -1,4 +1,4 @@
-"""The passes that did something, each with a short diff."""
+"""The passes that changed the graph or failed, each with a short diff."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, tag
 
 MAX_PASSES = 30
 MAX_LINES = 400
-"""For all the diffs together."""
+"""The limit for all the diffs together."""
 MAX_LINES_OF_ONE = 120
 MAX_WIDTH = 160
 
@@ -26,8 +26,9 @@ def passes_html(log: PassLog) -> Markup:
     leaves = [log[index] for index in log.leaves()]
     active = [record for record in leaves if is_shown(record)]
     shown = active[:MAX_PASSES]
-    room = min(MAX_LINES_OF_ONE, MAX_LINES // max(1, len(shown)))
-    parts: list[Markup | None] = [_pass(r, room, alone=len(shown) == 1) for r in shown]
+    budget = min(MAX_LINES_OF_ONE, MAX_LINES // max(1, len(shown)))
+    alone = len(shown) == 1
+    parts: list[Markup | None] = [_pass(r, budget, alone=alone) for r in shown]
     if not active:
         parts.append(tag("div", "quiet", "Nothing changed."))
     parts.append(left_out(len(active) - len(shown), "later pass", "later passes"))
@@ -36,30 +37,30 @@ def passes_html(log: PassLog) -> Markup:
     return joined(parts)
 
 
-def _diff(diff: GraphDiff, room: int) -> Markup:
-    """At most ``room`` lines, of the changes that repeat most, each shown once."""
+def _diff(diff: GraphDiff, budget: int) -> Markup:
+    """At most ``budget`` lines, of the changes that repeat most, each shown once."""
     found = hunks(diff)
-    repeats = Counter(hunk.look for hunk in found)
-    firsts = {hunk.look: hunk for hunk in reversed(found)}
+    repeats = Counter(hunk.pattern for hunk in found)
+    firsts = {hunk.pattern: hunk for hunk in reversed(found)}
     chosen: dict[int, list[_StyledLine]] = {}
-    for look, count in repeats.most_common():
-        if room <= 1:
+    for pattern, count in repeats.most_common():
+        if budget <= 1:
             break
-        lines = _lines(diff, firsts[look], count)
-        chosen[look] = list(islice(lines, room))
+        lines = _lines(diff, firsts[pattern], count)
+        chosen[pattern] = list(islice(lines, budget))
         if rest := sum(1 for _ in lines):
-            chosen[look].append(("", f"… {counted(rest, 'more line')}"))
-        room -= len(chosen[look])
+            chosen[pattern].append(("", f"… {counted(rest, 'more line')}"))
+        budget -= len(chosen[pattern])
     shown = [
         tag("span", style, text[:MAX_WIDTH] + "…" * (len(text) > MAX_WIDTH) + "\n")
-        for look in sorted(chosen)
-        for style, text in chosen[look]
+        for pattern in sorted(chosen)
+        for style, text in chosen[pattern]
     ]
     rarer = left_out(len(repeats) - len(chosen), "rarer change")
     return joined([tag("pre", "block", *shown), rarer])
 
 
-def _pass(record: PassRecord, room: int, *, alone: bool) -> Markup:
+def _pass(record: PassRecord, budget: int, *, alone: bool) -> Markup:
     name = tag("b", "", record.title)
     stage = f"{record.stage}: " if record.stage else ""
     if record.error:
@@ -71,7 +72,7 @@ def _pass(record: PassRecord, room: int, *, alone: bool) -> Markup:
     nodes = f"{len(diff.before):,} → {counted(len(diff.after), 'node')}"
     counts = f"{nodes}: {diff.summary()}" + (f"; {difference}" if wrong else "")
     title = ["✕ " if wrong else "", stage, name, " ", tag("span", "quiet", counts)]
-    return markup.folded(joined(title), _diff(diff, room), shown=alone)
+    return markup.folded(joined(title), _diff(diff, budget), shown=alone)
 
 
 def _lines(diff: GraphDiff, hunk: Hunk, repeats: int) -> Iterator[_StyledLine]:

@@ -1,4 +1,4 @@
-"""The snapshot of a view: what a saved notebook shows once its kernel is gone."""
+"""A view as static HTML, which a saved notebook shows when it has no kernel."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -8,7 +8,7 @@ from fxwidgets.records.bisections import Bisection, Step
 from fxwidgets.records.diagnostics import Diagnostic, Diagnostics, Section
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
-from fxwidgets.widgets.data.diagnostics import gravest_first
+from fxwidgets.widgets.data.diagnostics import by_severity
 from fxwidgets.widgets.graph.layout import LayoutError, render
 from fxwidgets.widgets.static_html import markup
 from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, prose, tag
@@ -51,7 +51,7 @@ def graph_html(graph: graphviz.Digraph) -> Markup:
 
 
 def diagnostics_html(diagnostics: Diagnostics) -> Markup:
-    shown = gravest_first(diagnostics)[:MAX_DIAGNOSTICS]
+    shown = by_severity(diagnostics)[:MAX_DIAGNOSTICS]
     rest = left_out(len(diagnostics) - len(shown), "lesser diagnostic")
     return joined([*map(_diagnostic, shown), rest] if shown else ["No diagnostics."])
 
@@ -106,8 +106,8 @@ def _strip(step: Step, items: int) -> str:
     cells = ["░"] * width
     for start, end in step.ranges:
         first, last = start * width // max(1, items), -(-end * width // max(1, items))
-        for place in range(max(0, first), min(width, last)):
-            cells[place] = "█"
+        for index in range(max(0, first), min(width, last)):
+            cells[index] = "█"
     return "".join(cells)
 
 

@@ -6,7 +6,7 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
-from fxwidgets.reports.verdict import alike, headline, mark, remarks, short_label
+from fxwidgets.reports.verdict import by_fault, headline, mark, remarks, short_label
 from fxwidgets.widgets.data.verdict import facts, tone
 from fxwidgets.widgets.static_html import markup
 from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, prose, tag
@@ -16,7 +16,7 @@ MAX_LISTED = 12
 
 
 def verdict_html(report: Report) -> Markup:
-    faults = alike(report.culprits)
+    faults = by_fault(report.culprits)
     answer = tag("b", "", mark(report.outcome), " ", headline(report))
     return tag(
         "div",
@@ -26,7 +26,7 @@ def verdict_html(report: Report) -> Markup:
         *(culprit_html(first, others) for first, *others in faults[:MAX_FAULTS]),
         left_out(len(faults) - MAX_FAULTS, "more fault"),
         *(tag("div", "paragraph", prose(r)) for r in remarks(report)[:MAX_LISTED]),
-        *_particulars(report),
+        *_details(report),
     )
 
 
@@ -65,7 +65,7 @@ def _excerpt(numbered: str) -> Markup:
     return tag("pre", "block", *marked)
 
 
-def _particulars(report: Report) -> Iterator[Markup]:
+def _details(report: Report) -> Iterator[Markup]:
     if report.setup:
         yield markup.folded(
             "Your own export needs this first", markup.block(report.setup)

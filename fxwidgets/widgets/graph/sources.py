@@ -1,4 +1,4 @@
-"""The points of a report at which there is a graph to draw, and those graphs."""
+"""The graphs of a report that can be drawn, and their simplified forms."""
 
 import re
 from collections.abc import Callable
@@ -8,12 +8,13 @@ from functools import cache, partial
 from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.modules import TensorInfo
 from fxwidgets.records.report import Report
+from fxwidgets.widgets.data.encoding import Json
 
 EAGER = -1
-"""The point that stands for the eager run. Any other is the index of a pass."""
+"""The graph id of the eager run. Any other graph id is the index of a pass."""
 
-# How torch.export names the parameters, buffers and constants that it makes inputs,
-# and how it names every input until it gets to that.
+# How torch.export names the parameters, buffers and constants that it lifts to inputs,
+# and how it names every input before that renaming.
 _LIFTED = ("p_", "b_", "c_")
 _ANONYMOUS = re.compile(r"arg\d+_\d+")
 _SYMBOL = re.compile(r"\bs\d+\b")
@@ -21,7 +22,11 @@ _SYMBOL = re.compile(r"\bs\d+\b")
 _BOOKKEEPING = ("aten.sym_size.int", "aten._assert_tensor_metadata.default")
 
 
-def points(report: Report) -> list[int]:
+def graphs_data(report: Report) -> Json:
+    return {"points": graph_ids(report), "opening": initial_graph_id(report)}
+
+
+def graph_ids(report: Report) -> list[int]:
     eager = [EAGER] if report.traced_graph else []
     return eager + [
         index
@@ -30,9 +35,9 @@ def points(report: Report) -> list[int]:
     ]
 
 
-def opening_point(report: Report) -> int | None:
+def initial_graph_id(report: Report) -> int | None:
     """The eager run if the export failed, else what the first group's export gave."""
-    found, log = points(report), report.passes
+    found, log = graph_ids(report), report.passes
     if EAGER in found or not found:
         return next(iter(found), None)
     first = log[found[0]]
@@ -46,14 +51,14 @@ def opening_point(report: Report) -> int | None:
     return max(exported, key=lambda index: (-log[index].depth, index))
 
 
-def graph_at(report: Report, point: int, *, keep: str | None = None) -> Snapshot:
-    """The graph without what would hide the flow of data, except the node ``keep``."""
-    if point == EAGER:
+def graph_at(report: Report, graph_id: int, *, keep: str | None = None) -> Snapshot:
+    """The graph without its weights and bookkeeping nodes, except the node ``keep``."""
+    if graph_id == EAGER:
         return report.traced_graph or Snapshot("eager")
-    graph = report.passes[point].after
-    names = _input_names(report, point)
-    given = _root_inputs(report, report.passes[point].group)
-    spell = shape_speller(report, point)
+    graph = report.passes[graph_id].after
+    names = _input_names(report, graph_id)
+    given = _root_inputs(report, report.passes[graph_id].group)
+    format_shape = shape_formatter(report, graph_id)
 
     def is_clutter(node: GraphNode) -> bool:
         name = names.get(node.name, "")
@@ -61,18 +66,18 @@ def graph_at(report: Report, point: int, *, keep: str | None = None) -> Snapshot
         return lifted or node.opcode == "get_attr" or node.target in _BOOKKEEPING
 
     def named(node: GraphNode) -> GraphNode:
-        shape = spell(node.shape)
+        shape = format_shape(node.shape)
         return node if shape == node.shape else replace(node, shape=shape)
 
     kept = (node for node in graph.nodes if node.name == keep or not is_clutter(node))
     return Snapshot(graph.dialect, tuple(map(named, kept)))
 
 
-def shape_speller(report: Report, point: int) -> Callable[[str], str]:
-    """A function that gives a shape at this point the module table's names."""
-    record = report.passes[point]
+def shape_formatter(report: Report, graph_id: int) -> Callable[[str], str]:
+    """A function that names symbols as the module table does: ``s72`` as ``batch``."""
+    record = report.passes[graph_id]
     given = _root_inputs(report, record.group)
-    names = _input_names(report, point)
+    names = _input_names(report, graph_id)
     dims = {
         symbol: dim
         for node in record.after.nodes
@@ -94,11 +99,11 @@ def _sizes(shape: str) -> list[str]:
     return shape.partition("[")[2].rstrip("]").split(", ")
 
 
-def _input_names(report: Report, point: int) -> dict[str, str]:
-    """What each input is called once the outermost pass around ``point`` has ended."""
+def _input_names(report: Report, index: int) -> dict[str, str]:
+    """What each input is called once the outermost pass around ``index`` has ended."""
     log = report.passes
-    outermost = next((i for i in range(point, -1, -1) if log[i].depth == 0), point)
-    now, later = _inputs(log[point].after), _inputs(log[outermost].after)
+    outermost = next((i for i in range(index, -1, -1) if log[i].depth == 0), index)
+    now, later = _inputs(log[index].after), _inputs(log[outermost].after)
     anonymous = len(now) == len(later) and any(map(_ANONYMOUS.fullmatch, now))
     return dict(zip(now, later if anonymous else now, strict=True))
 

@@ -1,4 +1,4 @@
-"""Where in a report a culprit or a searched item is, so that every tab can go there."""
+"""The module, pass, node and line to select for a culprit or a searched item."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ def culprit_selection(culprit: Culprit, report: Report) -> Json:
     node, index = culprit.node, culprit.pass_index
     if index is None and node is not None:
         item = Item(node, culprit.op or "", culprit.module)
-        index = pass_holding([item], report.passes)
+        index = pass_containing([item], report.passes)
     located = culprit.file is not None and culprit.line is not None
     return {
         "module": culprit.module,
@@ -25,13 +25,13 @@ def culprit_selection(culprit: Culprit, report: Report) -> Json:
     }
 
 
-def opening_selection(report: Report) -> Json:
+def initial_selection(report: Report) -> Json:
     """The first culprit, if there is one."""
     return culprit_selection(report.culprits[0], report) if report.culprits else {}
 
 
 def is_node(item: Item, node: GraphNode) -> bool:
-    """Whether ``item`` stands for ``node``. A retrace gives names to other nodes."""
+    """Whether ``item`` is ``node``. A retrace can reuse a name for another node."""
     return (
         item.name == node.name
         and node.target.startswith(item.label)
@@ -39,7 +39,7 @@ def is_node(item: Item, node: GraphNode) -> bool:
     )
 
 
-def pass_holding(items: Sequence[Item], log: PassLog) -> int | None:
+def pass_containing(items: Sequence[Item], log: PassLog) -> int | None:
     """The last outermost pass whose graph has the first and last of these nodes."""
     ends = [*items[:1], *items[-1:]]
     for index in sorted(range(len(log)), key=lambda index: (log[index].depth, -index)):
@@ -54,13 +54,13 @@ def pass_holding(items: Sequence[Item], log: PassLog) -> int | None:
 def item_passes(search: Bisection, log: PassLog) -> list[int | None]:
     """For each item of a search, the pass that it is or that holds it."""
     if search.over != "passes":
-        holder = pass_holding(search.items, log) if search.over == "nodes" else None
+        holder = pass_containing(search.items, log) if search.over == "nodes" else None
         return [holder] * len(search.items)
-    places: list[int | None] = []
+    indices: list[int | None] = []
     start = 0
     for item in search.items:
         later = (i for i in range(start, len(log)) if log[i].name == item.name)
-        place = next((i for i in later if log[i].changed), None)
-        places.append(place)
-        start = start if place is None else place + 1
-    return places
+        index = next((i for i in later if log[i].changed), None)
+        indices.append(index)
+        start = start if index is None else index + 1
+    return indices
