@@ -7,10 +7,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node, map_arg
 
-from fxwidgets.bisection.culprits import slice_culprit
 from fxwidgets.bisection.node_search import NodeSearch
-from fxwidgets.bisection.reference import reference_values
-from fxwidgets.bisection.rounding import exact_results, is_rounding, note_rounding
+from fxwidgets.bisection.reference import GraphReference
+from fxwidgets.bisection.rounding import note_rounding
 from fxwidgets.bisection.slice_runner import SliceResult, SliceRunner
 from fxwidgets.bisection.units import select
 from fxwidgets.checking.context import RunContext
@@ -40,48 +39,30 @@ def faulty_operators(
 
 
 def faulty_nodes(
-    bound: BoundGraph,
-    backend: Target,
-    context: RunContext,
-    *,
-    skip: Iterable[Node] = (),
+    bound: BoundGraph, backend: Target, context: RunContext, skip: Iterable[Node] = ()
 ) -> list[Culprit]:
     """Every node, or smallest group, that fails by more than rounding."""
+    tolerance, budget = context.tolerance, context.options.memory_budget
     try:
-        values = reference_values(bound, context.options.memory_budget)
+        reference = GraphReference(bound, tolerance, budget)
     except NodeError:
         return []
-    runner = SliceRunner(
-        bound, values, backend.compile, context.tolerance, excuse=only_rounding
-    )
-    title = f"Nodes under {backend.backend_title}"
-    search = NodeSearch(
-        runner,
-        select(bound, skip=skip),
-        method="binary",
-        title=title,
-        listen=context.listen,
-    )
+    runner = SliceRunner(reference, backend, tolerance, allow_rounding=True)
+    selection, title = select(bound, skip=skip), f"Nodes under {backend.backend_title}"
+    search = NodeSearch(runner, selection, "binary", title, context.listen)
 
     def judge(result: SliceResult) -> Culprit | None:
-        operators = search.operators(result.piece.nodes)
-        if len(operators) > 1 and _is_tipped(operators[-1], result):
-            runner.excused = True
-            search.notes.append(
-                f"Rounding tips a few elements of {operators[-1].name}."
-            )
+        *others, last = search.operators(result)
+        if others and _is_tipped(last, result):
+            runner.saw_rounding = True
+            search.notes.append(f"Rounding flips a few elements of {last.name}.")
             return None
-        culprit = slice_culprit(result, operators, backend)
-        return narrowed(culprit, result, backend, context)
+        return narrowed(search.culprit(result), result, backend, context)
 
     culprits = search.run(judge, most=MAX_FINDINGS).culprits
-    if runner.excused and not culprits:
+    if runner.saw_rounding and not culprits:
         note_rounding(context.diagnostics, backend.backend_title)
     return culprits
-
-
-def only_rounding(result: SliceResult) -> bool:
-    return is_rounding(result.expected, result.actual, exact_results(result.piece))
 
 
 def _is_tipped(last: Node, result: SliceResult) -> bool:
@@ -89,9 +70,8 @@ def _is_tipped(last: Node, result: SliceResult) -> bool:
     if result.difference is None or result.difference.problem:
         return False
     reads = tensors_in([node_value(read) for read in last.all_input_nodes])
-    is_discrete = any(t.is_floating_point() for t in reads) and not all(
-        t.is_floating_point() for t in tensors_in(node_value(last))
-    )
+    is_float, results = torch.is_floating_point, tensors_in(node_value(last))
+    is_discrete = any(map(is_float, reads)) and not all(map(is_float, results))
     is_rare = result.difference.wrong <= max(1, _TIPPED_SHARE * result.difference.size)
     return is_rare and (is_discrete or label_of(last).rstrip("_") in _STEPS)
 

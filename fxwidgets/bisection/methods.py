@@ -7,7 +7,7 @@ yields groups that fail. A group has one unit unless no part of it was seen to f
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from fxwidgets.bisection.search import halve
+from fxwidgets.bisection.search import Range, halve
 
 T = TypeVar("T")
 Fails = Callable[[Sequence[T]], bool]
@@ -20,9 +20,14 @@ MAX_THINNING_TRIALS = 48
 def binary(units: Sequence[T], fails: Fails[T]) -> Iterator[Sequence[T]]:
     """Halve whatever fails. Then try what is left, in case one fault hid another."""
     rest = list(units)
+
+    def fails_between(span: Range) -> bool:
+        return fails(rest[span[0] : span[1]])
+
     while rest and fails(rest):
         found: list[T] = []
-        for group in _halved(rest, fails):
+        for start, stop in halve((0, len(rest)), fails_between):
+            group = smallest(rest[start:stop], fails)
             found += group
             yield group
         rest = [unit for unit in rest if unit not in found]
@@ -80,8 +85,3 @@ def first_true(low: int, high: int, holds: Callable[[int], bool]) -> int:
         middle = (low + high) // 2
         low, high = (low, middle) if holds(middle) else (middle + 1, high)
     return high
-
-
-def _halved(units: Sequence[T], fails: Fails[T]) -> Iterator[Sequence[T]]:
-    for start, stop in halve((0, len(units)), lambda r: fails(units[r[0] : r[1]])):
-        yield smallest(units[start:stop], fails)

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from torch.fx import Node
 
 from fxwidgets.bisection import methods
-from fxwidgets.bisection.reference import absolute_tolerance
+from fxwidgets.bisection.reproducer import result_reproducer
 from fxwidgets.bisection.search import Search, ranges_of
-from fxwidgets.bisection.slice_runner import SliceResult, SliceRunner
+from fxwidgets.bisection.slice_runner import SliceResult, SliceRunner, paired_values
 from fxwidgets.bisection.units import Selection, Unit, is_getitem, nodes_of, units_of
-from fxwidgets.diagnostics import clipped
+from fxwidgets.diagnostics import clipped, root_cause, summary
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.culprits import culprit, reworded, uses
 from fxwidgets.records.bisections import Bisection
 from fxwidgets.records.culprits import Culprit
-from fxwidgets.records.events import Listener, ignore
+from fxwidgets.records.events import Listener
 from fxwidgets.records.notation import counted
 
 METHODS = ("binary", "sequential", "accumulate", "range")
@@ -23,38 +26,34 @@ MASKING_NOTE = (
     "Only what leaves a slice is compared, so faults that a later node masks, as relu "
     'or argmax can, may remain. method="sequential" tries each node alone.'
 )
-FIRST_ONLY_NOTE = "The search stopped at the first fault; find_all=True goes on."
 
 
-class NodeSearch:
+class NodeSearch(Search):
     """Runs one method over a graph, recording each trial as a step."""
 
     def __init__(
         self,
         runner: SliceRunner,
         selection: Selection,
-        *,
         method: str,
         title: str,
+        listen: Listener,
         accumulate_error: bool = False,
-        listen: Listener = ignore,
     ) -> None:
-        self._runner, self._bound = runner, runner.bound
+        reference = runner.reference
+        self._runner, self._bound = runner, reference.bound
         self._method, self._accumulate_error = method, accumulate_error
-        values = runner.values.values()
-        self._multi_output = {node for found in values for node in found.multi_output}
-        unrepeatable = {node for found in values for node in found.unrepeatable}
-        left_out = selection.skipped | unrepeatable
+        self._multi_output = reference.multi_output
+        left_out = selection.skipped | reference.unrepeatable
         every = units_of(self._bound, self._multi_output, selection.groups)
         self._runnable = [unit for unit in every if left_out.isdisjoint(unit)]
         self.units = [u for u in self._runnable if selection.holds(u, self._bound)]
-        self.notes = unrepeatable_notes(unrepeatable - selection.skipped)
-        self._items = list(self._bound.items())
+        self.notes = unrepeatable_notes(reference.unrepeatable - selection.skipped)
+        self._items = list(items := self._bound.items())
         self._verdicts: dict[tuple[Unit, ...], bool] = {}
         self._failure: tuple[tuple[Unit, ...], SliceResult] | None = None
-        atol = absolute_tolerance(runner.tolerance, values)
-        start = Bisection("nodes", method, title, tuple(self._items), tolerance=atol)
-        self.search = Search(start, listen)
+        start = Bisection("nodes", method, title, items, tolerance=reference.atol)
+        super().__init__(start, listen)
 
     def run(
         self, judge: Callable[[SliceResult], Culprit | None], *, most: int | None = None
@@ -69,30 +68,74 @@ class NodeSearch:
         try:
             for result in map(self._failing, self._groups()):
                 if result.doubt:
-                    what = describe_nodes(self.operators(result.piece.nodes))
+                    what = describe_nodes(self.operators(result))
                     self.notes.append(f"There is no verdict on {what}: {result.doubt}.")
-                elif result.failed and (culprit := judge(result)):
-                    culprits.append(culprit)
-                    self.search.update(culprits=list(culprits))
+                elif result.failed and (found := judge(result)):
+                    culprits.append(found)
+                    self.update(culprits=list(culprits))
                 if len(culprits) == most:
-                    self.notes += self._stopped_notes(most)
+                    if self._method != "range":
+                        self.notes.append(_stopped_note(most))
                     break
             finished = True
         finally:
             masked = [MASKING_NOTE] if self._method in ("binary", "range") else []
-            self.search.update(
-                items=tuple(self._items),
-                notes=tuple(dict.fromkeys([*self.notes, *masked])),
-                finished=finished,
+            notes = tuple(dict.fromkeys([*self.notes, *masked]))
+            self.update(items=tuple(self._items), notes=notes, finished=finished)
+        return self.state
+
+    def operators(self, result: SliceResult) -> list[Node]:
+        """A slice's nodes, without the ``getitem``s that go with them."""
+        return [n for n in result.piece.nodes if not is_getitem(n, self._multi_output)]
+
+    def culprit(self, result: SliceResult) -> Culprit:
+        """The culprit for a failing slice, with its reproducer."""
+        backend, nodes = self._runner.candidate, self.operators(result)
+        fault = catalogue.WRONG_OPERATOR
+        if error := result.error:
+            fault = catalogue.OPERATOR_CRASH.format(error=summary(root_cause(error)))
+        found = culprit(
+            fault.format(uses=uses(nodes), backend=backend.backend_title),
+            self._evidence(len(nodes), result.input_set),
+            target=backend,
+            nodes=nodes,
+            error=error,
+            difference=None if error else result.difference,
+        )
+        if not self._accumulate_error or self._runner.run(result.piece.nodes).failed:
+            return replace(
+                found, script=result_reproducer(result, backend, found.reason)
             )
-        return self.search.state
+        fault = catalogue.INHERITED_CRASH if error else catalogue.INHERITED_MISMATCH
+        evidence = "It fails on the candidate's upstream values, not the reference's."
+        return reworded(
+            found, fault.format(backend=backend.backend_title), evidence=evidence
+        )
 
-    def operators(self, nodes: Iterable[Node]) -> list[Node]:
-        """These nodes, less those that only pick one result of another."""
-        return [node for node in nodes if not is_getitem(node, self._multi_output)]
+    def intermediates(self) -> list[dict[str, tuple[Any, Any]]]:
+        """Every searched value, from a separate run: outputs prevent fusions."""
+        nodes, upstream = nodes_of(self._bound, self.units), self._upstream(self.units)
+        return [
+            paired_values(self._runner.run_on(index, nodes, upstream, set(nodes)))
+            for index in self._bound.input_sets
+        ]
 
-    def upstream_of(self, group: Sequence[Unit]) -> list[Node]:
-        """The nodes before a group that the candidate may run."""
+    def _evidence(self, size: int, input_set: int) -> str:
+        if self._method == "range":
+            return "The range fails as a whole. Another method narrows it down."
+        if size <= 1:
+            return (
+                f"Fed the reference's inputs, it fails alone on input set {input_set}."
+            )
+        return (
+            f"Fed the reference's inputs, these {size} nodes fail together on "
+            f"input set {input_set}. It is the smallest failing group found."
+        )
+
+    def _upstream(self, group: Sequence[Unit]) -> list[Node] | None:
+        """The nodes before a group whose values the candidate computes itself."""
+        if not self._accumulate_error:
+            return None
         return nodes_of(self._bound, self._runnable[: self._runnable.index(group[0])])
 
     def _groups(self) -> Iterator[Sequence[Unit]]:
@@ -101,18 +144,11 @@ class NodeSearch:
         elif self.units and self._fails(self.units):
             yield self.units
 
-    def _stopped_notes(self, most: int) -> list[str]:
-        if self._method == "range":
-            return []
-        if most == 1:
-            return [FIRST_ONLY_NOTE]
-        return [f"The search stopped after {most} findings, and more may remain."]
-
     def _fails(self, group: Sequence[Unit]) -> bool:
         key = tuple(group)
         if key not in self._verdicts:
             result = self._try(group)
-            self._record(group, result)
+            self._record_slice(group, result)
             # A slice that cannot be judged is narrowed down too, to judge the rest.
             self._verdicts[key] = result.failed or result.doubt is not None
             if self._verdicts[key]:
@@ -125,24 +161,21 @@ class NodeSearch:
         return self._try(group)
 
     def _try(self, group: Sequence[Unit]) -> SliceResult:
-        nodes = nodes_of(self._bound, group)
-        upstream = self.upstream_of(group) if self._accumulate_error else None
-        return self._runner.run(nodes, upstream=upstream)
+        return self._runner.run(nodes_of(self._bound, group), self._upstream(group))
 
-    def _record(self, group: Sequence[Unit], result: SliceResult) -> None:
-        nodes = result.piece.nodes
-        what = describe_nodes(self.operators(nodes))
+    def _record_slice(self, group: Sequence[Unit], result: SliceResult) -> None:
+        what = describe_nodes(self.operators(result))
         if result.doubt:
             what += f": not compared, since {result.doubt}"
         elif result.remark and not result.failed:
             what += f": {result.remark}"
-        places = [self._bound.position[node] for node in nodes]
+        places = [self._bound.position[node] for node in result.piece.nodes]
         if len(group) == 1 and (difference := result.difference):
             which = "inherited_error" if self._accumulate_error else "own_error"
             for place in places:
                 error = {which: difference.absolute}
                 self._items[place] = replace(self._items[place], **error)  # type: ignore[arg-type]
-        self.search.record(
+        self.record(
             ranges_of(places),
             what,
             result.error or result.differences,
@@ -174,3 +207,9 @@ def unrepeatable_notes(nodes: Iterable[Node]) -> list[str]:
         "uninitialised memory. That was not compared: both sides were fed the same "
         "values from there."
     ]
+
+
+def _stopped_note(most: int) -> str:
+    if most == 1:
+        return "The search stopped at the first fault; find_all=True goes on."
+    return f"The search stopped after {most} findings, and more may remain."

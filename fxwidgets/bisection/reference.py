@@ -1,7 +1,7 @@
 """The reference values: what each node read and returned when the graph ran eagerly."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -112,9 +112,7 @@ class ReferenceValues:
         NodeError: If the graph does not run on this input set.
     """
 
-    def __init__(
-        self, bound: BoundGraph, input_set: int, budget: int = DEFAULT_BUDGET
-    ) -> None:
+    def __init__(self, bound: BoundGraph, input_set: int, budget: int) -> None:
         self.unrepeatable: set[Node] = set()
         self.is_random = False
         self.impure: set[Node] = set()
@@ -122,7 +120,7 @@ class ReferenceValues:
         self.numeric: set[Node] = set()
         self.dtypes: dict[Node, set[torch.dtype]] = {}
         self.sizes: dict[Node, int] = {}
-        self._bound, self._input_set, self._budget = bound, input_set, budget
+        self.bound, self._input_set, self._budget = bound, input_set, budget
         self._kept: OrderedDict[Node, NodeCall] = OrderedDict()
         self._bytes = 0
         self._run = Execution(bound, input_set)
@@ -137,11 +135,11 @@ class ReferenceValues:
         """The calls of ``nodes``, which come in the graph's order."""
         for node in nodes:
             if node not in self._kept:
-                position = self._bound.position[node]
+                position = self.bound.position[node]
                 if position < self._run.done:
-                    self._run = Execution(self._bound, self._input_set)
+                    self._run = Execution(self.bound, self._input_set)
                 while self._run.done <= position:
-                    passing = self._bound.nodes[self._run.done]
+                    passing = self.bound.nodes[self._run.done]
                     self._keep(passing, self._run.step()[0])
             yield node, self._kept[node]
 
@@ -158,16 +156,14 @@ class ReferenceValues:
             self.numeric.add(node)
         elif isinstance(made.result, tuple | list) and tensors_in(made.result):
             self.multi_output.add(node)
-        if (
-            drew
-            or _is_uninitialised(node)
-            or (_is_opaque(node) and self._varies(node, made))
-        ):
+        if drew or _is_uninitialised(node) or self._varies(node, made):
             self.unrepeatable.add(node)
 
     def _varies(self, node: Node, made: NodeCall) -> bool:
+        if not _is_opaque(node):
+            return False
         fresh = {read: copied(value) for read, value in made.arguments.items()}
-        again, _ = _evaluate(self._bound, node, fresh)
+        again, _ = _evaluate(self.bound, node, fresh)
         differences = compare_nested(node.name, made.result, again, Tolerance())
         return not all(difference.close for difference in differences)
 
@@ -180,34 +176,34 @@ class ReferenceValues:
             self._bytes -= self.sizes[self._kept.popitem(last=False)[0]]
 
 
-def reference_values(bound: BoundGraph, budget: int) -> dict[int, ReferenceValues]:
-    """The values on each input set, which share the budget."""
-    share = budget // len(bound.input_sets)
-    return {i: ReferenceValues(bound, i, share) for i in bound.input_sets}
+class GraphReference:
+    """A graph's reference values on every input set, within one memory budget.
 
+    Attributes:
+        tolerance: For a result that depends on the whole graph, and so on every dtype.
+        atol: The absolute tolerance to draw beside the errors of its nodes.
 
-def graph_tolerance(
-    tolerance: Tolerance, values: Iterable[ReferenceValues]
-) -> Tolerance:
-    """The tolerance for a result that the whole graph has had a hand in."""
-    seen = (dtypes for found in values for dtypes in found.dtypes.values())
-    return tolerance.through({dtype for dtypes in seen for dtype in dtypes})
+    Raises:
+        NodeError: If the graph does not run.
+    """
 
-
-def absolute_tolerance(
-    tolerance: Tolerance, values: Iterable[ReferenceValues]
-) -> float:
-    """The line to draw beside the errors of a graph's nodes."""
-    return graph_tolerance(tolerance, values).for_dtype(torch.float64)[0]
+    def __init__(self, bound: BoundGraph, tolerance: Tolerance, budget: int) -> None:
+        self.bound = bound
+        share = budget // len(bound.input_sets)
+        self.values = {i: ReferenceValues(bound, i, share) for i in bound.input_sets}
+        every = self.values.values()
+        self.multi_output = {node for values in every for node in values.multi_output}
+        self.unrepeatable = {node for values in every for node in values.unrepeatable}
+        used = (dtypes for values in every for dtypes in values.dtypes.values())
+        self.tolerance = tolerance.through({d for dtypes in used for d in dtypes})
+        self.atol = self.tolerance.for_dtype(torch.float64)[0]
 
 
 def undoing(modules: Sequence[Any]) -> AbstractContextManager[None]:
     """A context in which these modules may run, and then are as they were."""
-    return (
-        ModelState(torch.nn.ModuleList(modules)).watching()
-        if modules
-        else nullcontext()
-    )
+    if not modules:
+        return nullcontext()
+    return ModelState(torch.nn.ModuleList(modules)).watching()
 
 
 def _evaluate(bound: BoundGraph, node: Node, values: Feed) -> tuple[Any, bool]:
@@ -250,11 +246,8 @@ def _at_risk(
 ) -> list[torch.Tensor]:
     if _is_opaque(node):
         return tensors_in((args, kwargs))
-    function: Callable[..., Any] = (
-        node.target
-        if callable(node.target)
-        else getattr(torch.Tensor, node.target, len)
-    )
+    target = node.target
+    function = target if callable(target) else getattr(torch.Tensor, target, len)
     name = getattr(function, "__name__", "")
     # ``operator.iadd`` is ``Tensor.__iadd__``; ``F.relu(x, True)`` names no keyword.
     if getattr(function, "__module__", None) == "_operator":

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from fxwidgets.bisection.slice_runner import SliceResult
 from fxwidgets.bisection.slices import Slice
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.fx_graphs import (
@@ -41,8 +42,8 @@ def slice_reproducer(
     piece: Slice,
     backend: Target,
     headline: str,
-    *,
     tolerance: tuple[float, float] | None = None,
+    *,
     needs_values: bool = True,
 ) -> Reproducer:
     """A script that raises as long as the fault is there.
@@ -81,6 +82,12 @@ def slice_reproducer(
     return Reproducer(script.text(headline, body), file, file_name if file else None)
 
 
+def result_reproducer(result: SliceResult, backend: Target, reason: str) -> Reproducer:
+    difference = None if result.error else result.difference
+    tolerance = (difference.atol, difference.rtol) if difference else None
+    return slice_reproducer(result.piece, backend, f"This {reason}.", tolerance)
+
+
 def _values(
     values: dict[str, Any], file_name: str, script: Script, *, are_needed: bool
 ) -> tuple[str, bytes | None]:
@@ -100,10 +107,8 @@ def _values(
     torch.save(values, saved)
     script.imports.add("from pathlib import Path")
     options = ", weights_only=False" if has_modules else ""
-    source = _LOAD_VALUES.format(
-        name=file_name, options=options, similar=indented(similar)
-    )
-    return source, saved.getvalue()
+    fields = {"name": file_name, "options": options, "similar": indented(similar)}
+    return _LOAD_VALUES.format_map(fields), saved.getvalue()
 
 
 def _dictionary(values: dict[str, Any], most: int) -> str:
@@ -143,9 +148,8 @@ def _classes(name: str, graph: Graph, attributes: dict[str, Any]) -> Iterator[st
     if setup:
         statements = [f"    {line}" for line in ("super().__init__()", *setup)]
         lines = ["def __init__(self):", *statements, "", *lines]
-    yield f"class {name}(torch.nn.Module):\n" + textwrap.indent(
-        "\n".join(lines), "    "
-    )
+    body = textwrap.indent("\n".join(lines), "    ")
+    yield f"class {name}(torch.nn.Module):\n{body}"
 
 
 def _calls(graph: Graph, attributes: dict[str, Any]) -> Iterator[Node]:
@@ -180,11 +184,8 @@ def _declaration(node: Node, piece: Slice) -> str | None:
     if schema is None or not results:
         return None
     name, bracket, signature = schema.partition("(")
-    blanks = ", ".join(
-        f"torch.empty({list(t.shape)}, dtype={t.dtype})" for t in results
-    )
-    if schema.endswith("[]"):
-        blanks = f"[{blanks}]"
+    empties = [f"torch.empty({list(t.shape)}, dtype={t.dtype})" for t in results]
+    blanks = f"[{', '.join(empties)}]" if schema.endswith("[]") else ", ".join(empties)
     return (
         "# The operator's declaration. What it computes does not matter here.\n"
         f"torch.library.define({name!r}, {bracket + signature!r})\n"

@@ -1,8 +1,7 @@
 """Telling rounding from a fault, by how far eager mode itself is from float64."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -34,11 +33,15 @@ def exact_results(piece: Slice) -> list[Any] | None:
             for node in graph.graph.nodes:
                 node.args, node.kwargs = map_aggregate((node.args, node.kwargs), _wide)
             graph.recompile()
+    default = torch.get_default_dtype()
     try:
-        with seeded(), torch.no_grad(), _in_float64():
+        torch.set_default_dtype(torch.float64)
+        with seeded(), torch.no_grad():
             return list(module.double()(*mapped(_wide, piece.arguments())))
     except Exception:
         return None
+    finally:
+        torch.set_default_dtype(default)
 
 
 def is_rounding(
@@ -83,9 +86,8 @@ def _noise(rounded: torch.Tensor, exact: torch.Tensor) -> float:
 
     The last digit of a huge element, such as a mask's, says nothing about the others.
     """
-    if rounded.shape != exact.shape or not (
-        rounded.is_floating_point() and exact.numel()
-    ):
+    is_comparable = rounded.shape == exact.shape and rounded.is_floating_point()
+    if not is_comparable or not exact.numel():
         return 0.0
     error = (rounded.double() - exact).abs().nan_to_num(0, 0)
     return error.masked_fill(error <= _last_digit(rounded), 0).max().item()
@@ -98,10 +100,8 @@ def _within(expected: torch.Tensor, actual: torch.Tensor, noise: float) -> bool:
         return torch.equal(expected, actual)
     slack = _SLACK.get(expected.dtype, _SLACK_IN_LOW_PRECISION)
     a, b = expected.double(), actual.double()
-    same = (a == b) | (a.isnan() & b.isnan())
-    return bool(
-        (same | ((a - b).abs() <= slack * (noise + _last_digit(expected)))).all()
-    )
+    close = (a - b).abs() <= slack * (noise + _last_digit(expected))
+    return bool((close | (a == b) | (a.isnan() & b.isnan())).all())
 
 
 def _last_digit(tensor: torch.Tensor) -> torch.Tensor:
@@ -112,13 +112,3 @@ def _wide(leaf: Any) -> Any:
     if isinstance(leaf, torch.dtype):
         return _WIDER.get(leaf, leaf)
     return leaf.to(_wide(leaf.dtype)) if isinstance(leaf, torch.Tensor) else leaf
-
-
-@contextmanager
-def _in_float64() -> Iterator[None]:
-    default = torch.get_default_dtype()
-    try:
-        torch.set_default_dtype(torch.float64)
-        yield
-    finally:
-        torch.set_default_dtype(default)

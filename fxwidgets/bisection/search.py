@@ -9,6 +9,7 @@ from typing import Any
 from fxwidgets.diagnostics import root_cause, summary, traceback_text
 from fxwidgets.eager.interrupts import stop_if_asked
 from fxwidgets.records.bisections import Bisection, Step
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.events import Listener, Searched, Stepped, ignore
 from fxwidgets.values.comparing import worst
@@ -50,8 +51,8 @@ class Search:
                 which may be only the exception's text.
         """
         stop_if_asked(outcome)
-        now = time.perf_counter()
-        step = Step(tuple(ranges), "pass", now - self._since, None, what, "", code)
+        seconds = time.perf_counter() - self._since
+        step = Step(tuple(ranges), "pass", seconds, summary=what, code=code)
         step = replace(_judged(step, outcome), remaining=remaining)
         self._steps.append(step)
         self._listen(Stepped(step))
@@ -64,6 +65,9 @@ class Search:
         state = self.state
         self._listen(Searched(state, begun=False))
         return state
+
+    def finish(self, culprits: Sequence[Culprit], **fields: Any) -> Bisection:
+        return self.update(culprits=list(culprits), finished=True, **fields)
 
 
 def halve(span: Range, fails: Callable[[Range], bool]) -> Iterator[Range]:
@@ -85,9 +89,8 @@ def halve(span: Range, fails: Callable[[Range], bool]) -> Iterator[Range]:
 def _judged(step: Step, outcome: StepOutcome) -> Step:
     if isinstance(outcome, BaseException):
         text = f"{step.summary}: {summary(root_cause(outcome))}"
-        return replace(
-            step, result="crash", summary=text, report=traceback_text(outcome)
-        )
+        report = traceback_text(outcome)
+        return replace(step, result="crash", summary=text, report=report)
     if isinstance(outcome, str):
         text = f"{step.summary}: {_exception_line(outcome)}"
         return replace(step, result="crash", summary=text, report=outcome)

@@ -1,17 +1,18 @@
 """The experiment of a node search: one slice, run by reference and candidate."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from fxwidgets.bisection.reference import ReferenceValues
-from fxwidgets.bisection.slices import Slice, cut, same_data
-from fxwidgets.checking.target import ContractError
+from fxwidgets.bisection.reference import GraphReference
+from fxwidgets.bisection.rounding import exact_results, is_rounding
+from fxwidgets.bisection.slices import Slice, same_data, slice_of
+from fxwidgets.checking.target import ContractError, Target
 from fxwidgets.diagnostics import summary
-from fxwidgets.eager.graphs import BoundGraph, NodeError
+from fxwidgets.eager.graphs import NodeError
 from fxwidgets.records.differences import Difference
 from fxwidgets.values.comparing import (
     Tolerance,
@@ -68,24 +69,24 @@ class SliceRunner:
     """Runs slices of one graph under one candidate, on every input set.
 
     Attributes:
-        excuse: Whether a mismatch is only rounding, and so no finding.
-        excused: Whether any has been.
+        baseline: A back end to compare with, in place of eager mode.
+        allow_rounding: Whether a mismatch passes if rounding explains it.
+        saw_rounding: Whether any has passed for that reason.
     """
 
-    bound: BoundGraph
-    values: Mapping[int, ReferenceValues]
-    candidate: Compile
+    reference: GraphReference
+    candidate: Target
     tolerance: Tolerance
-    reference: Compile | None = None
+    baseline: Compile | None = None
     compare: Compare | None = None
-    excuse: Callable[[SliceResult], bool] | None = None
-    excused: bool = False
+    allow_rounding: bool = False
+    saw_rounding: bool = False
     # By input set: the reference's and the candidate's value of each node so far.
     _upstream: dict[int, dict[Node, tuple[Any, Any]]] = field(default_factory=dict)
     _last_failed: int | None = None
 
     def run(
-        self, nodes: Sequence[Node], *, upstream: Sequence[Node] | None = None
+        self, nodes: Sequence[Node], upstream: Sequence[Node] | None = None
     ) -> SliceResult:
         """Try a slice until an input set fails it.
 
@@ -95,8 +96,9 @@ class SliceRunner:
         """
         differences: list[Difference] = []
         remark = None
-        for index in sorted(self.values, key=lambda i: i != self._last_failed):
-            result = self.run_on(index, nodes, upstream=upstream)
+        order = sorted(self.reference.values, key=lambda i: i != self._last_failed)
+        for index in order:
+            result = self.run_on(index, nodes, upstream)
             differences += result.differences
             remark = remark or result.remark
             if result.failed and upstream is None:
@@ -109,18 +111,17 @@ class SliceRunner:
         self,
         index: int,
         nodes: Sequence[Node],
-        *,
         upstream: Sequence[Node] | None = None,
         exposed: Collection[Node] = (),
     ) -> SliceResult:
         """Try a slice on one input set."""
-        values = self.values[index]
-        piece = cut(self.bound, nodes, values, exposed)
+        values = self.reference.values[index]
+        piece = slice_of(nodes, values, exposed)
         dtypes = {dtype for node in nodes for dtype in values.dtypes[node]}
         result = SliceResult(piece, index, self.tolerance.through(dtypes))
         fed = piece if upstream is None else self._fed_own(piece, index, upstream)
         try:
-            actual, arguments = compiled_run(self.candidate, fed)
+            actual, arguments = _compiled_run(self.candidate.compile, fed)
         except ContractError:
             raise
         except Exception as error:
@@ -128,12 +129,12 @@ class SliceRunner:
             idle = not tensors_in(list(piece.results.values())) and not piece.written
             return result if idle else self._verified(replace(result, error=error))
         result = replace(result, actual=actual)
-        if self.reference is None and values.impure.isdisjoint(nodes):
+        if self.baseline is None and values.impure.isdisjoint(nodes):
             result = self._compared(result, tuple(piece.results.values()))
         if result.expected is None or result.failed:
             result = self._verified(result)
-        if result.failed and not result.error and self.excuse and self.excuse(result):
-            self.excused = True
+        if self.allow_rounding and _only_rounding(result):
+            self.saw_rounding = True
             passed = [replace(d, close=True) for d in result.differences]
             result = replace(result, differences=passed, remark="only rounding differs")
         if upstream is not None:
@@ -162,10 +163,10 @@ class SliceRunner:
         piece = result.piece
         try:
             is_finding = result.failed and len(piece.nodes) <= _FEW_NODES
-            if self.reference is None and not is_finding:
+            if self.baseline is None and not is_finding:
                 return piece.run()
             # Before blaming, run the very kind of module that the candidate was given.
-            outputs, _ = compiled_run(self.reference or _as_it_is, piece)
+            outputs, _ = _compiled_run(self.baseline or (lambda graph, _: graph), piece)
             layout = [*piece.results.values(), *map(piece.given.get, piece.written)]
             return _shaped_like(layout, outputs)
         except ContractError:
@@ -176,18 +177,14 @@ class SliceRunner:
             return error
 
     def _compared(self, result: SliceResult, expected: Any) -> SliceResult:
-        names, index = result.piece.output_names, result.input_set
-        wanted = [
-            item
-            for name, value in zip(names, expected, strict=True)
-            for item in numbers_in(value, name)
-        ]
+        named = zip(result.piece.output_names, expected, strict=True)
+        wanted = [item for name, value in named for item in numbers_in(value, name)]
         differences = compare_named(
             "output",
             wanted,
             numbers_in(result.actual),
             result.tolerance,
-            index,
+            result.input_set,
             is_exported=True,
             comparison=self._difference,
         )
@@ -216,26 +213,21 @@ class SliceRunner:
         self, result: SliceResult, fed: Slice, arguments: list[Any]
     ) -> list[Difference]:
         """What the candidate alone overwrote, and the rest of the graph still needs."""
-        end = self.bound.position[fed.nodes[-1]]
-        return [
-            difference
-            for node, value in zip(fed.inputs, arguments, strict=True)
-            if node not in fed.written
-            and (node not in self.bound.position or self.bound.last_use[node] > end)
-            and not same_data(fed.given[node], value)
-            for difference in compare_nested(
-                written_name(node.name),
-                fed.given[node],
-                value,
-                result.tolerance,
-                result.input_set,
-            )
-        ]
+        bound, differences = fed.bound, []
+        end = bound.position[fed.nodes[-1]]
+        for node, after in zip(fed.inputs, arguments, strict=True):
+            before, name = fed.given[node], written_name(node.name)
+            is_needed = node not in bound.position or bound.last_use[node] > end
+            if node not in fed.written and is_needed and not same_data(before, after):
+                differences += compare_nested(
+                    name, before, after, result.tolerance, result.input_set
+                )
+        return differences
 
     def _fed_own(self, piece: Slice, index: int, upstream: Sequence[Node]) -> Slice:
-        known = self._upstream.setdefault(index, {})
-        start = self.bound.position[piece.nodes[0]]
-        for node in [n for n in known if self.bound.last_use.get(n, 0) < start]:
+        bound, known = piece.bound, self._upstream.setdefault(index, {})
+        start = bound.position[piece.nodes[0]]
+        for node in [n for n in known if bound.last_use.get(n, 0) < start]:
             del known[node]
         if not (piece.given.keys() - known.keys()).isdisjoint(upstream):
             self._remember(self.run_on(index, upstream, exposed=piece.given))
@@ -249,15 +241,13 @@ class SliceRunner:
 
     def _remember(self, result: SliceResult) -> None:
         known = self._upstream.setdefault(result.input_set, {})
+        is_usable = not result.doubt and not any(d.problem for d in result.differences)
+        pairs = paired_values(result) if is_usable else {}
         for node, value in result.piece.results.items():
-            known[node] = value, value
-        usable = not any(difference.problem for difference in result.differences)
-        if usable and result.doubt is None and (pairs := paired_values(result)):
-            for node, value in result.piece.results.items():
-                known[node] = value, pairs[node.name][1]
+            known[node] = value, pairs[node.name][1] if pairs else value
 
 
-def compiled_run(backend: Compile, piece: Slice) -> tuple[Any, list[Any]]:
+def _compiled_run(backend: Compile, piece: Slice) -> tuple[Any, list[Any]]:
     """What a back end returns for a slice, and the arguments as it left them."""
     with torch.no_grad():
         with seeded():
@@ -269,13 +259,10 @@ def compiled_run(backend: Compile, piece: Slice) -> tuple[Any, list[Any]]:
 
 def paired_values(result: SliceResult) -> dict[str, tuple[Any, Any]]:
     """The reference's and the candidate's value of each output of a slice."""
-    if result.expected is None or len(numbers_in(result.expected)) != len(
-        numbers_in(result.actual)
-    ):
+    expected, actual = result.expected, result.actual
+    if expected is None or len(numbers_in(expected)) != len(numbers_in(actual)):
         return {}
-    pairs = zip(
-        result.expected, _shaped_like(result.expected, result.actual), strict=True
-    )
+    pairs = zip(expected, _shaped_like(expected, actual), strict=True)
     return dict(zip(result.piece.output_names, pairs, strict=True))
 
 
@@ -303,8 +290,10 @@ def _agrees(verdict: Any) -> bool:
     )
 
 
-def _as_it_is(graph_module: GraphModule, example_inputs: list[Any]) -> GraphModule:
-    return graph_module
+def _only_rounding(result: SliceResult) -> bool:
+    if not result.failed or result.error:
+        return False
+    return is_rounding(result.expected, result.actual, exact_results(result.piece))
 
 
 def _shaped_like(expected: Any, actual: Any) -> Any:

@@ -126,11 +126,8 @@ class Slice:
         return [values[node] for node in (*self.results, *self.written)]
 
 
-def cut(
-    bound: BoundGraph,
-    nodes: Sequence[Node],
-    values: ReferenceValues,
-    exposed: Collection[Node] = (),
+def slice_of(
+    nodes: Sequence[Node], values: ReferenceValues, exposed: Collection[Node] = ()
 ) -> Slice:
     """The slice of ``nodes``. It returns all that leaves it, and ``exposed``."""
     inside = set(nodes)
@@ -143,10 +140,13 @@ def cut(
         leaves = node in exposed or not node.users or not inside.issuperset(node.users)
         if leaves and numbers_in(made.result):
             results[node] = made.result
-    piece = Slice(bound, tuple(nodes), given, results)
+    piece = Slice(values.bound, tuple(nodes), given, results)
     if inside.isdisjoint(values.impure):
         return piece
-    return replace(piece, written=_overwritten(piece))
+    tensors = tuple(node for node, value in given.items() if tensors_in(value))
+    after = zip(tensors, replace(piece, results={}, written=tensors).run(), strict=True)
+    written = (node for node, value in after if not same_data(given[node], value))
+    return replace(piece, written=tuple(written))
 
 
 def same_data(first: Any, second: Any) -> bool:
@@ -160,16 +160,6 @@ def same_data(first: Any, second: Any) -> bool:
 
 def _equal_but_for_nan(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(((a == b) | (a.isnan() & b.isnan())).all())
-
-
-def _overwritten(piece: Slice) -> tuple[Node, ...]:
-    tensors = tuple(node for node, value in piece.given.items() if tensors_in(value))
-    after = replace(piece, results={}, written=tensors).run()
-    return tuple(
-        node
-        for node, value in zip(tensors, after, strict=True)
-        if not same_data(piece.given[node], value)
-    )
 
 
 def _target(node: Node) -> str:

@@ -14,17 +14,10 @@ def user_pass_search(
 ) -> Bisection:
     """A step for each pass that raised, or was compared with the graph before."""
     judged = [record for record in log if record.difference or record.error]
-    differences = [record.difference for record in judged if record.difference]
-    search = Search(
-        Bisection(
-            "passes",
-            "sequential",
-            "Your passes, each against the graph before it",
-            tuple(map(_item, judged)),
-            tolerance=max((d.atol for d in differences), default=None),
-        ),
-        listen,
-    )
+    atol = max((r.difference.atol for r in judged if r.difference), default=None)
+    title, items = "Your passes, each against the graph before it", map(_item, judged)
+    start = Bisection("passes", "sequential", title, tuple(items), tolerance=atol)
+    search = Search(start, listen)
     for index, record in enumerate(judged):
         search.record(
             [(index, index + 1)],
@@ -32,7 +25,7 @@ def user_pass_search(
             record.error or [*filter(None, [record.difference])],
             remaining=len(judged) - index - 1,
         )
-    return search.update(culprits=list(culprits), finished=True)
+    return search.finish(culprits)
 
 
 def _item(record: PassRecord) -> Item:

@@ -1,28 +1,19 @@
 """``minimize``: from a back end that gives other numbers to the nodes at fault."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
 from torch import nn
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from fxwidgets.bisection.culprits import slice_culprit
 from fxwidgets.bisection.node_search import METHODS, NodeSearch
-from fxwidgets.bisection.reference import DEFAULT_BUDGET, reference_values
-from fxwidgets.bisection.slice_runner import (
-    Compare,
-    Compile,
-    SliceResult,
-    SliceRunner,
-    paired_values,
-)
-from fxwidgets.bisection.units import NodeRef, nodes_of, select
+from fxwidgets.bisection.reference import DEFAULT_BUDGET, GraphReference
+from fxwidgets.bisection.slice_runner import Compare, Compile, SliceRunner
+from fxwidgets.bisection.units import NodeRef, select
 from fxwidgets.checking.request import ExportRequest
-from fxwidgets.checking.target import Target
 from fxwidgets.compat.capture import helper_lines_kept
 from fxwidgets.diagnostics import DiagnosticLog, summary
 from fxwidgets.eager import interrupts
@@ -30,12 +21,11 @@ from fxwidgets.eager.graphs import BoundGraph, NodeError, bind_graph, bind_progr
 from fxwidgets.eager.shape_specs import varying_axes
 from fxwidgets.eager.state import ModelState
 from fxwidgets.faults import catalogue
-from fxwidgets.faults.culprits import culprit, reworded
-from fxwidgets.records.bisections import Bisection
+from fxwidgets.faults.culprits import culprit
+from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import Listener, ignore
-from fxwidgets.targets import registry
-from fxwidgets.targets.registry import backend_for
+from fxwidgets.targets.registry import backend_for, graph_target
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import InputSet, grouped, read_inputs
 from fxwidgets.values.nested import has_data, tensors_in
@@ -106,46 +96,37 @@ def minimize(
     baseline = None if reference is None else backend_for(reference).compile
     input_sets = dict(enumerate(_read(graph_module, inputs)))
     title = f"Nodes under {backend.backend_title} ({method})"
+
+    def unsearchable(found: Culprit, items: tuple[Item, ...] = ()) -> Bisection:
+        return Bisection("nodes", method, title, items, (), [found], finished=True)
+
+    def begin() -> NodeSearch | Bisection:
+        bound = _bound(graph_module, input_sets)
+        if isinstance(bound, Culprit):
+            return unsearchable(bound)
+        selection = select(bound, start=start, end=end, skip=skip, groups=groups)
+        try:
+            expected = GraphReference(bound, tolerance, memory_budget)
+        except NodeError as error:
+            return unsearchable(_eager_culprit(error), bound.items())
+        runner = SliceRunner(expected, backend, tolerance, baseline, compare)
+        return NodeSearch(runner, selection, method, title, listen, accumulate_error)
+
     search = None
-    # What torch says about each slice is noise, but a user's back end may print.
+    # Torch's logs about each slice are noise, but a user's back end may print.
     quiet = DiagnosticLog().capturing() if isinstance(candidate, str) else nullcontext()
     try:
         with interrupts.guarded(), seeded(), quiet:
-            bound = _bound(graph_module, input_sets)
-            if isinstance(bound, Culprit):
-                return Bisection("nodes", method, title, (), (), [bound], finished=True)
-            selection = select(bound, start=start, end=end, skip=skip, groups=groups)
-            try:
-                values = reference_values(bound, memory_budget)
-            except NodeError as error:
-                found = [_eager_culprit(error)]
-                items = bound.items()
-                return Bisection(
-                    "nodes", method, title, items, (), found, finished=True
-                )
-            runner = SliceRunner(
-                bound, values, backend.compile, tolerance, baseline, compare
-            )
-            search = NodeSearch(
-                runner,
-                selection,
-                method=method,
-                title=title,
-                accumulate_error=accumulate_error,
-                listen=listen,
-            )
-
-            judge = partial(_judge, runner, search, backend, method, accumulate_error)
-            result = search.run(judge, most=None if find_all else 1)
+            if isinstance(search := begin(), Bisection):
+                return search
+            result = search.run(search.culprit, most=None if find_all else 1)
             if return_intermediate and search.units:
-                result = replace(
-                    result, intermediates=_values(runner, search, accumulate_error)
-                )
+                return replace(result, intermediates=search.intermediates())
             return result
     except KeyboardInterrupt:
-        if search is None:
+        if not isinstance(search, NodeSearch):
             raise
-        return search.search.state
+        return search.state
 
 
 def _check(
@@ -179,8 +160,11 @@ def _check(
 def _read(target: nn.Module | ExportedProgram, inputs: Any) -> list[InputSet]:
     module = target.module() if isinstance(target, ExportedProgram) else target
     input_sets = read_inputs(inputs, module.forward)
-    if not isinstance(target, GraphModule):
-        _require_one_structure(input_sets)
+    if not isinstance(target, GraphModule) and len(groups := grouped(input_sets)) > 1:
+        raise ValueError(
+            f"Input sets {groups[0][0]} and {groups[1][0]} differ in more than sizes "
+            "and data, so one exported graph cannot serve both. Search them separately."
+        )
     if not all(map(has_data, [*tensors_in(input_sets), *module.parameters()])):
         raise ValueError(
             "minimize compares numbers, and meta or fake tensors have none. Pass a "
@@ -204,67 +188,14 @@ def _bound(
             helper_lines_kept(),
         ):
             request = ExportRequest.dynamic(target, input_sets, axes, auto=axes)
-            program = registry.graph_target().export(request).raw
+            program = graph_target().export(request).raw
     except Exception as error:
         fault = catalogue.NO_GRAPH.format(error=summary(error))
         return culprit(fault, error=error, module="", module_type=type(target).__name__)
     return bind_program(program, input_sets)
 
 
-def _judge(
-    runner: SliceRunner,
-    search: NodeSearch,
-    backend: Target,
-    method: str,
-    accumulate_error: bool,
-    result: SliceResult,
-) -> Culprit:
-    found = slice_culprit(result, search.operators(result.piece.nodes), backend)
-    if method == "range":
-        evidence = "The range fails as a whole. Another method narrows it down."
-        found = replace(found, evidence=evidence)
-    if accumulate_error and not runner.run(result.piece.nodes).failed:
-        return _as_inherited(found, backend)
-    return found
-
-
 def _eager_culprit(error: NodeError) -> Culprit:
     cause = error.__cause__ or error
     fault = catalogue.REFERENCE_RAISES.format(error=summary(cause))
     return culprit(fault, nodes=[error.node], error=cause)
-
-
-def _as_inherited(found: Culprit, backend: Target) -> Culprit:
-    fault = (
-        catalogue.INHERITED_CRASH if found.exception else catalogue.INHERITED_MISMATCH
-    )
-    evidence = "It fails on the candidate's upstream values, not the reference's."
-    return reworded(
-        found,
-        fault.format(backend=backend.backend_title),
-        evidence=evidence,
-        script=None,
-    )
-
-
-def _values(
-    runner: SliceRunner, search: NodeSearch, accumulate_error: bool
-) -> list[dict[str, tuple[Any, Any]]]:
-    """Every value of the range. It runs again for this, as outputs prevent fusions."""
-    nodes = nodes_of(runner.bound, search.units)
-    upstream = search.upstream_of(search.units) if accumulate_error else None
-    return [
-        paired_values(
-            runner.run_on(index, nodes, upstream=upstream, exposed=set(nodes))
-        )
-        for index in runner.values
-    ]
-
-
-def _require_one_structure(input_sets: Sequence[InputSet]) -> None:
-    """Refuse input sets that no single exported graph could serve."""
-    if len(groups := grouped(input_sets)) > 1:
-        raise ValueError(
-            f"Input sets {groups[0][0]} and {groups[1][0]} differ in more than sizes "
-            "and data, so one exported graph cannot serve both. Search them separately."
-        )

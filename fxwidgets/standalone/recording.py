@@ -61,9 +61,8 @@ def diff_graphs(before: object, after: object) -> GraphDiff:
     ['aten.permute.default', 'aten.addmm.default']
     """
     formats = formats_of(registry.pipelines().values())
-    return diff_snapshots(
-        snapshot(before, None, formats), snapshot(after, None, formats)
-    )
+    old, new = snapshot(before, None, formats), snapshot(after, None, formats)
+    return diff_snapshots(old, new)
 
 
 def _named(names: Iterable[str]) -> list[Pipeline]:

@@ -102,9 +102,8 @@ def _record(
     context = run_context(runner, target, capture, options, DiagnosticLog())
     recorder = context.recorder(clock=time.thread_time)
     with collector_paused(), recorder.recording():
-        result = export(
-            context, ExportRequest.static(model, runner.input_sets[0]), recorder
-        )
+        request = ExportRequest.static(model, runner.input_sets[0])
+        result = export(context, request, recorder)
         for found in result.pass_culprits:
             raise found.exception or RuntimeError(str(found))
         if result.program is None:

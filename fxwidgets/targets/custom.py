@@ -37,14 +37,11 @@ class CustomExporter(Target):
         known: Sequence[Target],
     ) -> None:
         self.name = getattr(function, "__name__", type(function).__name__)
-        self.title = (
-            "your exporter" if self.name in ("<lambda>", "partial") else self.name
-        )
+        is_anonymous = self.name in ("<lambda>", "partial")
+        self.title = "your exporter" if is_anonymous else self.name
         self.options = options
         self.pipelines = [pipeline for each in known for pipeline in each.pipelines]
-        self.whole_model_options = {
-            o for each in known for o in each.whole_model_options
-        }
+        self.whole_model_options = {o for t in known for o in t.whole_model_options}
         self._function, self._known = function, known
         try:
             given: dict[str, Any] = {**options, "kwargs": {}, "dynamic_shapes": None}
@@ -70,9 +67,8 @@ class CustomExporter(Target):
         )
 
     def locators(self, outcome: Outcome) -> Sequence[Locator]:
-        return [
-            *dict.fromkeys(each for t in self._known for each in t.locators(outcome))
-        ]
+        locators = (each for target in self._known for each in target.locators(outcome))
+        return [*dict.fromkeys(locators)]
 
     def script(self, script: Script) -> str:
         function = script.name_of(self._function, "export")

@@ -45,9 +45,8 @@ class TorchCompile(Target):
         for tensor, dynamic in zip(tensors_of(example), axes, strict=True):
             mark_dynamic(tensor, dynamic)
         if options.get("backend", "inductor") == "inductor":
-            backend = inductor_backend(
-                options.pop("mode", None), options.pop("options", None)
-            )
+            mode, settings = options.pop("mode", None), options.pop("options", None)
+            backend = inductor_backend(mode, settings)
             # A new function each time, so that no code from an earlier run is reused.
             options["backend"] = lambda graph, inputs: backend(graph, inputs)
         # Past its limit of recompilations, shared with earlier runs, Dynamo silently
@@ -85,9 +84,8 @@ class TorchCompile(Target):
         )
 
     def script(self, script: Script) -> str:
-        return (
-            f"exported = {script.call('torch.compile', 'module', options=self.options)}"
-        )
+        call = script.call("torch.compile", "module", options=self.options)
+        return f"exported = {call}"
 
 
 def _compiled_operators(search: ModuleSearch, result: ExportResult) -> list[Finding]:

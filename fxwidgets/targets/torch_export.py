@@ -30,12 +30,8 @@ class TorchExport(Target):
 
     def export(self, request: ExportRequest) -> Program:
         args, kwargs = request.sample.copy()
-        shapes = request.dynamic_shapes
-        return GraphProgram(
-            torch.export.export(
-                request.module, args, kwargs, dynamic_shapes=shapes, **self.options
-            )
-        )
+        given = {"dynamic_shapes": request.dynamic_shapes, **self.options}
+        return GraphProgram(torch.export.export(request.module, args, kwargs, **given))
 
     def adopt(self, raw: object, request: ExportRequest) -> Program | None:
         return GraphProgram(raw) if isinstance(raw, ExportedProgram) else None

@@ -54,7 +54,7 @@ def test_it_works_without_the_extras():
 import sys
 extras = ["onnx", "onnx_ir", "onnxscript", "onnxruntime", "transformers"]
 sys.modules.update(dict.fromkeys(extras))
-import torch, fxwidgets, fxwidgets.bisection.operators
+import torch, fxwidgets, fxwidgets.bisection.compiled
 graph, x = torch.fx.symbolic_trace(lambda x: x.sin()), torch.ones(2)
 print(len(fxwidgets.minimize(graph, x, lambda graph, inputs: torch.cos).culprits))
 fxwidgets.minimize(graph, x, "onnx")

@@ -20,10 +20,7 @@ _EXPERTS = (
     'Call `model.set_experts_implementation("batched_mm")` before exporting. It '
     "computes the same with operators that ONNX has."
 )
-_WITHOUT_TRANSLATION = {
-    "transformers.grouped_mm_fallback": _EXPERTS,
-    "aten._grouped_mm": _EXPERTS,
-}
+_EXPERT_OPERATORS = ("transformers.grouped_mm_fallback", "aten._grouped_mm")
 
 
 def advice(fault: Fault, node: Node | None, options: Mapping[str, Any]) -> str | None:
@@ -44,7 +41,10 @@ def advice(fault: Fault, node: Node | None, options: Mapping[str, Any]) -> str |
     if fault in (catalogue.NO_KERNEL, catalogue.TRANSLATION_REFUSED):
         return _for_missing_kernel(node)
     if node.target in options.get(TABLE, {}):
-        return _own_translation(node)
+        return (
+            f"The translation is your own. Correct the entry for "
+            f"`{qualified_name(node.target)}` in `{TABLE}`, or remove it."
+        )
     if fault.kind == Kind.NO_TRANSLATION:
         return _for_untranslated(node)
     return _known_limit(node) or f"{_rewrite_or_translate(node)} {REPORT_IT}"
@@ -66,8 +66,8 @@ def lowering_advice(fault: Fault, node: Node | None) -> str:
 
 
 def _for_untranslated(node: Node) -> str:
-    if known := _WITHOUT_TRANSLATION.get(label_of(node)):
-        return known
+    if label_of(node) in _EXPERT_OPERATORS:
+        return _EXPERTS
     examples = [node_value(read) for read in node.all_input_nodes]
     if any(tensor.is_complex() for tensor in tensors_in(examples)):
         return (
@@ -82,13 +82,6 @@ def _for_missing_kernel(node: Node) -> str:
     if is_boolean and "where" in label_of(node):
         return "Write `torch.where(c, a, b)` on booleans as `(c & a) | (~c & b)`."
     return _rewrite_or_translate(node)
-
-
-def _own_translation(node: Node) -> str:
-    return (
-        f"The translation is your own. Correct the entry for "
-        f"`{qualified_name(node.target)}` in `{TABLE}`, or remove it."
-    )
 
 
 def _rewrite_or_translate(node: Node) -> str:
@@ -120,9 +113,8 @@ def _known_limit(node: Node) -> str | None:
             "The translation ignores `divisor_override`. Leave it out, and multiply "
             "the result by the kernel's size over the divisor."
         )
-    if operator == "aten.scaled_dot_product_attention" and any(
-        isinstance(mask, Node) for mask in arguments[3:]
-    ):
+    has_mask = any(isinstance(argument, Node) for argument in arguments[3:])
+    if operator == "aten.scaled_dot_product_attention" and has_mask:
         return (
             "If a row of the mask hides every position, torch returns zeros there and "
             "ONNX does not. Multiply the result by `mask.any(-1, keepdim=True)` for a "

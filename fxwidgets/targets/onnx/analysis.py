@@ -68,15 +68,10 @@ class UntranslatableOperators(Analysis):
             found[operator_name(node), why].append(node)
         rows = []
         for (name, why), nodes in found.items():
-            line = node_location(nodes[0])
-            rows.append(
-                (name, len(nodes), why, node_module(nodes[0]), line and str(line))
-            )
-        return self.table(
-            ["operator", "count", "reason", "first module", "first line"],
-            rows,
-            title="Operators that ONNX cannot translate",
-        )
+            module, line = node_module(nodes[0]), node_location(nodes[0])
+            rows.append((name, len(nodes), why, module, line and str(line)))
+        columns = ["operator", "count", "reason", "first module", "first line"]
+        return self.table(columns, rows, title="Operators that ONNX cannot translate")
 
 
 def _exported(graph_module: fx.GraphModule) -> ExportedProgram:
@@ -92,9 +87,8 @@ def _exported(graph_module: fx.GraphModule) -> ExportedProgram:
     for node in filter(is_input_guard, list(graph.nodes)):
         graph.erase_node(node)
     # Decomposing can change strides so that a view fails. That is another fault.
-    for node in graph.find_nodes(
-        op="call_function", target=torch.ops.aten.view.default
-    ):
-        node.target = torch.ops.aten.reshape.default
+    aten = torch.ops.aten
+    for node in graph.find_nodes(op="call_function", target=aten.view.default):
+        node.target = aten.reshape.default
     flat = fx.GraphModule(graph.owning_module, graph)  # type: ignore[arg-type]
     return torch.export.export(flat, tuple(example_of(node_value(n)) for n in inputs))

@@ -1,17 +1,101 @@
-"""What the two ONNX exporters share."""
+"""What the two ONNX exporters share: their locators and their base class.
 
-from collections.abc import Collection, Sequence
+The locators import the searches on use, since those need the ``onnx`` extra.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 import torch
 
-from fxwidgets.blame.module_search import Locator
-from fxwidgets.checking.programs import Program
+from fxwidgets.blame.locators.exceptions import located
+from fxwidgets.blame.module_search import Finding, Locator, ModuleSearch
+from fxwidgets.checking.check import check
+from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.export import ExportResult, export
+from fxwidgets.checking.programs import GraphProgram, Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Target, keywords_of
+from fxwidgets.compat.errors import failing_script_node, is_conversion_error
+from fxwidgets.eager.places import place_of_lines
+from fxwidgets.faults import catalogue
+from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.report import Outcome
-from fxwidgets.targets.onnx.locators import LOCATORS
 from fxwidgets.targets.onnx.pipelines import is_onnx_model
 from fxwidgets.targets.onnx.program import OnnxProgram
+
+
+def untranslated_operators(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """The model was captured, and lowering or translating it raised."""
+    captured, error = result.observer.captured, result.error
+    if captured is None or error is None or not is_conversion_error(error):
+        return []
+    from fxwidgets.targets.onnx.searches.untranslated import untranslated
+
+    return search.findings_of(result, partial(untranslated, captured, error))
+
+
+def raised_at_script_node(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """TorchScript's exporter was translating a node, which knows its lines."""
+    error = result.error
+    node = error and failing_script_node(error)
+    place = node and place_of_lines(node[1], search.context.paths)
+    if error is None or not node or not place:
+        return []
+    operator = node[0].replace("::", ".")
+    fault = catalogue.UNSUPPORTED_BY_EXPORTER.format(
+        operator=operator, backend="ONNX", alternative="onnx_dynamo"
+    )
+    evidence = "The exporter failed at a node that this line made."
+    return located(search, result, place, fault, evidence, op=operator)
+
+
+def unrunnable_operators(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """onnxruntime cannot load or run the model."""
+    captured = result.observer.captured
+    if result.error is None or not isinstance(result.program, OnnxProgram):
+        return []
+    # A trace that runs on its example but not on other sizes has no bad operator.
+    if captured is None and result.failed_set not in (None, result.request.example):
+        return []
+    from fxwidgets.targets.onnx.searches.unrunnable import unrunnable
+
+    again = partial(_recorded, search.context, result.request)
+    find = partial(unrunnable, result.program, captured, result.error, again)
+    findings = search.findings_of(result, find)
+    return [f for f in findings if f.stub in search.modules or f.culprit.pass_name]
+
+
+def wrong_results(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """The captured program is right, so a step on the way to ONNX goes wrong."""
+    captured, program = result.observer.captured, result.program
+    if captured is None or not isinstance(program, OnnxProgram):
+        return []
+    if not isinstance(program.raw, torch.onnx.ONNXProgram):
+        return []
+    before = ExportResult(result.request, result.observer)
+    before.program = GraphProgram(captured)
+    check(search.context, before)
+    if before.failed:
+        return []
+    from fxwidgets.targets.onnx.searches.stages import wrong_stages
+
+    again = partial(_recorded, search.context, result.request)
+    return search.findings_of(result, partial(wrong_stages, program, captured, again))
+
+
+def _recorded(context: RunContext, request: ExportRequest) -> Recorder:
+    """Export again, keeping a runnable copy of the graph after each pass."""
+    recorder = context.recorder(runnable=True)
+    export(context.with_options(check=False), request, recorder)
+    return recorder
+
+
+_LOCATORS: Mapping[Outcome, Sequence[Locator]] = {
+    Outcome.EXPORT_FAILED: (untranslated_operators, raised_at_script_node),
+    Outcome.RUN_FAILED: (unrunnable_operators,),
+    Outcome.MISMATCH: (wrong_results,),
+}
 
 
 class OnnxTarget(Target):
@@ -30,4 +114,4 @@ class OnnxTarget(Target):
         return OnnxProgram(raw, request, self.options.get("input_names"))
 
     def locators(self, outcome: Outcome) -> Sequence[Locator]:
-        return LOCATORS[outcome]
+        return _LOCATORS[outcome]

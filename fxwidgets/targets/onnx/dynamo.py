@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch.export import Dim
 from torch.fx import GraphModule, Node
 
@@ -15,14 +16,14 @@ from fxwidgets.compat.capture import forget_recurrent_kernels
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.targets.onnx.advice import TABLE, advice
-from fxwidgets.targets.onnx.base import OnnxTarget
-from fxwidgets.targets.onnx.locators import wrong_results
+from fxwidgets.targets.onnx.base import OnnxTarget, wrong_results
 from fxwidgets.targets.onnx.pipelines import ONNX
 from fxwidgets.targets.onnx.program import OnnxProgram
-from fxwidgets.targets.onnx.slices import TensorsOnly
+from fxwidgets.values.comparing import is_numeric
 from fxwidgets.values.inputs import InputSet
-from fxwidgets.values.nested import has_data, tensors_in
+from fxwidgets.values.nested import has_data, mapped, rebuild, take_apart, tensors_in
 
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _EVERY_AXIS = "[dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for x in args]"
 
 
@@ -61,9 +62,8 @@ class OnnxDynamo(OnnxTarget):
         if not graph.graph.output_node().all_input_nodes:
             return graph  # Only assertions, which ONNX drops.
         tensors = tensors_in(inputs)
-        request = ExportRequest.static(
-            TensorsOnly(graph, inputs), InputSet((tensors,), {})
-        )
+        module = _TensorsOnly(graph, inputs)
+        request = ExportRequest.static(module, InputSet((tensors,), {}))
         if self._dynamic:
             shapes = [[dict.fromkeys(range(x.dim()), Dim.AUTO) for x in tensors]]
             request = replace(request, dynamic_shapes=shapes)
@@ -91,3 +91,35 @@ class OnnxDynamo(OnnxTarget):
         arguments = "module", "args", "kwargs=kwargs", shapes
         call = script.call("torch.onnx.export", *arguments, options=options)
         return f"exported = {call}"
+
+
+class _TensorsOnly(torch.nn.Module):
+    """A slice that takes and returns flat tensors: ONNX drops plain numbers."""
+
+    def __init__(self, graph: GraphModule, inputs: list[Any]) -> None:
+        super().__init__()
+        self.inner = graph
+        self.layout, leaves = take_apart(inputs)
+        self.others = [None if isinstance(v, torch.Tensor) else [v] for v in leaves]
+        returned = graph.graph.output_node().all_input_nodes
+        placeholders = graph.graph.find_nodes(op="placeholder")
+        self.written = [i for i, node in enumerate(placeholders) if node in returned]
+        self.training = False
+
+    def forward(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        given = iter(tensors)
+        leaves = [other[0] if other else next(given) for other in self.others]
+        arguments = rebuild(self.layout, leaves)
+        # In the whole graph these were no inputs, and the exporter treats those apart.
+        for place in self.written:
+            arguments[place] = mapped(_cloned, arguments[place])
+        results = take_apart(self.inner(*arguments)).leaves
+        return [
+            v if isinstance(v, torch.Tensor) else torch.full((), v)
+            for v in results
+            if is_numeric(v) or isinstance(v, _SYMBOLIC)
+        ]
+
+
+def _cloned(leaf: Any) -> Any:
+    return leaf.clone() if isinstance(leaf, torch.Tensor) else leaf

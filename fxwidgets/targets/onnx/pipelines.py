@@ -13,9 +13,8 @@ from fxwidgets.records.graphs import Snapshot
 
 def is_onnx_model(value: object) -> bool:
     """Whether it is what an ONNX exporter returns."""
-    return _is_a(value, "torch.onnx", "ONNXProgram") or _is_a(
-        value, "onnx", "ModelProto"
-    )
+    is_program = _is_a(value, "torch.onnx", "ONNXProgram")
+    return is_program or _is_a(value, "onnx", "ModelProto")
 
 
 def model_in(value: Any) -> Any:

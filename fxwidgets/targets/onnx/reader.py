@@ -217,13 +217,12 @@ def _value_type(value: ir.Value) -> str:
     dtype, dims = _type_facts(value)
     if dtype is None or dims is None:
         return ""
-    return _tensor_type(
-        dtype, [d if isinstance(d, int) else d.value or "?" for d in dims]
-    )
+    sizes = [d if isinstance(d, int) else d.value or "?" for d in dims]
+    return tensor_type(torch_name(dtype), sizes)
 
 
-def _tensor_type(dtype: ir.DataType, dims: Any) -> str:
-    return tensor_type(_DTYPES.get(dtype.name, dtype.name.lower()), dims)
+def torch_name(dtype: ir.DataType) -> str:
+    return _DTYPES.get(dtype.name, dtype.name.lower())
 
 
 def _tuple_type(types: list[str]) -> str:
@@ -239,7 +238,9 @@ def _attribute_text(attribute: ir.Attr) -> str:
         return "<graph>"
     value = attribute.value
     if attribute.type == ir.AttributeType.TENSOR:
-        return f"{_tensor_type(value.dtype, value.shape)} {_tensor_text(value)}"
+        return (
+            f"{tensor_type(torch_name(value.dtype), value.shape)} {_tensor_text(value)}"
+        )
     if attribute.type == ir.AttributeType.TENSORS:
         return f"[{', '.join(map(_tensor_text, value))}]"
     if attribute.type == ir.AttributeType.FLOAT:

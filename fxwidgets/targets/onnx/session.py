@@ -1,18 +1,18 @@
 """Running an ONNX model in onnxruntime, on torch tensors."""
 
+import ctypes
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 import torch
 
-from fxwidgets.compat.onnx_values import from_ort_value, to_ort_value
 from fxwidgets.diagnostics import clipped
 
 # Protobuf cannot hold 2 GB. Well before that, a file is also the faster way.
@@ -23,6 +23,16 @@ _ERROR_NOISE = re.compile(
     r"|\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)?( \[with .*?\])? "
 )
 
+_BEYOND_NUMPY = {
+    torch.bfloat16: ir.DataType.BFLOAT16,
+    torch.float8_e4m3fn: ir.DataType.FLOAT8E4M3FN,
+    torch.float8_e4m3fnuz: ir.DataType.FLOAT8E4M3FNUZ,
+    torch.float8_e5m2: ir.DataType.FLOAT8E5M2,
+    torch.float8_e5m2fnuz: ir.DataType.FLOAT8E5M2FNUZ,
+}
+_TORCH_DTYPES = {int(onnx): dtype for dtype, onnx in _BEYOND_NUMPY.items()}
+
+_T = TypeVar("_T")
 RunModel = Callable[[Mapping[ir.Value, Any]], list[Any]]
 
 
@@ -40,15 +50,12 @@ def onnx_session(model: ir.Model, *, optimise: bool = True) -> Iterator[RunModel
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     quiet = ort.RunOptions()
     quiet.log_severity_level = 4
-    available = ort.get_available_providers()
-    providers = [
-        p for p in ("CUDAExecutionProvider", "CPUExecutionProvider") if p in available
-    ]
+    preferred = ("CUDAExecutionProvider", "CPUExecutionProvider")
+    providers = [name for name in preferred if name in ort.get_available_providers()]
 
     def run(feeds: Mapping[ir.Value, Any]) -> list[Any]:
         values = {each.name: _ort_value(v, each.dtype) for each, v in feeds.items()}
-        results = session.run_with_ort_values(None, values, quiet)
-        return [from_ort_value(result) for result in results]
+        return [*map(_torch_value, session.run_with_ort_values(None, values, quiet))]
 
     with _serialised(model) as source:
         session = ort.InferenceSession(source, options, providers)
@@ -86,14 +93,29 @@ def feed(
     )
 
 
-def is_runtime_error(error: BaseException) -> bool:
-    """Whether onnxruntime raised it. Its exceptions have no base class of their own."""
-    return type(error).__module__.startswith("onnxruntime") or "onnxruntime" in str(
-        error
-    )
+def result_or_error(function: Callable[..., _T], *args: Any) -> _T | Exception:
+    """What a call returns, or what onnxruntime raised in it. Other errors propagate."""
+    try:
+        return function(*args)
+    except Exception as error:
+        # Its exceptions have no base class of their own.
+        is_own_class = type(error).__module__.startswith("onnxruntime")
+        if is_own_class or "onnxruntime" in str(error):
+            return error
+        raise
 
 
-def runtime_message(error: BaseException) -> str:
+def load_error(model: ir.Model, *, optimise: bool = True) -> Exception | None:
+    """What onnxruntime raises on loading a model, if anything."""
+
+    def load() -> None:
+        with onnx_session(model, optimise=optimise):
+            pass
+
+    return result_or_error(load)
+
+
+def ort_message(error: BaseException) -> str:
     """What an error of onnxruntime says, less its code and its place in C++."""
     text = _ERROR_NOISE.sub("", str(error).strip().partition("\n")[0])
     return clipped(text.strip(), 300)
@@ -117,4 +139,21 @@ def _ort_value(value: Any, declared: ir.DataType | None) -> Any:
         value = torch.from_numpy(np.array(value, dtype))
     if value.is_complex():
         value = torch.view_as_real(value.resolve_conj())
-    return to_ort_value(value.detach().cpu().contiguous())
+    tensor = value.detach().cpu().contiguous()
+    if tensor.dtype not in _BEYOND_NUMPY:
+        return ort.OrtValue.ortvalue_from_numpy(tensor.numpy(force=True))
+    bits = tensor.view(torch.uint16 if tensor.element_size() == 2 else torch.uint8)
+    element_type = int(_BEYOND_NUMPY[tensor.dtype])
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits.numpy(), element_type)
+
+
+def _torch_value(value: Any) -> Any:
+    """A tensor that owns its memory; ``None`` for a sequence or an absent value."""
+    if not value.has_value() or not value.is_tensor():
+        return None
+    dtype = _TORCH_DTYPES.get(value.element_type())
+    if dtype is None:
+        return torch.from_numpy(value.numpy().copy())
+    tensor = torch.empty(value.shape(), dtype=dtype, device="cpu")
+    ctypes.memmove(tensor.data_ptr(), value.data_ptr(), tensor.nbytes)
+    return tensor

@@ -93,9 +93,7 @@ class OnnxTorchScript(OnnxTarget):
             *("module", "args", "file", "kwargs=kwargs", "dynamo=False"),
             "input_names=list(example)",
             "dynamic_axes={name: list(range(t.dim())) for name, t in example.items()}",
-            options={
-                name: value for name, value in self.options.items() if name not in ours
-            },
+            options={k: v for k, v in self.options.items() if k not in ours},
         )
         return _SCRIPT.replace("EXPORT", export)
 
@@ -137,9 +135,8 @@ def _traced(
     flat = FunctionModule(forward, module)
     with tempfile.TemporaryDirectory(prefix="fxwidgets-") as folder:
         is_small = size_in_bytes([*module.parameters()]) < _IN_MEMORY_BYTES
-        file = options.pop(
-            "f", io.BytesIO() if is_small else Path(folder, "model.onnx")
-        )
+        default = io.BytesIO() if is_small else Path(folder, "model.onnx")
+        file = options.pop("f", default)
         with script_log_silenced():
             torch.onnx.export(flat, tensors, file, **options)
         if isinstance(file, io.BytesIO):

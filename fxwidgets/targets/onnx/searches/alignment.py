@@ -15,7 +15,7 @@ from fxwidgets.compat.onnx_translation import fx_text, onnx_dtype, traced_module
 from fxwidgets.eager.graphs import BoundGraph
 from fxwidgets.records.bisections import Item
 from fxwidgets.targets.onnx.searches.submodels import Submodel, cone, submodel
-from fxwidgets.targets.onnx.session import feed, onnx_session
+from fxwidgets.targets.onnx.session import feed, onnx_session, result_or_error
 
 
 @dataclass(frozen=True)
@@ -67,16 +67,14 @@ class Alignment:
         if (found := self._by_text.get(fx_text(node))) is not None:
             return found
         # A rewrite may leave no metadata. The value that it computes has kept its name.
-        while not (
-            named := [
-                self._named[v.name] for v in node.outputs if v.name in self._named
-            ]
-        ):
+        while True:
+            for value in node.outputs:
+                if value.name in self._named:
+                    return self._named[value.name]
             readers = [reader for v in node.outputs for reader in v.consumers()]
             if not readers:
                 return None
             node = readers[0]
-        return named[0]
 
     def mistyped_before(self, node: Node) -> Node | None:
         """The node at which the dtype of one of ``node``'s inputs first went astray."""
@@ -113,7 +111,7 @@ class Alignment:
         bound = self.bound.inputs(input_set)
         return feed(self.model, [bound[node] for node in self._inputs])
 
-    def outputs(self, *, optimise: bool) -> list[list[Any]]:
+    def outputs(self, optimise: bool = False) -> list[list[Any]]:
         """The model's outputs on each input set."""
         model, feeds = self.model, [*map(self.feed, self.bound.input_sets)]
         if _has_clashing_names(model):
@@ -121,6 +119,11 @@ class Alignment:
             model, feeds = part.model, [*map(part.feed, feeds)]
         with onnx_session(model, optimise=optimise) as run:
             return [*map(run, feeds)]
+
+    def run_error(self) -> Exception | None:
+        """What onnxruntime raises on the model, with its own optimisation off."""
+        outcome = result_or_error(self.outputs)
+        return outcome if isinstance(outcome, Exception) else None
 
     def _is_mistyped(self, node: Node) -> bool:
         example, value = node_value(node), self.values.get(node)
@@ -149,7 +152,3 @@ def onnx_item(node: ir.Node, origin: Node | None) -> Item:
     if origin is None:
         return Item(str(node.name), node.op_type, traced_module(node))
     return Item(origin.name, node.op_type, node_module(origin))
-
-
-def describe_onnx(nodes: Iterable[ir.Node]) -> tuple[str, ...]:
-    return tuple(f"{node.op_type} ({node.name})" for node in nodes)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from torch.fx import Node
@@ -10,19 +10,17 @@ from torch.fx import Node
 from fxwidgets.bisection.node_search import describe_nodes
 from fxwidgets.bisection.search import Search, halve, ranges_of
 from fxwidgets.eager.graphs import Feed
-from fxwidgets.records.bisections import Item
 from fxwidgets.records.differences import Difference
 from fxwidgets.targets.onnx.searches.alignment import Alignment
 from fxwidgets.targets.onnx.searches.reference import LoweredReference
 from fxwidgets.targets.onnx.searches.submodels import Submodel
-from fxwidgets.targets.onnx.session import RunModel, is_runtime_error, onnx_session
+from fxwidgets.targets.onnx.session import RunModel, onnx_session, result_or_error
 from fxwidgets.values.comparing import compare, worst
 
 # A window's values are held three times: fed in, in onnxruntime, and fetched.
 _COPIES = 3
 
 
-@dataclass
 class NodeErrors:
     """Measures the nodes of one model, and records each run as a step.
 
@@ -33,31 +31,24 @@ class NodeErrors:
             inputs, with the input set and the exception.
     """
 
-    aligned: Alignment
-    reference: LoweredReference
-    search: Search
-    own: dict[Node, list[Difference]] = field(default_factory=lambda: defaultdict(list))
-    inherited: dict[Node, list[Difference]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
-    crashes: dict[Node, tuple[int, Exception]] = field(default_factory=dict)
+    def __init__(
+        self, aligned: Alignment, reference: LoweredReference, search: Search
+    ) -> None:
+        self.aligned, self.reference, self.search = aligned, reference, search
+        self.own: dict[Node, list[Difference]] = defaultdict(list)
+        self.inherited: dict[Node, list[Difference]] = defaultdict(list)
+        self.crashes: dict[Node, tuple[int, Exception]] = {}
 
     def measure(self) -> None:
         for window in self._windows():
             self._sweep(window, alone=False)
             if self._sweep(window, alone=True):
                 self._find_crashes(window)
-
-    def items(self) -> tuple[Item, ...]:
-        bound = self.aligned.bound
-        return tuple(
-            replace(
-                item,
-                own_error=_largest(self.own.get(node)),
-                inherited_error=_largest(self.inherited.get(node)),
-            )
-            for node, item in zip(bound.nodes, bound.items(), strict=True)
-        )
+        bound, items = self.aligned.bound, []
+        for node, item in zip(bound.nodes, bound.items(), strict=True):
+            own, inherited = (_largest(d.get(node)) for d in (self.own, self.inherited))
+            items.append(replace(item, own_error=own, inherited_error=inherited))
+        self.search.update(items=tuple(items))
 
     def alone(self, nodes: Sequence[Node], input_set: int) -> Feed:
         """What ONNX gives for these nodes when they are fed the reference's inputs."""
@@ -89,21 +80,20 @@ class NodeErrors:
         fed = "each fed the reference's inputs" if alone else "as the model runs them"
         part = self.aligned.part(nodes, alone=alone)
         index = next(iter(self.reference.values))
-        what = f"{describe_nodes(nodes)}, {fed}"
-        try:
+        what = f"{describe_nodes(nodes)}, {fed}, input set"
+
+        def compare_all() -> None:
+            nonlocal index
             with onnx_session(part.model, optimise=False) as run:
                 for index in self.reference.values:
                     results = self._run(run, part, index)
                     differences = self._compare(nodes, results, index, alone=alone)
-                    self.search.record(
-                        ranges, f"{what}, input set {index}", differences
-                    )
-        except Exception as error:
-            if not is_runtime_error(error):
-                raise
-            self.search.record(ranges, f"{what}, input set {index}", error)
-            return index, error
-        return None
+                    self.search.record(ranges, f"{what} {index}", differences)
+
+        if (error := result_or_error(compare_all)) is None:
+            return None
+        self.search.record(ranges, f"{what} {index}", error)
+        return index, error
 
     def _find_crashes(self, nodes: list[Node]) -> None:
         def crashes(span: tuple[int, int]) -> bool:
@@ -128,10 +118,9 @@ class NodeErrors:
         for (node, call), actual in zip(values.calls(nodes), results, strict=True):
             local = self.reference.context.tolerance.through(values.dtypes[node])
             tolerance = local if alone else self.reference.tolerance
-            differences.append(
-                compare(node.name, call.result, actual, tolerance, index)
-            )
-            (self.own if alone else self.inherited)[node].append(differences[-1])
+            difference = compare(node.name, call.result, actual, tolerance, index)
+            (self.own if alone else self.inherited)[node].append(difference)
+            differences.append(difference)
         return differences
 
 

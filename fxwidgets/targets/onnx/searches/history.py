@@ -1,11 +1,9 @@
 """The graphs between the passes of an export, and the one way to bisect them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
-
-import onnx_ir as ir
 
 from fxwidgets.bisection.methods import first_true
 from fxwidgets.bisection.search import Search, StepOutcome
@@ -46,11 +44,8 @@ class PassHistory:
             and record.changed
         ]
 
-    def models(self) -> Iterator[ir.Model]:
-        return (m for m in map(self.after, self.onnx_passes()) if m is not None)
 
-
-class PassSearch:
+class PassSearch(Search):
     """Bisects over the graphs that some passes left. A *place* counts among those."""
 
     def __init__(
@@ -59,30 +54,27 @@ class PassSearch:
         passes: Sequence[int],
         history: PassHistory,
         listen: Listener,
-        tolerance: float | None = None,
+        atol: float | None = None,
     ) -> None:
         log = history.recorder.log
         self._passes, self._history = passes, history
         self._items = [Item(log[index].name, log[index].stage) for index in passes]
-        start = Bisection(
-            "passes", "binary", title, (*self._items,), tolerance=tolerance
-        )
-        self._search = Search(start, listen)
+        start = Bisection("passes", "binary", title, tuple(self._items), tolerance=atol)
+        super().__init__(start, listen)
 
     def first(self, start: int, is_bad: Callable[[int], bool]) -> int | None:
         """The first place from ``start`` on that is bad, if the last one is."""
         last = len(self._passes) - 1
-        return (
-            first_true(start, last, is_bad) if start <= last and is_bad(last) else None
-        )
+        is_found = start <= last and is_bad(last)
+        return first_true(start, last, is_bad) if is_found else None
 
     def graph(self, place: int) -> Any:
         return self._history.after(self._passes[place])
 
-    def record(self, start: int, place: int, outcome: StepOutcome) -> Step:
+    def record_pass(self, start: int, place: int, outcome: StepOutcome) -> Step:
         """Note how the graph at ``place`` fared against the one before ``start``."""
         what = f"the graph after {self._items[place].name}"
-        step = self._search.record([(start, place + 1)], what, outcome)
+        step = self.record([(start, place + 1)], what, outcome)
         self._items[place] = replace(self._items[place], inherited_error=step.error)
         return step
 
@@ -91,6 +83,5 @@ class PassSearch:
         self._items[place] = replace(self._items[place], own_error=own_error)
         return {"pass_name": self._items[place].name, "pass_index": self._passes[place]}
 
-    def finish(self, culprits: list[Culprit]) -> list[Culprit]:
-        self._search.update(items=(*self._items,), culprits=culprits, finished=True)
-        return culprits
+    def conclude(self, culprits: list[Culprit]) -> list[Culprit]:
+        return self.finish(culprits, items=tuple(self._items)).culprits

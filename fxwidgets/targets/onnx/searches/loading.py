@@ -6,21 +6,24 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
+from torch.fx import Node
 
 from fxwidgets.bisection import methods
 from fxwidgets.bisection.search import Search, ranges_of
-from fxwidgets.records.bisections import Bisection, Item
+from fxwidgets.records.bisections import Bisection
 from fxwidgets.records.events import Listener
 from fxwidgets.records.notation import counted
+from fxwidgets.targets.onnx.reader import torch_name
+from fxwidgets.targets.onnx.searches.alignment import onnx_item
 from fxwidgets.targets.onnx.searches.submodels import Submodel, subgraphs, submodel
-from fxwidgets.targets.onnx.session import is_runtime_error, onnx_session
+from fxwidgets.targets.onnx.session import load_error
 
 # Shapes and axes must stay constant. Anything larger is a weight, and becomes an input.
 MAX_CONSTANT_ELEMENTS = 64
 
 _Type = ir.DataType
-_TORCH_NAMES = {_Type.FLOAT: "float32", _Type.DOUBLE: "float64"}
 _COMMON = (_Type.FLOAT, _Type.INT64, _Type.INT32)
+_INTEGERS_FIRST = (_Type.INT64, _Type.INT32, _Type.FLOAT)
 
 
 @dataclass(frozen=True)
@@ -36,44 +39,38 @@ class LoadFailure:
     error: Exception
     only_optimised: bool
 
-
-def load_error(model: ir.Model, *, optimise: bool = True) -> Exception | None:
-    """What onnxruntime raises on loading a model, if anything."""
-    try:
-        with onnx_session(model, optimise=optimise):
-            return None
-    except Exception as error:
-        if not is_runtime_error(error):
-            raise
-        return error
+    def dtypes(self) -> tuple[str | None, str | None]:
+        """The dtype that the node has no kernel for, and one with which it loads."""
+        inputs = [v.dtype for v in self.nodes[-1].inputs if v is not None and v.dtype]
+        for lacking in sorted(dict.fromkeys(inputs), key=_COMMON.__contains__):
+            for working in _COMMON if lacking.is_floating_point() else _INTEGERS_FIRST:
+                if working != lacking and _loads_as(self.part.model, lacking, working):
+                    return torch_name(lacking), torch_name(working)
+        return None, None
 
 
 def refused_nodes(
-    model: ir.Model, item: Callable[[ir.Node], Item], listen: Listener
+    model: ir.Model, origin: Callable[[ir.Node], Node | None], listen: Listener
 ) -> tuple[Search, list[LoadFailure]]:
     """Every node that does not load, and the search, for the caller to finish."""
     model = _typed(model)
-    nodes = [
-        node
-        for node in model.graph.all_nodes()
-        if node.op_type != "Constant" and not subgraphs(node)
-    ]
+    every = model.graph.all_nodes()
+    nodes = [n for n in every if n.op_type != "Constant" and not subgraphs(n)]
     title = "ONNX nodes that onnxruntime loads"
-    search = Search(
-        Bisection("nodes", "binary", title, tuple(map(item, nodes))), listen
-    )
+    items = tuple(onnx_item(node, origin(node)) for node in nodes)
+    search = Search(Bisection("nodes", "binary", title, items), listen)
     errors: dict[tuple[int, ...], Exception | None] = {}
 
     def fails(places: Sequence[int]) -> bool:
         if (key := tuple(places)) not in errors:
-            errors[key] = load_error(_alone(model, [nodes[i] for i in places]).model)
-            what = (
-                f"loading {counted(len(places), 'node')} from {nodes[places[0]].name}"
-            )
+            group = [nodes[place] for place in places]
+            errors[key] = load_error(_alone(model, group).model)
+            what = f"loading {counted(len(group), 'node')} from {group[0].name}"
             search.record(ranges_of(places), what, errors[key] or ())
         return errors[key] is not None
 
-    if load_error(_empty_like(model)) is not None:
+    value = ir.Value(name="x", type=ir.TensorType(_Type.FLOAT))
+    if load_error(submodel(model, [value], lambda value: True).model) is not None:
         return search, []  # It is the opset or the format that is too new.
     refusals = []
     for places in methods.binary(range(len(nodes)), fails):
@@ -83,30 +80,15 @@ def refused_nodes(
         plain = load_error(part.model, optimise=False)
         refusals.append(LoadFailure(group, part, plain or error, plain is None))
     # A node of unknown type is loaded with those before it, and fails if they do.
-    guilty = {node for refusal in refusals for node in refusal.nodes}
-    return search, [
-        r for r in refusals if guilty.isdisjoint({*r.part.nodes} - {*r.nodes})
-    ]
-
-
-def remedy(refusal: LoadFailure) -> tuple[str | None, str | None]:
-    """The dtype that a node lacks a kernel for, and one with which it does load."""
-    inputs = [v.dtype for v in refusal.nodes[-1].inputs if v is not None and v.dtype]
-    candidates = sorted(dict.fromkeys(inputs), key=_COMMON.__contains__)
-    for lacking in candidates:
-        order = _COMMON if lacking.is_floating_point() else (*_COMMON[1:], _Type.FLOAT)
-        for working in order:
-            if working != lacking and _loads_as(refusal.part.model, lacking, working):
-                return torch_name(lacking), torch_name(working)
-    return None, None
+    failing = {node for refusal in refusals for node in refusal.nodes}
+    own = [r for r in refusals if failing.isdisjoint({*r.part.nodes} - {*r.nodes})]
+    return search, own
 
 
 def _loads_as(model: ir.Model, old: ir.DataType, new: ir.DataType) -> bool:
     def is_fed(value: ir.Value) -> bool:
-        producer = value.producer()
-        return value.dtype == old and (
-            producer is None or producer.op_type == "Constant"
-        )
+        node = value.producer()
+        return value.dtype == old and (node is None or node.op_type == "Constant")
 
     retyped = submodel(model, list(model.graph.outputs), is_fed).model
     graph = retyped.graph
@@ -116,20 +98,14 @@ def _loads_as(model: ir.Model, old: ir.DataType, new: ir.DataType) -> bool:
     return load_error(retyped) is None
 
 
-def torch_name(dtype: ir.DataType) -> str:
-    return _TORCH_NAMES.get(dtype, dtype.name.lower())
-
-
 def _typed(model: ir.Model) -> ir.Model:
     """The model, or a copy with inferred types: TorchScript leaves them out."""
-    if all(
-        v.type is not None for node in model.graph for v in node.outputs if v.uses()
-    ):
+    used = (value for node in model.graph for value in node.outputs if value.uses())
+    if all(value.type is not None for value in used):
         return model
     typed = model.clone()
-    with suppress(
-        ir.passes.PassError
-    ):  # The fault itself can keep types from being inferred.
+    # The fault itself can keep types from being inferred.
+    with suppress(ir.passes.PassError):
         ShapeInferencePass(check_type=False, strict_mode=False)(typed)
     return typed
 
@@ -142,9 +118,8 @@ def _alone(model: ir.Model, nodes: Sequence[ir.Node]) -> Submodel:
         if producer is None:
             weight = value.const_value
             return weight is None or weight.size > MAX_CONSTANT_ELEMENTS
-        return not (
-            producer in inside or producer.op_type == "Constant" or not value.type
-        )
+        is_computed = producer in inside or producer.op_type == "Constant"
+        return bool(value.type) and not is_computed
 
     leaving = [
         value
@@ -153,8 +128,3 @@ def _alone(model: ir.Model, nodes: Sequence[ir.Node]) -> Submodel:
         if value.name and (not value.uses() or not inside.issuperset(value.consumers()))
     ]
     return submodel(model, leaving, is_fed)
-
-
-def _empty_like(model: ir.Model) -> ir.Model:
-    value = ir.Value(name="x", type=ir.TensorType(_Type.FLOAT))
-    return submodel(model, [value], lambda value: True).model

@@ -29,15 +29,11 @@ def bind_lowered(
     Decomposition inlines ``no_grad`` and ``autocast`` blocks, and every node of a block
     gets the block's own metadata. Nodes inside a ``cond`` have no module at all.
     """
-    blocks = {
-        node.name: inner
-        for node in captured.graph.nodes
-        if (inner := list(_inlined(node)))
-    }
+    blocks = {node.name: list(_inlined(node)) for node in captured.graph.nodes}
     by_block: dict[str, list[Node]] = defaultdict(list)
     for node in lowered.graph.nodes:
         origins = node_origins(node)
-        if node.op == "call_function" and origins and origins[-1] in blocks:
+        if node.op == "call_function" and origins and blocks.get(origins[-1]):
             by_block[origins[-1]].append(node)
     for name, nodes in by_block.items():
         _restore(nodes, blocks[name])
@@ -75,9 +71,8 @@ def _restore(nodes: Sequence[Node], originals: Sequence[Node]) -> None:
             sources = [originals[paired[place]]]
         else:
             low = max((m for p, m in paired.items() if p < place), default=0)
-            high = min(
-                (m for p, m in paired.items() if p > place), default=len(originals)
-            )
+            later = (m for p, m in paired.items() if p > place)
+            high = min(later, default=len(originals))
             sources = [originals[i] for i in unpaired if low <= i <= high]
         if len({(node_module(n), node_location(n)) for n in sources}) == 1:
             node.meta.update({k: v for k, v in sources[0].meta.items() if k in _PLACE})

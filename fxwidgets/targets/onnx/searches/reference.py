@@ -6,47 +6,34 @@ from typing import Any
 
 import onnx_ir as ir
 
-from fxwidgets.bisection.reference import graph_tolerance, reference_values
+from fxwidgets.bisection.reference import GraphReference
 from fxwidgets.bisection.rounding import exact_results, is_rounding
-from fxwidgets.bisection.slices import cut
+from fxwidgets.bisection.slices import slice_of
 from fxwidgets.checking.context import RunContext
 from fxwidgets.eager.graphs import BoundGraph
 from fxwidgets.records.differences import Difference
 from fxwidgets.targets.onnx.searches.alignment import Alignment
-from fxwidgets.targets.onnx.session import is_runtime_error
+from fxwidgets.targets.onnx.session import result_or_error
 from fxwidgets.values.comparing import compare_nested
 
 # A model's outputs on each input set.
 Outputs = Sequence[Sequence[Any]]
 
 
-class LoweredReference:
-    """A lowered program, run once on every input set.
-
-    Raises:
-        NodeError: If it does not run.
-    """
+class LoweredReference(GraphReference):
+    """The reference values of a lowered program, and comparisons of its outputs."""
 
     def __init__(self, bound: BoundGraph, context: RunContext) -> None:
-        self.bound, self.context = bound, context
-        self.values = reference_values(bound, context.options.memory_budget)
-        every = self.values.values()
-        self.tolerance = graph_tolerance(context.tolerance, every)
-        self.outputs: Outputs = [values.outputs for values in every]
-        self.multi_output = {node for values in every for node in values.multi_output}
-        self.unrepeatable = {node for values in every for node in values.unrepeatable}
+        super().__init__(bound, context.tolerance, context.options.memory_budget)
+        self.context = context
+        self.outputs: Outputs = [values.outputs for values in self.values.values()]
 
     def run(self, model: ir.Model | None, *, optimise: bool = False) -> Outputs | None:
         """A model's outputs; ``None`` if onnxruntime cannot load or run it."""
         if model is None:
             return None
-        aligned = Alignment(self.bound, model)
-        try:
-            return aligned.outputs(optimise=optimise)
-        except Exception as error:
-            if not is_runtime_error(error):
-                raise
-            return None
+        outcome = result_or_error(Alignment(self.bound, model).outputs, optimise)
+        return None if isinstance(outcome, Exception) else outcome
 
     def differences(self, expected: Outputs, actual: Outputs) -> list[Difference]:
         return [
@@ -73,7 +60,7 @@ class LoweredReference:
     def _exact(self) -> list[list[Any] | None]:
         found: list[list[Any] | None] = []
         for values in self.values.values():
-            piece = cut(self.bound, self.bound.nodes, values)
+            piece = slice_of(self.bound.nodes, values)
             exact = dict(zip(piece.results, exact_results(piece) or (), strict=False))
             pairs = zip(self.bound.results, values.outputs, strict=True)
             found.append([exact.get(node, output) for node, output in pairs])

@@ -1,35 +1,25 @@
 """Faults of onnxruntime's own graph optimisation, in a model that is right."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import onnx_ir as ir
 import torch
 
-from fxwidgets.bisection.culprits import result_reproducer
 from fxwidgets.bisection.methods import first_true
+from fxwidgets.bisection.reproducer import result_reproducer
 from fxwidgets.bisection.search import Search
 from fxwidgets.faults import catalogue
-from fxwidgets.faults.culprits import culprit, uses
+from fxwidgets.faults.culprits import uses
 from fxwidgets.records.bisections import Bisection
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.notation import counted
-from fxwidgets.targets.onnx.searches.alignment import (
-    Alignment,
-    describe_onnx,
-    onnx_item,
-)
-from fxwidgets.targets.onnx.searches.backends import onnx_backend
+from fxwidgets.targets.onnx.searches.alignment import Alignment, onnx_item
+from fxwidgets.targets.onnx.searches.backends import onnx_culprit
 from fxwidgets.targets.onnx.searches.reference import LoweredReference
 from fxwidgets.targets.onnx.searches.reproducing import exported_alone, with_getitems
 from fxwidgets.targets.onnx.searches.submodels import reads, submodel
-from fxwidgets.targets.onnx.session import (
-    is_runtime_error,
-    onnx_session,
-    runtime_message,
-)
+from fxwidgets.targets.onnx.session import onnx_session, ort_message, result_or_error
 from fxwidgets.values.comparing import compare, worst
 
 # How far back a reproducer reaches, until it holds the whole of the fused pattern.
@@ -37,7 +27,7 @@ _FUSED_DEPTHS = (1, 3, 10)
 _STEPS = ("Floor", "Ceil", "Round", "Sign")
 
 
-def runtime_optimiser_culprits(
+def ort_optimiser_culprits(
     model: ir.Model, reference: LoweredReference
 ) -> list[Culprit]:
     """The first node at which optimised and unoptimised sessions part."""
@@ -45,22 +35,15 @@ def runtime_optimiser_culprits(
     nodes = list(model.graph)
     title = "ONNX nodes with and without onnxruntime's optimisation"
     items = tuple(onnx_item(node, aligned.origin(node)) for node in nodes)
-    search = Search(
-        Bisection("nodes", "binary", title, items), reference.context.listen
-    )
+    start = Bisection("nodes", "binary", title, items)
+    search = Search(start, reference.context.listen)
     found: dict[int, Difference | Exception | None] = {}
 
     def parts_by(count: int) -> bool:
         what = f"the first {counted(count, 'node')}"
-        try:
-            differences = _prefix_differences(aligned, nodes, count, reference)
-        except Exception as error:
-            if not is_runtime_error(error):
-                raise
-            found[count] = error
-            return search.record([(0, count)], what, error).result != "pass"
-        found[count] = worst(differences)
-        return search.record([(0, count)], what, differences).result != "pass"
+        outcome = result_or_error(_prefix_differences, aligned, count, reference)
+        found[count] = outcome if isinstance(outcome, Exception) else worst(outcome)
+        return search.record([(0, count)], what, outcome).result != "pass"
 
     culprits = []
     if parts_by(len(nodes)):
@@ -68,28 +51,21 @@ def runtime_optimiser_culprits(
         node, outcome = nodes[count - 1], found[count]
         if outcome and (isinstance(outcome, Exception) or not _tips_over(node)):
             culprits = [_culprit(aligned, node, outcome, reference)]
-    search.update(culprits=culprits, finished=True)
-    return culprits
+    return search.finish(culprits).culprits
 
 
 def _prefix_differences(
-    aligned: Alignment,
-    nodes: Sequence[ir.Node],
-    count: int,
-    reference: LoweredReference,
+    aligned: Alignment, count: int, reference: LoweredReference
 ) -> list[Difference]:
     """Compare only what leaves the prefix: a value that is fetched is never fused."""
+    nodes = list(aligned.model.graph)
     later = {value for node in nodes[count:] for value in reads(node)}
-    leaving = [
-        value
-        for node in nodes[:count]
-        for value in node.outputs
-        if value in later or value.is_graph_output()
-    ]
+    made = (value for node in nodes[:count] for value in node.outputs)
+    leaving = [value for value in made if value in later or value.is_graph_output()]
     if not leaving:
         return []
     part = submodel(aligned.model, leaving, lambda value: False)
-    sides: list[list[list[Any]]] = []
+    sides = []
     for optimise in (False, True):
         with onnx_session(part.model, optimise=optimise) as run:
             feeds = map(aligned.feed, reference.values)
@@ -106,11 +82,7 @@ def _tips_over(node: ir.Node) -> bool:
     """Whether a last digit in its input is enough to change its result altogether."""
 
     def is_float(value: ir.Value | None) -> bool:
-        return (
-            value is not None
-            and value.dtype is not None
-            and value.dtype.is_floating_point()
-        )
+        return bool(value and value.dtype and value.dtype.is_floating_point())
 
     discrete = any(map(is_float, node.inputs)) and not all(map(is_float, node.outputs))
     return discrete or node.op_type in _STEPS
@@ -126,17 +98,17 @@ def _culprit(
     error = outcome if isinstance(outcome, Exception) else None
     fault = catalogue.WRONG_ONCE_OPTIMISED
     if error is not None:
-        fault = catalogue.FAILS_ONCE_OPTIMISED.format(error=runtime_message(error))
+        fault = catalogue.FAILS_ONCE_OPTIMISED.format(error=ort_message(error))
     origin = aligned.origin(node)
     origins = [origin] if origin in aligned.bound.position else []
-    found = culprit(
+    found = onnx_culprit(
         fault.format(uses=uses(origins), backend="onnxruntime"),
         "With onnxruntime's graph optimisation off, the outputs are right. This is "
         "the first node whose value it changes.",
-        target=onnx_backend(reference.context.target),
+        reference.context,
+        [node],
         nodes=origins,
         error=error,
-        onnx_nodes=describe_onnx([node]),
         difference=difference,
     )
     if not origins:
@@ -148,6 +120,5 @@ def _culprit(
         if result.failed:
             break
     caveat = "" if result.failed else ", and only inside the whole model"
-    return replace(
-        found, script=result_reproducer(result, backend, found.reason + caveat)
-    )
+    script = result_reproducer(result, backend, found.reason + caveat)
+    return replace(found, script=script)

@@ -31,9 +31,8 @@ def cone(outputs: Iterable[ir.Value], is_fed: IsFed) -> list[ir.Node]:
     """The nodes that compute ``outputs`` from fed values, in an order that runs."""
     done: dict[ir.Node, None] = {}
     seen: set[ir.Node] = set()
-    stack = [
-        (node, False) for value in outputs if (node := value.producer()) is not None
-    ][::-1]
+    producers = [value.producer() for value in outputs]
+    stack = [(node, False) for node in reversed(producers) if node is not None]
     while stack:
         node, ready = stack.pop()
         if ready:
@@ -52,9 +51,8 @@ def submodel(model: ir.Model, outputs: Sequence[ir.Value], is_fed: IsFed) -> Sub
     A value can be both: its node then computes it, and its readers get what is fed.
     """
     nodes = cone(outputs, is_fed)
-    graph = ir.Graph(
-        [], [], nodes=[], opset_imports=dict(model.opset_imports), name="part"
-    )
+    opsets = dict(model.opset_imports)
+    graph = ir.Graph([], [], nodes=[], opset_imports=opsets, name="part")
     numbers = count()
     inputs: dict[ir.Value, ir.Value] = {}
     entering: dict[ir.Value, ir.Value] = {}
@@ -87,9 +85,8 @@ def submodel(model: ir.Model, outputs: Sequence[ir.Value], is_fed: IsFed) -> Sub
         graph.append(ir.Node("", "Identity", [source], outputs=[result]))
         graph.outputs.append(result)
     functions = list(model.functions.values())
-    return Submodel(
-        ir.Model(graph, ir_version=model.ir_version, functions=functions), inputs, nodes
-    )
+    part = ir.Model(graph, ir_version=model.ir_version, functions=functions)
+    return Submodel(part, inputs, nodes)
 
 
 def reads(node: ir.Node) -> Iterator[ir.Value]:

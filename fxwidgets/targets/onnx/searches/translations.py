@@ -1,38 +1,35 @@
 """The nodes whose translation gives other numbers, and matters to the outputs."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 from torch.fx import Node
 
+from fxwidgets.bisection.compiled import narrowed
 from fxwidgets.bisection.node_search import describe_nodes, unrepeatable_notes
-from fxwidgets.bisection.reference import (
-    absolute_tolerance,
-    outputs_with,
-)
+from fxwidgets.bisection.reference import outputs_with
+from fxwidgets.bisection.reproducer import slice_reproducer
 from fxwidgets.bisection.rounding import exact_results, is_rounding
-from fxwidgets.bisection.search import Search, ranges_of
+from fxwidgets.bisection.search import Search, StepOutcome, ranges_of
 from fxwidgets.bisection.slice_runner import as_kind_of
-from fxwidgets.bisection.slices import cut
+from fxwidgets.bisection.slices import Slice, slice_of
 from fxwidgets.bisection.units import is_getitem
+from fxwidgets.checking.target import Target
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
-from fxwidgets.faults.culprits import culprit, uses
+from fxwidgets.faults.culprits import uses, with_error
 from fxwidgets.records.bisections import Bisection
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
-from fxwidgets.targets.onnx.searches.alignment import Alignment, describe_onnx
-from fxwidgets.targets.onnx.searches.backends import onnx_backend
+from fxwidgets.targets.onnx.searches.alignment import Alignment
+from fxwidgets.targets.onnx.searches.backends import onnx_culprit
 from fxwidgets.targets.onnx.searches.errors import NodeErrors
 from fxwidgets.targets.onnx.searches.reference import LoweredReference
-from fxwidgets.targets.onnx.searches.reproducing import (
-    Confirmations,
-    exported_alone,
-    with_getitems,
-)
-from fxwidgets.targets.onnx.session import runtime_message
-from fxwidgets.values.comparing import compare_nested, worst
+from fxwidgets.targets.onnx.searches.reproducing import exported_alone, with_getitems
+from fxwidgets.targets.onnx.session import ort_message
+from fxwidgets.values.comparing import Tolerance, compare_nested, worst
 
 # An error within tolerance is looked into only above this relative size. It is a few
 # dozen last digits of a float32.
@@ -72,81 +69,109 @@ class TranslationSearch:
 
     def __init__(
         self,
-        aligned: Alignment,
+        model: ir.Model,
         reference: LoweredReference,
         title: str = "FX nodes against their ONNX values",
     ) -> None:
-        self._aligned, self._bound, self._reference = (
-            aligned,
-            aligned.bound,
-            reference,
-        )
-        self._values, self._context = reference.values, reference.context
+        self._reference, self._context = reference, reference.context
+        self._bound, self._values = reference.bound, reference.values
+        self._aligned = Alignment(self._bound, model)
         self._notes = unrepeatable_notes(reference.unrepeatable)
-        atol = absolute_tolerance(self._context.tolerance, self._values.values())
-        start = Bisection(
-            "nodes", "aligned", title, self._bound.items(), tolerance=atol
-        )
+        items = self._bound.items()
+        start = Bisection("nodes", "aligned", title, items, tolerance=reference.atol)
         self._search = Search(start, self._context.listen)
-        self._errors = NodeErrors(aligned, reference, self._search)
-        self._confirmations = Confirmations(reference, self._search)
+        self._errors = NodeErrors(self._aligned, reference, self._search)
+        self._exported: dict[object, tuple[Target, bool]] = {}
         self.only_rounding = True
 
-    def suspects(self) -> list[Suspect]:
+    def run(
+        self, known: set[Node], error: BaseException | None = None
+    ) -> list[Culprit]:
+        """The culprits that the ``known`` nodes do not explain. It adds their nodes.
+
+        Args:
+            error: The exception for a culprit that has none of its own.
+        """
+        region = self._aligned.region
+        suspects = [s for s in self._suspects() if known.isdisjoint(region([s.node]))]
+        known.update(suspect.node for suspect in suspects)
+        found = map(self._culprit, suspects)
+        culprits = [c if c.exception else with_error(c, error) for c in found]
+        self._search.finish(culprits, notes=tuple(dict.fromkeys(self._notes)))
+        return culprits
+
+    def _suspects(self) -> list[Suspect]:
         """The operators whose own error is more than rounding and reaches an output."""
         self._errors.measure()
-        self._search.update(items=self._errors.items())
-        found = {
-            self._operator(node): Suspect(
-                self._operator(node), (node,), index, error=error
-            )
-            for node, (index, error) in self._errors.crashes.items()
-        }
+        found = {}
+        for node, (index, error) in self._errors.crashes.items():
+            operator = self._operator(node)
+            found[operator] = Suspect(operator, (node,), index, error=error)
         candidates = self._candidates()
-        for suspect in candidates:
-            is_new = suspect.is_glaring and suspect.node not in found
-            if is_new and self._causes(suspect, _NOTICEABLE):
+        for suspect in (each for each in candidates if each.is_glaring):
+            if suspect.node not in found and self._causes(suspect, _NOTICEABLE):
                 found[suspect.node] = suspect
         # An error within tolerance can still be the cause, if a later node amplifies
         # it. Once there is a cause, only other uses of its operator are worth the runs.
         guilty = {node.target for node in found}
-        for suspect in candidates:
-            is_new = not suspect.is_glaring and suspect.node not in found
+        share = _NOTICEABLE if guilty else _SUBSTANTIAL
+        for suspect in (each for each in candidates if not each.is_glaring):
             is_worth = not guilty or suspect.node.target in guilty
-            share = _NOTICEABLE if guilty else _SUBSTANTIAL
-            if is_new and is_worth and self._causes(suspect, share):
+            if suspect.node not in found and is_worth and self._causes(suspect, share):
                 found[suspect.node] = suspect
         return [found[node] for node in sorted(found)]
 
-    def culprit(self, suspect: Suspect) -> Culprit:
-        """A suspect in words, with a reproducer that one export has confirmed."""
+    def _culprit(self, suspect: Suspect) -> Culprit:
         onnx_nodes = self._aligned.onnx_nodes(suspect.values)
         nodes = self._makers(suspect, onnx_nodes)
-        region = self._aligned.region([suspect.node])
-        found = culprit(
+        found = onnx_culprit(
             _fault(suspect).format(uses=uses(nodes)),
             f"On input set {suspect.input_set}, its ONNX nodes fail even when fed the "
             "reference's inputs.",
-            target=onnx_backend(self._context.target),
+            self._context,
+            onnx_nodes,
             nodes=nodes,
             error=suspect.error,
             difference=suspect.difference,
-            onnx_nodes=describe_onnx(onnx_nodes),
         )
-        return self._confirmations.confirmed(
-            found, with_getitems(region), suspect.input_set
-        )
+        region = with_getitems(self._aligned.region([suspect.node]))
+        return self._confirmed(found, region, suspect.input_set)
 
-    def finish(self, culprits: Sequence[Culprit]) -> None:
-        notes = tuple(dict.fromkeys(self._notes))
-        self._search.update(culprits=list(culprits), notes=notes, finished=True)
+    def _confirmed(self, found: Culprit, nodes: list[Node], index: int) -> Culprit:
+        """The culprit with its reproducer, or the node within it that fails alone.
+
+        Each operator is exported alone only once, since its other uses are alike.
+        """
+        limits = _exceeded(found.difference) if found.difference else None
+        is_block = any(read.op == "get_attr" for read in nodes[0].all_input_nodes)
+        key = nodes[0] if is_block else tuple(node.target for node in nodes)
+        if key not in self._exported:
+            tolerance = Tolerance(*limits) if limits else None
+            result, backend = exported_alone(self._reference, nodes, index, tolerance)
+            what = f"node {found.node}, exported alone"
+            self._record(result.piece, what, result.error or result.differences)
+            self._exported[key] = backend, result.failed
+            if result.failed and is_block:
+                found = narrowed(found, result, backend, self._context)
+        if found.script:
+            return found
+        backend, fails_alone = self._exported[key]
+        headline = f"This {found.reason}."
+        evidence = f"Exported alone, `{found.op}` fails too."
+        if not fails_alone:
+            evidence = "It showed only inside the whole model, not when exported alone."
+            headline += f" {evidence}"
+        piece = slice_of(nodes, self._values[index])
+        script = slice_reproducer(piece, backend, headline, limits)
+        return replace(found, script=script, evidence=f"{found.evidence} {evidence}")
+
+    def _record(self, piece: Slice, what: str, outcome: StepOutcome) -> None:
+        ranges = ranges_of(self._bound.position[node] for node in piece.nodes)
+        self._search.record(ranges, what, outcome, code=piece.code())
 
     def _operator(self, node: Node) -> Node:
-        return (
-            node.all_input_nodes[0]
-            if is_getitem(node, self._reference.multi_output)
-            else node
-        )
+        is_item = is_getitem(node, self._reference.multi_output)
+        return node.all_input_nodes[0] if is_item else node
 
     def _makers(self, suspect: Suspect, onnx_nodes: Sequence[ir.Node]) -> list[Node]:
         """The operators whose translations compute a suspect's value."""
@@ -155,9 +180,8 @@ class TranslationSearch:
         if not made or suspect.node in made:
             return sorted(made | {suspect.node})
         # A translation that returns its input renames it, so either may be wrong.
-        alone, _ = exported_alone(
-            self._reference, with_getitems([suspect.node]), suspect.input_set
-        )
+        nodes = with_getitems([suspect.node])
+        alone, _ = exported_alone(self._reference, nodes, suspect.input_set)
         return [suspect.node] if alone.failed else sorted(made)
 
     def _candidates(self) -> list[Suspect]:
@@ -172,31 +196,28 @@ class TranslationSearch:
                 largest = worst(d for d in differences if d.input_set == index)
                 if largest and (not largest.close or largest.relative > _FAINT):
                     found.append(Suspect(operator, tuple(nodes), index, largest))
-        return sorted(
-            found, key=lambda s: -s.difference.absolute if s.difference else 0
-        )
+        found.sort(key=lambda s: -s.difference.absolute if s.difference else 0)
+        return found
 
     def _causes(self, suspect: Suspect, share: float) -> bool:
         """Whether it is more than rounding, and moves an output by ``share * atol``."""
         index = suspect.input_set
         values = self._values[index]
         actual = self._errors.alone(suspect.values, index)
-        piece = cut(self._bound, sorted({suspect.node, *suspect.values}), values)
+        piece = slice_of(sorted({suspect.node, *suspect.values}), values)
         expected = list(piece.results.values())
         if is_rounding(expected, list(actual.values()), exact_results(piece)):
             return False
         what = f"the reference, with ONNX's value for {describe_nodes([suspect.node])}"
-        places = ranges_of(self._bound.position[node] for node in piece.nodes)
         try:
             replaced = {n: as_kind_of(piece.results[n], v) for n, v in actual.items()}
             outputs = outputs_with(self._bound, index, replaced)
         except Exception as error:  # Later nodes cannot even take the wrong value.
-            self._search.record(places, what, error, code=piece.code())
+            self._record(piece, what, error)
             return True
-        effects = compare_nested(
-            "output", values.outputs, outputs, self._reference.tolerance, index
-        )
-        self._search.record(places, what, effects, code=piece.code())
+        tolerance = self._reference.tolerance
+        effects = compare_nested("output", values.outputs, outputs, tolerance, index)
+        self._record(piece, what, effects)
         if any(not d.close or d.absolute > share * d.atol for d in effects):
             return True
         if suspect.is_glaring:
@@ -210,11 +231,17 @@ class TranslationSearch:
 
 def _fault(suspect: Suspect) -> Fault:
     if suspect.error is not None:
-        error = runtime_message(suspect.error)
+        error = ort_message(suspect.error)
         return catalogue.OPERATOR_CRASH.format(backend="onnxruntime", error=error)
     if suspect.difference and (problem := suspect.difference.problem):
         return catalogue.WRONG_OUTPUT_TYPE.format(backend="ONNX", problem=problem)
-    fault = (
-        catalogue.WRONG_OPERATOR if suspect.is_glaring else catalogue.AMPLIFIED_ERROR
-    )
-    return fault.format(backend="ONNX")
+    if suspect.is_glaring:
+        return catalogue.WRONG_OPERATOR.format(backend="ONNX")
+    return catalogue.AMPLIFIED_ERROR.format(backend="ONNX")
+
+
+def _exceeded(difference: Difference) -> tuple[float, float]:
+    """An (atol, rtol) that the difference exceeds, even if it is within its own."""
+    if not difference.close:
+        return difference.atol, difference.rtol
+    return 0.0, 10.0 ** math.floor(math.log10(min(difference.relative, 1.0) / 2))

@@ -1,43 +1,34 @@
 """Operators that keep onnxruntime from loading or running a model."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
-import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from fxwidgets.checking.context import RunContext
 from fxwidgets.compat.fx_nodes import node_value
-from fxwidgets.compat.onnx_translation import traced_location, traced_module, translated
+from fxwidgets.compat.onnx_translation import traced_location, traced_module
 from fxwidgets.eager.graphs import NodeError
 from fxwidgets.faults import catalogue
-from fxwidgets.faults.culprits import culprit, uses, with_error
+from fxwidgets.faults.culprits import uses, with_error
+from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.targets.onnx.program import OnnxProgram
-from fxwidgets.targets.onnx.searches.alignment import (
-    Alignment,
-    describe_onnx,
-    onnx_item,
-)
-from fxwidgets.targets.onnx.searches.backends import onnx_backend, translation_options
-from fxwidgets.targets.onnx.searches.broken_passes import breaking_pass, run_error
-from fxwidgets.targets.onnx.searches.loading import (
-    LoadFailure,
-    load_error,
-    refused_nodes,
-    remedy,
-    torch_name,
-)
+from fxwidgets.targets.onnx.reader import torch_name
+from fxwidgets.targets.onnx.searches.alignment import Alignment
+from fxwidgets.targets.onnx.searches.backends import onnx_culprit, retranslated
+from fxwidgets.targets.onnx.searches.history import PassHistory
+from fxwidgets.targets.onnx.searches.loading import LoadFailure, refused_nodes
+from fxwidgets.targets.onnx.searches.passes import breaking_pass
 from fxwidgets.targets.onnx.searches.provenance import bind_lowered
 from fxwidgets.targets.onnx.searches.reference import LoweredReference
 from fxwidgets.targets.onnx.searches.reproducing import FailureScripts
-from fxwidgets.targets.onnx.searches.runtime import runtime_optimiser_culprits
+from fxwidgets.targets.onnx.searches.runtime import ort_optimiser_culprits
 from fxwidgets.targets.onnx.searches.translations import TranslationSearch
-from fxwidgets.targets.onnx.session import runtime_message
+from fxwidgets.targets.onnx.session import load_error, ort_message
 from fxwidgets.values.inputs import InputSet, dtype_name
 
 _NO_KERNEL = (
@@ -52,6 +43,7 @@ def unrunnable(
     exported: OnnxProgram,
     program: ExportedProgram | None,
     error: BaseException,
+    export_again: Callable[[], Recorder],
     input_sets: Mapping[int, InputSet],
     context: RunContext,
 ) -> list[Culprit]:
@@ -69,18 +61,17 @@ def unrunnable(
     final = Alignment(bind_lowered(lowered, program, input_sets), model)
     if loads and not all(map(final.bound.takes, input_sets)):
         return []
-    plain = final
-    with suppress(torch.onnx.OnnxExporterError):  # A custom exporter's translations.
-        options = translation_options(context.target)
-        plain = replace(final, model=translated(lowered, options))
-    ran_before_passes = run_error(plain) is None
+    again = retranslated(lowered, context.target)
+    plain = replace(final, model=again) if again else final
+    ran_before_passes = plain.run_error() is None
     if loads:
         is_usable = not ran_before_passes and load_error(plain.model) is None
         culprits = _crashing(plain if is_usable else final, error, context)
     else:
         culprits = _unloadable(model, final, error, context)
-    if ran_before_passes and (broken := run_error(final)):
-        return breaking_pass(final, program, culprits, broken, context) or culprits
+    if ran_before_passes and (broken := final.run_error()):
+        history = PassHistory(export_again)
+        return breaking_pass(final, culprits, broken, history, context) or culprits
     return culprits
 
 
@@ -93,9 +84,7 @@ def _unloadable(
     def origin(node: ir.Node) -> Node | None:
         return aligned.origin(node) if aligned else None
 
-    search, refusals = refused_nodes(
-        model, lambda n: onnx_item(n, origin(n)), context.listen
-    )
+    search, refusals = refused_nodes(model, origin, context.listen)
     by_source: dict[object, list[LoadFailure]] = {}
     for refusal in refusals:
         node = refusal.nodes[-1]
@@ -110,11 +99,9 @@ def _unloadable(
             found = scripts.with_script(found, [upstream, source])
         else:
             found = scripts.with_script(_refused(together, [source], context), [source])
-        culprits.append(
-            with_error(found, error if len(by_source) == 1 else together[0].error)
-        )
-    search.update(culprits=culprits, finished=True)
-    return culprits
+        own_error = error if len(by_source) == 1 else together[0].error
+        culprits.append(with_error(found, own_error))
+    return search.finish(culprits).culprits
 
 
 def _mistyped(
@@ -122,15 +109,12 @@ def _mistyped(
 ) -> Culprit:
     dtype = torch_name(aligned.values[node].dtype or ir.DataType.UNDEFINED)
     problem = f"`{dtype}`, not `{dtype_name(node_value(node))}`"
-    return culprit(
-        catalogue.WRONG_OUTPUT_TYPE.format(
-            uses=uses([node]), backend="ONNX", problem=problem
-        ),
-        f"onnxruntime refuses node {reader.name}, which is handed that dtype.",
-        target=onnx_backend(context.target),
-        nodes=[node],
-        onnx_nodes=describe_onnx(aligned.onnx_nodes([node])),
+    fault = catalogue.WRONG_OUTPUT_TYPE.format(
+        uses=uses([node]), backend="ONNX", problem=problem
     )
+    evidence = f"onnxruntime refuses node {reader.name}, which is handed that dtype."
+    onnx_nodes = aligned.onnx_nodes([node])
+    return onnx_culprit(fault, evidence, context, onnx_nodes, nodes=[node])
 
 
 def _refused(
@@ -139,7 +123,7 @@ def _refused(
     """The culprit at the FX node in ``sources``, or else at the ONNX node itself."""
     first = refusals[0]
     node = first.nodes[-1]
-    lacking, working = remedy(first)
+    lacking, working = first.dtypes()
     fault = catalogue.NO_KERNEL_FOR_DTYPE if lacking else catalogue.NO_KERNEL
     if first.only_optimised:
         fault = catalogue.FAILS_ONCE_OPTIMISED
@@ -151,18 +135,18 @@ def _refused(
         "op": f"onnx.{node.op_type}",
         "node": node.name,
     }
-    return culprit(
+    return onnx_culprit(
         fault.format(
             uses=uses(sources),
             backend="onnxruntime",
             kernel=node.op_type,
             lacking=lacking,
             working=working,
-            error=runtime_message(first.error),
+            error=ort_message(first.error),
         ),
         "onnxruntime refuses a model of nothing but these ONNX nodes.",
-        target=onnx_backend(context.target),
-        onnx_nodes=describe_onnx(n for refusal in refusals for n in refusal.nodes),
+        context,
+        [node for refusal in refusals for node in refusal.nodes],
         **({"nodes": sources} if sources else place),
     )
 
@@ -175,10 +159,6 @@ def _crashing(
         reference = LoweredReference(aligned.bound, context)
     except NodeError:
         return []  # The program itself does not take these inputs.
-    if run_error(aligned) is None:
-        return runtime_optimiser_culprits(aligned.model, reference)
-    search = TranslationSearch(aligned, reference)
-    culprits = [search.culprit(suspect) for suspect in search.suspects()]
-    culprits = [c if c.exception else with_error(c, error) for c in culprits]
-    search.finish(culprits)
-    return culprits
+    if aligned.run_error() is None:
+        return ort_optimiser_culprits(aligned.model, reference)
+    return TranslationSearch(aligned.model, reference).run(set(), error)

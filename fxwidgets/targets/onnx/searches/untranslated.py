@@ -19,11 +19,11 @@ from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.eager.graphs import BoundGraph, bind_program
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
-from fxwidgets.faults.culprits import culprit, uses
+from fxwidgets.faults.culprits import uses
 from fxwidgets.records.culprits import Culprit, Kind
 from fxwidgets.targets.onnx.searches.backends import (
     lowering_backend,
-    onnx_backend,
+    onnx_culprit,
     translation_options,
 )
 from fxwidgets.targets.onnx.searches.provenance import bind_lowered
@@ -43,20 +43,16 @@ def untranslated(
         decomposed = lowered(program, options)
     except torch.onnx.OnnxExporterError:
         return _not_lowered(bind_program(program, input_sets), error, context)
-    refusals = FailureScripts(bind_lowered(decomposed, program, input_sets), context)
-    return [
-        refusals.with_script(
-            culprit(
-                _fault(failure).format(uses=uses([node]), backend="ONNX"),
-                "Each node was translated in turn, and this one raised.",
-                target=onnx_backend(context.target),
-                nodes=[node],
-                error=error if _is_behind(failure, error) else failure,
-            ),
-            [node],
-        )
-        for node, failure in translation_failures(decomposed, options).items()
-    ]
+    scripts = FailureScripts(bind_lowered(decomposed, program, input_sets), context)
+    evidence = "Each node was translated in turn, and this one raised."
+    culprits = []
+    for node, failure in translation_failures(decomposed, options).items():
+        fault = _fault(failure).format(uses=uses([node]), backend="ONNX")
+        # The failure that stopped the user's export is shown as the user saw it.
+        shown = error if str(root_cause(failure)) == str(root_cause(error)) else failure
+        found = onnx_culprit(fault, evidence, context, (), nodes=[node], error=shown)
+        culprits.append(scripts.with_script(found, [node]))
+    return culprits
 
 
 def _not_lowered(
@@ -80,8 +76,3 @@ def _fault(failure: Exception) -> Fault:
         return catalogue.TRANSLATION_RAISES.format(error=summary(root_cause(failure)))
     inputs = " for complex tensors" if lacks_complex_translation(failure) else ""
     return catalogue.NO_TRANSLATION.format(inputs=inputs)
-
-
-def _is_behind(failure: Exception, error: BaseException) -> bool:
-    """Whether this failure is the one that stopped the user's export."""
-    return str(root_cause(failure)) == str(root_cause(error))
