@@ -25,8 +25,8 @@ from fxwidgets.values.nested import tensors_in
 # Each finding costs several compilations.
 MAX_FINDINGS = 32
 
-_STEPS = ("aten.round", "aten.floor", "aten.ceil", "aten.trunc", "aten.sign")
-_TIPPED_SHARE = 0.1
+_STEP_OPS = ("aten.round", "aten.floor", "aten.ceil", "aten.trunc", "aten.sign")
+_FLIPPED_SHARE = 0.1
 
 
 def faulty_operators(
@@ -53,7 +53,7 @@ def faulty_nodes(
 
     def judge(result: SliceResult) -> Culprit | None:
         *others, last = search.operators(result)
-        if others and _is_tipped(last, result):
+        if others and _is_flipped(last, result):
             runner.saw_rounding = True
             search.notes.append(f"Rounding flips a few elements of {last.name}.")
             return None
@@ -65,21 +65,21 @@ def faulty_nodes(
     return culprits
 
 
-def _is_tipped(last: Node, result: SliceResult) -> bool:
-    """Whether a group only ends in a step, which a last digit can move a whole way."""
+def _is_flipped(last: Node, result: SliceResult) -> bool:
+    """Whether the group ends in a discontinuous operator that one ULP has flipped."""
     if result.difference is None or result.difference.problem:
         return False
     reads = tensors_in([node_value(read) for read in last.all_input_nodes])
     is_float, results = torch.is_floating_point, tensors_in(node_value(last))
     is_discrete = any(map(is_float, reads)) and not all(map(is_float, results))
-    is_rare = result.difference.wrong <= max(1, _TIPPED_SHARE * result.difference.size)
-    return is_rare and (is_discrete or label_of(last).rstrip("_") in _STEPS)
+    is_rare = result.difference.wrong <= max(1, _FLIPPED_SHARE * result.difference.size)
+    return is_rare and (is_discrete or label_of(last).rstrip("_") in _STEP_OPS)
 
 
 def narrowed(
     culprit: Culprit, result: SliceResult, backend: Target, context: RunContext
 ) -> Culprit:
-    """The culprit inside a guilty ``cond`` or ``no_grad`` block, if one fails alone."""
+    """The culprit inside a ``cond`` or ``no_grad`` block, if a node fails alone."""
     node = result.piece.nodes[0]
     if culprit.nodes != (node.name,):
         return culprit

@@ -1,4 +1,4 @@
-"""The ways to choose which slices to try. They know nothing of graphs.
+"""The search methods, which choose the slices to try. They know nothing of graphs.
 
 Each takes the units to search and a test of whether some of them fail together, and
 yields groups that fail. A group has one unit unless no part of it was seen to fail.
@@ -12,9 +12,9 @@ from fxwidgets.bisection.search import Range, halve
 T = TypeVar("T")
 Fails = Callable[[Sequence[T]], bool]
 
-# Trimming a group's ends takes a few trials. Thinning its middle can take one for each
-# unit, and a trial can be a whole compilation.
-MAX_THINNING_TRIALS = 48
+# Trimming a group's ends takes a few tries. Thinning its middle can take one for each
+# unit, and a try can be a whole compilation.
+MAX_THINNING_TRIES = 48
 
 
 def binary(units: Sequence[T], fails: Fails[T]) -> Iterator[Sequence[T]]:
@@ -34,14 +34,14 @@ def binary(units: Sequence[T], fails: Fails[T]) -> Iterator[Sequence[T]]:
 
 
 def sequential(units: Sequence[T], fails: Fails[T]) -> Iterator[Sequence[T]]:
-    """Try each unit alone, and then the innocent ones together."""
-    innocent = []
+    """Try each unit alone, and then those that passed together."""
+    passing = []
     for unit in units:
         if fails([unit]):
             yield [unit]
         else:
-            innocent.append(unit)
-    yield from binary(innocent, fails)
+            passing.append(unit)
+    yield from binary(passing, fails)
 
 
 def accumulate(units: Sequence[T], fails: Fails[T]) -> Iterator[Sequence[T]]:
@@ -59,12 +59,12 @@ def smallest(group: Sequence[T], fails: Fails[T]) -> Sequence[T]:
     stop = first_true(1, len(group), lambda n: fails(group[:n]))
     kept = first_true(1, stop, lambda n: fails(group[stop - n : stop]))
     group = list(group[stop - kept : stop])
-    runner, size = 0, len(group) - 2
+    tries, size = 0, len(group) - 2
     while size > 0:
         start = 1
-        while start < len(group) - 1 and runner < MAX_THINNING_TRIALS:
+        while start < len(group) - 1 and tries < MAX_THINNING_TRIES:
             thinner = group[:start] + group[min(start + size, len(group) - 1) :]
-            runner += 1
+            tries += 1
             if fails(thinner):
                 group = thinner
             else:
@@ -76,7 +76,7 @@ def smallest(group: Sequence[T], fails: Fails[T]) -> Sequence[T]:
 def first_true(low: int, high: int, holds: Callable[[int], bool]) -> int:
     """The least number from ``low`` to ``high`` that holds, given that ``high`` does.
 
-    Whatever the test is like, the answer holds and the number before it does not.
+    Even if the test is not monotonic, the answer holds and the one before it does not.
 
     >>> first_true(0, 100, lambda n: n * n > 50)
     8

@@ -1,4 +1,4 @@
-"""A search over the nodes of a graph: a method, its trials and their record."""
+"""A search over the nodes of a graph: its steps, notes and culprits."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ MASKING_NOTE = (
 
 
 class NodeSearch(Search):
-    """Runs one method over a graph, recording each trial as a step."""
+    """Runs one method over a graph, recording each slice that it tries as a step."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class NodeSearch(Search):
         """Search to the end, or until there are ``most`` culprits.
 
         Args:
-            judge: The culprit that a failing slice shows, or ``None`` to let it off.
+            judge: Gives the culprit for a failing slice, or ``None`` to ignore it.
         """
         culprits: list[Culprit] = []
         finished = False
@@ -149,7 +149,7 @@ class NodeSearch(Search):
         if key not in self._verdicts:
             result = self._try(group)
             self._record_slice(group, result)
-            # A slice that cannot be judged is narrowed down too, to judge the rest.
+            # An inconclusive slice is narrowed down too, so the rest gets a verdict.
             self._verdicts[key] = result.failed or result.doubt is not None
             if self._verdicts[key]:
                 self._failure = key, result  # Only one is kept: it holds tensors.

@@ -29,7 +29,7 @@ _UNINITIALISED = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class NodeCall:
-    """What one node read and returned, as it was then, whatever was written later."""
+    """A node's arguments and result at the time of the call, before later writes."""
 
     arguments: Feed
     result: Any
@@ -61,12 +61,12 @@ class Execution:
         return [self._live[node] for node in self._bound.results]
 
     def step(self) -> tuple[NodeCall, bool, bool]:
-        """Run the next node: its call, whether it may write, and whether it drew."""
+        """Run the next node: its call, whether it may write, and if it used the RNG."""
         node = self._bound.nodes[self.done]
         read = {n: mapped(_alias, self._live[n]) for n in node.all_input_nodes}
-        targets = _at_risk(node, *map_arg((node.args, node.kwargs), read.__getitem__))
+        targets = _may_write(node, *map_arg((node.args, node.kwargs), read.__getitem__))
         for tensor in {storage_key(t): t for t in targets}.values():
-            self._move_off(tensor)
+            self._copy_on_write(tensor)
         result, drew = _evaluate(self._bound, node, self._live)
         if _is_uninitialised(node):
             result.zero_()
@@ -77,7 +77,7 @@ class Execution:
         self.done += 1
         return NodeCall(read, mapped(_alias, result)), bool(targets), drew
 
-    def _move_off(self, written: torch.Tensor) -> None:
+    def _copy_on_write(self, written: torch.Tensor) -> None:
         key = storage_key(written)
         if key is None:
             return
@@ -106,7 +106,7 @@ class ReferenceValues:
         sizes: The bytes that each node returns.
         multi_output: Nodes that return several tensors.
         numeric: Nodes that return one tensor or number.
-        outputs: The value of each of the subject's ``results``.
+        outputs: The value of each of the graph's ``results``.
 
     Raises:
         NodeError: If the graph does not run on this input set.
@@ -126,7 +126,7 @@ class ReferenceValues:
         self._run = Execution(bound, input_set)
         for node in bound.nodes:
             try:
-                self._survey(node)
+                self._run_and_classify(node)
             except Exception as error:
                 raise NodeError(node) from error
         self.outputs = self._run.outputs()
@@ -139,38 +139,38 @@ class ReferenceValues:
                 if position < self._run.done:
                     self._run = Execution(self.bound, self._input_set)
                 while self._run.done <= position:
-                    passing = self.bound.nodes[self._run.done]
-                    self._keep(passing, self._run.step()[0])
+                    earlier = self.bound.nodes[self._run.done]
+                    self._keep(earlier, self._run.step()[0])
             yield node, self._kept[node]
 
-    def _survey(self, node: Node) -> None:
-        made, writes, drew = self._run.step()
-        touched = tensors_in((made.result, *made.arguments.values()))
+    def _run_and_classify(self, node: Node) -> None:
+        call, writes, drew = self._run.step()
+        touched = tensors_in((call.result, *call.arguments.values()))
         self.dtypes[node] = {tensor.dtype for tensor in touched}
-        self.sizes[node] = size_in_bytes(made.result)
-        self._keep(node, made)
+        self.sizes[node] = size_in_bytes(call.result)
+        self._keep(node, call)
         self.is_random |= drew
         if writes or node.op == "call_module":
             self.impure.add(node)
-        if is_numeric(made.result):
+        if is_numeric(call.result):
             self.numeric.add(node)
-        elif isinstance(made.result, tuple | list) and tensors_in(made.result):
+        elif isinstance(call.result, tuple | list) and tensors_in(call.result):
             self.multi_output.add(node)
-        if drew or _is_uninitialised(node) or self._varies(node, made):
+        if drew or _is_uninitialised(node) or self._is_nondeterministic(node, call):
             self.unrepeatable.add(node)
 
-    def _varies(self, node: Node, made: NodeCall) -> bool:
+    def _is_nondeterministic(self, node: Node, call: NodeCall) -> bool:
         if not _is_opaque(node):
             return False
-        fresh = {read: copied(value) for read, value in made.arguments.items()}
+        fresh = {read: copied(value) for read, value in call.arguments.items()}
         again, _ = _evaluate(self.bound, node, fresh)
-        differences = compare_nested(node.name, made.result, again, Tolerance())
+        differences = compare_nested(node.name, call.result, again, Tolerance())
         return not all(difference.close for difference in differences)
 
-    def _keep(self, node: Node, made: NodeCall) -> None:
+    def _keep(self, node: Node, call: NodeCall) -> None:
         if node not in self._kept:
             self._bytes += self.sizes[node]
-        self._kept[node] = made
+        self._kept[node] = call
         self._kept.move_to_end(node)
         while self._bytes > self._budget and len(self._kept) > 1:
             self._bytes -= self.sizes[self._kept.popitem(last=False)[0]]
@@ -199,8 +199,8 @@ class GraphReference:
         self.atol = self.tolerance.for_dtype(torch.float64)[0]
 
 
-def undoing(modules: Sequence[Any]) -> AbstractContextManager[None]:
-    """A context in which these modules may run, and then are as they were."""
+def restoring_modules(modules: Sequence[Any]) -> AbstractContextManager[None]:
+    """A context that restores these modules' state when it ends."""
     if not modules:
         return nullcontext()
     return ModelState(torch.nn.ModuleList(modules)).watching()
@@ -212,7 +212,7 @@ def _evaluate(bound: BoundGraph, node: Node, values: Feed) -> tuple[Any, bool]:
         with torch.no_grad():
             return bound.call(node, values), False
     modules = [bound.function(node)] if node.op == "call_module" else []
-    with seeded() as generators, torch.no_grad(), undoing(modules):
+    with seeded() as generators, torch.no_grad(), restoring_modules(modules):
         return bound.call(node, values), generators.has_moved()
 
 
@@ -232,7 +232,7 @@ def _is_uninitialised(node: Node) -> bool:
 
 
 def _is_opaque(node: Node) -> bool:
-    """Whether it runs code of which neither a schema nor a convention says much."""
+    """Whether it runs arbitrary code, whose side effects cannot be inferred."""
     if node.op != "call_function":
         return node.op == "call_module"
     if namespace := namespace_of(node.target):
@@ -241,7 +241,7 @@ def _is_opaque(node: Node) -> bool:
     return module.partition(".")[0] not in _TRANSPARENT_MODULES
 
 
-def _at_risk(
+def _may_write(
     node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> list[torch.Tensor]:
     if _is_opaque(node):
@@ -258,5 +258,5 @@ def _at_risk(
 
 
 def _alias(leaf: Any) -> Any:
-    """Another tensor over the same data, which ``unsqueeze_`` does not reach."""
+    """A tensor over the same data, unaffected by metadata ops like ``unsqueeze_``."""
     return leaf.detach() if isinstance(leaf, torch.Tensor) else leaf

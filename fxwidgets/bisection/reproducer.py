@@ -54,7 +54,7 @@ def slice_reproducer(
     """
     script, graph, attributes = Script(), piece.graph(), piece.attributes()
     for node in _calls(graph, attributes):
-        _provide(node, script, stub_from=None if needs_values else piece)
+        _import_or_declare(node, script, stub_from=None if needs_values else piece)
     data = {node.name: piece.given[node] for node in piece.inputs} | {
         attribute_name(name): value
         for name, value in attributes.items()
@@ -159,7 +159,7 @@ def _calls(graph: Graph, attributes: dict[str, Any]) -> Iterator[Node]:
             yield from _calls(value.graph, dict(value.named_children()))
 
 
-def _provide(node: Node, script: Script, stub_from: Slice | None) -> None:
+def _import_or_declare(node: Node, script: Script, stub_from: Slice | None) -> None:
     """Have the script import or declare the function that a node calls."""
     if namespace_of(node.target) is None:
         module = qualified_name(node.target).rpartition(".")[0]

@@ -15,8 +15,8 @@ from fxwidgets.values.comparing import numbers_in
 from fxwidgets.values.nested import mapped
 from fxwidgets.values.randomness import seeded
 
-# How many times eager mode's own error another order of summation or another
-# approximation of exp may have. Half precision is summed in float32, so varies less.
+# Another order of summation, or approximation of exp, may have this many times eager
+# mode's own error. Half precision is summed in float32, so it varies less.
 _SLACK = {torch.float64: 1024, torch.float32: 32}
 _SLACK_IN_LOW_PRECISION = 4
 
@@ -50,7 +50,7 @@ def is_rounding(
     """Whether two nested results differ by no more than rounding explains.
 
     Args:
-        exact: The same in float64. Without it, only the last digits may differ.
+        exact: The same in float64. Without it, only a few ULPs may differ.
         eager: Eager mode's result, if ``expected`` is some other back end's.
 
     >>> one = torch.ones(2)
@@ -84,13 +84,13 @@ def _tensors(value: Any) -> Sequence[torch.Tensor]:
 def _noise(rounded: torch.Tensor, exact: torch.Tensor) -> float:
     """The largest error that cancellation gave eager mode.
 
-    The last digit of a huge element, such as a mask's, says nothing about the others.
+    One ULP of a huge element, such as a mask's, says nothing about the others.
     """
     is_comparable = rounded.shape == exact.shape and rounded.is_floating_point()
     if not is_comparable or not exact.numel():
         return 0.0
     error = (rounded.double() - exact).abs().nan_to_num(0, 0)
-    return error.masked_fill(error <= _last_digit(rounded), 0).max().item()
+    return error.masked_fill(error <= _ulp(rounded), 0).max().item()
 
 
 def _within(expected: torch.Tensor, actual: torch.Tensor, noise: float) -> bool:
@@ -100,11 +100,11 @@ def _within(expected: torch.Tensor, actual: torch.Tensor, noise: float) -> bool:
         return torch.equal(expected, actual)
     slack = _SLACK.get(expected.dtype, _SLACK_IN_LOW_PRECISION)
     a, b = expected.double(), actual.double()
-    close = (a - b).abs() <= slack * (noise + _last_digit(expected))
+    close = (a - b).abs() <= slack * (noise + _ulp(expected))
     return bool((close | (a == b) | (a.isnan() & b.isnan())).all())
 
 
-def _last_digit(tensor: torch.Tensor) -> torch.Tensor:
+def _ulp(tensor: torch.Tensor) -> torch.Tensor:
     return torch.finfo(tensor.dtype).eps * tensor.double().abs().nan_to_num(0, 0)
 
 

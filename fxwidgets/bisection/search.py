@@ -1,4 +1,4 @@
-"""The one search driver: it keeps the steps of a search and tells a listener."""
+"""The one search driver: it records a search's steps and reports them as events."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -43,7 +43,7 @@ class Search:
         code: str = "",
         remaining: int | None = None,
     ) -> Step:
-        """Note the experiment that has just ended, timed since the one before.
+        """Record the step that has just ended, timed from the end of the one before.
 
         Args:
             what: What was tried, as in "nodes 0 to 40".
@@ -53,7 +53,7 @@ class Search:
         stop_if_asked(outcome)
         seconds = time.perf_counter() - self._since
         step = Step(tuple(ranges), "pass", seconds, summary=what, code=code)
-        step = replace(_judged(step, outcome), remaining=remaining)
+        step = replace(_with_outcome(step, outcome), remaining=remaining)
         self._steps.append(step)
         self._listen(Stepped(step))
         self._since = time.perf_counter()
@@ -86,7 +86,7 @@ def halve(span: Range, fails: Callable[[Range], bool]) -> Iterator[Range]:
         yield span
 
 
-def _judged(step: Step, outcome: StepOutcome) -> Step:
+def _with_outcome(step: Step, outcome: StepOutcome) -> Step:
     if isinstance(outcome, BaseException):
         text = f"{step.summary}: {summary(root_cause(outcome))}"
         report = traceback_text(outcome)

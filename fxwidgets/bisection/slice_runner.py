@@ -1,4 +1,4 @@
-"""The experiment of a node search: one slice, run by reference and candidate."""
+"""Running one slice under the reference and the candidate, and comparing them."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -36,12 +36,12 @@ _FEW_NODES = 8
 
 @dataclass(frozen=True)
 class SliceResult:
-    """What came of one slice.
+    """The result of running one slice.
 
     Attributes:
         piece: The slice on the last input set tried, which is the failing one if any.
         error: What the candidate raised.
-        doubt: Why the slice could not be judged, if the reference let it down.
+        doubt: Why it is inconclusive, if the reference raised or is not repeatable.
         remark: Why it passes, if it is out of tolerance.
     """
 
@@ -119,7 +119,7 @@ class SliceRunner:
         piece = slice_of(nodes, values, exposed)
         dtypes = {dtype for node in nodes for dtype in values.dtypes[node]}
         result = SliceResult(piece, index, self.tolerance.through(dtypes))
-        fed = piece if upstream is None else self._fed_own(piece, index, upstream)
+        fed = piece if upstream is None else self._chained(piece, index, upstream)
         try:
             actual, arguments = _compiled_run(self.candidate.compile, fed)
         except ContractError:
@@ -139,11 +139,11 @@ class SliceRunner:
             result = replace(result, differences=passed, remark="only rounding differs")
         if upstream is not None:
             self._remember(result)
-        clobbered = self._clobbered(result, fed, arguments)
-        return replace(result, differences=[*result.differences, *clobbered])
+        writes = self._stray_writes(result, fed, arguments)
+        return replace(result, differences=[*result.differences, *writes])
 
     def _verified(self, result: SliceResult) -> SliceResult:
-        """Judge against a fresh run of the slice, and blame only if that repeats."""
+        """Compare with a fresh reference run, and fail only if that is repeatable."""
         kept, expected = result.expected, self._expected(result)
         if result.error is None and not isinstance(expected, Exception):
             result = self._compared(result, expected)
@@ -165,7 +165,7 @@ class SliceRunner:
             is_finding = result.failed and len(piece.nodes) <= _FEW_NODES
             if self.baseline is None and not is_finding:
                 return piece.run()
-            # Before blaming, run the very kind of module that the candidate was given.
+            # Before blaming, run the same kind of module that the candidate was given.
             outputs, _ = _compiled_run(self.baseline or (lambda graph, _: graph), piece)
             layout = [*piece.results.values(), *map(piece.given.get, piece.written)]
             return _shaped_like(layout, outputs)
@@ -209,7 +209,7 @@ class SliceRunner:
         problem = found.problem if not found.close else "rejected by compare"
         return replace(found, close=False, problem=problem)
 
-    def _clobbered(
+    def _stray_writes(
         self, result: SliceResult, fed: Slice, arguments: list[Any]
     ) -> list[Difference]:
         """What the candidate alone overwrote, and the rest of the graph still needs."""
@@ -224,7 +224,8 @@ class SliceRunner:
                 )
         return differences
 
-    def _fed_own(self, piece: Slice, index: int, upstream: Sequence[Node]) -> Slice:
+    def _chained(self, piece: Slice, index: int, upstream: Sequence[Node]) -> Slice:
+        """The slice, fed the candidate's own values for the ``upstream`` nodes."""
         bound, known = piece.bound, self._upstream.setdefault(index, {})
         start = bound.position[piece.nodes[0]]
         for node in [n for n in known if bound.last_use.get(n, 0) < start]:
@@ -267,7 +268,7 @@ def paired_values(result: SliceResult) -> dict[str, tuple[Any, Any]]:
 
 
 def as_kind_of(expected: Any, actual: Any) -> Any:
-    """A back end's number as the kind of value that the graph has in its place."""
+    """A back end's output, converted to the type and device of the reference's."""
     if not isinstance(expected, torch.Tensor):
         return type(expected)(actual)
     tensor = torch.as_tensor(actual, device=expected.device)
@@ -277,7 +278,7 @@ def as_kind_of(expected: Any, actual: Any) -> Any:
 
 
 def _agrees(verdict: Any) -> bool:
-    """Read what a user's comparison returned. A mere distance would always be true."""
+    """Interpret a user's ``compare``. A distance is refused: it would read as true."""
     if isinstance(verdict, tuple) and len(verdict) == 2:
         verdict = verdict[1]  # (error, passed), as torch's own minimizer has it.
     if verdict is None:

@@ -1,4 +1,4 @@
-"""Cutting some nodes out of a graph, as a graph module of their own."""
+"""Extracting some nodes of a graph as a graph module of their own."""
 
 import copy
 from collections.abc import Collection, Iterable, Sequence
@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.fx import Graph, GraphModule, Node
 
-from fxwidgets.bisection.reference import ReferenceValues, undoing
+from fxwidgets.bisection.reference import ReferenceValues, restoring_modules
 from fxwidgets.eager.graphs import BoundGraph, Feed
 from fxwidgets.faults.scripts.literals import (
     LITERALS,
@@ -24,7 +24,7 @@ from fxwidgets.values.nested import copied, copy_leaf, take_apart, tensors_in
 from fxwidgets.values.randomness import seeded
 from fxwidgets.values.results import written_name
 
-_ABOUT_THE_VALUE = ("val", "example_value", "tensor_meta")
+_VALUE_META = ("val", "example_value", "tensor_meta")
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,9 @@ class Slice:
         graph = Graph()
         made: dict[Node, Any] = dict(self.given)
         for node in self.inputs:
-            made[node] = _like(node, graph, "placeholder", node.name)
+            made[node] = _stub_node(node, graph, "placeholder", node.name)
         for node in self.constants:
-            made[node] = _like(node, graph, "get_attr", _target(node))
+            made[node] = _stub_node(node, graph, "get_attr", _target(node))
         for node in self.nodes:
             made[node] = graph.node_copy(node, made.__getitem__)
         graph.output(tuple(made[node] for node in (*self.results, *self.written)))
@@ -104,7 +104,7 @@ class Slice:
             name = _target(node)
             if name in owned and isinstance(self.bound.constants[node], nn.Parameter):
                 owned[name] = nn.Parameter(owned[name], requires_grad=False)
-        module = GraphModule(_holder(owned), self.graph(), "Slice")
+        module = GraphModule(_module_with(owned), self.graph(), "Slice")
         module.training = False
         return module
 
@@ -120,7 +120,7 @@ class Slice:
         """Its outputs in eager mode, on copies of what it is given."""
         values = {node: _private_copy(value) for node, value in self.given.items()}
         modules = [self.bound.function(n) for n in self.nodes if n.op == "call_module"]
-        with seeded(), torch.no_grad(), undoing(modules):
+        with seeded(), torch.no_grad(), restoring_modules(modules):
             ran = self.bound.run(self.nodes, values)
             values |= {node: value for node, value in ran if node in self.results}
         return [values[node] for node in (*self.results, *self.written)]
@@ -150,7 +150,7 @@ def slice_of(
 
 
 def same_data(first: Any, second: Any) -> bool:
-    """Whether two values hold the very same tensors' worth of numbers."""
+    """Whether two values hold exactly equal tensors. NaN equals NaN."""
     return all(
         a.layout != torch.strided
         or (a.shape == b.shape and (a.equal(b) or _equal_but_for_nan(a, b)))
@@ -170,7 +170,7 @@ def _parents(path: str) -> Iterable[str]:
     return accumulate(path.split(".")[:-1], "{}.{}".format)
 
 
-def _holder(attributes: dict[str, Any]) -> nn.Module:
+def _module_with(attributes: dict[str, Any]) -> nn.Module:
     """A module that has these attributes at their dotted paths."""
     root = nn.Module()
     for path, value in attributes.items():
@@ -184,9 +184,9 @@ def _holder(attributes: dict[str, Any]) -> nn.Module:
     return root
 
 
-def _like(node: Node, graph: Graph, opcode: str, target: str) -> Node:
+def _stub_node(node: Node, graph: Graph, opcode: str, target: str) -> Node:
     made = graph.create_node(opcode, target, name=node.name)
-    made.meta = {k: v for k, v in node.meta.items() if k in _ABOUT_THE_VALUE}
+    made.meta = {k: v for k, v in node.meta.items() if k in _VALUE_META}
     return made
 
 
@@ -207,7 +207,7 @@ def _private_copy(value: Any) -> Any:
 
 
 def _with_same_strides(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy with the gaps of the original, on which a kernel's fault can depend."""
+    """A copy with the original's strides, on which a kernel's fault can depend."""
     clone = tensor.detach().clone()
     if clone.stride() == tensor.stride() or not tensor.numel():
         return clone

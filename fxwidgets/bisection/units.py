@@ -1,4 +1,4 @@
-"""Which nodes are searched, and which of them may not be parted."""
+"""Which nodes are searched, and which of them must stay together."""
 
 import operator
 from collections.abc import Collection, Iterable
@@ -41,10 +41,10 @@ def select(
     groups: Iterable[Iterable[NodeRef]] = (),
 ) -> Selection:
     """Read the options of ``minimize`` that name nodes."""
-    first = 0 if start is None else _place(bound, _find(bound, start, "start"), 1)
+    first = 0 if start is None else _position(bound, _find(bound, start, "start"), 1)
     last = len(bound.nodes) - 1
     if end is not None:
-        last = _place(bound, _find(bound, end, "end"), -1)
+        last = _position(bound, _find(bound, end, "end"), -1)
         if last < first:
             raise ValueError(
                 f"No node lies from start={start!r} to end={end!r}. Both are included, "
@@ -76,8 +76,8 @@ def units_of(
         multi_output: Nodes that return several tensors. Each keeps its ``getitem``s.
     """
     together = {node: [node] for node in bound.nodes}
-    picks = [(n.args[0], n) for n in bound.nodes if is_getitem(n, multi_output)]
-    for first, *others in filter(None, (*picks, *groups)):
+    getitems = [(n.args[0], n) for n in bound.nodes if is_getitem(n, multi_output)]
+    for first, *others in filter(None, (*getitems, *groups)):
         unit = together[first]  # type: ignore[index]
         for other in others:
             if (joining := together[other]) is not unit:  # type: ignore[index]
@@ -121,7 +121,7 @@ def _find(bound: BoundGraph, wanted: NodeRef, option: str) -> Node:
     return bound.named[name]
 
 
-def _place(bound: BoundGraph, node: Node, direction: int) -> int:
+def _position(bound: BoundGraph, node: Node, direction: int) -> int:
     """A node's position; for an input or output, that of the next node searched."""
     while node not in bound.position:
         node = node.next if direction > 0 else node.prev

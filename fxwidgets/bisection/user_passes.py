@@ -13,17 +13,17 @@ def user_pass_search(
     log: PassLog, culprits: Sequence[Culprit], listen: Listener = ignore
 ) -> Bisection:
     """A step for each pass that raised, or was compared with the graph before."""
-    judged = [record for record in log if record.difference or record.error]
-    atol = max((r.difference.atol for r in judged if r.difference), default=None)
-    title, items = "Your passes, each against the graph before it", map(_item, judged)
+    checked = [record for record in log if record.difference or record.error]
+    atol = max((r.difference.atol for r in checked if r.difference), default=None)
+    title, items = "Your passes, each against the graph before it", map(_item, checked)
     start = Bisection("passes", "sequential", title, tuple(items), tolerance=atol)
     search = Search(start, listen)
-    for index, record in enumerate(judged):
+    for index, record in enumerate(checked):
         search.record(
             [(index, index + 1)],
             f"pass {record.name}",
             record.error or [*filter(None, [record.difference])],
-            remaining=len(judged) - index - 1,
+            remaining=len(checked) - index - 1,
         )
     return search.finish(culprits)
 

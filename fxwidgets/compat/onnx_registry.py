@@ -1,4 +1,4 @@
-"""Sparing each ONNX export a second reading of the library of translations.
+"""Caching the signatures of torchlib's ONNX translations between exports.
 
 Every export builds its registry anew, and parses the source and the annotations of some
 500 functions for it. That is half of the time of a small export, and a search makes
@@ -18,13 +18,13 @@ from fxwidgets.compat.patching import patch, patch_scope, patched
 
 @contextmanager
 def signatures_remembered() -> Iterator[None]:
-    """Have exports in the block read each library function once in the process."""
-    with patched(_registration.ONNXRegistry, "from_torchlib", _remembering):
+    """Have exports in the block parse each torchlib function once per process."""
+    with patched(_registration.ONNXRegistry, "from_torchlib", _with_caches):
         yield
 
 
-def _remembering(build: Callable[..., Any]) -> Any:
-    def build_from_memory(*args: Any, **kwargs: Any) -> Any:
+def _with_caches(build: Callable[..., Any]) -> Any:
+    def cached_build(*args: Any, **kwargs: Any) -> Any:
         with patch_scope():
             # A release that reads its functions in another way is only slower.
             with suppress(AttributeError):
@@ -32,7 +32,7 @@ def _remembering(build: Callable[..., Any]) -> Any:
                 patch(_schemas, "op_signature_from_function", _memoised)
             return build(*args, **kwargs)
 
-    return staticmethod(build_from_memory)
+    return staticmethod(cached_build)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The steps of ``torch.onnx.export`` one at a time, and their marks on ONNX nodes."""
+"""The steps of ``torch.onnx.export`` one at a time, and ONNX nodes' metadata."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -23,8 +23,8 @@ _TRANSLATE = "_exported_program_to_onnx_program"
 _TRANSLATE_NODE = "_handle_call_function_node_with_lowering"
 
 
-class _Stop(BaseException):
-    """Ends an export early. It is no ``Exception``, which the exporter would wrap."""
+class _StopExport(BaseException):
+    """Ends an export early. Not an ``Exception``, which the exporter would wrap."""
 
 
 def export(model: Any, args: Any, options: Mapping[str, Any]) -> torch.onnx.ONNXProgram:
@@ -35,11 +35,11 @@ def export(model: Any, args: Any, options: Mapping[str, Any]) -> torch.onnx.ONNX
     return program
 
 
-def forget_unbound_sizes(program: ExportedProgram) -> None:
+def _clear_pending_unbacked(program: ExportedProgram) -> None:
     """Let a program that has been exported to ONNX be exported again.
 
-    Type promotion leaves symbols for data-dependent sizes behind, on which the next
-    decomposition would trip.
+    Type promotion leaves pending unbacked symbols behind, which would make the next
+    decomposition raise.
     """
     examples = [node.meta.get("val") for node in program.graph.nodes]
     if (mode := detect_fake_mode(examples)) and mode.shape_env:
@@ -48,7 +48,7 @@ def forget_unbound_sizes(program: ExportedProgram) -> None:
 
 def lowered(program: ExportedProgram, options: Mapping[str, Any]) -> ExportedProgram:
     """The decomposed program that an export with these options translates."""
-    forget_unbound_sizes(program)
+    _clear_pending_unbacked(program)
     with _stopping_after(_LOWER) as results:
         export(program, (), options)
     decomposed: ExportedProgram = results[0]
@@ -67,7 +67,7 @@ def translation_failures(
     """Every node of a lowered program whose translation raises, subgraphs included."""
     failures: dict[Node, Exception] = {}
 
-    def carry_on(translate: Callable[..., None]) -> Callable[..., None]:
+    def skipping_failures(translate: Callable[..., None]) -> Callable[..., None]:
         def translate_or_skip(
             model: ir.Model, node: Node, values: dict[str, Any], **kwargs: Any
         ) -> None:
@@ -76,18 +76,18 @@ def translation_failures(
             except Exception as error:
                 failures[node] = error
                 example = node.meta.get("val")
-                values[node.name] = _unknown(node.name, example, kwargs["opset"])
+                values[node.name] = _stub(node.name, example, kwargs["opset"])
 
         return translate_or_skip
 
-    # What is built around values that nothing produces need not be a valid model.
+    # A graph with stub values that no node produces need not be a valid model.
     with (
-        patched(_core, _TRANSLATE_NODE, carry_on),
+        patched(_core, _TRANSLATE_NODE, skipping_failures),
         _stopping_after(_TRANSLATE),
         suppress(torch.onnx.OnnxExporterError),
     ):
         translated(program, options)
-    return {n: error for n, error in failures.items() if not _only_checks(n, failures)}
+    return {n: error for n, error in failures.items() if not _is_check(n, failures)}
 
 
 def is_missing_translation(error: BaseException) -> bool:
@@ -138,24 +138,24 @@ def _stopping_after(step: str) -> Iterator[list[Any]]:
     def wrap(function: Callable[..., Any]) -> Callable[..., None]:
         def run_and_stop(*args: Any, **kwargs: Any) -> None:
             results.append(function(*args, **kwargs))
-            raise _Stop
+            raise _StopExport
 
         return run_and_stop
 
-    with patched(_core, step, wrap), suppress(_Stop):
+    with patched(_core, step, wrap), suppress(_StopExport):
         yield results
 
 
-def _unknown(name: str, example: Any, opset: Any) -> Any:
+def _stub(name: str, example: Any, opset: Any) -> Any:
     if isinstance(example, tuple | list):
-        return [_unknown(f"{name}__{i}", part, opset) for i, part in enumerate(example)]
+        return [_stub(f"{name}__{i}", part, opset) for i, part in enumerate(example)]
     value = _tensors.SymbolicTensor(opset, name=name)
     with suppress(KeyError):  # A dtype that ONNX lacks may be the very fault.
         _core._set_shape_type(value, example, complex_to_float=True)
     return value
 
 
-def _only_checks(node: Node, failures: Collection[Node]) -> bool:
+def _is_check(node: Node, failures: Collection[Node]) -> bool:
     """Whether it is the error check that comes with another untranslated operator."""
     is_effect = node.target is torch.ops.higher_order.with_effects
     sources = (

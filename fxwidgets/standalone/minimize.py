@@ -1,4 +1,4 @@
-"""``minimize``: from a back end that gives other numbers to the nodes at fault."""
+"""``minimize``: from a back end that gives different results to the nodes at fault."""
 
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -52,7 +52,7 @@ def minimize(
     memory_budget: int = DEFAULT_BUDGET,
     listen: Listener = ignore,
 ) -> Bisection:
-    """Find the nodes on which a back end crashes or gives other numbers.
+    """Find the nodes on which a back end crashes or gives different results.
 
     >>> import torch
     >>> def sine_as_cosine(graph_module, example_inputs):

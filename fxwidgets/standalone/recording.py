@@ -1,4 +1,4 @@
-"""``record_passes`` and ``diff_graphs``, which know the graphs of every target."""
+"""``record_passes`` and ``diff_graphs``, for the graphs of any target."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ PIPELINES = tuple(registry.pipelines())
 def record_passes(*, pipelines: Iterable[str] = PIPELINES) -> Iterator[PassLog]:
     """Record each pass that runs in the block, and what it did to the graph.
 
-    The log grows as each outermost pass ends, and is whole even if the block raises.
+    The log grows as each outermost pass ends, and is complete even if the block raises.
 
     Args:
         pipelines: Which to watch, of ``"export"``, ``"onnx"``, ``"torchscript"``,

@@ -35,9 +35,9 @@ def profile_scaling(
     decompose: bool = True,
     repeats: int = 3,
 ) -> ScalingProfile:
-    """Time each pass at several sizes, and flag those that outgrow the graph.
+    """Time each pass at several sizes, and flag those that scale worse than linearly.
 
-    Times are of the CPU, without garbage collection, and the least of ``repeats``.
+    Each is CPU time without garbage collection, and the minimum over ``repeats``.
     If an export or a pass fails, its exception is raised, since there is no time to
     give; ``explore`` says why it failed.
 
@@ -70,7 +70,7 @@ def profile_scaling(
 
     with interrupts.guarded(), seeded(), DiagnosticLog().capturing():
         log(ordered[0])  # The first run pays for imports and caches.
-        # The sizes take turns, so that a slow spell of the machine hits them all.
+        # Sizes are interleaved, so that a busy machine slows them all alike.
         rounds = [[*map(log, ordered)] for _ in range(repeats)]
     return ScalingProfile(ordered, pass_scalings([*zip(*rounds, strict=True)]))
 

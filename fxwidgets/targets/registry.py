@@ -1,4 +1,4 @@
-"""The targets by name, and the way from a user's option to one that is usable."""
+"""The targets by name, and resolving a user's option to a configured target."""
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
@@ -102,11 +102,11 @@ def _missing(target: Target) -> list[str]:
     return [name for name in target.packages if find_spec(name) is None]
 
 
-def _installed(target: Target, subject: str) -> Target:
+def _installed(target: Target, needed_by: str) -> Target:
     if missing := _missing(target):
         wanted = f'"fxwidgets[{target.extra}]"' if target.extra else " ".join(missing)
         raise ModuleNotFoundError(
-            f"{subject} needs {', '.join(missing)}. "
+            f"{needed_by} needs {', '.join(missing)}. "
             f"Install them with: pip install {wanted}"
         )
     return target

@@ -39,7 +39,7 @@ def backend(wrong=(), crashing=(), *, by=1):
 
 
 def wrong_together(*names):
-    """A back end that spoils the last of these nodes if it is given them all."""
+    """A back end that gets the last of these nodes wrong if it is given them all."""
 
     def fusing(graph_module, example_inputs):
         given = {n.name for n in graph_module.graph.nodes if n.op.startswith("call")}

@@ -87,7 +87,7 @@ def test_a_growing_prefix_returns_the_first_planted_fault(case):
 
 @quick
 @given(planted_graphs())
-def test_binary_search_blames_nothing_innocent_and_leaves_nothing_that_shows(case):
+def test_binary_search_blames_only_faults_and_leaves_none_that_changes_outputs(case):
     search = minimize(case.graph, X, case.candidate, find_all=True)
     assert all(len(culprit.nodes) == 1 for culprit in search.culprits)
     assert set(found(search)) <= set(case.faults)

@@ -18,7 +18,7 @@ SYMPTOMS = {
 }
 
 
-def last_words(script, folder):
+def stderr_of(script, folder):
     """What a script raises in a new process that cannot import the tests."""
     path = folder / "reproducer.py"
     path.write_text(script, encoding="utf-8")
@@ -33,7 +33,7 @@ def test_an_operator_reproducer_shows_its_fault_in_a_fresh_process(case, tmp_pat
     (culprit,) = explored(*case.build()).culprits
     assert "fxwidgets" not in culprit.reproducer()
     symptom = SYMPTOMS[case.outcome].format(op=case.op)
-    assert symptom in last_words(culprit.reproducer(), tmp_path)
+    assert symptom in stderr_of(culprit.reproducer(), tmp_path)
 
 
 @torch.library.custom_op("test_reproducers::fold", mutates_args=())
@@ -48,7 +48,7 @@ fold.register_fake(lambda x, times: torch.empty_like(x))
 def test_an_untranslated_custom_operator_is_declared_in_the_script(tmp_path):
     (culprit,) = explored(lambda x: fold(x, 2)).culprits
     symptom = SYMPTOMS["export_failed"].format(op="test_reproducers.fold")
-    assert symptom in last_words(culprit.reproducer(), tmp_path)
+    assert symptom in stderr_of(culprit.reproducer(), tmp_path)
 
 
 OFFSET = 0.5
@@ -62,7 +62,7 @@ def shifting(graph_module, example_inputs):
     return lambda *args: shifted(graph_module(*args))
 
 
-def test_a_users_back_end_comes_along_as_source(tmp_path):
+def test_a_users_back_end_is_included_as_source(tmp_path):
     (culprit,) = minimize(around(torch.sin), sample(2, 8), shifting).culprits
     assert "OFFSET = 0.5" in culprit.reproducer()
     assert_reproduces(culprit, tmp_path)
@@ -108,7 +108,7 @@ def test_inline_values_are_exact(x, tmp_path):
     )
 
 
-def test_the_right_one_of_several_lambdas_on_a_line_comes_along(tmp_path):
+def test_the_right_one_of_several_lambdas_on_a_line_is_included(tmp_path):
     _, wrong = lambda g, _: g, lambda g, _: lambda *xs: shifted(g(*xs))
     (culprit,) = minimize(around(torch.sin), sample(2, 8), wrong).culprits
     assert_reproduces(culprit, tmp_path)

@@ -96,7 +96,7 @@ def test_skip_takes_an_operator():
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_group_is_never_parted(method):
+def test_a_group_is_never_split(method):
     seen = []
     candidate = recording(seen, backend(["cos"]))
     search = minimize(chain(), X, candidate, method=method, groups=[("cos", "exp")])
@@ -191,12 +191,14 @@ def test_randomness_is_named_and_the_rest_is_still_searched(noise):
 
 
 def test_a_reference_that_disagrees_with_itself_blames_nobody():
-    def unsteady(graph_module, example_inputs):
+    def nondeterministic(graph_module, example_inputs):
         return backend(["cos"], by=random.uniform(1, 1000))(
             graph_module, example_inputs
         )
 
-    search = minimize(chain(), X, backend(["tanh"]), reference=unsteady, find_all=True)
+    search = minimize(
+        chain(), X, backend(["tanh"]), reference=nondeterministic, find_all=True
+    )
     assert found(search) == ["tanh"]
     assert any("node cos: the reference disagrees" in note for note in search.notes)
 
@@ -295,7 +297,7 @@ def test_no_memory_budget_changes_no_finding(method):
 @pytest.mark.parametrize(
     "case", [c for c in CASES if not c.culprits], ids=lambda c: c.name
 )
-def test_awkward_but_healthy_models_raise_no_alarm(case):
+def test_unusual_but_correct_models_pass_every_step(case):
     search = minimize(*case.build(), faithful, method="sequential", find_all=True)
     assert {step.result for step in search.steps} == {"pass"}
     assert not any("no verdict" in note for note in search.notes)
@@ -313,7 +315,7 @@ class Stateful(nn.Module):
 
 @pytest.mark.parametrize("trace", [fx.symbolic_trace, lambda model: model])
 def test_the_model_the_inputs_and_the_random_state_are_left_alone(trace):
-    def vandal(graph_module, example_inputs):
+    def zeroing(graph_module, example_inputs):
         for tensor in (*graph_module.parameters(), *example_inputs):
             tensor.data.zero_()
         return graph_module
@@ -321,7 +323,7 @@ def test_the_model_the_inputs_and_the_random_state_are_left_alone(trace):
     model, x = Stateful(), X.clone()
     state = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     generator = torch.get_rng_state()
-    search = minimize(trace(model), x, vandal, find_all=True)
+    search = minimize(trace(model), x, zeroing, find_all=True)
     assert "linear" in found(search)
     torch.testing.assert_close(dict(model.state_dict()), state, atol=0, rtol=0)
     assert torch.equal(x, X)
@@ -334,12 +336,12 @@ def test_an_interrupt_keeps_the_steps_so_far():
     def listen(event):
         heard.extend([event.step] if isinstance(event, Stepped) else [])
 
-    def impatient(graph_module, example_inputs):
+    def interrupting(graph_module, example_inputs):
         if len(heard) == 2:
             raise KeyboardInterrupt
         return graph_module
 
-    search = minimize(chain(), X, impatient, method="sequential", listen=listen)
+    search = minimize(chain(), X, interrupting, method="sequential", listen=listen)
     assert list(search.steps) == heard
     assert (len(heard), search.finished) == (2, False)
 

@@ -42,8 +42,8 @@ def test_a_wrong_lowering_is_found_and_can_be_left_to_eager(tmp_path):
     assert_reproduces(report.culprits[0], tmp_path)
 
     sine = torch.compiler.disable(lambda x: x.sin())
-    cured = Step(lambda x: sine(x.exp()))
-    assert explore(cured, X, exporter="inductor", progress=False).outcome == "ok"
+    fixed = Step(lambda x: sine(x.exp()))
+    assert explore(fixed, X, exporter="inductor", progress=False).outcome == "ok"
 
 
 def searched(function, candidate):
@@ -82,7 +82,7 @@ def test_amplified_rounding_is_no_operators_fault():
     )
 
 
-def test_a_last_digit_that_tips_a_step_is_no_operators_fault():
+def test_one_ulp_that_flips_a_comparison_is_no_operators_fault():
     edge = around(torch.sin)(X).flatten()[0].item()
     candidate = backend(["sin"], by=1e-7)
     assert searched(lambda x: (x.sin() > edge) * x, candidate) == (

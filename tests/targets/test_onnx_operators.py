@@ -47,7 +47,7 @@ def test_a_program_with_data_dependent_sizes_can_be_searched():
 
 
 @pytest.mark.slow
-def test_a_translation_of_ones_own_cures_a_missing_one():
+def test_a_custom_translation_fixes_a_missing_one():
     def running_maximum(x, dim):
         rank = len(x.shape)
         length = x.shape[dim]
@@ -130,13 +130,13 @@ ADVICE = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("faulty", "expected", "cured"), ADVICE.values(), ids=ADVICE)
-def test_following_the_advice_gives_ok(faulty, expected, cured):
+@pytest.mark.parametrize(("faulty", "expected", "fixed"), ADVICE.values(), ids=ADVICE)
+def test_following_the_advice_gives_ok(faulty, expected, fixed):
     (culprit,) = explored(faulty).culprits
     assert (culprit.kind, culprit.module, culprit.file) == (expected[0], "1", __file__)
     assert expected[1] in culprit.advice
-    torch.testing.assert_close(cured(INPUTS[0]), faulty(INPUTS[0]))
-    assert explored(cured).outcome == "ok"
+    torch.testing.assert_close(fixed(INPUTS[0]), faulty(INPUTS[0]))
+    assert explored(fixed).outcome == "ok"
 
 
 @pytest.mark.slow
@@ -194,7 +194,7 @@ def test_a_wrong_silu_in_a_llama_is_found_at_both_nodes_and_no_other(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_wrong_shape_is_blamed_and_not_the_node_that_trips_over_it():
+def test_a_wrong_shape_is_blamed_and_not_the_node_that_raises_on_it():
     table = {aten.cos.default: lambda x: op.Concat(x, x, axis=1)}
     model = around(lambda x: x.cos() + x.sin())
     report = explored(model, custom_translation_table=table)
@@ -219,7 +219,7 @@ def test_a_fault_that_only_one_input_set_shows_is_found():
 
 
 @pytest.mark.slow
-def test_a_wrong_operator_whose_error_reaches_no_output_is_let_off():
+def test_a_wrong_operator_whose_error_reaches_no_output_is_not_blamed():
     report = explored(lambda x: pool(x) * 0 + mean_by_scatter(x))
     assert [op for _, _, op in blamed(report)] == ["aten.scatter_reduce"]
     assert any("avg_pool2d" in n for search in report.bisections for n in search.notes)

@@ -1,4 +1,4 @@
-"""Passes that change the numbers: the user's, the exporter's and onnxruntime's."""
+"""Passes that change the results: the user's, the exporter's and onnxruntime's."""
 
 import onnx_ir as ir
 import onnxruntime as ort

@@ -95,7 +95,7 @@ def _rewrite_or_translate(node: Node) -> str:
 
 
 def _known_limit(node: Node) -> str | None:
-    """The way around an argument that the stock translation is known to mishandle."""
+    """A workaround for an argument that the built-in translation mishandles."""
     operator = label_of(node)
     arguments = [*node.args, *node.kwargs.values()]
     if "batch_norm" in operator and any(argument is True for argument in arguments):

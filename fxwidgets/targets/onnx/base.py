@@ -36,7 +36,7 @@ def untranslated_operators(search: ModuleSearch, result: ExportResult) -> list[F
 
 
 def raised_at_script_node(search: ModuleSearch, result: ExportResult) -> list[Finding]:
-    """TorchScript's exporter was translating a node, which knows its lines."""
+    """TorchScript's exporter raised at a node that has a source location."""
     error = result.error
     node = error and failing_script_node(error)
     place = node and place_of_lines(node[1], search.context.paths)

@@ -110,7 +110,7 @@ class _TensorsOnly(torch.nn.Module):
         given = iter(tensors)
         leaves = [other[0] if other else next(given) for other in self.others]
         arguments = rebuild(self.layout, leaves)
-        # In the whole graph these were no inputs, and the exporter treats those apart.
+        # Writes to inputs are exported differently, and these were intermediates.
         for place in self.written:
             arguments[place] = mapped(_cloned, arguments[place])
         results = take_apart(self.inner(*arguments)).leaves

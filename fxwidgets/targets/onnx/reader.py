@@ -1,6 +1,6 @@
 """Snapshots of ONNX models.
 
-A node goes by the name of its first output, as other nodes know it. An initializer
+A node is named after its first output, which is what other nodes read. An initializer
 is listed just before the first node that reads it, because the order in which a
 model holds them means nothing.
 """
@@ -34,18 +34,18 @@ _Graph = ir.Graph | ir.Function
 
 def read_onnx(model: ir.Model | ir.Graph, memory: NodeMemory) -> Snapshot:
     """The main graph, then its subgraphs, then the model's functions."""
-    reading = _Reading(memory)
+    reader = _ModelReader(memory)
     if isinstance(model, ir.Graph):
-        reading.read("", model)
+        reader.read("", model)
     else:
-        reading.read("", model.graph)
+        reader.read("", model.graph)
         for function in model.functions.values():
-            reading.read(function.name.replace("__", "."), function)
-    return memory.finish("onnx", reading.nodes)
+            reader.read(function.name.replace("__", "."), function)
+    return memory.finish("onnx", reader.nodes)
 
 
-class _Reading:
-    """One pass over a model."""
+class _ModelReader:
+    """Builds the node records of one snapshot."""
 
     def __init__(self, memory: NodeMemory) -> None:
         self.nodes: list[GraphNode] = []
@@ -89,27 +89,27 @@ class _Reading:
             self._names[value] = name
         return name
 
-    def _kept(self, subject: Hashable, facts: tuple[Any, ...]) -> bool:
-        """Reuse the earlier record of ``subject``, if it was made from these facts."""
-        seen = self._memory.earlier.get(subject)
+    def _reused(self, key: Hashable, facts: tuple[Any, ...]) -> bool:
+        """Reuse the earlier record of ``key``, if it was made from these facts."""
+        seen = self._memory.earlier.get(key)
         if seen is None or seen[0] != facts:
             return False
-        self._memory.current[subject] = seen
+        self._memory.current[key] = seen
         self.nodes.append(seen[1])
         return True
 
-    def _add(self, subject: Hashable, facts: tuple[Any, ...], **fields: Any) -> None:
-        record = GraphNode(**fields, identity=self._memory.identity(subject))
-        seen = self._memory.earlier.get(subject)
+    def _add(self, key: Hashable, facts: tuple[Any, ...], **fields: Any) -> None:
+        record = GraphNode(**fields, identity=self._memory.identity(key))
+        seen = self._memory.earlier.get(key)
         record = seen[1] if seen and seen[1] == record else record
-        self._memory.current[subject] = facts, record
+        self._memory.current[key] = facts, record
         self.nodes.append(record)
 
     def _leaf(self, value: ir.Value, opcode: str, scope: str) -> None:
         name, tensor = self._names[value], value.const_value
         # The id comes first so that two different tensors are never compared.
         facts = (name, opcode, _type_facts(value), id(tensor), tensor)
-        if self._kept(value, facts):
+        if self._reused(value, facts):
             return
         origin = value.metadata_props.get("pkg.torch.onnx.original_node_name")
         self._add(
@@ -135,7 +135,7 @@ class _Reading:
             attributes,
             [*map(_type_facts, node.outputs)],
         )
-        if self._kept(node, facts):
+        if self._reused(node, facts):
             return
         parts, inputs = self._references(node.inputs)
         parts += sorted(f"{a.name}={_attribute_text(a)}" for a in attributes)
@@ -161,7 +161,7 @@ class _Reading:
         parts, inputs = self._references(graph.outputs)
         name = _unique(scoped(scope, "output"), self._taken)
         facts = (name, parts, inputs)
-        if not self._kept(("output", scope), facts):
+        if not self._reused(("output", scope), facts):
             text = f"({', '.join(parts)}{',' * (len(parts) == 1)})"
             self._add(
                 ("output", scope),

@@ -116,7 +116,7 @@ def load_error(model: ir.Model, *, optimise: bool = True) -> Exception | None:
 
 
 def ort_message(error: BaseException) -> str:
-    """What an error of onnxruntime says, less its code and its place in C++."""
+    """An onnxruntime error's message, without its status code and C++ location."""
     text = _ERROR_NOISE.sub("", str(error).strip().partition("\n")[0])
     return clipped(text.strip(), 300)
 

@@ -129,7 +129,7 @@ def _traced(
         # EVAL would switch the model to eval mode, and TRAIN all of it to training.
         "training": modes.PRESERVE if is_training else modes.EVAL,
         "do_constant_folding": not is_training,
-        "verbose": True,  # Or the nodes forget their lines.
+        "verbose": True,  # Otherwise nodes carry no source lines.
     }
     options = defaults | options | {"dynamo": False, "input_names": names}
     flat = FunctionModule(forward, module)

@@ -1,4 +1,4 @@
-"""Which values and nodes of an ONNX model stand for which nodes of the FX graph."""
+"""Which values and nodes of an ONNX model correspond to which nodes of the FX graph."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ from fxwidgets.compat.fx_nodes import node_module, node_value
 from fxwidgets.compat.onnx_translation import fx_text, onnx_dtype, traced_module
 from fxwidgets.eager.graphs import BoundGraph
 from fxwidgets.records.bisections import Item
-from fxwidgets.targets.onnx.searches.submodels import Submodel, cone, submodel
+from fxwidgets.targets.onnx.searches.submodels import Submodel, ancestors, submodel
 from fxwidgets.targets.onnx.session import feed, onnx_session, result_or_error
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """An ONNX model beside the lowered program that it was translated from.
+    """An ONNX model paired with the lowered program that it was translated from.
 
     The exporter names each value after its FX node. Optimisation drops some of those
     values, and keeps the names of the rest.
@@ -77,15 +77,16 @@ class Alignment:
             node = readers[0]
 
     def mistyped_before(self, node: Node) -> Node | None:
-        """The node at which the dtype of one of ``node``'s inputs first went astray."""
+        """The node at which the dtype of one of ``node``'s inputs first went wrong."""
         found = None
-        while astray := [n for n in node.all_input_nodes if self._is_mistyped(n)]:
-            found = node = astray[0]
+        while mistyped := [n for n in node.all_input_nodes if self._is_mistyped(n)]:
+            found = node = mistyped[0]
         return found
 
     def onnx_nodes(self, nodes: Iterable[Node]) -> list[ir.Node]:
         """What computes these nodes' values from those of other FX nodes."""
-        found = cone([self.values[node] for node in nodes], self.nodes.__contains__)
+        outputs = [self.values[node] for node in nodes]
+        found = ancestors(outputs, self.nodes.__contains__)
         return [node for node in found if node.op_type != "Constant"]
 
     def region(self, nodes: Iterable[Node]) -> list[Node]:

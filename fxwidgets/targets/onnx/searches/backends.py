@@ -1,4 +1,4 @@
-"""The targets that the searches hand slices of a graph to."""
+"""The back ends that export slices as the user's export does, and their culprits."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -32,7 +32,7 @@ def onnx_backend(target: Target, *, dynamic: bool = False) -> Target:
 
 def lowering_backend(target: Target) -> Target:
     """Only decomposes slices as ``target`` does, and runs them in torch."""
-    return _Lowering().with_options(translation_options(target))
+    return _LoweringBackend().with_options(translation_options(target))
 
 
 def retranslated(program: ExportedProgram, target: Target) -> ir.Model | None:
@@ -55,7 +55,7 @@ def onnx_culprit(
     return culprit(fault, evidence, target=backend, onnx_nodes=names, **fields)
 
 
-class _Lowering(OnnxDynamo):
+class _LoweringBackend(OnnxDynamo):
     @property
     def backend_title(self) -> str:
         return "ONNX's decomposition"

@@ -25,8 +25,8 @@ class NodeErrors:
     """Measures the nodes of one model, and records each run as a step.
 
     Attributes:
-        own: Each node's differences, one an input set, when fed the reference's inputs.
-        inherited: The same when fed what the ONNX nodes before it gave.
+        own: Each node's differences by input set, when fed the reference's inputs.
+        inherited: The same when fed the outputs of the ONNX nodes before it.
         crashes: The nodes on which onnxruntime raises though fed the reference's
             inputs, with the input set and the exception.
     """
@@ -41,8 +41,8 @@ class NodeErrors:
 
     def measure(self) -> None:
         for window in self._windows():
-            self._sweep(window, alone=False)
-            if self._sweep(window, alone=True):
+            self._check(window, alone=False)
+            if self._check(window, alone=True):
                 self._find_crashes(window)
         bound, items = self.aligned.bound, []
         for node, item in zip(bound.nodes, bound.items(), strict=True):
@@ -58,13 +58,13 @@ class NodeErrors:
 
     def _windows(self) -> Iterator[list[Node]]:
         """The aligned nodes, as many at a time as the memory budget allows."""
-        everywhere = self.reference.values.values()
+        every = self.reference.values.values()
         window: list[Node] = []
         size = 0
         for node in self.aligned.values:
-            if any(node in v.unrepeatable or node not in v.numeric for v in everywhere):
+            if any(node in v.unrepeatable or node not in v.numeric for v in every):
                 continue
-            more = _COPIES * max(found.sizes[node] for found in everywhere)
+            more = _COPIES * max(found.sizes[node] for found in every)
             if window and size + more > self.reference.context.options.memory_budget:
                 yield window
                 window, size = [], 0
@@ -73,7 +73,7 @@ class NodeErrors:
         if window:
             yield window
 
-    def _sweep(self, nodes: list[Node], *, alone: bool) -> tuple[int, Exception] | None:
+    def _check(self, nodes: list[Node], *, alone: bool) -> tuple[int, Exception] | None:
         """Fetch and compare these nodes' values. It returns the crash, if any."""
         position = self.aligned.bound.position
         ranges = ranges_of(position[node] for node in nodes)
@@ -97,10 +97,10 @@ class NodeErrors:
 
     def _find_crashes(self, nodes: list[Node]) -> None:
         def crashes(span: tuple[int, int]) -> bool:
-            return self._sweep(nodes[span[0] : span[1]], alone=True) is not None
+            return self._check(nodes[span[0] : span[1]], alone=True) is not None
 
         for start, stop in halve((0, len(nodes)), crashes):
-            if stop - start == 1 and (crash := self._sweep([nodes[start]], alone=True)):
+            if stop - start == 1 and (crash := self._check([nodes[start]], alone=True)):
                 self.crashes[nodes[start]] = crash
 
     def _run(self, run: RunModel, part: Submodel, index: int) -> list[Any]:

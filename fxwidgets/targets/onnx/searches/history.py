@@ -46,7 +46,7 @@ class PassHistory:
 
 
 class PassSearch(Search):
-    """Bisects over the graphs that some passes left. A *place* counts among those."""
+    """Bisects over the graphs that some passes left. A ``place`` indexes ``passes``."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class PassSearch(Search):
         return self._history.after(self._passes[place])
 
     def record_pass(self, start: int, place: int, outcome: StepOutcome) -> Step:
-        """Note how the graph at ``place`` fared against the one before ``start``."""
+        """Record how the graph at ``place`` compares with the one before ``start``."""
         what = f"the graph after {self._items[place].name}"
         step = self.record([(start, place + 1)], what, outcome)
         self._items[place] = replace(self._items[place], inherited_error=step.error)

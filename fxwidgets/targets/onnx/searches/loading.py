@@ -49,7 +49,7 @@ class LoadFailure:
         return None, None
 
 
-def refused_nodes(
+def unloadable_nodes(
     model: ir.Model, origin: Callable[[ir.Node], Node | None], listen: Listener
 ) -> tuple[Search, list[LoadFailure]]:
     """Every node that does not load, and the search, for the caller to finish."""
@@ -72,16 +72,16 @@ def refused_nodes(
     value = ir.Value(name="x", type=ir.TensorType(_Type.FLOAT))
     if load_error(submodel(model, [value], lambda value: True).model) is not None:
         return search, []  # It is the opset or the format that is too new.
-    refusals = []
+    failures = []
     for places in methods.binary(range(len(nodes)), fails):
         group = [nodes[place] for place in places]
         part, error = _alone(model, group), errors[tuple(places)]
         assert error is not None
         plain = load_error(part.model, optimise=False)
-        refusals.append(LoadFailure(group, part, plain or error, plain is None))
+        failures.append(LoadFailure(group, part, plain or error, plain is None))
     # A node of unknown type is loaded with those before it, and fails if they do.
-    failing = {node for refusal in refusals for node in refusal.nodes}
-    own = [r for r in refusals if failing.isdisjoint({*r.part.nodes} - {*r.nodes})]
+    failing = {node for failure in failures for node in failure.nodes}
+    own = [r for r in failures if failing.isdisjoint({*r.part.nodes} - {*r.nodes})]
     return search, own
 
 

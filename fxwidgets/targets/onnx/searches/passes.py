@@ -1,4 +1,4 @@
-"""The search over an export's recorded passes, for those that change the numbers."""
+"""The searches for a pass that changes an export's results, or stops it running."""
 
 import re
 from collections.abc import Callable, Sequence

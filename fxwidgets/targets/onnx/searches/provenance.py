@@ -1,4 +1,4 @@
-"""Giving lowered nodes back the module and line that decomposition takes from them."""
+"""Restoring the module and source line that decomposition drops from lowered nodes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from fxwidgets.compat.fx_nodes import (
 from fxwidgets.eager.graphs import BoundGraph, bind_program
 from fxwidgets.values.inputs import InputSet
 
-_PLACE = ("stack_trace", "nn_module_stack")
+_META = ("stack_trace", "nn_module_stack")
 
 
 def bind_lowered(
@@ -37,7 +37,7 @@ def bind_lowered(
             by_block[origins[-1]].append(node)
     for name, nodes in by_block.items():
         _restore(nodes, blocks[name])
-    _hand_down(lowered.graph_module)
+    _propagate_modules(lowered.graph_module)
     return bind_program(lowered, input_sets)
 
 
@@ -57,7 +57,7 @@ def _inlined(node: Node) -> Iterator[Node]:
 
 
 def _restore(nodes: Sequence[Node], originals: Sequence[Node]) -> None:
-    """Pair nodes by operator. The rest get a place only if they can have no other."""
+    """Pair nodes by operator. The rest get a source only if it is unambiguous."""
     ours, theirs = _by_operator(nodes), _by_operator(originals)
     paired = {
         place: match
@@ -75,7 +75,7 @@ def _restore(nodes: Sequence[Node], originals: Sequence[Node]) -> None:
             high = min(later, default=len(originals))
             sources = [originals[i] for i in unpaired if low <= i <= high]
         if len({(node_module(n), node_location(n)) for n in sources}) == 1:
-            node.meta.update({k: v for k, v in sources[0].meta.items() if k in _PLACE})
+            node.meta.update({k: v for k, v in sources[0].meta.items() if k in _META})
 
 
 def _by_operator(nodes: Sequence[Node]) -> dict[str, list[int]]:
@@ -85,10 +85,10 @@ def _by_operator(nodes: Sequence[Node]) -> dict[str, list[int]]:
     return places
 
 
-def _hand_down(graph: GraphModule) -> None:
+def _propagate_modules(graph: GraphModule) -> None:
     for node in graph.graph.nodes:
         for subgraph in _subgraphs(node):
             for inner in subgraph.graph.nodes:
                 if node_module(inner) is None and "nn_module_stack" in node.meta:
                     inner.meta["nn_module_stack"] = node.meta["nn_module_stack"]
-            _hand_down(subgraph)
+            _propagate_modules(subgraph)

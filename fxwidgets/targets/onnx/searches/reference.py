@@ -1,4 +1,4 @@
-"""The lowered program's values, against which every form of an ONNX model is judged."""
+"""The lowered program's values, the reference for every version of an ONNX model."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -43,14 +43,14 @@ class LoweredReference(GraphReference):
         ]
 
     def mismatch(self, expected: Outputs | None, actual: Outputs | None) -> bool:
-        """Whether two forms are known to be out of tolerance of each other."""
+        """Whether two sets of outputs are known to be out of tolerance."""
         is_random = any(values.is_random for values in self.values.values())
         if expected is None or actual is None or is_random:
             return False
         return not all(d.close for d in self.differences(expected, actual))
 
     def differ(self, expected: Outputs | None, actual: Outputs | None) -> bool:
-        """Whether they also are further apart than rounding explains."""
+        """Whether two sets of outputs mismatch by more than rounding explains."""
         if expected is None or actual is None or not self.mismatch(expected, actual):
             return False
         sides = zip(expected, actual, self._exact, self.outputs, strict=True)

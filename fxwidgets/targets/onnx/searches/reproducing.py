@@ -1,4 +1,4 @@
-"""Exporting guilty nodes alone: the last confirmation, and the reproducer."""
+"""Exporting a culprit's nodes alone, to confirm the fault and write its reproducer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ def exported_alone(
     input_set: int,
     tolerance: Tolerance | None = None,
 ) -> tuple[SliceResult, Target]:
-    """Export and run some nodes with fixed sizes; if that passes, with symbolic."""
+    """Export and run some nodes with static shapes; if that passes, with dynamic."""
     context = reference.context
     for dynamic in (False, True):
         backend = onnx_backend(context.target, dynamic=dynamic)

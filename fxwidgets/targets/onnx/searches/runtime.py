@@ -24,13 +24,13 @@ from fxwidgets.values.comparing import compare, worst
 
 # How far back a reproducer reaches, until it holds the whole of the fused pattern.
 _FUSED_DEPTHS = (1, 3, 10)
-_STEPS = ("Floor", "Ceil", "Round", "Sign")
+_STEP_OPS = ("Floor", "Ceil", "Round", "Sign")
 
 
 def ort_optimiser_culprits(
     model: ir.Model, reference: LoweredReference
 ) -> list[Culprit]:
-    """The first node at which optimised and unoptimised sessions part."""
+    """The first node at which optimised and unoptimised sessions differ."""
     aligned = Alignment(reference.bound, model)
     nodes = list(model.graph)
     title = "ONNX nodes with and without onnxruntime's optimisation"
@@ -39,17 +39,17 @@ def ort_optimiser_culprits(
     search = Search(start, reference.context.listen)
     found: dict[int, Difference | Exception | None] = {}
 
-    def parts_by(count: int) -> bool:
+    def differs_by(count: int) -> bool:
         what = f"the first {counted(count, 'node')}"
         outcome = result_or_error(_prefix_differences, aligned, count, reference)
         found[count] = outcome if isinstance(outcome, Exception) else worst(outcome)
         return search.record([(0, count)], what, outcome).result != "pass"
 
     culprits = []
-    if parts_by(len(nodes)):
-        count = first_true(1, len(nodes), parts_by)
+    if differs_by(len(nodes)):
+        count = first_true(1, len(nodes), differs_by)
         node, outcome = nodes[count - 1], found[count]
-        if outcome and (isinstance(outcome, Exception) or not _tips_over(node)):
+        if outcome and (isinstance(outcome, Exception) or not _is_discontinuous(node)):
             culprits = [_culprit(aligned, node, outcome, reference)]
     return search.finish(culprits).culprits
 
@@ -78,14 +78,14 @@ def _prefix_differences(
     ]
 
 
-def _tips_over(node: ir.Node) -> bool:
-    """Whether a last digit in its input is enough to change its result altogether."""
+def _is_discontinuous(node: ir.Node) -> bool:
+    """Whether one ULP in its input can flip its result, as for ``ArgMax``."""
 
     def is_float(value: ir.Value | None) -> bool:
         return bool(value and value.dtype and value.dtype.is_floating_point())
 
     discrete = any(map(is_float, node.inputs)) and not all(map(is_float, node.outputs))
-    return discrete or node.op_type in _STEPS
+    return discrete or node.op_type in _STEP_OPS
 
 
 def _culprit(

@@ -1,7 +1,7 @@
-"""Wrong numbers in ONNX: which stage of the way there changes them.
+"""Which stage of an ONNX export makes its results differ from eager mode's.
 
 A captured program is lowered, translated, optimised, and optimised again by
-onnxruntime. Each form is compared with the one before it, so faults at several stages
+onnxruntime. Each stage is compared with the one before it, so faults at several stages
 are all found, and the costlier searches run only for a stage that differs.
 """
 

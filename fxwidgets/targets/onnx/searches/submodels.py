@@ -15,7 +15,7 @@ class Submodel:
     """A model that computes some values of another.
 
     Attributes:
-        inputs: For each of its inputs, the original's value that it stands for.
+        inputs: For each of its inputs, the corresponding value in the original.
         nodes: The original's nodes that it holds.
     """
 
@@ -27,7 +27,7 @@ class Submodel:
         return {own: known[value] for own, value in self.inputs.items()}
 
 
-def cone(outputs: Iterable[ir.Value], is_fed: IsFed) -> list[ir.Node]:
+def ancestors(outputs: Iterable[ir.Value], is_fed: IsFed) -> list[ir.Node]:
     """The nodes that compute ``outputs`` from fed values, in an order that runs."""
     done: dict[ir.Node, None] = {}
     seen: set[ir.Node] = set()
@@ -50,7 +50,7 @@ def submodel(model: ir.Model, outputs: Sequence[ir.Value], is_fed: IsFed) -> Sub
 
     A value can be both: its node then computes it, and its readers get what is fed.
     """
-    nodes = cone(outputs, is_fed)
+    nodes = ancestors(outputs, is_fed)
     opsets = dict(model.opset_imports)
     graph = ir.Graph([], [], nodes=[], opset_imports=opsets, name="part")
     numbers = count()
@@ -71,7 +71,7 @@ def submodel(model: ir.Model, outputs: Sequence[ir.Value], is_fed: IsFed) -> Sub
                 graph.inputs.append(made)
                 inputs[made] = value
             else:
-                made.const_value = _borrowed(value.const_value)
+                made.const_value = _shared(value.const_value)
                 graph.register_initializer(made)
         return entering[value]
 
@@ -90,7 +90,7 @@ def submodel(model: ir.Model, outputs: Sequence[ir.Value], is_fed: IsFed) -> Sub
 
 
 def reads(node: ir.Node) -> Iterator[ir.Value]:
-    """A node's inputs, and what its subgraphs take from around them."""
+    """A node's inputs, and the outer-scope values that its subgraphs read."""
     yield from filter(None, node.inputs)
     for graph in subgraphs(node):
         for value in (*(v for inner in graph for v in reads(inner)), *graph.outputs):
@@ -103,7 +103,7 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return [a.as_graph() for a in attributes if a.type == ir.AttributeType.GRAPH]
 
 
-def _borrowed(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+def _shared(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
     # Serialising names a tensor after its value, and the original must keep its name.
     return ir.LazyTensor(lambda: tensor, tensor.dtype, ir.Shape(tensor.shape.numpy()))
 

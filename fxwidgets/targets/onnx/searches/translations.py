@@ -1,4 +1,4 @@
-"""The nodes whose translation gives other numbers, and matters to the outputs."""
+"""The nodes whose ONNX translation gives different results that affect the outputs."""
 
 import math
 from collections.abc import Sequence
@@ -31,9 +31,9 @@ from fxwidgets.targets.onnx.searches.reproducing import exported_alone, with_get
 from fxwidgets.targets.onnx.session import ort_message
 from fxwidgets.values.comparing import Tolerance, compare_nested, worst
 
-# An error within tolerance is looked into only above this relative size. It is a few
-# dozen last digits of a float32.
-_FAINT = 4e-6
+# An error within tolerance is investigated only above this relative size, which is a
+# few dozen ULPs of a float32.
+_MIN_ERROR = 4e-6
 # The share of the tolerance by which an error must move an output to count as a cause.
 _NOTICEABLE = 0.01
 _SUBSTANTIAL = 0.25
@@ -41,7 +41,7 @@ _SUBSTANTIAL = 0.25
 
 @dataclass(frozen=True)
 class Suspect:
-    """An operator whose ONNX values are off though it was fed the reference's inputs.
+    """An operator whose ONNX values differ even when fed the reference's inputs.
 
     Attributes:
         values: The node itself, or the ``getitem``s that take its results.
@@ -55,7 +55,7 @@ class Suspect:
     error: Exception | None = None
 
     @property
-    def is_glaring(self) -> bool:
+    def fails(self) -> bool:
         """Whether it raised, or is out of tolerance all by itself."""
         return self.difference is None or not self.difference.close
 
@@ -64,7 +64,7 @@ class TranslationSearch:
     """Compares every value of one ONNX model with its FX node's.
 
     Attributes:
-        only_rounding: False once a node was let off though its error is real.
+        only_rounding: False once a real error was ignored for not reaching an output.
     """
 
     def __init__(
@@ -108,22 +108,22 @@ class TranslationSearch:
             operator = self._operator(node)
             found[operator] = Suspect(operator, (node,), index, error=error)
         candidates = self._candidates()
-        for suspect in (each for each in candidates if each.is_glaring):
-            if suspect.node not in found and self._causes(suspect, _NOTICEABLE):
+        for suspect in (each for each in candidates if each.fails):
+            if suspect.node not in found and self._matters(suspect, _NOTICEABLE):
                 found[suspect.node] = suspect
         # An error within tolerance can still be the cause, if a later node amplifies
         # it. Once there is a cause, only other uses of its operator are worth the runs.
-        guilty = {node.target for node in found}
-        share = _NOTICEABLE if guilty else _SUBSTANTIAL
-        for suspect in (each for each in candidates if not each.is_glaring):
-            is_worth = not guilty or suspect.node.target in guilty
-            if suspect.node not in found and is_worth and self._causes(suspect, share):
+        faulty = {node.target for node in found}
+        share = _NOTICEABLE if faulty else _SUBSTANTIAL
+        for suspect in (each for each in candidates if not each.fails):
+            is_worth = not faulty or suspect.node.target in faulty
+            if suspect.node not in found and is_worth and self._matters(suspect, share):
                 found[suspect.node] = suspect
         return [found[node] for node in sorted(found)]
 
     def _culprit(self, suspect: Suspect) -> Culprit:
         onnx_nodes = self._aligned.onnx_nodes(suspect.values)
-        nodes = self._makers(suspect, onnx_nodes)
+        nodes = self._origins(suspect, onnx_nodes)
         found = onnx_culprit(
             _fault(suspect).format(uses=uses(nodes)),
             f"On input set {suspect.input_set}, its ONNX nodes fail even when fed the "
@@ -173,7 +173,7 @@ class TranslationSearch:
         is_item = is_getitem(node, self._reference.multi_output)
         return node.all_input_nodes[0] if is_item else node
 
-    def _makers(self, suspect: Suspect, onnx_nodes: Sequence[ir.Node]) -> list[Node]:
+    def _origins(self, suspect: Suspect, onnx_nodes: Sequence[ir.Node]) -> list[Node]:
         """The operators whose translations compute a suspect's value."""
         origins = map(self._aligned.origin, onnx_nodes)
         made = {self._operator(n) for n in origins if n in self._bound.position}
@@ -185,7 +185,7 @@ class TranslationSearch:
         return [suspect.node] if alone.failed else sorted(made)
 
     def _candidates(self) -> list[Suspect]:
-        """Each operator on each input set where it is off at all, worst first."""
+        """Each operator on each input set where it differs at all, worst first."""
         values: dict[Node, list[Node]] = {}
         for node in sorted(self._errors.own):
             values.setdefault(self._operator(node), []).append(node)
@@ -194,12 +194,12 @@ class TranslationSearch:
             differences = [d for node in nodes for d in self._errors.own[node]]
             for index in self._values:
                 largest = worst(d for d in differences if d.input_set == index)
-                if largest and (not largest.close or largest.relative > _FAINT):
+                if largest and (not largest.close or largest.relative > _MIN_ERROR):
                     found.append(Suspect(operator, tuple(nodes), index, largest))
         found.sort(key=lambda s: -s.difference.absolute if s.difference else 0)
         return found
 
-    def _causes(self, suspect: Suspect, share: float) -> bool:
+    def _matters(self, suspect: Suspect, share: float) -> bool:
         """Whether it is more than rounding, and moves an output by ``share * atol``."""
         index = suspect.input_set
         values = self._values[index]
@@ -212,7 +212,7 @@ class TranslationSearch:
         try:
             replaced = {n: as_kind_of(piece.results[n], v) for n, v in actual.items()}
             outputs = outputs_with(self._bound, index, replaced)
-        except Exception as error:  # Later nodes cannot even take the wrong value.
+        except Exception as error:  # Later nodes raise on the wrong value.
             self._record(piece, what, error)
             return True
         tolerance = self._reference.tolerance
@@ -220,7 +220,7 @@ class TranslationSearch:
         self._record(piece, what, effects)
         if any(not d.close or d.absolute > share * d.atol for d in effects):
             return True
-        if suspect.is_glaring:
+        if suspect.fails:
             self.only_rounding = False
             self._notes.append(
                 f"Node {suspect.node.name} differs in ONNX on input set {index}, but "
@@ -235,7 +235,7 @@ def _fault(suspect: Suspect) -> Fault:
         return catalogue.OPERATOR_CRASH.format(backend="onnxruntime", error=error)
     if suspect.difference and (problem := suspect.difference.problem):
         return catalogue.WRONG_OUTPUT_TYPE.format(backend="ONNX", problem=problem)
-    if suspect.is_glaring:
+    if suspect.fails:
         return catalogue.WRONG_OPERATOR.format(backend="ONNX")
     return catalogue.AMPLIFIED_ERROR.format(backend="ONNX")
 

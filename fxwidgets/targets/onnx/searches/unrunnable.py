@@ -21,7 +21,7 @@ from fxwidgets.targets.onnx.reader import torch_name
 from fxwidgets.targets.onnx.searches.alignment import Alignment
 from fxwidgets.targets.onnx.searches.backends import onnx_culprit, retranslated
 from fxwidgets.targets.onnx.searches.history import PassHistory
-from fxwidgets.targets.onnx.searches.loading import LoadFailure, refused_nodes
+from fxwidgets.targets.onnx.searches.loading import LoadFailure, unloadable_nodes
 from fxwidgets.targets.onnx.searches.passes import breaking_pass
 from fxwidgets.targets.onnx.searches.provenance import bind_lowered
 from fxwidgets.targets.onnx.searches.reference import LoweredReference
@@ -84,11 +84,11 @@ def _unloadable(
     def origin(node: ir.Node) -> Node | None:
         return aligned.origin(node) if aligned else None
 
-    search, refusals = refused_nodes(model, origin, context.listen)
+    search, failures = unloadable_nodes(model, origin, context.listen)
     by_source: dict[object, list[LoadFailure]] = {}
-    for refusal in refusals:
-        node = refusal.nodes[-1]
-        by_source.setdefault(origin(node) or node, []).append(refusal)
+    for failure in failures:
+        node = failure.nodes[-1]
+        by_source.setdefault(origin(node) or node, []).append(failure)
     scripts = aligned and FailureScripts(aligned.bound, context)
     culprits = []
     for source, together in by_source.items():
@@ -118,10 +118,10 @@ def _mistyped(
 
 
 def _refused(
-    refusals: Sequence[LoadFailure], sources: list[Node], context: RunContext
+    failures: Sequence[LoadFailure], sources: list[Node], context: RunContext
 ) -> Culprit:
     """The culprit at the FX node in ``sources``, or else at the ONNX node itself."""
-    first = refusals[0]
+    first = failures[0]
     node = first.nodes[-1]
     lacking, working = first.dtypes()
     fault = catalogue.NO_KERNEL_FOR_DTYPE if lacking else catalogue.NO_KERNEL
@@ -146,7 +146,7 @@ def _refused(
         ),
         "onnxruntime refuses a model of nothing but these ONNX nodes.",
         context,
-        [node for refusal in refusals for node in refusal.nodes],
+        [node for failure in failures for node in failure.nodes],
         **({"nodes": sources} if sources else place),
     )
 
