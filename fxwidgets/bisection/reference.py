@@ -203,7 +203,7 @@ def restoring_modules(modules: Sequence[Any]) -> AbstractContextManager[None]:
     """A context that restores these modules' state when it ends."""
     if not modules:
         return nullcontext()
-    return ModelState(torch.nn.ModuleList(modules)).watching()
+    return ModelState(torch.nn.ModuleList(modules)).tracking_writes()
 
 
 def _evaluate(bound: BoundGraph, node: Node, values: Feed) -> tuple[Any, bool]:

@@ -20,7 +20,7 @@ from fxwidgets.faults.scripts.literals import (
     literal,
 )
 from fxwidgets.values.comparing import numbers_in
-from fxwidgets.values.nested import copied, copy_leaf, take_apart, tensors_in
+from fxwidgets.values.nested import copied, copy_leaf, flatten, tensors_in
 from fxwidgets.values.randomness import seeded
 from fxwidgets.values.results import written_name
 
@@ -192,7 +192,7 @@ def _stub_node(node: Node, graph: Graph, opcode: str, target: str) -> Node:
 
 def _is_literal(value: Any) -> bool:
     plain = not isinstance(value, torch.Size)  # FX would turn it into a tuple.
-    return plain and all(isinstance(v, LITERALS) for v in take_apart(value).leaves)
+    return plain and all(isinstance(v, LITERALS) for v in flatten(value).leaves)
 
 
 def _private_copy(value: Any) -> Any:

@@ -67,7 +67,7 @@ class ModuleSearch:
         self.request, self.runner = request, context.runner
         self.modules = context.modules
         self.eager = EagerRuns(self.context, request)
-        calls = context.eager_run.trace.visits
+        calls = context.eager_run.trace.module_calls
         self.calls = [call for call in calls if call.input_set in request.input_sets]
         self.errors: dict[str, float] = {}
         self.essential_sets = {request.example}

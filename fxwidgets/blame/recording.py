@@ -16,9 +16,9 @@ from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.values.inputs import InputSet, leaf_kind
 from fxwidgets.values.nested import (
     copy_leaf,
+    flatten,
     mapped,
     size_in_bytes,
-    take_apart,
     tensors_in,
 )
 
@@ -143,7 +143,7 @@ class ValueRecorder:
             self.executed[root].update([path] if outer.replay else [])
             return outer
         given = arguments.args, dict(sorted(arguments.kwargs.items()))
-        layout, leaves = take_apart(given)
+        layout, leaves = flatten(given)
         structure = path, layout, *map(leaf_kind, leaves)
         self._alike[structure] += 1
         if self._alike[structure] > MAX_ALIKE_CALLS:
@@ -161,6 +161,8 @@ class ValueRecorder:
             self._values[call] = mapped(self._copy, value)
 
     def _copy(self, leaf: Any) -> Any:
-        copy = self._weightless.settle(leaf) if self._weightless else copy_leaf(leaf)
+        copy = (
+            self._weightless.export_copy(leaf) if self._weightless else copy_leaf(leaf)
+        )
         is_tracked = isinstance(leaf, torch.Tensor) and leaf.requires_grad
         return copy.requires_grad_() if is_tracked else copy

@@ -138,7 +138,7 @@ def _may_hide_a_fault(search: ModuleSearch, passed: ExportResult) -> bool:
     tensors = zip(tensors_of(request.example_inputs), request.axes, strict=True)
     dynamic_sizes = {tensor.shape[axis] for tensor, axes in tensors for axis in axes}
     for guard in passed.observer.guards:
-        specialises = guard.is_direct and guard.condition.fixes_a_size
+        specialises = guard.is_direct and guard.condition.specialises
         if specialises and dynamic_sizes & {*guard.sizes.values()}:
             where = guard.place.location
             search.note_untested(f"The rest exports only with a size fixed at {where}")

@@ -9,7 +9,7 @@ import torch
 
 from fxwidgets.blame.recording import RecordedCall, RecordedValues
 from fxwidgets.values.inputs import leaf_kind
-from fxwidgets.values.nested import FlatValue, Layout, rebuild, take_apart
+from fxwidgets.values.nested import FlatValue, Layout, flatten, rebuild
 
 MAX_VARIANTS = 4
 
@@ -63,7 +63,7 @@ class FlatRecording:
         self.has_sizes = False
         self.primary = primary
         self._parts = {
-            index: {call: take_apart(value) for call, value in values.items()}
+            index: {call: flatten(value) for call, value in values.items()}
             for index, values in recording.values.items()
         }
         self._deviations: dict[int, list[Hashable]] = {i: [] for i in self._parts}

@@ -16,7 +16,7 @@ from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.eager.observing import ModulePaths
 from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.eager.trace import EagerRun, run_eagerly
-from fxwidgets.passes.pipelines import around_export
+from fxwidgets.passes.pipelines import with_export_pipelines
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.events import Listener, ignore
 from fxwidgets.values.comparing import Tolerance
@@ -74,7 +74,7 @@ class RunContext:
 
     def recorder(self, **settings: Any) -> Recorder:
         """A new recorder for the target's passes."""
-        pipelines = around_export(self.target.pipelines)
+        pipelines = with_export_pipelines(self.target.pipelines)
         return Recorder(self.diagnostics, pipelines, **settings)
 
 
@@ -89,7 +89,9 @@ def run_context(
     """Run the model eagerly, and do the set-up that its export needs."""
     model, input_sets = runner.model, runner.input_sets
     run = run_eagerly(runner, flops=options.flops, for_export=True)
-    names = {s.dtype for v in run.trace.visits for s in (v.outputs or {}).values()}
+    names = {
+        s.dtype for v in run.trace.module_calls for s in (v.outputs or {}).values()
+    }
     dtypes = [getattr(torch, name) for name in names & _FLOATS]
     dtypes += {parameter.dtype for parameter in model.parameters()}
     objects = [*run.output_objects, *objects_in([s[:] for s in input_sets[:100]])]

@@ -10,7 +10,7 @@ from fxwidgets.checking.observer import ExportObserver
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest, ModulePlan
 from fxwidgets.checking.target import ContractError, Target
-from fxwidgets.compat.symbols import size_one_is_ordinary
+from fxwidgets.compat.symbols import size_oblivious
 from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.eager.shape_specs import small_axes, widened
 from fxwidgets.passes.recorder import Recorder
@@ -86,14 +86,14 @@ def _program(
     def run(target: Target, *, observe_calls: bool) -> Program:
         calls = observe_calls and target.capture.runs_forward
         recording = recorder.recording(group) if recorder else nullcontext()
-        with result.observer.watching(calls=calls), recording:
+        with result.observer.observing(calls=calls), recording:
             return target.export(request)
 
     with ExitStack() as stack:
         if any(small_axes(request.sample, request.axes)):
-            stack.enter_context(size_one_is_ordinary())
+            stack.enter_context(size_oblivious())
         if runner.weightless:
-            stack.enter_context(runner.weightless.placing())
+            stack.enter_context(runner.weightless.default_device())
         if context.target.capture.guards_grad_mode:  # Or the check would recompile.
             stack.enter_context(torch.set_grad_enabled(runner.needs_grad))
         if options.passes:

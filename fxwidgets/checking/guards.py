@@ -34,7 +34,7 @@ class Guards:
         """
         indices = self._indices if input_set is None else [input_set]
         found = [g for g in self._guards if any(self._breaks(g, i) for i in indices)]
-        found.sort(key=lambda g: not (g.is_direct or g.condition.fixes_a_size))
+        found.sort(key=lambda g: not (g.is_direct or g.condition.specialises))
         return found
 
     def names(self, guard: Guard) -> dict[str, str]:

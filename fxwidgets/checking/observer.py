@@ -60,7 +60,7 @@ class ExportObserver:
         self._paths = paths
 
     @contextmanager
-    def watching(self, *, calls: bool) -> Iterator[None]:
+    def observing(self, *, calls: bool) -> Iterator[None]:
         """Observe an export, and also each module's ``forward`` if ``calls`` is set."""
         with ExitStack() as stack:
             stack.enter_context(guards_reported(self._note_guard))

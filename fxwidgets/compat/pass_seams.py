@@ -38,7 +38,7 @@ class Seam:
     module: str
     path: str
     stage: str
-    shape: SeamKind = SeamKind.FUNCTION
+    kind: SeamKind = SeamKind.FUNCTION
     follows: tuple[str, ...] = ()
     dialect: str = "fx"
     is_container: Callable[[object], bool] = lambda subject: False

@@ -29,7 +29,7 @@ class Formula:
         return sorted(symbol.name for symbol in self.expression.free_symbols)
 
     @property
-    def fixes_a_size(self) -> bool:
+    def specialises(self) -> bool:
         """Whether it specialises a single symbol to a constant."""
         sides = self.expression.args if self.expression.is_Equality else ()
         return len(self.symbols) == 1 and any(side.is_number for side in sides)
@@ -106,7 +106,7 @@ def guards_reported(
         yield
 
 
-def size_one_is_ordinary() -> AbstractContextManager[Any]:
+def size_oblivious() -> AbstractContextManager[Any]:
     """A context in which an example's sizes 0 and 1 are not specialised."""
     context: AbstractContextManager[Any] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     return context

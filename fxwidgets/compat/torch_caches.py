@@ -18,7 +18,7 @@ _sources: dict[str, weakref.ref[CodeType]] = {}
 
 
 @contextmanager
-def leftovers_dropped() -> Iterator[None]:
+def export_caches_freed() -> Iterator[None]:
     """Free, after the block, what torch has cached and no program can need again."""
     environments: weakref.WeakSet[ShapeEnv] = weakref.WeakSet()
 

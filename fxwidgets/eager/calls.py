@@ -92,12 +92,12 @@ class CallLog:
     """Keeps a description of every call. It keeps no tensor alive.
 
     Attributes:
-        visits: In the order in which they began.
+        module_calls: In the order in which they began.
         is_full: Whether calls went unrecorded because there were too many.
     """
 
     def __init__(self, flops: FlopCounterMode | None = None) -> None:
-        self.visits: list[ObservedCall] = []
+        self.module_calls: list[ObservedCall] = []
         self.is_full = False
         self._flops = flops
         self._memo: dict[int, tuple[weakref.ref[torch.Tensor], int, TensorSummary]] = {}
@@ -106,20 +106,20 @@ class CallLog:
     def begin(self, input_set: int) -> None:
         """Attribute the calls that follow to this input set."""
         self._input_set = input_set
-        self._first = len(self.visits)
+        self._first = len(self.module_calls)
         self._counts: dict[str, int] = {}
         self._running: ObservedCall | None = None
         self._memo.clear()
 
     def around(self, path: str, forward: Forward, arguments: InputSet) -> Any:
-        if len(self.visits) >= MAX_CALLS:
+        if len(self.module_calls) >= MAX_CALLS:
             self.is_full = True
             return forward(*arguments.args, **arguments.kwargs)
-        order = len(self.visits) - self._first
+        order = len(self.module_calls) - self._first
         nth = self._counts.get(path, 0)
         self._counts[path] = nth + 1
         call = ObservedCall(path, self._input_set, order, nth, self._running, {})
-        self.visits.append(call)
+        self.module_calls.append(call)
         with functions_unobserved():
             self._describe_inputs(call, named_arguments(forward, arguments))
         flops_before = self._flops.get_total_flops() if self._flops else 0

@@ -16,7 +16,7 @@ from fxwidgets.compat.fx_graphs import is_input_guard, placeholder_values, user_
 from fxwidgets.compat.fx_nodes import label_of, node_module, node_value
 from fxwidgets.records.bisections import Item
 from fxwidgets.values.inputs import InputSet, signature_of
-from fxwidgets.values.nested import take_apart
+from fxwidgets.values.nested import flatten
 
 Feed = dict[Node, Any]
 NodeVisitor = Callable[[Node, Any], None]
@@ -73,14 +73,14 @@ class BoundGraph:
     @cached_property
     def results(self) -> list[Node]:
         """The user's outputs, without those that stand for a program's mutations."""
-        returned = take_apart(self.module.graph.output_node().args[0]).leaves
+        returned = flatten(self.module.graph.output_node().args[0]).leaves
         if self.program is not None:
             specs = self.program.graph_signature.output_specs
             kinds = zip(returned, specs, strict=True)
             returned = [v for v, spec in kinds if spec.kind == OutputKind.USER_OUTPUT]
         return [value for value in returned if isinstance(value, Node)]
 
-    def takes(self, input_set: int) -> bool:
+    def accepts(self, input_set: int) -> bool:
         """Whether the input set fits the trace's static sizes and shared symbols."""
         symbols: dict[str, int] = {}
         for node, value in self.inputs(input_set).items():

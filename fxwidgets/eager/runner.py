@@ -11,7 +11,7 @@ from fxwidgets.eager.observing import Around, ModulePaths, observed
 from fxwidgets.eager.state import ModelState
 from fxwidgets.eager.weightless import WeightlessMode
 from fxwidgets.values.inputs import InputSet
-from fxwidgets.values.nested import take_apart
+from fxwidgets.values.nested import flatten
 from fxwidgets.values.randomness import HostRandomState, seeded
 
 
@@ -30,7 +30,7 @@ class ModelRunner:
     def __init__(self, model: nn.Module, input_sets: list[InputSet]) -> None:
         self.model = model
         self.paths = ModulePaths(model)
-        given = (leaf for each in input_sets for leaf in take_apart(each[:]).leaves)
+        given = (leaf for each in input_sets for leaf in flatten(each[:]).leaves)
         self.input_modules = [leaf for leaf in given if isinstance(leaf, nn.Module)]
         self.state = ModelState(model, input_modules=self.input_modules)
         # ModelState has already checked whether the model's tensors have data.

@@ -30,7 +30,7 @@ class ModelState:
     """Parameters, buffers, attributes, hooks and modes of a module and all below it.
 
     Containers are copied shallowly at once. Tensor data is copied only when code that
-    runs under ``watching`` is about to write to it; ``restore`` then also undoes the
+    runs under ``tracking_writes`` is about to write to it; ``restore`` then also undoes the
     later writes of compiled code to those same tensors.
 
     Args:
@@ -63,7 +63,7 @@ class ModelState:
         self.writes: WriteLog = writes or self._new_write_log()
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def tracking_writes(self) -> Iterator[None]:
         """Run eager code, and leave the model as it was."""
         with self.restoring(), self.writes:
             yield

@@ -93,7 +93,7 @@ def _run(runner: ModelRunner, flops: bool, for_export: bool) -> EagerRun:
                 if for_export:
                     classes |= {type(each): each for each in objects_in(output)}
         is_stateful = for_export and runner.has_changed()
-    trace = EagerTrace(runner.paths, log.visits, grouped(runner.input_sets))
+    trace = EagerTrace(runner.paths, log.module_calls, grouped(runner.input_sets))
     return EagerRun(trace, error, index, is_stateful, log.is_full, [*classes.values()])
 
 
@@ -150,7 +150,7 @@ def record_calls(model: object) -> Iterator[RecordedCalls]:
         with observed(paths, around):
             yield calls
     finally:
-        calls.tree = EagerTrace(paths, log.visits, grouped(calls.inputs)).tree()
+        calls.tree = EagerTrace(paths, log.module_calls, grouped(calls.inputs)).tree()
 
 
 def _without_defaults(module: nn.Module, arguments: InputSet) -> InputSet:

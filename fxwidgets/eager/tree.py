@@ -38,12 +38,12 @@ class EagerTrace:
     def __init__(
         self,
         paths: ModulePaths,
-        visits: list[ObservedCall],
+        module_calls: list[ObservedCall],
         groups: Sequence[Sequence[int]],
     ) -> None:
         self.paths = paths
-        self.visits = visits
-        roots = (call for call in visits if not call.path and not call.nth)
+        self.module_calls = module_calls
+        roots = (call for call in module_calls if not call.path and not call.nth)
         self.inputs = {call.input_set: call.inputs for call in roots}
         self._groups = [[i for i in group if i in self.inputs] for group in groups]
         self._group_of = {i: g for g, group in enumerate(groups) for i in group}
@@ -54,7 +54,7 @@ class EagerTrace:
         }
         # The same call of the same module, on each input set of a group.
         self._peers: dict[tuple[int, str, int], list[ObservedCall]] = defaultdict(list)
-        for call in visits:
+        for call in module_calls:
             group = self._group_of[call.input_set]
             self._peers[group, call.path, call.nth].append(call)
 
@@ -104,7 +104,7 @@ class EagerTrace:
                 found.append(info)
             return tuple(found)
 
-        for call in self.visits:
+        for call in self.module_calls:
             calls[call.path].append(
                 Call(
                     call.input_set,

@@ -62,21 +62,21 @@ class WeightlessMode(TorchFunctionMode):
 
         return InputSet(*mapped(without_data, input_set[:]))
 
-    def settle(self, leaf: Any) -> Any:
+    def export_copy(self, leaf: Any) -> Any:
         """A copy of an eager run's value, as an input that an export accepts."""
         if not self._is_meta or not isinstance(leaf, torch.Tensor):
             return copy_leaf(leaf)
         with without_fake_mode():
             return torch.empty(leaf.shape, dtype=leaf.dtype, device="meta")
 
-    def placing(self) -> AbstractContextManager[Any]:
+    def default_device(self) -> AbstractContextManager[Any]:
         """A context in which the default device is meta, if the model is on it."""
         return torch.device("meta") if self._is_meta else nullcontext()
 
     @contextmanager
     def running(self) -> Iterator[None]:
         lenient = patched(self._fake_mode, "allow_non_fake_inputs", lambda _: True)
-        with lenient, self._fake_mode, self.placing(), self:
+        with lenient, self._fake_mode, self.default_device(), self:
             yield
 
     def __torch_function__(

@@ -37,7 +37,7 @@ def visit_nodes(
     module: fx.GraphModule, input_set: InputSet, visit: NodeVisitor
 ) -> None:
     """Run the graph as ``run_once`` does, visiting each node with its value."""
-    with ModelState(module).watching(), seeded(), torch.no_grad():
+    with ModelState(module).tracking_writes(), seeded(), torch.no_grad():
         bind_graph(module, {0: input_set.copy()}).visit(0, visit)
 
 

@@ -16,7 +16,7 @@ from fxwidgets.compat.fx_nodes import (
     target_name,
 )
 from fxwidgets.compat.tensors import functions_unobserved
-from fxwidgets.passes.memory import NodeMemory
+from fxwidgets.passes.node_cache import NodeCache
 from fxwidgets.records.graphs import REFERENCE, GraphNode, Snapshot, scoped
 from fxwidgets.records.notation import tensor_type
 
@@ -26,7 +26,7 @@ _PRINTABLE = (int, float, complex, str, bytes, type(None), type(...), range)
 _TORCH_CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 
 
-def read_fx(source: fx.GraphModule | fx.Graph, memory: NodeMemory) -> Snapshot:
+def read_fx(source: fx.GraphModule | fx.Graph, memory: NodeCache) -> Snapshot:
     """The nodes of the graph, then those of its subgraphs."""
     graph = source if isinstance(source, fx.Graph) else source.graph
     owner = graph.owning_module if source is graph else source
@@ -73,7 +73,7 @@ def _read_graph(
     graph: fx.Graph,
     owner: nn.Module | None,
     scope: str,
-    memory: NodeMemory,
+    memory: NodeCache,
     nodes: list[GraphNode],
 ) -> list[tuple[str, fx.GraphModule]]:
     """Append the graph's nodes to ``nodes``, and return the subgraphs that it uses."""

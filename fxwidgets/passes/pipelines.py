@@ -31,7 +31,7 @@ EXPORT = Pipeline("export", SEAMS["export"])
 PASS_MANAGER = Pipeline("pass_manager", SEAMS["pass_manager"])
 
 
-def around_export(own: Iterable[Pipeline]) -> list[Pipeline]:
+def with_export_pipelines(own: Iterable[Pipeline]) -> list[Pipeline]:
     """A target's own pipelines, with the two that any export may run."""
     return [EXPORT, *own, PASS_MANAGER]
 

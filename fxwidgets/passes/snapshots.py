@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 
 from fxwidgets.compat.fx_copies import copy_module
 from fxwidgets.passes.fx_reader import read_fx
-from fxwidgets.passes.memory import NodeMemory
+from fxwidgets.passes.node_cache import NodeCache
 from fxwidgets.records.collector import collector_paused
 from fxwidgets.records.graphs import Snapshot
 
@@ -24,7 +24,7 @@ class GraphFormat:
     """
 
     find: Callable[[Any], Any]
-    read: Callable[[Any, NodeMemory], Snapshot]
+    read: Callable[[Any, NodeCache], Snapshot]
     copy: Callable[[Any], Any] = lambda graph: None
 
 
@@ -44,7 +44,7 @@ FX = GraphFormat(_find_fx, read_fx, _copy_fx)
 @collector_paused()
 def snapshot(
     graph: object,
-    memory: NodeMemory | None = None,
+    memory: NodeCache | None = None,
     formats: Sequence[GraphFormat] = (FX,),
 ) -> Snapshot:
     """The nodes of a graph in one of these formats, or of what holds one.
@@ -57,7 +57,7 @@ def snapshot(
         return graph
     for each in formats:
         if (found := each.find(graph)) is not None:
-            return each.read(found, memory or NodeMemory())
+            return each.read(found, memory or NodeCache())
     raise TypeError(
         f"Expected a graph, not {type(graph).__name__}. Pass an fx.Graph, a "
         "GraphModule, an ExportedProgram, an ONNXProgram or an ONNX model; "

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from torch import fx
 
 from fxwidgets.diagnostics import DiagnosticLog, clipped
-from fxwidgets.passes.memory import NodeMemory
+from fxwidgets.passes.node_cache import NodeCache
 from fxwidgets.passes.snapshots import GraphFormat, snapshot
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.graphs import Snapshot
@@ -99,7 +99,7 @@ class Timeline:
         self.steps: list[PassRun] = []
         self.records: list[PassRecord] = []
         self._paused_for = 0.0
-        self._memory = NodeMemory()
+        self._memory = NodeCache()
         self._seen = _NO_GRAPH
         self._open: list[PassRun] = []
         self._last: PassRun | None = None

@@ -17,7 +17,7 @@ from fxwidgets.compat.fake_values import (
 )
 from fxwidgets.compat.fx_nodes import inheriting_from, is_erased, node_location
 from fxwidgets.diagnostics import DiagnosticLog
-from fxwidgets.passes.memory import NodeMemory
+from fxwidgets.passes.node_cache import NodeCache
 from fxwidgets.passes.shapes import graph_modules
 from fxwidgets.passes.snapshots import snapshot
 from fxwidgets.records.diagnostics import Section
@@ -147,7 +147,7 @@ class Transform(PassBase):
     def call(self, graph_module: fx.GraphModule) -> PassResult:
         """Run ``transform``, as ``PassBase`` requires."""
         self.graph_module, self.current_node, self._fake_mode = graph_module, None, None
-        memory = NodeMemory()
+        memory = NodeCache()
         before = snapshot(graph_module, memory)
         returned = self.transform(graph_module)
         result = graph_module if returned is None else returned

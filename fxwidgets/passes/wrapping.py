@@ -32,8 +32,8 @@ class SeamPatcher:
             SeamKind.PASS_OBJECT: self._pass_object,
             SeamKind.MANAGER: self._manager,
             SeamKind.OBSERVER: self._enter,
-        }[seam.shape]
-        if seam.shape is SeamKind.OBSERVER:
+        }[seam.kind]
+        if seam.kind is SeamKind.OBSERVER:
             patch(owner, "__exit__", partial(self._wrap, self._exit))
         patch(owner, name, partial(self._wrap, partial(observe, seam)))
 
@@ -48,7 +48,7 @@ class SeamPatcher:
         return observed
 
     def _function(self, seam: Seam, run: Function, /, *args: Any, **kwargs: Any) -> Any:
-        given = () if seam.shape is SeamKind.TRACER else (*args, *kwargs.values())
+        given = () if seam.kind is SeamKind.TRACER else (*args, *kwargs.values())
         graph = self._first_graph(given[:1])
         timeline = self._timeline
         with timeline.step(seam.path, seam.stage, graph, follows=seam.follows) as step:

@@ -223,7 +223,7 @@ def _forward_events(
             return "done"
         if isinstance(message, BaseException):
             raise message
-        builder.tell(message)
+        builder.emit(message)
     return "timed out"
 
 

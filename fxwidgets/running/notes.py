@@ -12,7 +12,7 @@ from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache
 from fxwidgets.eager.shape_specs import tensors_of, varying_axes
 from fxwidgets.records.notation import counted
 from fxwidgets.values.inputs import by_name, describe, leaf_kind, signature_of
-from fxwidgets.values.nested import take_apart, tensors_in
+from fxwidgets.values.nested import flatten, tensors_in
 
 
 def opening_notes(context: RunContext) -> Iterator[str]:
@@ -43,7 +43,7 @@ def opening_notes(context: RunContext) -> Iterator[str]:
             f"{MAX_GROUPS} were exported."
         )
     if context.eager_run.is_truncated:
-        calls = counted(len(context.eager_run.trace.visits), "call")
+        calls = counted(len(context.eager_run.trace.module_calls), "call")
         yield f"Only the first {calls} of modules are described."
     if weightless and weightless.made_up:
         yield "The model reads values that it does not have, so made-up ones stood in."
@@ -84,7 +84,7 @@ def _leaves_by_group(context: RunContext) -> list[dict[str, Any]]:
     signature = signature_of(context.runner.model.forward)
     input_sets = context.runner.input_sets
     firsts = (input_sets[group[0]] for group in context.groups[:MAX_GROUPS])
-    return [dict(take_apart(by_name(signature, each)).named()) for each in firsts]
+    return [dict(flatten(by_name(signature, each)).named()) for each in firsts]
 
 
 def _differing_constants(leaves: list[dict[str, Any]]) -> Iterator[str]:

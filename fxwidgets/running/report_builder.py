@@ -22,7 +22,7 @@ class ReportBuilder:
         self.stage = "Starting"
         self._listen = listen
 
-    def tell(self, event: Event) -> None:
+    def emit(self, event: Event) -> None:
         self.report = advance(self.report, event)
         if isinstance(event, Progress):
             self.stage = event.stage
@@ -31,11 +31,11 @@ class ReportBuilder:
             interrupts.stop_if_asked()
 
     def begin(self, stage: str) -> None:
-        self.tell(Progress(stage))
+        self.emit(Progress(stage))
 
     def found(self, **fields: Any) -> None:
         """Set fields of the report."""
-        self.tell(Found(fields))
+        self.emit(Found(fields))
 
     def note(self, *sentences: str) -> None:
         """Add sentences that qualify the verdict."""

@@ -19,7 +19,7 @@ from fxwidgets.checking.request import InputSets
 from fxwidgets.compat.capture import without_fake_mode
 from fxwidgets.compat.errors import failing_node, is_view_error, lacks_data
 from fxwidgets.compat.fx_nodes import node_location, node_module
-from fxwidgets.compat.torch_caches import leftovers_dropped
+from fxwidgets.compat.torch_caches import export_caches_freed
 from fxwidgets.diagnostics import DiagnosticLog, summary, traceback_text
 from fxwidgets.eager import interrupts
 from fxwidgets.eager.dimensions import role
@@ -51,14 +51,14 @@ def eager_run(job: Job, builder: ReportBuilder) -> Iterator[RunContext]:
         with (
             without_fake_mode(),
             interrupts.guarded() as restorers,
-            leftovers_dropped(),
+            export_caches_freed(),
             diagnostics.capturing(),
         ):
             runner = ModelRunner(job.model, job.input_sets)
             restorers.append(runner.state.restore)
             builder.begin("Running the model")
             targets = job.target, registry.graph_target(job.target)
-            yield run_context(runner, *targets, job.options, diagnostics, builder.tell)
+            yield run_context(runner, *targets, job.options, diagnostics, builder.emit)
     finally:
         builder.found(diagnostics=diagnostics.result())
 
@@ -149,7 +149,7 @@ class Stages:
     def measure_modules(self, result: ExportResult) -> None:
         """Mark the modules of an export that passed, and measure their errors."""
         input_sets = result.request.input_sets
-        called = {c.path for c in self._trace.visits if c.input_set in input_sets}
+        called = {c.path for c in self._trace.module_calls if c.input_set in input_sets}
         errors: dict[str, float] = {}
         if result.differences:
             with self._surviving("measuring each module's error"):
@@ -197,7 +197,7 @@ class Stages:
         self._is_complete = False
         earlier = builder.report.culprits
         if result.pass_culprits:
-            user_pass_search(self._recorder.log, result.pass_culprits, builder.tell)
+            user_pass_search(self._recorder.log, result.pass_culprits, builder.emit)
             self._show_culprits(earlier, result.pass_culprits)
             return
         search = ModuleSearch(self._context, result.request)

@@ -22,7 +22,7 @@ def export_each(job: Job, paths: Sequence[str] | None, builder: ReportBuilder) -
 
     def listen(event: Event) -> None:
         if isinstance(event, Progress):
-            builder.tell(event)
+            builder.emit(event)
 
     tree = builder.report.modules
     if paths is None:

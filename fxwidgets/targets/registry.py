@@ -9,7 +9,7 @@ import torch
 
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.stacks import exclude_packages
-from fxwidgets.passes.pipelines import Pipeline, around_export
+from fxwidgets.passes.pipelines import Pipeline, with_export_pipelines
 from fxwidgets.targets.custom import CustomBackend, CustomExporter
 from fxwidgets.targets.inductor import TorchCompile
 from fxwidgets.targets.onnx.dynamo import OnnxDynamo
@@ -83,7 +83,7 @@ def installed_names() -> list[str]:
 def pipelines() -> dict[str, Pipeline]:
     """Every pipeline that can be recorded, by name."""
     own = (pipeline for target in _targets.values() for pipeline in target.pipelines)
-    return {pipeline.name: pipeline for pipeline in around_export(own)}
+    return {pipeline.name: pipeline for pipeline in with_export_pipelines(own)}
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ import torch
 
 from fxwidgets.records.differences import Difference, Element
 from fxwidgets.values.inputs import describe
-from fxwidgets.values.nested import take_apart
+from fxwidgets.values.nested import flatten
 
 WORST_ELEMENTS = 8
 _CHUNK = 1 << 20  # Elements compared at a time, which bounds the temporary memory.
@@ -111,7 +111,7 @@ def compare_named(
 
 def numbers_in(value: Any, name: str = "") -> Named:
     """The tensors, arrays and numbers in ``value``, with their names."""
-    return [item for item in take_apart(value).named(name) if is_numeric(item[1])]
+    return [item for item in flatten(value).named(name) if is_numeric(item[1])]
 
 
 def is_numeric(leaf: Any) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from fxwidgets.records.notation import counted, tensor_type
-from fxwidgets.values.nested import arrays_by_name, copied, take_apart
+from fxwidgets.values.nested import arrays_by_name, copied, flatten
 
 MAX_INPUT_SETS = 10_000
 
@@ -86,7 +86,7 @@ def grouped(input_sets: Sequence[InputSet]) -> list[list[int]]:
     """The indices of the input sets that one exported program could serve."""
     groups: dict[Hashable, list[int]] = {}
     for index, (args, kwargs) in enumerate(input_sets):
-        layout, leaves = take_apart((args, dict(sorted(kwargs.items()))))
+        layout, leaves = flatten((args, dict(sorted(kwargs.items()))))
         groups.setdefault((layout, *map(leaf_kind, leaves)), []).append(index)
     return list(groups.values())
 
@@ -151,7 +151,7 @@ def read_input_set(entry: Any) -> InputSet:
 
 
 def _refuse_iterators(label: str, input_set: InputSet) -> None:
-    for leaf in take_apart(tuple(input_set)).leaves:
+    for leaf in flatten(tuple(input_set)).leaves:
         if isinstance(leaf, Iterator):
             raise TypeError(
                 f"{label} holds a {type(leaf).__name__}, which can be read only once, "

@@ -65,7 +65,7 @@ class FlatValue(NamedTuple):
         return zip(leaf_names(self.layout, name), self.leaves, strict=True)
 
 
-def take_apart(value: Any) -> FlatValue:
+def flatten(value: Any) -> FlatValue:
     """The layout of ``value`` and its leaves in order. Cycles are fine."""
     leaves: list[Any] = []
     return FlatValue(_walk(value, leaves, {}, 0), leaves)
@@ -79,7 +79,7 @@ def objects_in(value: Any) -> list[Any]:
 
 
 def arrays_by_name(value: Any, name: str, most: float = math.inf) -> dict[str, Any]:
-    """The first tensors and arrays of ``take_apart(value).named(name)``.
+    """The first tensors and arrays of ``flatten(value).named(name)``.
 
     This runs for every argument of every call, so it builds no layout.
     """
@@ -123,7 +123,7 @@ def rebuild(layout: Layout, leaves: Iterable[Any]) -> Any:
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     """A new value with ``function`` applied to each leaf."""
-    layout, leaves = take_apart(value)
+    layout, leaves = flatten(value)
     return rebuild(layout, map(function, leaves))
 
 
@@ -141,7 +141,7 @@ def copy_leaf(leaf: Any) -> Any:
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in take_apart(value).leaves if isinstance(leaf, torch.Tensor)]
+    return [leaf for leaf in flatten(value).leaves if isinstance(leaf, torch.Tensor)]
 
 
 def size_in_bytes(value: Any) -> int:

@@ -18,7 +18,7 @@ from fxwidgets.values.comparing import (
     numbers_in,
 )
 from fxwidgets.values.inputs import InputSet, by_name, signature_of
-from fxwidgets.values.nested import take_apart
+from fxwidgets.values.nested import flatten
 
 _EXACT = Tolerance(0, 0)
 
@@ -42,7 +42,7 @@ class CallResult:
 def named_inputs(module: nn.Module, input_set: InputSet) -> dict[str, torch.Tensor]:
     """Each tensor of an input set, under its name."""
     arguments = by_name(signature_of(module.forward), input_set)
-    named = (item for k, v in arguments.items() for item in take_apart(v).named(k))
+    named = (item for k, v in arguments.items() for item in flatten(v).named(k))
     return {name: leaf for name, leaf in named if isinstance(leaf, torch.Tensor)}
 
 

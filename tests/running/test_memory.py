@@ -1,7 +1,10 @@
 import gc
 import inspect
 import linecache
+import subprocess
+import sys
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
@@ -17,14 +20,25 @@ def held_by_torch():
     return environments, sum(n.startswith("<eval_with_key>") for n in linecache.cache)
 
 
+def held_after_a_run():
+    explore(*seeded(lambda: Net(PeakLimiter()))())
+    explore(*seeded(lambda: Net(None))(), decompose=True)
+    return held_by_torch()
+
+
 @pytest.mark.slow
 def test_runs_leave_no_more_behind_than_one_does():
-    def run():
-        explore(*seeded(lambda: Net(PeakLimiter()))())
-        explore(*seeded(lambda: Net(None))(), decompose=True)
-        return held_by_torch()
+    # In a new process, since these counts also fall as earlier tests' graphs are freed.
+    script = (
+        "from tests.running.test_memory import held_after_a_run\n"
+        "for _ in range(5): print(held_after_a_run())"
+    )
+    root = Path(__file__).parents[2]
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=root, text=True
+    )
 
-    _, second, *_, fifth = (run() for _ in range(5))
+    _, second, _, _, fifth = printed.splitlines()
 
     assert fifth == second
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fxwidgets.values.nested import TooComplexError, copied, rebuild, take_apart
+from fxwidgets.values.nested import TooComplexError, copied, flatten, rebuild
 
 values = st.recursive(
     st.none() | st.integers() | st.text(max_size=3),
@@ -26,7 +26,7 @@ values = st.recursive(
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(values)
 def test_a_flattened_value_is_rebuilt_the_same(value):
-    assert repr(rebuild(*take_apart(value))) == repr(value)
+    assert repr(rebuild(*flatten(value))) == repr(value)
 
 
 def test_a_copy_shares_no_tensor_and_keeps_its_cycles():
@@ -46,4 +46,4 @@ def test_a_value_that_is_too_deep_is_refused():
     for _ in range(200):
         value = [value]
     with pytest.raises(TooComplexError, match="100 levels"):
-        take_apart(value)
+        flatten(value)

@@ -27,7 +27,7 @@ from fxwidgets.faults.catalogue import Fault
 from fxwidgets.records.modules import ancestors
 from fxwidgets.records.source import Location
 from fxwidgets.values.inputs import InputSet
-from fxwidgets.values.nested import objects_in, take_apart
+from fxwidgets.values.nested import flatten, objects_in
 from fxwidgets.values.results import named_inputs, written_name
 
 _INPUT_FAULTS = catalogue.INPUT_CLASS, catalogue.INPUT_ARRAY, catalogue.INPUT_CACHE
@@ -95,7 +95,7 @@ def dropped_update(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     arguments = search.request.input_sets[wrong[0].input_set].copy()
 
     def leaf_ids() -> list[int]:
-        return [*map(id, take_apart(arguments[:]).leaves)]
+        return [*map(id, flatten(arguments[:]).leaves)]
 
     if (place := first_change(search.runner, [arguments], leaf_ids)) is None:
         return []
@@ -174,7 +174,7 @@ def _run_noting_origins(search: ModuleSearch) -> tuple[Any, _Origins]:
         if event == "call" and code.co_name == "__init__" and code.co_argcount:
             note([frame.f_locals.get(code.co_varnames[0])], frame.f_back)
         elif event == "return":
-            leaves = take_apart(result).leaves
+            leaves = flatten(result).leaves
             opaque = [leaf for leaf in leaves if isinstance(leaf, np.ndarray | set)]
             note([*objects_in(result), *opaque], frame)
 

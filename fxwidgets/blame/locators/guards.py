@@ -19,7 +19,7 @@ def broken_guard(search: ModuleSearch, result: ExportResult) -> list[Finding]:
             return []
         # The guards that may have made torch refuse the specification, likeliest first.
         dynamic = [guard for guard in result.observer.guards if guards.names(guard)]
-        fixing = [guard for guard in dynamic if guard.condition.fixes_a_size]
+        fixing = [guard for guard in dynamic if guard.condition.specialises]
         suspects = fixing or suspects or [guard for guard in dynamic if guard.is_direct]
     return finding_at(search, result, suspects[0]) if suspects else []
 
@@ -42,7 +42,7 @@ def finding_at(
 ) -> list[Finding]:
     condition = guard.condition.text(Guards(result).names(guard))
     evidence = f"The export added the guard {condition} here."
-    is_fixed = guard.condition.fixes_a_size and not guard.is_branch
+    is_fixed = guard.condition.specialises and not guard.is_branch
     if guard.is_direct:
         fault = catalogue.SPECIALISED if is_fixed else catalogue.SIZE_BRANCH
     elif is_fixed:

@@ -12,7 +12,7 @@ from fxwidgets.compat.fx_graphs import namespace_of
 from fxwidgets.compat.pytrees import is_cache
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.faults.scripts.literals import LITERALS, literal
-from fxwidgets.values.nested import take_apart
+from fxwidgets.values.nested import flatten
 
 
 def import_of(name: str, value: Any) -> str | None:
@@ -45,7 +45,7 @@ def constant_source(value: Any) -> str | None:
         return inner and f"set({inner})"
     plain = isinstance(value, (tuple, list, dict, *LITERALS)) and all(
         isinstance(leaf, LITERALS) or namespace_of(leaf)
-        for leaf in take_apart(value).leaves
+        for leaf in flatten(value).leaves
     )
     return literal(value) if plain else None
 

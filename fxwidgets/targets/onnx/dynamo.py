@@ -21,7 +21,7 @@ from fxwidgets.targets.onnx.pipelines import ONNX
 from fxwidgets.targets.onnx.program import OnnxProgram
 from fxwidgets.values.comparing import is_numeric
 from fxwidgets.values.inputs import InputSet
-from fxwidgets.values.nested import has_data, mapped, rebuild, take_apart, tensors_in
+from fxwidgets.values.nested import flatten, has_data, mapped, rebuild, tensors_in
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _EVERY_AXIS = "[dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for x in args]"
@@ -99,7 +99,7 @@ class _TensorsOnly(torch.nn.Module):
     def __init__(self, graph: GraphModule, inputs: list[Any]) -> None:
         super().__init__()
         self.inner = graph
-        self.layout, leaves = take_apart(inputs)
+        self.layout, leaves = flatten(inputs)
         self.others = [None if isinstance(v, torch.Tensor) else [v] for v in leaves]
         returned = graph.graph.output_node().all_input_nodes
         placeholders = graph.graph.find_nodes(op="placeholder")
@@ -113,7 +113,7 @@ class _TensorsOnly(torch.nn.Module):
         # Writes to inputs are exported differently, and these were intermediates.
         for place in self.written:
             arguments[place] = mapped(_cloned, arguments[place])
-        results = take_apart(self.inner(*arguments)).leaves
+        results = flatten(self.inner(*arguments)).leaves
         return [
             v if isinstance(v, torch.Tensor) else torch.full((), v)
             for v in results

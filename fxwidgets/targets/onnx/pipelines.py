@@ -5,7 +5,7 @@ from typing import Any
 
 from fxwidgets.compat.jit_graphs import is_jit_graph, read_jit
 from fxwidgets.compat.pass_seams import SEAMS
-from fxwidgets.passes.memory import NodeMemory
+from fxwidgets.passes.node_cache import NodeCache
 from fxwidgets.passes.pipelines import Pipeline
 from fxwidgets.passes.snapshots import GraphFormat
 from fxwidgets.records.graphs import Snapshot
@@ -34,7 +34,7 @@ def _is_a(value: object, package: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(package), name, ()))
 
 
-def _read(model: Any, memory: NodeMemory) -> Snapshot:
+def _read(model: Any, memory: NodeCache) -> Snapshot:
     from fxwidgets.targets.onnx.reader import read_onnx
 
     return read_onnx(model, memory)

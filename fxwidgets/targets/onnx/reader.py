@@ -17,7 +17,7 @@ import torch
 
 from fxwidgets.compat.fx_nodes import module_path
 from fxwidgets.compat.stacks import printed_location
-from fxwidgets.passes.memory import NodeMemory
+from fxwidgets.passes.node_cache import NodeCache
 from fxwidgets.records.graphs import REFERENCE, GraphNode, Snapshot, scoped
 from fxwidgets.records.notation import tensor_type
 from fxwidgets.values.nested import has_data
@@ -32,7 +32,7 @@ _DTYPES = {"FLOAT": "float32", "DOUBLE": "float64"}
 _Graph = ir.Graph | ir.Function
 
 
-def read_onnx(model: ir.Model | ir.Graph, memory: NodeMemory) -> Snapshot:
+def read_onnx(model: ir.Model | ir.Graph, memory: NodeCache) -> Snapshot:
     """The main graph, then its subgraphs, then the model's functions."""
     reader = _ModelReader(memory)
     if isinstance(model, ir.Graph):
@@ -47,7 +47,7 @@ def read_onnx(model: ir.Model | ir.Graph, memory: NodeMemory) -> Snapshot:
 class _ModelReader:
     """Builds the node records of one snapshot."""
 
-    def __init__(self, memory: NodeMemory) -> None:
+    def __init__(self, memory: NodeCache) -> None:
         self.nodes: list[GraphNode] = []
         self._memory = memory
         self._names: dict[ir.Value | None, str] = {}

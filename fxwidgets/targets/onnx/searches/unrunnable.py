@@ -59,7 +59,7 @@ def unrunnable(
     if lowered is None or program is None:
         return [] if loads else _unloadable(model, None, error, context)
     final = Alignment(bind_lowered(lowered, program, input_sets), model)
-    if loads and not all(map(final.bound.takes, input_sets)):
+    if loads and not all(map(final.bound.accepts, input_sets)):
         return []
     again = retranslated(lowered, context.target)
     plain = replace(final, model=again) if again else final

@@ -12,7 +12,7 @@ CachedNode = tuple[Any, GraphNode]
 """The cache key of a node's record, and the record."""
 
 
-class NodeMemory:
+class NodeCache:
     """The live nodes of the latest snapshot, each with its record."""
 
     def __init__(self) -> None:
