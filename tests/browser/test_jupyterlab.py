@@ -97,7 +97,7 @@ def test_a_failing_model_opens_on_its_culprit_in_every_tab(notebook):
     expect(culprit.locator("[data-marked]")).to_contain_text("if peak > 1.0")
     selected = cell.get_by_role("row", selected=True)
     expect(selected).to_have_attribute("data-path", "blocks.1.mixer")
-    expect(cell.locator("[data-path='blocks.1']")).to_contain_text("contains")
+    expect(cell.locator("[data-path='blocks.1']")).to_contain_text("contains a culprit")
     expect(cell.get_by_text("This is a saved snapshot")).to_be_hidden()
     assert notebook.outputs(cell, "stream") == []
 

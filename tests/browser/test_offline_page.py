@@ -1,4 +1,4 @@
-"""The front end in ``to_html``'s file, on reports whose content the test lays down."""
+"""The front end in ``to_html``'s file, on reports that the tests build from records."""
 
 import re
 from dataclasses import replace
@@ -10,6 +10,7 @@ from fxwidgets.records.bisections import Bisection, Item, Step
 from fxwidgets.records.modules import Status, amended
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.report import Report
+from fxwidgets.reports.encoding import UnknownValue
 from fxwidgets.widgets import parts
 from tests.browser.accessibility import serious_findings
 from tests.widgets.reports import HOSTILE, layered, worded
@@ -22,8 +23,9 @@ def open_tab(page, name):
     return page.get_by_role("tabpanel")
 
 
-def paths(page):
-    return page.locator("[data-path]").evaluate_all("rs => rs.map(r => r.dataset.path)")
+def paths(page, selector=""):
+    rows = page.locator(f"[data-path]{selector}")
+    return rows.evaluate_all("rows => rows.map(row => row.dataset.path)")
 
 
 def searched(report):
@@ -42,6 +44,14 @@ def searched(report):
     )
     search = Bisection("nodes", "binary", "Search", items, steps, finished=True)
     return replace(report, bisections=[search])
+
+
+def with_every_status():
+    """One layer for each status, the last of which is from a later release."""
+    statuses = [*Status, UnknownValue("constructor")]
+    report = layered(len(statuses))
+    changes = {f"layers.{i}": {"status": each} for i, each in enumerate(statuses)}
+    return replace(report, modules=amended(report.modules, changes))
 
 
 def test_identical_layers_fold_into_one_row_and_unfold(opened):
@@ -70,6 +80,45 @@ def test_the_filter_keeps_matches_under_their_ancestors(opened):
 
     page.get_by_label("Filter modules").fill("nothing of the kind")
     expect(page.get_by_text("No module matches")).to_be_visible()
+
+
+def test_filtering_by_a_shown_status_finds_exactly_the_rows_that_show_it(opened):
+    report = with_every_status()
+    page = opened(report)
+    page.get_by_role("button", name="Expand all").click()
+    cells = page.locator("[data-path] .status")
+    expect(cells).to_have_count(len(report.modules))
+    shown = dict(zip(paths(page), cells.all_inner_texts(), strict=True))
+    assert shown["layers.7"] == "? constructor"
+
+    for text in sorted({*shown.values()}):
+        words = text.lstrip("✓✕!↳? ")
+        expected = [path for path in shown if shown[path] == text]
+        assert {report.modules[path].status for path in expected} == {words}
+        for typed in (text, words):
+            page.get_by_label("Filter modules").fill(typed)
+            # The ancestors of a match are listed too, but faintly.
+            assert paths(page, ":not([data-faint])") == expected, typed
+
+
+# 600 is about what JupyterLab, with its sidebar open, leaves of a 1,000 px window.
+@pytest.mark.parametrize("width", [1400, 1000, 600])
+def test_no_status_or_shape_is_cut_off(opened, page, width):
+    page.set_viewport_size({"width": width, "height": 900})
+    table = opened(with_every_status()).get_by_role("treegrid", name="Modules")
+    page.get_by_role("button", name="Expand all").click()
+    expect(table).to_contain_text("exported inside its parent")
+    assert table.evaluate("table => table.scrollWidth - table.clientWidth") == 0
+    # A cell's scrollWidth misses text that overflows only into its padding.
+    truncated = """cells => cells.filter(cell => {
+        const text = new Range();
+        text.selectNodeContents(cell);
+        const padding = parseFloat(getComputedStyle(cell).paddingRight);
+        const end = cell.getBoundingClientRect().right - padding;
+        return text.getBoundingClientRect().right > end;
+    }).map(cell => cell.innerText)"""
+    cells = table.locator(".status, [role=gridcell]:has(.tensor)")
+    assert cells.evaluate_all(truncated) == []
 
 
 def test_the_keyboard_reaches_tabs_rows_and_boxes(opened):
@@ -153,8 +202,8 @@ def test_a_module_narrows_the_diff_and_a_node_shows_its_history(opened):
     expect(panel.locator("[data-change='added']")).to_have_count(2)
 
     panel.locator("[data-change='added']").last.click()
-    stations = page.locator(".history li")
-    expect(stations).to_contain_text(["x = self.f(x)", "aten.linear", "aten.addmm"])
+    entries = page.locator(".history li")
+    expect(entries).to_contain_text(["x = self.f(x)", "aten.linear", "aten.addmm"])
     selected = open_tab(page, "Graph").get_by_role(
         "option", name="addmm_2", selected=True
     )
@@ -175,7 +224,7 @@ def test_the_graph_opens_modules_finds_nodes_and_zooms(opened):
 
     panel.get_by_role("button", name="Changes").click()
     expect(
-        panel.get_by_role("option", name=re.compile(r"^addmm_29.*\+$"))
+        panel.get_by_role("option", name=re.compile(r"^addmm_29.*, added$"))
     ).to_be_visible()
     panel.get_by_role("button", name="Fit").click()
     expect(
@@ -268,7 +317,7 @@ def test_an_empty_tab_says_why(opened, tab):
     )
 
 
-def test_a_bug_in_one_tab_is_owned_up_to_and_spares_the_rest(opened, monkeypatch):
+def test_a_bug_in_one_tab_is_reported_and_the_other_tabs_work(opened, monkeypatch):
     def broken(_: PassLog):
         raise ZeroDivisionError("planted")
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable, Sequence
 
-from fxwidgets.records.modules import Call, ModuleRecord, ModuleTree, TensorInfo
+from fxwidgets.records.modules import Call, ModuleRecord, ModuleTree, Status, TensorInfo
 from fxwidgets.records.notation import short_dtype
 from fxwidgets.widgets.data.encoding import Json, Table, finite
 from fxwidgets.widgets.data.source import excerpt_data
@@ -12,20 +12,33 @@ TENSORS_IN_A_CELL = 3
 CALLS_IN_DETAIL = 24
 MODULES_IN_A_PAGE = 64
 
+_STATUS_STYLES = {
+    Status.NOT_TRIED: ("", "neutral", "No export has shown anything about it."),
+    Status.NEVER_CALLED: ("", "neutral", "No input set reaches it."),
+    Status.EXPORTED_ALONE: ("✓", "good", "It was the root of an export that passed."),
+    Status.EXPORTED_INSIDE: ("✓", "good", "It ran in an ancestor's passing export."),
+    Status.FAILS_ALONE: ("!", "caution", "It fails by itself, and is not a culprit."),
+    Status.CONTAINS: ("↳", "caution", "A module below it is at fault."),
+    Status.CULPRIT: ("✕", "bad", "Its own code causes the failure."),
+}
+_UNKNOWN_STYLE = ("?", "neutral", "This status is from a later fxwidgets. Upgrade.")
+
 _LISTED_ATTRIBUTE = re.compile(r"\.\w+\[\d+\]\.")
 
 _Tensor = tuple[str, tuple[str, ...], bool]
 _Cell = tuple[tuple[_Tensor, ...], int]
+_Shapes = tuple[tuple[int, int, int], ...]
 
 
 def modules_data(tree: ModuleTree) -> Json:
     """A row for each module. Rows are arrays, since there may be 100,000."""
     cells: Table[_Cell] = Table()
-    shapes: Table[tuple[tuple[int, int, int], ...]] = Table()
+    shapes: Table[_Shapes] = Table()
     kinds: Table[tuple[str, str]] = Table()
     shape_of = [shapes.place(_shapes(record, cells)) for record in tree.records]
     parents = parents_of(tree)
-    looks = looks_of(tree, parents)
+    columns = zip(tree.records, parents, shape_of, looks_of(tree, parents), strict=True)
+    statuses = sorted({m.status for m in tree.records})
     return {
         "rows": [
             [
@@ -40,10 +53,9 @@ def modules_data(tree: ModuleTree) -> Json:
                 m.flops,
                 finite(m.error),
             ]
-            for m, parent, shape, look in zip(
-                tree.records, parents, shape_of, looks, strict=True
-            )
+            for m, parent, shape, look in columns
         ],
+        "statuses": [(s.value, status_style(s)) for s in statuses],
         "kinds": kinds.values,
         "shapes": shapes.values,
         "cells": cells.values,
@@ -58,8 +70,13 @@ def module_details(tree: ModuleTree, page: int) -> list[Json]:
     return [_detail(m) for m in tree.records[start : start + MODULES_IN_A_PAGE]]
 
 
+def status_style(status: Status) -> tuple[str, str, str]:
+    """Its mark, tone and tooltip. Every view shows its value as the words."""
+    return _STATUS_STYLES.get(status, _UNKNOWN_STYLE)
+
+
 def parents_of(tree: ModuleTree) -> list[int]:
-    """The place of each module's nearest listed ancestor; -1 for the root."""
+    """The index of each module's nearest listed ancestor; -1 for the root."""
     places: dict[str, int] = {}
     parents = []
     for place, record in enumerate(tree.records):
@@ -72,31 +89,28 @@ def parents_of(tree: ModuleTree) -> list[int]:
 
 
 def looks_of(tree: ModuleTree, parents: list[int]) -> list[int]:
-    """A number that two modules share if all below them agree, so that they fold."""
+    """An id for each module. Equal subtrees share one, and may fold into one row."""
     table: Table[Hashable] = Table()
     below: list[list[int]] = [[] for _ in parents]
     looks = [0] * len(parents)
     for place in reversed(range(len(parents))):
         m = tree.records[place]
         tensors = (t for call in m.calls for t in (*call.inputs, *call.outputs))
-        shapes = ((t.dtype, t.shape) for t in tensors if not _is_of_a_layer(t.name))
-        looks[place] = table.place(
-            (m.type, m.status, m.parameters, *shapes, *below[place])
-        )
+        shapes = ((t.dtype, t.shape) for t in tensors if not _is_per_layer(t.name))
+        look = (m.type, m.status, m.parameters, *shapes, *below[place])
+        looks[place] = table.place(look)
         if parents[place] >= 0:
             below[parents[place]].append(looks[place])
     return looks
 
 
-def _is_of_a_layer(name: str) -> bool:
-    """As is ``cache.layers[0].keys``: each layer gets a cache longer than the last."""
+def _is_per_layer(name: str) -> bool:
+    """Whether a name is like ``cache.layers[0].keys``: each layer adds one of these."""
     return "." in name and _LISTED_ATTRIBUTE.search(name) is not None
 
 
-def _shapes(
-    record: ModuleRecord, cells: Table[_Cell]
-) -> tuple[tuple[int, int, int], ...]:
-    """(input set, inputs, outputs) of each set's first call, after the named dims."""
+def _shapes(record: ModuleRecord, cells: Table[_Cell]) -> _Shapes:
+    """(input set, inputs, outputs) of each set's first call. Set -1 has named dims."""
     firsts: dict[int, Call] = {}
     for call in record.calls:
         firsts.setdefault(call.input_set, call)
@@ -122,6 +136,8 @@ def _tensor(tensor: TensorInfo, *, named: bool) -> _Tensor:
 
 
 def _detail(record: ModuleRecord) -> Json:
+    # The last call is always kept: if any call raised, it is that one.
+    calls = record.calls[:-1][: CALLS_IN_DETAIL - 1] + record.calls[-1:]
     return {
         "note": record.note,
         "training": record.training,
@@ -135,16 +151,9 @@ def _detail(record: ModuleRecord) -> Json:
                 "others": call.other_inputs,
                 "raised": call.raised,
             }
-            for call in _sample(record.calls)
+            for call in calls
         ],
     }
-
-
-def _sample(calls: Sequence[Call]) -> Sequence[Call]:
-    """The first calls and the last, which is the one that raised, if any did."""
-    if len(calls) <= CALLS_IN_DETAIL:
-        return calls
-    return [*calls[: CALLS_IN_DETAIL - 1], calls[-1]]
 
 
 def _described(tensor: TensorInfo) -> Json:

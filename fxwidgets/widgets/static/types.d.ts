@@ -36,6 +36,7 @@ declare namespace Fx {
   // biome-ignore lint/suspicious/noExplicitAny: typed where the session hands it out
   type Json = any;
 
+  /** Where state and answers come from: a kernel, or the page that `to_html` wrote. */
   interface Host {
     live: boolean;
     get(name: string): Json;
@@ -166,14 +167,8 @@ declare namespace Fx {
 
   // Modules
 
-  type Status =
-    | "not tried"
-    | "never called"
-    | "exported alone"
-    | "exported inside its parent"
-    | "fails alone"
-    | "contains a culprit"
-    | "culprit";
+  /** `name` is a value of Python's `Status`, or one from a later release. */
+  type Status = { name: string; mark: string; tone: Tone; hint: string };
   type TensorType = [dtype: string, dims: string[], proved: boolean];
 
   interface Modules {
@@ -181,7 +176,7 @@ declare namespace Fx {
       path: string,
       parent: number,
       kind: number,
-      status: Status,
+      status: string,
       shapes: number,
       look: number,
       parameters: number,
@@ -189,6 +184,7 @@ declare namespace Fx {
       flops: number | null,
       error: number | null,
     ][];
+    statuses: [name: string, style: [mark: string, tone: Tone, hint: string]][];
     kinds: [type: string, package: string][];
     shapes: [inputSet: number, inputs: number, outputs: number][][];
     cells: [types: TensorType[], rest: number][];
@@ -238,7 +234,7 @@ declare namespace Fx {
     difference: Difference | null;
   }
 
-  /** `module` and `line` are places in the `NodeTables` that it comes with. */
+  /** `module` and `line` are indices into the `NodeTables` that it comes with. */
   type GraphNode = [
     name: string,
     opcode: string,

@@ -1,33 +1,24 @@
 """The module table, with repeated layers shown once."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 from fxwidgets.records.modules import ModuleRecord, ModuleTree, Status, TensorInfo
-from fxwidgets.widgets.data.modules import looks_of, parents_of
+from fxwidgets.widgets.data.modules import looks_of, parents_of, status_style
 from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, table, tag
 
 MAX_MODULES = 40
 
-_MARKS = {
-    Status.EXPORTED_ALONE: "✓ ",
-    Status.EXPORTED_INSIDE: "✓ ",
-    Status.FAILS_ALONE: "! ",
-    Status.CONTAINS: "↳ ",
-    Status.CULPRIT: "✕ ",
-}
 
-
-@dataclass(frozen=True, slots=True)
-class _Row:
+class _Row(NamedTuple):
     record: ModuleRecord
     label: str
     depth: int
 
 
 def modules_html(tree: ModuleTree) -> Markup:
-    """As many levels as fit, and the way down to the culprits."""
+    """The culprits and their ancestors, then as many levels as fit."""
     rows = list(_rows(tree))
 
     def importance(place: int) -> tuple[bool, int]:
@@ -35,13 +26,9 @@ def modules_html(tree: ModuleTree) -> Markup:
         return row.record.status not in (Status.CULPRIT, Status.CONTAINS), row.depth
 
     kept = sorted(sorted(range(len(rows)), key=importance)[:MAX_MODULES])
-    columns = ["module", "type", "input", "output", "export"]
-    return joined(
-        [
-            table(columns, [_cells(rows[place]) for place in kept]),
-            left_out(len(rows) - len(kept), "deeper row"),
-        ]
-    )
+    columns = ["module", "type", "input", "output", "status"]
+    shown = table(columns, [_cells(rows[place]) for place in kept])
+    return joined([shown, left_out(len(rows) - len(kept), "deeper row")])
 
 
 def _rows(tree: ModuleTree) -> Iterator[_Row]:
@@ -71,14 +58,14 @@ def _cells(row: _Row) -> list[str]:
     record = row.record
     call = record.calls[0] if record.calls else None
     name = tag("code", "code", "\N{NO-BREAK SPACE}" * 2 * row.depth + row.label)
-    status = _MARKS.get(record.status, "") + record.status.value
-    guilty = record.status == Status.CULPRIT
+    status = f"{status_style(record.status)[0]} {record.status.value}".lstrip()
+    is_culprit = record.status == Status.CULPRIT
     return [
-        tag("b", "", name) if guilty else name,
+        tag("b", "", name) if is_culprit else name,
         record.type,
         _shapes(call.inputs if call else ()),
         _shapes(call.outputs if call else ()),
-        tag("b", "removed", status) if guilty else status,
+        tag("b", "removed", status) if is_culprit else status,
     ]
 
 

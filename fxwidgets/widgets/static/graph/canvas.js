@@ -34,7 +34,7 @@ export function isDrawn({ boxes, clusters }, { module, node }) {
  * @param {Fx.Picture} picture
  * @param {Target} target
  */
-export function isHeld({ index }, { module, node }) {
+export function isInGraph({ index }, { module, node }) {
   return index.some(([name, , path]) =>
     node === null ? module && isWithin(path, module) : name === node,
   );
@@ -105,7 +105,7 @@ export function graphCanvas(activate) {
 
   const mark = whenChanged(
     (/** @type {Shape[]} */ shapes, /** @type {Fx.Selection} */ selection) => {
-      const chosen = shapes.filter((shape) => stands(shape, selection));
+      const chosen = shapes.filter((shape) => isSelected(shape, selection));
       for (const shape of shapes)
         shape.element.ariaSelected = String(chosen.includes(shape));
       moveCursor(shapes.indexOf(chosen[0]));
@@ -129,10 +129,10 @@ export function graphCanvas(activate) {
     show(picture, look, selection) {
       const chosen = mark(draw(picture, look), selection);
       if (picture !== last.picture) {
-        const guilty = shapes.find(
+        const culprit = shapes.find(
           ({ box }) => box?.guilty && isWithin(box.module, selection.module ?? ""),
         );
-        const inside = chosen?.box ? null : guilty;
+        const inside = chosen?.box ? null : culprit;
         viewport.open((inside ?? chosen)?.bounds ?? whole, whole);
       } else if (selection !== last.selection && chosen) {
         viewport.reveal(chosen.bounds, whole);
@@ -143,11 +143,11 @@ export function graphCanvas(activate) {
 }
 
 /**
- * Whether a shape is what is selected.
+ * Whether the selection is this shape's node, line or module.
  * @param {Shape} shape
  * @param {Fx.Selection} selection
  */
-function stands({ box, module }, selection) {
+function isSelected({ box, module }, selection) {
   if (selection.node !== null) return box?.node === selection.node;
   if (module !== selection.module) return false;
   if (!selection.line) return !box?.node;

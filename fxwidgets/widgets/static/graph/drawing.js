@@ -1,13 +1,12 @@
 /** A laid-out graph as SVG. It is built from numbers and text, never from markup. */
 
-import { statusStyle } from "../modules/notation.js";
 import { svg } from "../parts/dom.js";
 import { magnitude } from "../parts/format.js";
 import { CHANGES } from "../passes/labels.js";
 
 /**
  * @typedef {"status" | "error" | "changes"} Overlay
- * @typedef {{tone: Fx.Tone, text: string}} Badge
+ * @typedef {{tone: Fx.Tone, text: string, meaning: string}} Badge
  *
  * @typedef {object} Look
  * @property {Overlay} overlay
@@ -61,18 +60,20 @@ export function drawPicture(picture, look) {
 /** @param {Fx.Box} box @param {Look} look @returns {Badge | null} */
 function badgeOf(box, { overlay, statuses, tolerance }) {
   if (overlay === "changes") {
-    return (
-      box.change && { tone: CHANGES[box.change].tone, text: CHANGES[box.change].sign }
-    );
+    if (!box.change) return null;
+    const { tone, sign } = CHANGES[box.change];
+    return { tone, text: sign, meaning: box.change };
   }
   if (overlay === "error") {
     if (box.error === null) return null;
-    return { tone: box.error > tolerance ? "bad" : "good", text: magnitude(box.error) };
+    const text = magnitude(box.error);
+    const tone = box.error > tolerance ? "bad" : "good";
+    return { tone, text, meaning: `error ${text}` };
   }
   const status = box.node === null ? statuses.get(box.module ?? "") : undefined;
-  const style = status ? statusStyle(status) : null;
-  if (style?.mark) return { tone: style.tone, text: style.mark };
-  return box.guilty ? { tone: "bad", text: "✕" } : null;
+  if (status?.mark)
+    return { tone: status.tone, text: status.mark, meaning: status.name };
+  return box.guilty ? { tone: "bad", text: "✕", meaning: "culprit" } : null;
 }
 
 /** @param {Fx.Bounds} bounds @param {number} rx */
@@ -89,23 +90,21 @@ function rectangle([x, y, width, height], rx) {
 function cluster(title, module, bounds, { overlay, statuses }) {
   const [x, y, width] = bounds;
   const status = overlay === "status" ? statuses.get(module) : undefined;
-  const faulty =
-    status === "culprit" || status === "contains a culprit"
-      ? statusStyle(status)
-      : null;
+  const isCulprit = status?.name === "culprit";
+  const faulty = isCulprit || status?.name === "contains a culprit" ? status : null;
   return svg(
     "g",
     {
       class: "cluster",
       role: "option",
-      "aria-label": `${module}, open`,
+      "aria-label": [module, "open", faulty?.name].filter(Boolean).join(", "),
       "data-tone": faulty?.tone,
     },
-    svg("title", {}, `${module}\nClick its title to collapse it.`),
+    tooltip(module, faulty?.name, "Click its title to collapse it."),
     rectangle(bounds, 8),
     svg("rect", { class: "handle", x, y, width, height: 22 }),
     svg("text", { x: x + 8, y: y + 12 }, title),
-    status === "culprit" && badgeShape("✕", bounds),
+    isCulprit && badgeShape(status.mark, bounds),
   );
 }
 
@@ -120,18 +119,23 @@ function boxShape({ lines, node, text, line, terminal, bounds }, badge) {
     {
       class: node === null ? "box module" : "box",
       role: "option",
-      "aria-label": [text, node === null && "collapsed", badge?.text]
+      "aria-label": [text, node === null && "collapsed", badge?.meaning]
         .filter(Boolean)
         .join(", "),
       "data-tone": badge?.tone,
     },
-    svg("title", {}, [text, hint].filter(Boolean).join("\n")),
+    tooltip(text, badge?.meaning, hint),
     rectangle(bounds, terminal ? height / 2 : 5),
     lines.map((each, place) =>
       svg("text", { x: x + width / 2, y: top + place * LINE_HEIGHT }, each),
     ),
     badge && badgeShape(badge.text, bounds),
   );
+}
+
+/** @param {(string | null | undefined)[]} lines */
+function tooltip(...lines) {
+  return svg("title", {}, lines.filter(Boolean).join("\n"));
 }
 
 /** @param {string} text @param {Fx.Bounds} corner */

@@ -1,11 +1,12 @@
 /** The Graph tab: which graph is shown, which modules are open, and the search. */
 
+import { statusLookup } from "../modules/notation.js";
 import { button, iconButton, menu, searchBox, switcher } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
 import { counted, isWithin, matches } from "../parts/format.js";
 import { empty, unanswered } from "../parts/notices.js";
 import { fullName } from "../passes/labels.js";
-import { graphCanvas, isDrawn, isHeld } from "./canvas.js";
+import { graphCanvas, isDrawn, isInGraph } from "./canvas.js";
 
 /**
  * @typedef {import("./canvas.js").Target} Target
@@ -55,7 +56,7 @@ export function graphTab(session) {
   const element = h("div", { class: "graph" }, tools, canvas.element, notice);
 
   /**
-   * A page holds two pictures of each graph: the first sight, and all of it.
+   * An offline page has two layouts of each graph: the initial one, and fully expanded.
    * @param {Opened} opened
    * @param {Target} target
    */
@@ -92,13 +93,13 @@ export function graphTab(session) {
     },
   );
 
-  /** Opens the way to what was selected elsewhere. */
+  /** Expands the modules around what was selected in another tab. */
   const follow = whenChanged(
     (/** @type {Fx.Selection} */ selection, /** @type {number} */ _point) => {
       if (!picture || session.source === "graph") return;
       const { module, line } = selection;
       const closed = line !== null && module && !picture.opened.includes(module);
-      if (isHeld(picture, selection) && (closed || !isDrawn(picture, selection))) {
+      if (isInGraph(picture, selection) && (closed || !isDrawn(picture, selection))) {
         open(closed ? [...picture.opened, module] : picture.opened, selection);
       }
     },
@@ -112,7 +113,7 @@ export function graphTab(session) {
      */
     (overlay, modules, searches) => ({
       overlay,
-      statuses: new Map(modules?.rows.map(([path, , , status]) => [path, status])),
+      statuses: modules ? statusesByPath(modules) : new Map(),
       tolerance:
         searches?.find((search) => search.tolerance !== null)?.tolerance ??
         FLOAT32_TOLERANCE,
@@ -176,6 +177,12 @@ export function graphTab(session) {
   return { element, update };
 }
 
+/** @param {Fx.Modules} modules */
+function statusesByPath(modules) {
+  const statusOf = statusLookup(modules);
+  return new Map(modules.rows.map(([path, , , status]) => [path, statusOf(status)]));
+}
+
 /** @param {number} point */
 function passAt(point) {
   return point === EAGER ? null : point;
@@ -189,7 +196,7 @@ function passAt(point) {
 function caption({ leftOut, boxes }, overlay) {
   const sentences = [
     leftOut > 0 &&
-      `Too large to draw whole: ${counted(leftOut, "farther box is", "farther boxes are")} left out.`,
+      `Too large to draw whole: ${counted(leftOut, "distant box is", "distant boxes are")} left out.`,
     overlay === "error" &&
       boxes.every((box) => box.error === null) &&
       "No errors were measured inside this graph.",

@@ -1,4 +1,4 @@
-/** Panning and zooming a drawing, by mouse, wheel and call. */
+/** Panning and zooming a drawing, by mouse, by wheel and from code. */
 
 import { svg } from "../parts/dom.js";
 

@@ -2,7 +2,7 @@
 
 import { h } from "../parts/dom.js";
 import { compact, magnitude } from "../parts/format.js";
-import { statusLabel, tensorType } from "./notation.js";
+import { statusLabel, TESTING, tensorType } from "./notation.js";
 
 /**
  * @typedef {import("./tree.js").Module} Module
@@ -17,16 +17,18 @@ import { statusLabel, tensorType } from "./notation.js";
 
 /** The "input set" that stands for them all, with dynamic dimensions by name. */
 export const ALL_SETS = -1;
+const [LEAST_SHAPE_LENGTH, MOST_SHAPE_LENGTH] = [8, 32];
 
 /** @type {Column[]} */
 export const ALWAYS = [
   {
     title: "type",
-    width: "minmax(70px, 2fr)",
+    width: "var(--type-width)",
+    look: "type",
     cell: (m) => h("span", { title: `${m.type}, from ${m.package}` }, m.type),
   },
-  { title: "input", width: "minmax(120px, 3fr)", cell: (m, c) => tensors(m, c, 1) },
-  { title: "output", width: "minmax(120px, 3fr)", cell: (m, c) => tensors(m, c, 2) },
+  { title: "input", width: "var(--input-width)", cell: (m, c) => tensors(m, c, 1) },
+  { title: "output", width: "var(--output-width)", cell: (m, c) => tensors(m, c, 2) },
 ];
 
 /** @type {Column[]} */
@@ -44,20 +46,43 @@ export const OPTIONAL = [
     title: "error",
     width: "68px",
     look: "number",
-    hint: "The largest absolute error of its outputs against eager, with any that it inherits",
+    hint: "The largest absolute error of its outputs against eager, inherited error included",
     cell: (m) => magnitude(m.error),
   },
 ];
 
 /** @type {Column} */
 export const STATUS = {
-  title: "export",
-  width: "116px",
+  title: "status",
+  width: "var(--status-width)",
+  look: "status",
   cell: (module, { testing }) =>
     testing.has(module.path)
-      ? h("span", { class: "testing" }, "testing…")
-      : statusLabel(module.status, "short"),
+      ? h("span", { class: "testing" }, TESTING)
+      : statusLabel(module.status),
 };
+
+/**
+ * The characters that a column needs for the first tensor of each of these modules.
+ * Each row is a grid of its own, so the browser cannot work this out.
+ * @param {Module[]} modules
+ * @param {Context} context
+ * @param {1 | 2} side
+ */
+export function shapeLength(modules, { cells, inputSet }, side) {
+  const shown = new Set(
+    modules.map(({ shapes }) => shapes.find(([set]) => set === inputSet)?.[side]),
+  );
+  let longest = LEAST_SHAPE_LENGTH;
+  for (const cell of shown) {
+    const [first, next] = cell === undefined ? [] : cells[cell][0];
+    if (!first) continue;
+    const [dtype, dims] = first;
+    const text = `${dtype}[${dims.join(", ")}]${next ? ",…" : ""}`;
+    longest = Math.max(longest, text.length);
+  }
+  return Math.min(longest, MOST_SHAPE_LENGTH);
+}
 
 /** @param {Module} module @param {Context} context @param {1 | 2} side */
 function tensors(module, { cells, inputSet }, side) {

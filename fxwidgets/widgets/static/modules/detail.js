@@ -85,7 +85,7 @@ function heading(module, detail) {
   ];
   return [
     h("b", {}, moduleName(module.path)),
-    statusLabel(module.status, "long"),
+    statusLabel(module.status),
     h("span", { class: "quiet" }, facts.filter(Boolean).join(" · ")),
   ];
 }
@@ -110,26 +110,26 @@ function calls(module, { calls }) {
     "div",
     { class: "scrolling", tabindex: 0 },
     calls.length === 0
-      ? h("p", { class: "quiet" }, "Its own forward is never called.")
-      : table(["set", "way", "name", "type", "shape", "range"], rows),
+      ? h("p", { class: "quiet" }, prose("Its `forward` is never called."))
+      : table(["set", "I/O", "name", "type", "shape", "range"], rows),
     rest > 0 &&
       h("p", { class: "quiet" }, `Left out: ${counted(rest, "call")} before the last.`),
   );
 }
 
-/** @param {string} way @param {Fx.Tensor[]} tensors @returns {Fx.Child[][]} */
-function tensorRows(way, tensors) {
+/** @param {string} direction @param {Fx.Tensor[]} tensors @returns {Fx.Child[][]} */
+function tensorRows(direction, tensors) {
   const rows = tensors
     .slice(0, TENSORS_LISTED)
     .map(({ name, type, shape, range, finite, device }) => [
-      way,
+      direction,
       h("code", {}, name),
       [tensorType(type), device !== "cpu" && ` on ${device}`],
       h("code", {}, shape.join("×")),
       [range, !finite && toned("caution", " NaN or ∞")],
     ]);
   const rest = tensors.length - rows.length;
-  return rest > 0 ? [...rows, [way, counted(rest, "more tensor")]] : rows;
+  return rest > 0 ? [...rows, [direction, counted(rest, "more tensor")]] : rows;
 }
 
 /**
@@ -142,7 +142,7 @@ function source(module, { source }, selected, session) {
   if (!source) return null;
   const marked = selected?.[0] === source.file ? selected[1] : undefined;
   const faults =
-    module.status === "culprit" ? session.part("verdict").value?.culprits : [];
+    module.status.name === "culprit" ? session.part("verdict").value?.culprits : [];
   const blamed = faults?.find(
     ({ line, selection, others }) =>
       line?.file === source.file &&
@@ -166,7 +166,7 @@ function source(module, { source }, selected, session) {
     h("div", { class: "quiet", title: source.file }, source.name),
     excerptView(source, {
       marked: marked ?? blamed,
-      guilty: blamed !== undefined && (marked ?? blamed) === blamed,
+      atFault: blamed !== undefined && (marked ?? blamed) === blamed,
       pick,
     }),
   );

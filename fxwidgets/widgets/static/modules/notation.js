@@ -2,70 +2,30 @@
 
 import { h } from "../parts/dom.js";
 
-/**
- * @type {Record<Fx.Status, {mark: string, short: string, tone: Fx.Tone, hint: string}>}
- */
-const STATUSES = {
-  "not tried": {
-    mark: "",
-    short: "not tried",
-    tone: "neutral",
-    hint: "No export has shown anything about it.",
-  },
-  "never called": {
-    mark: "",
-    short: "never called",
-    tone: "neutral",
-    hint: "No input set reaches it.",
-  },
-  "exported alone": {
-    mark: "✓",
-    short: "exports",
-    tone: "good",
-    hint: "It was exported by itself.",
-  },
-  "exported inside its parent": {
-    mark: "✓",
-    short: "in its parent",
-    tone: "good",
-    hint: "It was exported as a part of a module above it, and not by itself.",
-  },
-  "fails alone": {
-    mark: "!",
-    short: "fails alone",
-    tone: "caution",
-    hint: "It cannot be exported by itself, which need not harm the model.",
-  },
-  "contains a culprit": {
-    mark: "↳",
-    short: "contains",
-    tone: "caution",
-    hint: "A module below it is at fault.",
-  },
-  culprit: {
-    mark: "✕",
-    short: "culprit",
-    tone: "bad",
-    hint: "Its own code causes the failure.",
-  },
-};
+/** What the table shows in place of a status while a search exports the module. */
+export const TESTING = "testing…";
 
 /**
- * A report from a later release may hold a status that the table lacks.
- * @param {Fx.Status} status
- * @returns {(typeof STATUSES)[Fx.Status]}
+ * Each status in the data, by name. Python decides how it is shown.
+ * @param {Fx.Modules} data
+ * @returns {(name: string) => Fx.Status}
  */
-export function statusStyle(status) {
-  if (Object.hasOwn(STATUSES, status)) return STATUSES[status];
-  const hint = "This fxwidgets does not know this status. Upgrade it.";
-  return { mark: "?", short: status, tone: "neutral", hint };
+export function statusLookup({ statuses }) {
+  const byName = new Map(
+    statuses.map(([name, [mark, tone, hint]]) => [name, { name, mark, tone, hint }]),
+  );
+  return (name) => /** @type {Fx.Status} */ (byName.get(name));
 }
 
-/** @param {Fx.Status} status @param {"short" | "long"} form */
-export function statusLabel(status, form) {
-  const { mark, short, tone, hint } = statusStyle(status);
-  const text = `${mark} ${form === "short" ? short : status}`.trim();
-  return h("span", { class: "toned", "data-tone": tone, title: hint }, text);
+/** @param {Fx.Status} status */
+export function statusText({ mark, name }) {
+  return `${mark} ${name}`.trim();
+}
+
+/** @param {Fx.Status} status */
+export function statusLabel(status) {
+  const attributes = { class: "toned", "data-tone": status.tone, title: status.hint };
+  return h("span", attributes, statusText(status));
 }
 
 /**

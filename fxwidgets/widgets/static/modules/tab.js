@@ -7,7 +7,7 @@ import { fill, h, whenChanged } from "../parts/dom.js";
 import { moduleName } from "../parts/format.js";
 import { List } from "../parts/list.js";
 import { empty } from "../parts/notices.js";
-import { ALL_SETS, ALWAYS } from "./columns.js";
+import { ALL_SETS, ALWAYS, shapeLength } from "./columns.js";
 import { moduleDetail } from "./detail.js";
 import { guessesLegend } from "./notation.js";
 import { moduleToolbar } from "./toolbar.js";
@@ -103,7 +103,10 @@ export function modulesTab(session) {
         "aria-level": depth + 1,
         "aria-expanded": open !== null && String(open),
         "data-path": module.path,
-        "data-status": context.testing.has(module.path) ? "testing" : module.status,
+        "data-status": context.testing.has(module.path)
+          ? "testing"
+          : module.status.name,
+        "data-faint": row.faint,
       },
     };
   }
@@ -137,34 +140,38 @@ export function modulesTab(session) {
     return tree;
   });
 
-  /** Opens the way to the culprits, and to what is selected or under test. */
+  /** Expands the ancestors of culprits, and of modules selected or under test. */
   const openTo = whenChanged((/** @type {Tree} */ tree, /** @type {string} */ json) => {
     /** @type {string[]} */
     const paths = JSON.parse(json);
-    const singled = paths.flatMap((path) => tree.byPath.get(path) ?? []);
+    const pinned = paths.flatMap((path) => tree.byPath.get(path) ?? []);
     const culprits = tree.culprits.slice(0, CULPRITS_OPENED);
-    // Until the user takes over, what a search opened closes again behind it.
+    // Until the user changes the table, rows that a search expanded collapse again.
     if (edits === 0) folding.start(tree, culprits.length > 0);
-    for (const module of [...culprits, ...singled]) folding.openTo(module);
-    return singled;
+    for (const module of [...culprits, ...pinned]) folding.openTo(module);
+    return pinned;
   });
 
   const show = whenChanged(
     /**
      * @param {Fx.Modules} data
-     * @param {Module[]} singled
+     * @param {Module[]} pinned
      * @param {string[] | undefined} testing
      * @param {number} _edits
      */
-    (data, singled, testing, _edits) => {
+    (data, pinned, testing, _edits) => {
       const tree = treeOf(data);
       const { filter, inputSet } = tools;
       context = { cells: data.cells, inputSet, testing: new Set(testing) };
       const rows = filter
-        ? filteredRows(tree, filter)
-        : folding.rows(tree, singled, context.testing);
+        ? filteredRows(tree, filter, context.testing)
+        : folding.rows(tree, pinned, context.testing);
+      const modules = rows.map((row) => row.module);
+      const { style } = list.element;
+      style.setProperty("--input-length", `${shapeLength(modules, context, 1)}`);
+      style.setProperty("--output-length", `${shapeLength(modules, context, 2)}`);
       columns = tools.columns();
-      list.columns = [{ title: "module", width: "minmax(150px, 3fr)" }, ...columns];
+      list.columns = [{ title: "module", width: "var(--name-width)" }, ...columns];
       list.element.hidden = rows.length === 0;
       list.show(
         rows,
@@ -178,7 +185,7 @@ export function modulesTab(session) {
   /** @param {Tree} tree */
   function nothing(tree) {
     return tree.roots.length > 0
-      ? empty("No module matches", "The filter looks at paths, types and statuses.")
+      ? empty("No module matches", "The filter matches paths, types and statuses.")
       : empty("No modules yet", "They appear once the model has run in eager mode.");
   }
 
@@ -191,14 +198,14 @@ export function modulesTab(session) {
     const tree = treeOf(data);
     const { module: path } = session.selection;
     const testing = session.progress?.modules;
-    const singled = openTo(
+    const pinned = openTo(
       tree,
       JSON.stringify([...(testing ?? []).slice(0, TESTED_OPENED), path]),
     );
-    const rows = show(data, singled, testing, edits);
-    if (singled[0] !== revealed)
-      list.reveal(rows.findIndex((row) => row.module === singled[0]));
-    revealed = singled[0];
+    const rows = show(data, pinned, testing, edits);
+    if (pinned[0] !== revealed)
+      list.reveal(rows.findIndex((row) => row.module === pinned[0]));
+    revealed = pinned[0];
     tools.update();
     detail.show(path === null ? undefined : tree.byPath.get(path), data.pageSize);
   }

@@ -74,7 +74,7 @@ export function moduleToolbar(session, { changed, expand, collapse }) {
       sets.element.hidden = each.length < 2;
       hasStatuses =
         session.areas.includes("verdict") ||
-        modules.some(({ status }) => status !== "not tried");
+        modules.some(({ status }) => status.name !== "not tried");
       /** @type {Record<string, number[] | undefined>} */
       const measured = {
         FLOPs: modules.flatMap((module) => module.flops ?? []),

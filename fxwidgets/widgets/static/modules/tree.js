@@ -1,6 +1,7 @@
-/** The module tree, and which of its rows are in sight. No DOM. */
+/** The module tree, and which of its rows are listed. No DOM. */
 
 import { matches } from "../parts/format.js";
+import { statusLookup, statusText, TESTING } from "./notation.js";
 
 /**
  * @typedef {object} Module
@@ -10,7 +11,7 @@ import { matches } from "../parts/format.js";
  * @property {string} type
  * @property {string} package
  * @property {Fx.Status} status
- * @property {[number, number, number][]} shapes Input set, then places in `cells`.
+ * @property {[number, number, number][]} shapes Input set, then indices into `cells`.
  * @property {number} look Equal for modules that may fold into one row.
  * @property {number} parameters
  * @property {number} calls
@@ -21,20 +22,22 @@ import { matches } from "../parts/format.js";
  *
  * @typedef {object} Row
  * @property {Module} module
- * @property {Module[]} run The repeats that it is the first of, if any.
+ * @property {Module[]} run The identical layers that start with it, if any.
  * @property {boolean} folded Whether it stands for all of `run`.
  * @property {number} depth
  * @property {boolean | null} open `null` for a leaf.
+ * @property {boolean} [faint] Whether it is listed only as the ancestor of a match.
  *
  * @typedef {{roots: Module[], culprits: Module[], byPath: Map<string, Module>}} Tree
  */
 
-const ROWS_AT_FIRST_SIGHT = 12;
+const INITIAL_ROWS = 12;
 
 /** @param {Fx.Modules} data @returns {Tree} */
 export function buildTree(data) {
   /** @type {Module[]} */
   const modules = [];
+  const statusOf = statusLookup(data);
   for (const row of data.rows) {
     const [path, above, kind, status, shape, look, parameters, calls, flops, error] =
       row;
@@ -46,7 +49,7 @@ export function buildTree(data) {
       name: path.slice(parent?.path ? parent.path.length + 1 : 0),
       type: data.kinds[kind][0],
       package: data.kinds[kind][1],
-      status,
+      status: statusOf(status),
       shapes: data.shapes[shape],
       look,
       parameters,
@@ -61,7 +64,7 @@ export function buildTree(data) {
   }
   return {
     roots: modules.filter((module) => !module.parent),
-    culprits: modules.filter((module) => module.status === "culprit"),
+    culprits: modules.filter((module) => module.status.name === "culprit"),
     byPath: new Map(modules.map((module) => [module.path, module])),
   };
 }
@@ -87,13 +90,13 @@ export class Folding {
         (sum, module) => sum + runs(module.children).length,
         0,
       );
-      if (more === 0 || rows.length + more > ROWS_AT_FIRST_SIGHT) return;
+      if (more === 0 || rows.length + more > INITIAL_ROWS) return;
       for (const module of closed) this.opened.add(module.path);
     }
   }
 
   /**
-   * Opens the way down to `module`.
+   * Expands the ancestors of `module`.
    * @param {Module} module
    */
   openTo(module) {
@@ -104,11 +107,11 @@ export class Folding {
 
   /**
    * @param {Tree} tree
-   * @param {Module[]} singled Modules that must not vanish into a run of repeats.
+   * @param {Module[]} pinned Modules that must not fold into an earlier layer's row.
    * @param {Set<string>} testing Paths that may only fold with each other.
    */
-  rows(tree, singled, testing = new Set()) {
-    const apart = withAncestors(singled.filter(({ path }) => !testing.has(path)));
+  rows(tree, pinned, testing = new Set()) {
+    const apart = withAncestors(pinned.filter(({ path }) => !testing.has(path)));
     const around = withAncestors(
       [...testing].flatMap((path) => tree.byPath.get(path)?.parent ?? []),
     );
@@ -125,8 +128,8 @@ export class Folding {
         const folded = run.length > 1 && !this.unfolded.has(run[0].path);
         for (const module of folded ? [run[0]] : run) {
           const open = module.children.length ? this.opened.has(module.path) : null;
-          const leads = run.length > 1 && module === run[0];
-          rows.push({ module, run: leads ? run : [], folded, depth, open });
+          const isFirst = run.length > 1 && module === run[0];
+          rows.push({ module, run: isFirst ? run : [], folded, depth, open });
           if (open) visit(module.children, depth + 1);
         }
       }
@@ -141,13 +144,22 @@ export class Folding {
  * The modules that match, under their ancestors.
  * @param {Tree} tree
  * @param {string} filter
+ * @param {Set<string>} testing Paths that show `TESTING` in place of a status.
  * @returns {Row[]}
  */
-export function filteredRows(tree, filter) {
+export function filteredRows(tree, filter, testing) {
   const all = [...tree.byPath.values()];
-  const kept = withAncestors(
-    all.filter((m) => matches(filter, m.path, m.type, m.status)),
+  // A whole status matches only itself: "culprit" is also in "contains a culprit".
+  const named = all.find(({ status }) => status.name === filter)?.status;
+  /** @param {Module} module */
+  const hasStatus = ({ path, status }) => {
+    if (testing.has(path)) return matches(filter, TESTING);
+    return named ? status === named : matches(filter, statusText(status));
+  };
+  const found = new Set(
+    all.filter((m) => matches(filter, m.path, m.type) || hasStatus(m)),
   );
+  const kept = withAncestors([...found]);
   /** @type {Map<Module | undefined, number>} */
   const depths = new Map();
   return all
@@ -155,7 +167,8 @@ export function filteredRows(tree, filter) {
     .map((module) => {
       const depth = (depths.get(module.parent) ?? -1) + 1;
       depths.set(module, depth);
-      return { module, run: [], folded: false, depth, open: null };
+      const faint = !found.has(module);
+      return { module, run: [], folded: false, depth, open: null, faint };
     });
 }
 

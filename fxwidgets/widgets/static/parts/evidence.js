@@ -39,9 +39,9 @@ export function download(name, content) {
 /**
  * Numbered lines of source.
  * @param {Fx.Excerpt} excerpt
- * @param {{marked?: number, guilty?: boolean, pick?: (line: number) => void}} options
+ * @param {{marked?: number, atFault?: boolean, pick?: (line: number) => void}} options
  */
-export function excerptView({ first, lines }, { marked, guilty, pick }) {
+export function excerptView({ first, lines }, { marked, atFault, pick }) {
   const rows = lines.map((text, place) => {
     const line = first + place;
     const number = pick
@@ -51,7 +51,7 @@ export function excerptView({ first, lines }, { marked, guilty, pick }) {
   });
   return h(
     "div",
-    { class: "excerpt", "data-guilty": guilty, tabindex: 0 },
+    { class: "excerpt", "data-at-fault": atFault, tabindex: 0 },
     h("div", {}, rows),
   );
 }

@@ -1,4 +1,4 @@
-/** One fault: who, where, what to change, and the evidence one click away. */
+/** One fault: its culprit, its line, the fix, and the evidence one click away. */
 
 import { button, drawers } from "../parts/controls.js";
 import { h } from "../parts/dom.js";
@@ -40,8 +40,8 @@ export function culpritView(culprit, session, opened) {
   return h(
     "div",
     { class: "culprit" },
-    h("p", { class: "charge" }, h("span", {}, name, " ", prose(culprit.reason)), where),
-    excerpt && excerptView(excerpt, { marked: line?.line, guilty: true }),
+    h("p", { class: "reason" }, h("span", {}, name, " ", prose(culprit.reason)), where),
+    excerpt && excerptView(excerpt, { marked: line?.line, atFault: true }),
     others(culprit, session),
     advice && h("p", { class: "advice" }, h("b", {}, "Fix: "), prose(advice)),
     drawers(
@@ -63,7 +63,7 @@ export function culpritView(culprit, session, opened) {
 }
 
 /**
- * The other places with the same fault.
+ * The other modules or nodes with the same fault.
  * @param {Fx.Culprit} culprit
  * @param {Fx.Session} session
  */
