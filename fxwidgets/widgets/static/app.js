@@ -78,7 +78,7 @@ function panel(session) {
 }
 
 /**
- * A view that, if it or its data has a bug, says so and leaves the others working.
+ * An error boundary: a bug in a view or its data is shown, and the other views work on.
  * @param {Session} session
  * @param {Fx.Area | null} area The part that it shows.
  * @param {(session: Session) => Fx.View} build

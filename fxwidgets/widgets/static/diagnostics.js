@@ -1,4 +1,4 @@
-/** The Diagnostics tab: findings, gravest first, and the chosen one in full. */
+/** The Diagnostics tab: a list, most severe first, and the chosen one in full. */
 
 import { searchBox } from "./parts/controls.js";
 import { fill, h, whenChanged } from "./parts/dom.js";

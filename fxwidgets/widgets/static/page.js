@@ -19,7 +19,10 @@ export async function start(style) {
     watch(_, listener) {
       changed = listener;
     },
-    ask: () => Promise.reject(new Error("This file does not hold that.")),
+    ask: () =>
+      Promise.reject(
+        new Error("This view needs a kernel. The HTML file lacks its data."),
+      ),
   };
   mount(element("view"), host, style);
 }

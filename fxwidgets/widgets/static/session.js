@@ -121,7 +121,7 @@ export class Session {
     if (Object.keys(changes).length === 0) return;
     if (!this.#justPicked) Object.assign(this, { source: "", side: "after" });
     this.#justPicked = null;
-    // Python sets one trait at a time, and a new module outdates the old node in it.
+    // Python sets one trait at a time, so a new module clears the stale node and line.
     const outdated = "module" in changes ? { node: null, line: null } : {};
     this.selection = { ...this.selection, ...outdated, ...changes };
   }

@@ -75,7 +75,7 @@ function kernelHost(model, closed) {
       for (const name of names) listen(`change:${name}`, listener);
     },
     ask(question) {
-      // Every view of a widget hears every answer.
+      // Every view of a widget receives every reply, so each request has an id.
       const id = Math.random().toString(36).slice(2);
       return new Promise((resolve) => {
         waiting.set(id, resolve);

@@ -1,5 +1,5 @@
 /**
- * Things drawn along the searched items: their labels, a step's ranges, their errors.
+ * What is drawn along the axis of searched items: labels, a step's ranges, and errors.
  */
 
 import { h, svg } from "../parts/dom.js";
@@ -44,7 +44,7 @@ export function bands(search) {
  * @param {Fx.Search} search
  */
 export function tried([ranges, result], search) {
-  const guilty = search.guilty.slice(0, MOST_BARS);
+  const culprits = search.guilty.slice(0, MOST_BARS);
   return h(
     "div",
     { class: "strip", "data-result": result },
@@ -53,9 +53,9 @@ export function tried([ranges, result], search) {
       .map(([start, end]) =>
         h("span", { class: "range", style: span(start, end, search) }),
       ),
-    guilty.map((place) =>
+    culprits.map((place) =>
       h("span", {
-        class: "guilty",
+        class: "culprit-mark",
         style: { left: span(place + 0.5, 0, search).left },
       }),
     ),
@@ -63,7 +63,7 @@ export function tried([ranges, result], search) {
 }
 
 /**
- * Each item's error on a log scale: its own as a dot, with inherited as a bar.
+ * Each item's error on a log scale. A dot is its own; a bar includes inherited error.
  * @param {Fx.Search} search
  * @param {(place: number) => void} pick
  */

@@ -61,7 +61,7 @@ export function bisectionTab(session) {
   );
   const nothing = empty(
     "No search was needed",
-    "When the evidence does not name a culprit, or the numbers differ, the search for it shows here step by step.",
+    "When an exception does not locate the culprit, or the export gives different results, the search shows here step by step.",
   );
   const element = h("div");
   const place = whenChanged((/** @type {HTMLElement} */ shown) => fill(element, shown));

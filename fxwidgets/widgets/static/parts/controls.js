@@ -21,7 +21,7 @@ export function iconButton(sign, name, onclick) {
   return button(sign, onclick, { class: "icon", title: name, "aria-label": name });
 }
 
-/** @param {string} name @param {(filter: string) => void} changed Gets lower case. */
+/** @param {string} name @param {(filter: string) => void} changed Given lower case. */
 export function searchBox(name, changed) {
   const box = h("input", { type: "search", placeholder: name, "aria-label": name });
   box.addEventListener("input", () => changed(box.value.trim().toLowerCase()));
@@ -38,7 +38,7 @@ export function checkbox(label, changed) {
 export function menu(name, chosen) {
   const element = h("select", { "aria-label": name, title: name });
   element.addEventListener("change", () => chosen(element.value));
-  // Replacing the options would close the menu in the user's hand.
+  // Replacing the options would close the menu while the user has it open.
   const offer = whenChanged((/** @type {string} */ json) => {
     /** @type {[string | number, string][]} */
     const options = JSON.parse(json);

@@ -7,7 +7,7 @@
  * @param {Fx.Child[]} children
  */
 export function h(tag, attributes = {}, ...children) {
-  return dressed(document.createElement(tag), attributes, children);
+  return populated(document.createElement(tag), attributes, children);
 }
 
 /**
@@ -18,7 +18,7 @@ export function h(tag, attributes = {}, ...children) {
  */
 export function svg(tag, attributes = {}, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  return dressed(element, attributes, children);
+  return populated(element, attributes, children);
 }
 
 /**
@@ -56,7 +56,7 @@ export function whenChanged(work) {
  * @param {Fx.Attributes} attributes
  * @param {Fx.Child[]} children
  */
-function dressed(element, attributes, children) {
+function populated(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") {
       element.addEventListener(name.slice("on".length), value);

@@ -1,4 +1,4 @@
-/** The one windowed list: any number of rows, of which only those in sight exist. */
+/** A virtualised list: of any number of rows, only the visible ones are in the DOM. */
 
 import { fill, h } from "./dom.js";
 
@@ -68,7 +68,7 @@ export class List {
     fill(this.#head, titles);
   }
 
-  /** @param {Item[]} items @param {number} [cursor] Where the keyboard goes on from. */
+  /** @param {Item[]} items @param {number} [cursor] The keyboard's current row. */
   show(items, cursor = -1) {
     this.#items = items;
     const kept = Math.min(this.#cursor, items.length - 1);

@@ -1,4 +1,4 @@
-/** Sentences, in which `backticks` mark code and terms of art explain themselves. */
+/** Sentences, in which `backticks` mark code and glossary terms get a tooltip. */
 
 import { h } from "./dom.js";
 
@@ -14,8 +14,7 @@ const GLOSSARY = {
   "fake kernel":
     "A fake kernel works out the shape and dtype of an operator's result without computing it. Export traces with these.",
   opset: "The opset is the version of ONNX's set of operators that a model uses.",
-  "stand-in":
-    "A stand-in takes a module's place and returns its recorded outputs, so that the rest of the model can be tested without it.",
+  stub: "A stub replaces a module and returns its recorded outputs, so that the rest of the model can be tested without it.",
   ATen: "ATen is PyTorch's library of basic operators, which exported graphs are made of.",
 };
 const TERM = new RegExp(`\\b((?:${Object.keys(GLOSSARY).join("|")})[a-z]*)\\b`);

@@ -84,7 +84,7 @@ export function diffPane(session, compare) {
   }
 
   /**
-   * The start of a large diff stands in until all of it has come.
+   * The first rows of a large diff are shown until the rest arrives.
    * @param {Fx.Pass[]} passes @param {number} first @param {number} last
    */
   function replySoFar(passes, first, last) {
@@ -159,13 +159,13 @@ function operatorTables({ operators, replacements }) {
       h("code", {}, after),
       grouped(count),
     ]);
-  const cut = Math.max(operators.length, replacements.length) > OPERATORS_LISTED;
+  const truncated = Math.max(operators.length, replacements.length) > OPERATORS_LISTED;
   return h(
     "div",
     { class: "operators", tabindex: 0 },
     table(["operator", "before", "after", "change"], counts),
     replaced.length > 0 && table(["replaced", "by", "times"], replaced),
-    cut &&
+    truncated &&
       h("p", { class: "quiet" }, `Each table has its first ${OPERATORS_LISTED} rows.`),
   );
 }

@@ -1,4 +1,4 @@
-/** The selected node's way from its source line through each pass that touched it. */
+/** The selected node's history: its source line, then each pass that changed it. */
 
 import { button } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
@@ -24,20 +24,18 @@ export function historyView(session) {
       const events = historyOf(lineage, passes, { pass, node, side });
       const nodes = events.flatMap((event) => event.nodes);
       const origin = nodes.map((each) => lineage.lines[each[6]]).find(Boolean);
-      const stations = [
+      const entries = [
         origin &&
-          station(
+          entry(
             origin.label,
             h("code", { class: "clipped", title: origin.text }, origin.text),
           ),
-        events.map((event) =>
-          eventStation(event, passes[event.pass], lineage, session),
-        ),
+        events.map((event) => eventEntry(event, passes[event.pass], lineage, session)),
       ];
       fill(
         element,
         h("b", {}, "History of ", h("code", {}, node)),
-        h("ol", { tabindex: 0 }, stations),
+        h("ol", { tabindex: 0 }, entries),
       );
       return events.length > 0;
     },
@@ -58,7 +56,7 @@ export function historyView(session) {
 }
 
 /** @param {string} title @param {Fx.Child} content */
-function station(title, content) {
+function entry(title, content) {
   return h(
     "li",
     {},
@@ -73,7 +71,7 @@ function station(title, content) {
  * @param {Fx.Lineage} lineage
  * @param {Fx.Session} session
  */
-function eventStation({ pass: index, kind, nodes, side }, pass, lineage, session) {
+function eventEntry({ pass: index, kind, nodes, side }, pass, lineage, session) {
   const buttons = nodes.slice(0, NODES_NAMED).map((node) => {
     const [name, opcode, target] = node;
     const select = () =>
@@ -84,5 +82,5 @@ function eventStation({ pass: index, kind, nodes, side }, pass, lineage, session
     });
   });
   const rest = nodes.length - buttons.length;
-  return station(fullName(pass), [buttons, rest > 0 && `+${rest}`]);
+  return entry(fullName(pass), [buttons, rest > 0 && `+${rest}`]);
 }

@@ -1,11 +1,11 @@
-/** Which lines of a diff are shown, and what stands for the rest. No DOM. */
+/** Which lines of a diff are shown, and which are folded. No DOM. */
 
 /**
  * @typedef {"unified" | "split" | "table"} Form
  * @typedef {{kind: "hunk", hunk: Fx.Hunk, repeats: number}} Heading
  * @typedef {{kind: "gap", start: number, end: number, changed: number}} Gap
  * @typedef {{kind: "nodes", before: Fx.DiffRow | null, after: Fx.DiffRow | null}} Nodes
- *   The rows whose node before, and whose node after, it shows.
+ *   The rows that give the line its `before` node and its `after` node.
  * @typedef {Heading | Gap | Nodes} Line
  *
  * @typedef {object} Choices
@@ -13,7 +13,7 @@
  * @property {boolean} whole Whether to show every row.
  * @property {((node: Fx.GraphNode) => boolean) | null} scope Only these nodes' changes.
  * @property {[number, number][]} unfolded Ranges of rows to show in any case.
- * @property {Set<number>} repeated The looks of the hunks to show each time.
+ * @property {Set<number>} repeated The `look` of each hunk to list every time.
  */
 
 const CONTEXT = 1;

@@ -3,7 +3,7 @@
 import { endOf } from "./labels.js";
 
 /**
- * @typedef {object} Event What one pass did to the node, its origins or its heirs.
+ * @typedef {object} Event What one pass did to the node, its origins or successors.
  * @property {number} pass
  * @property {string} kind
  * @property {Fx.GraphNode[]} nodes
@@ -20,13 +20,13 @@ const UNEVENTFUL = ["renamed", "rewired", "moved"];
  */
 export function historyOf({ steps }, passes, { pass, node, side }) {
   const end = endOf(passes, pass);
-  let cut =
+  let split =
     steps.findLastIndex((step) => step.pass < (side === "after" ? end : pass)) + 1;
-  if (side === "before" && steps[cut]?.begins && steps[cut].pass < end) cut++;
-  const begun = steps.findLastIndex((step, place) => step.begins && place < cut);
-  const next = steps.findIndex((step, place) => step.begins && place >= cut);
-  const earlier = steps.slice(Math.max(0, begun), cut).reverse();
-  const later = steps.slice(cut, next < 0 ? undefined : next);
+  if (side === "before" && steps[split]?.begins && steps[split].pass < end) split++;
+  const begun = steps.findLastIndex((step, place) => step.begins && place < split);
+  const next = steps.findIndex((step, place) => step.begins && place >= split);
+  const earlier = steps.slice(Math.max(0, begun), split).reverse();
+  const later = steps.slice(split, next < 0 ? undefined : next);
   return [
     ...follow(earlier, node, "before").reverse(),
     ...follow(later, node, "after"),

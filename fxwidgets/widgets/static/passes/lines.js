@@ -73,7 +73,7 @@ export function diffLines(session) {
     changed();
   }
 
-  /** When all of a diff replaces its start, what was opened and scrolled stays so. */
+  /** Resets for another diff, but not when the full diff replaces a partial one. */
   const begin = whenChanged(
     /** @param {Fx.Pass[]} _passes @param {number} _first @param {number} _last */
     (_passes, _first, _last) => {
@@ -83,7 +83,7 @@ export function diffLines(session) {
     },
   );
 
-  /** A module or line narrows the diff to its changes. A node is shown among all. */
+  /** A module or line narrows the diff to its changes. A node does not narrow it. */
   const follow = whenChanged(
     (/** @type {Fx.Diff} */ diff, /** @type {Fx.Selection} */ selection) => {
       selected = find(diff, selection.node, session.side);

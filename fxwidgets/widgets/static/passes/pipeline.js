@@ -85,7 +85,7 @@ export function pipelinePane(session, compare) {
         : h(
             pass.kind === "pass" ? "span" : "i",
             {},
-            pass.kind === "own" ? "its own work" : pass.name,
+            pass.kind === "own" ? "(own work)" : pass.name,
           ),
     );
     if (row.heading)
@@ -196,7 +196,7 @@ function openTo(passes, index, closed) {
  */
 function visibleRows(passes, closed, wanted) {
   /**
-   * The wanted passes in a range, and those around them.
+   * The wanted passes in a range, and the passes that enclose them.
    * @param {number} start
    * @param {number} end
    * @returns {Row[]}

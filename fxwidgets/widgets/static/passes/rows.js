@@ -107,7 +107,7 @@ function sign([change], side) {
 }
 
 /**
- * The whole node, which a narrow row cuts short.
+ * The tooltip: the node's full text, which a narrow row truncates.
  * @param {Fx.DiffRow} row
  * @param {Fx.Side} side
  * @param {Fx.Diff} diff

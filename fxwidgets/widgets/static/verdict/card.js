@@ -1,4 +1,4 @@
-/** The card at the top: the answer, then the culprits, then what qualifies them. */
+/** The card at the top: the headline, then the culprits, then remarks and details. */
 
 import { button, drawers, menu } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";

@@ -40,7 +40,7 @@ export function particulars(verdict) {
 }
 
 /**
- * How each input set was read, and how its group fared.
+ * How each input set was read, and the outcome of its group.
  * @param {Fx.Verdict} verdict
  */
 function inputs({ inputs, groups }) {
@@ -57,7 +57,7 @@ function inputs({ inputs, groups }) {
     ];
   });
   return scrolling([
-    table(["input set", "read as", "result of its group"], rows),
+    table(["input set", "read as", "outcome of its group"], rows),
     leftOut(inputs.length - rows.length, "more input set"),
   ]);
 }
