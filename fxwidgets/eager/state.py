@@ -30,8 +30,8 @@ class ModelState:
     """Parameters, buffers, attributes, hooks and modes of a module and all below it.
 
     Containers are copied shallowly at once. Tensor data is copied only when code that
-    runs under ``tracking_writes`` is about to write to it; ``restore`` then also undoes the
-    later writes of compiled code to those same tensors.
+    runs under ``tracking_writes`` is about to write to it; ``restore`` then also undoes
+    the later writes of compiled code to those same tensors.
 
     Args:
         writes: The log of an earlier state of the model, with the same tensor data.
