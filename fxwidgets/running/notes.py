@@ -46,7 +46,7 @@ def opening_notes(context: RunContext) -> Iterator[str]:
         calls = counted(len(context.eager_run.trace.module_calls), "call")
         yield f"Only the first {calls} of modules are described."
     if weightless and weightless.made_up:
-        yield "The model reads values that it does not have, so made-up ones stood in."
+        yield "The model reads values that it does not have, so placeholders were used."
     if context.options.patches:
         yield "It was exported with your patches, and compared with the plain model."
 

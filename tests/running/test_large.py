@@ -29,7 +29,7 @@ def test_a_model_without_weights_is_exported_and_blamed(without_data):
 
     assert (report.outcome, report.compared) == ("ok", False)
     assert "results were not compared" in str(report)
-    assert "made-up" not in str(report)
+    assert "placeholders were used" not in str(report)
     assert report.modules["head"].calls[0].outputs[0].dims == ("batch", "seq", "3")
     culprits = explore(bad, inputs).culprits
     assert [c.module for c in culprits] == ["blocks.0.mixer", "blocks.2.mixer"]

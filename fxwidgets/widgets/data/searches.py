@@ -66,7 +66,7 @@ def _search(search: Bisection, log: PassLog) -> Json:
         "bands": bands(search),
         "steps": [_step(step) for step in search.steps],
         "remaining": search.steps[-1].remaining if search.steps else None,
-        "guilty": _blamed_items(search),
+        "blamed": _blamed_items(search),
         "culprits": [culprit_summary(culprit) for culprit in search.culprits],
         "pageSize": STEPS_IN_A_PAGE,
     }

@@ -99,7 +99,7 @@ class Picture:
             "line": None if box.module else line_data(first.location),
             "text": box.module or str(first),
             "terminal": first.opcode in ("placeholder", "output"),
-            "guilty": self._has_culprit(box),
+            "hasCulprit": self._has_culprit(box),
             "change": change,
             "error": finite(self._error(box)),
         }

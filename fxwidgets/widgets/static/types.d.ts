@@ -297,7 +297,7 @@ declare namespace Fx {
     line: Line | null;
     text: string;
     terminal: boolean;
-    guilty: boolean;
+    hasCulprit: boolean;
     change: Change | null;
     error: number | null;
     bounds: Bounds;
@@ -332,7 +332,7 @@ declare namespace Fx {
     bands: [start: number, end: number, label: string][];
     steps: Step[];
     remaining: number | null;
-    guilty: number[];
+    blamed: number[];
     culprits: { title: string; reason: string; difference: Difference | null }[];
     pageSize: number;
   }

@@ -44,7 +44,7 @@ export function bands(search) {
  * @param {Fx.Search} search
  */
 export function tried([ranges, result], search) {
-  const culprits = search.guilty.slice(0, MOST_BARS);
+  const culprits = search.blamed.slice(0, MOST_BARS);
   return h(
     "div",
     { class: "strip", "data-result": result },

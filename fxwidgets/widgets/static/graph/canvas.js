@@ -130,7 +130,7 @@ export function graphCanvas(activate) {
       const chosen = mark(draw(picture, look), selection);
       if (picture !== last.picture) {
         const culprit = shapes.find(
-          ({ box }) => box?.guilty && isWithin(box.module, selection.module ?? ""),
+          ({ box }) => box?.hasCulprit && isWithin(box.module, selection.module ?? ""),
         );
         const inside = chosen?.box ? null : culprit;
         viewport.open((inside ?? chosen)?.bounds ?? whole, whole);

@@ -73,7 +73,7 @@ function badgeOf(box, { overlay, statuses, tolerance }) {
   const status = box.node === null ? statuses.get(box.module ?? "") : undefined;
   if (status?.mark)
     return { tone: status.tone, text: status.mark, meaning: status.name };
-  return box.guilty ? { tone: "bad", text: "✕", meaning: "culprit" } : null;
+  return box.hasCulprit ? { tone: "bad", text: "✕", meaning: "culprit" } : null;
 }
 
 /** @param {Fx.Bounds} bounds @param {number} rx */
