@@ -45,6 +45,7 @@ def explore(model: object, inputs: object, **options: Any) -> Report:
         decompose: For ``"fx"``, whether to show the passes to Core ATen as well.
         atol, rtol: The tolerances; by default those of each result's dtype.
         check: Whether to run the export and compare it with the model.
+        probe: Whether to look for limits by running a passing export on other sizes.
         patches: Functions that each make a context to be active around every export.
         flops: Whether to count each module's floating-point operations.
         verbosity: The lowest ``logging`` level of diagnostic to keep.

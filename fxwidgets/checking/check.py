@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
-from functools import partial
-from itertools import islice
 
+from fxwidgets.checking.agreement import CallPair, compare_calls
+from fxwidgets.checking.calling import LoadedProgram, call_eagerly
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.export import ExportResult, export
 from fxwidgets.checking.guards import Guards
@@ -16,10 +16,6 @@ from fxwidgets.values.comparing import worst
 from fxwidgets.values.nested import copied
 from fxwidgets.values.results import (
     CallResult,
-    named_inputs,
-    output_differences,
-    write_differences,
-    written_inputs,
 )
 
 
@@ -31,15 +27,22 @@ def export_and_check(context: RunContext, request: ExportRequest) -> ExportResul
 
 def check(context: RunContext, result: ExportResult) -> None:
     """Run the program, if the export gave one, and set the result's outcome."""
-    if result.program is None:
-        return
+    if result.program is not None:
+        with LoadedProgram(context, result.request, result.program) as loaded:
+            check_loaded(context, result, loaded)
+
+
+def check_loaded(
+    context: RunContext, result: ExportResult, loaded: LoadedProgram
+) -> None:
+    """As ``check``, for a caller that goes on to use the loaded program."""
     if not context.options.check:
         result.notes.append("The program was not run, because of `check=False`.")
     elif not context.has_data:
         result.notes.append("The model has no weights, so the program was not run.")
-        _check_sizes(context, result, result.program)
+        _check_sizes(context, result, loaded.program)
     else:
-        _run_and_compare(context, result, result.program)
+        _run_and_compare(context, result, loaded)
     if any(found.difference is None for found in result.pass_culprits):  # It raised.
         result.outcome = Outcome.EXPORT_FAILED
     elif result.pass_culprits and not result.failed:
@@ -67,9 +70,9 @@ def _check_sizes(context: RunContext, result: ExportResult, program: Program) ->
 
 
 def _run_and_compare(
-    context: RunContext, result: ExportResult, program: Program
+    context: RunContext, result: ExportResult, loaded: LoadedProgram
 ) -> None:
-    runner, request = context.runner, result.request
+    runner, request, program = context.runner, result.request, loaded.program
     can_compare = program.is_eager or not runner.draws_randomly
     if not can_compare:
         result.notes.append(
@@ -81,25 +84,24 @@ def _run_and_compare(
         order *= 2  # It takes a second call to show that the export froze the state.
     expected = _eager_results(context, request, order)
     with ExitStack() as stack:
-        stack.enter_context(context.patched())
-        stack.enter_context(runner.fresh())
-        stack.enter_context(request.call_context())
         try:
-            call = stack.enter_context(program.load())
+            call = stack.enter_context(loaded.running())
         except Exception as error:
             result.outcome, result.error = Outcome.RUN_FAILED, error
             return
         for index, eager in zip(order, expected, strict=True):
-            arguments = request.input_sets[index].copy()
             try:
-                output = runner.call(call, arguments, eager=program.is_eager)
+                actual = call(request.input_sets[index])
             except Exception as error:
                 failed = Outcome.EXPORT_FAILED if is_compile_error(error) else None
                 result.outcome = failed or Outcome.RUN_FAILED
                 result.error, result.failed_set = error, index
                 return
             if can_compare:
-                _compare(context, result, index, eager, CallResult(output, arguments))
+                pair = CallPair(index, request.eager_input_sets[index], eager, actual)
+                differences, notes = compare_calls(context, request, program, pair)
+                result.differences += differences
+                result.notes += notes
     largest = worst(result.differences)
     if largest and not largest.close:
         result.outcome, result.failed_set = Outcome.MISMATCH, largest.input_set
@@ -109,35 +111,10 @@ def _eager_results(
     context: RunContext, request: ExportRequest, order: list[int]
 ) -> Iterable[CallResult]:
     """The reference results, computed lazily if model and program can alternate."""
-
-    def run(index: int) -> CallResult:
-        arguments = request.eager_input_sets[index].copy()
-        with request.call_context(), request.export_flags():
-            return CallResult(context.runner.call(request.module, arguments), arguments)
-
+    results = (
+        call_eagerly(context, request, request.eager_input_sets[i]) for i in order
+    )
     if not (context.eager_run.is_stateful or context.options.patches):
-        return map(run, order)
+        return results
     with context.runner.fresh():
-        return [CallResult(copied(r.output), r.arguments) for r in map(run, order)]
-
-
-def _compare(
-    context: RunContext,
-    result: ExportResult,
-    index: int,
-    eager: CallResult,
-    actual: CallResult,
-) -> None:
-    request, program, tolerance = result.request, result.program, context.tolerance
-    differences = result.differences
-    differences += output_differences(eager.output, actual.output, tolerance, index)
-    named = partial(named_inputs, request.module)
-    written = written_inputs(named, request.eager_input_sets[index], eager)
-    if program and not program.keeps_input_writes:
-        result.notes += [
-            f"The model writes to its input `{name}`, which {program.title} cannot do."
-            for name in islice(written, 1)
-        ]
-    else:
-        after = named(actual.arguments)
-        differences += write_differences(written, after, tolerance, index)
+        return [CallResult(copied(r.output), r.arguments) for r in results]

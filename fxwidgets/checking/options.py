@@ -21,6 +21,7 @@ class Options:
     atol: float | None = None
     rtol: float | None = None
     check: bool = True
+    probe: bool = True
     patches: Sequence[Patch] = ()
     flops: bool = False
     verbosity: int = logging.INFO

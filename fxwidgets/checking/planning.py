@@ -65,4 +65,6 @@ def _with_given_shapes(
     spec = shape_specs.resolved(model, first, given)
     plain = shape_specs.shape_spec(model, first, axes) if any(axes) else None
     group = Group(input_sets=indices, example=index, shapes=plain, given_shapes=spec)
-    return group, ExportRequest(model, input_sets, index, axes, spec)
+    dims = enumerate(shape_specs.given_dims(model, first, given))
+    declared = {(at, axis): dim for at, own in dims for axis, dim in own.items()}
+    return group, ExportRequest(model, input_sets, index, axes, spec, declared)

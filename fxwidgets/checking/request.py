@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import nn
@@ -59,6 +59,9 @@ class ExportRequest:
         input_sets: As the program takes them, after any rewrite by patches.
         example: The index of the input set to export from.
         axes: For each input tensor, the axes that must stay dynamic.
+        declared: What the user's specification gives for each dynamic axis, by the
+            tensor's position and the axis: a ``Dim``, a hint such as ``Dim.AUTO``, or
+            a name. It is empty if the axes were inferred.
         originals: The input sets for eager code, where patches rewrote them.
         widened: The example with no dynamic size below 2, where it has such a size.
         call_context: The context in which ``module`` can be called.
@@ -70,6 +73,7 @@ class ExportRequest:
     example: int
     axes: Axes
     dynamic_shapes: Any
+    declared: Mapping[tuple[int, int], Any] = field(default_factory=dict)
     originals: InputSets | None = None
     widened: InputSet | None = None
     call_context: Callable[[], AbstractContextManager[Any]] = nullcontext

@@ -93,22 +93,22 @@ def register_caches(model: nn.Module) -> bool:
     return True
 
 
-def specified_axes(arguments: dict[str, Any], spec: Any) -> dict[int, tuple[int, ...]]:
-    """The axes that a ``dynamic_shapes`` value makes dynamic, by ``id`` of tensor.
+def specified_axes(arguments: dict[str, Any], spec: Any) -> dict[int, dict[int, Any]]:
+    """The ``Dim`` that ``dynamic_shapes`` gives each dynamic axis, by ``id`` of tensor.
 
     Raises:
         Exception: Whatever torch raises if the specification does not fit.
     """
-    axes: dict[int, tuple[int, ...]] = {}
+    axes: dict[int, dict[int, Any]] = {}
 
     def note(_: object, leaf: Any, dims: Any) -> None:
         if isinstance(leaf, torch.Tensor) and dims:
             pairs = dims.items() if isinstance(dims, dict) else enumerate(dims)
-            axes[id(leaf)] = tuple(
-                axis % leaf.dim()
+            axes[id(leaf)] = {
+                axis % leaf.dim(): dim
                 for axis, dim in pairs
                 if not isinstance(dim, int | None) and dim != Dim.STATIC
-            )
+            }
 
     dynamic_shapes._check_dynamic_shapes(arguments, spec)
     if spec:

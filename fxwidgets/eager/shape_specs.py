@@ -67,9 +67,14 @@ def best_example(input_sets: Mapping[int, InputSet], axes: Axes) -> int:
 
 def given_axes(module: nn.Module, example: InputSet, spec: Any) -> Axes:
     """The axes that the user's own specification makes dynamic."""
+    return [(*dims,) for dims in given_dims(module, example, spec)]
+
+
+def given_dims(module: nn.Module, example: InputSet, spec: Any) -> list[dict[int, Any]]:
+    """For each tensor, the ``Dim`` that the user's specification gives each axis."""
     example = example.copy()  # A tensor that is passed twice has two entries.
     by_tensor = specified_axes(_bound(module, example), resolved(module, example, spec))
-    return [by_tensor.get(id(tensor), ()) for tensor in tensors_of(example)]
+    return [by_tensor.get(id(tensor), {}) for tensor in tensors_of(example)]
 
 
 def resolved(module: nn.Module, example: InputSet, spec: Any) -> Any:

@@ -12,6 +12,7 @@ from fxwidgets.records.diagnostics import Diagnostics
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.graphs import Snapshot
+from fxwidgets.records.limits import CheckedAxis, Limit
 from fxwidgets.records.live import live
 from fxwidgets.records.modules import ModuleTree
 from fxwidgets.records.passes import PassLog
@@ -44,6 +45,8 @@ class Group:
         shapes: ``dynamic_shapes`` as plain data.
         differences: Each output and mutated input against eager, on each input set.
         failure: One line on what went wrong, if anything did.
+        checked: The sizes at which each dynamic axis was checked, probes included.
+        script: The source of an ``export`` function that makes the program.
         program: The exported program. It is not saved.
     """
 
@@ -55,6 +58,8 @@ class Group:
     shapes: ShapeSpec | None = None
     differences: tuple[Difference, ...] = ()
     failure: str | None = None
+    checked: tuple[CheckedAxis, ...] = ()
+    script: str | None = None
     program: Any = live()
     given_shapes: Any = live()
 
@@ -78,6 +83,7 @@ class Report(Displayable):
         exporter_title: The exporter's name in a sentence, such as ``torch.export``.
         inputs: How the inputs were read, one line for each input set.
         compared: Whether results were compared with eager's.
+        limits: Where the exports that passed stop holding.
         notes: What qualifies the verdict, such as why results were not compared.
         setup: The code that the user's own export needs first, if any.
         rest_exports: Whether the model passed with its culprits replaced by stubs.
@@ -93,6 +99,7 @@ class Report(Displayable):
     outcome: Outcome = Outcome.INTERRUPTED
     compared: bool = False
     culprits: list[Culprit] = field(default_factory=list)
+    limits: list[Limit] = field(default_factory=list)
     groups: list[Group] = field(default_factory=list)
     modules: ModuleTree = field(default_factory=ModuleTree)
     passes: PassLog = field(default_factory=PassLog)

@@ -117,7 +117,7 @@ def _read_options(given: Mapping[str, Any]) -> Options:
     values["patches"] = _patches(values.get("patches", ()))
     options = Options(**values)
     Tolerance(options.atol, options.rtol)  # It validates them.
-    for name in ("decompose", "check", "flops", "progress", "isolate"):
+    for name in ("decompose", "check", "probe", "flops", "progress", "isolate"):
         _require(name, getattr(options, name), bool, "True or False")
     _require("verbosity", options.verbosity, int, "a level such as logging.INFO")
     _require_positive("memory_budget", options.memory_budget, "a number of bytes")
