@@ -17,3 +17,11 @@ class NeighbourSum(nn.Module):
         plane = x.unsqueeze(1)
         total = F.avg_pool2d(plane, 3, 1, 1, divisor_override=1)
         return total.squeeze(1).tanh()
+
+
+class PadsToFour(nn.Module):
+    def forward(self, x):
+        padded = x
+        if x.shape[1] % 4:
+            padded = F.pad(x, (0, 0, 0, 4 - x.shape[1] % 4))
+        return x - padded.mean(1, keepdim=True)

@@ -46,6 +46,16 @@ def failing_model(notebook: Notebook) -> None:
     save(cell, "explorer")
 
 
+def limited_model(notebook: Notebook) -> None:
+    notebook.clear()
+    cell = notebook.run("""
+        model, lengths = speech_net(None, PadsToFour()), clips((2, 12), (3, 40))
+        ExportExplorer(model, lengths, exporter="onnx")
+    """)
+    expect(cell.locator(".limit")).to_be_visible()
+    save(cell.locator(".verdict"), "limits")
+
+
 def wrong_operator(notebook: Notebook) -> None:
     notebook.clear()
     cell = notebook.run("""
@@ -93,10 +103,16 @@ def main() -> None:
         notebook.run("""
             from fxwidgets import ExportExplorer
             from fxwidgets.demos.speech import clips, speech_net
-            from mixers import NeighbourSum, PeakLimiter
+            from mixers import NeighbourSum, PadsToFour, PeakLimiter
             from tests.tiny_models import gpt2, llama, token_sets
         """)
-        scenes = failing_model, wrong_operator, failed_decomposition, healthy_model
+        scenes = (
+            failing_model,
+            limited_model,
+            wrong_operator,
+            failed_decomposition,
+            healthy_model,
+        )
         for scene in scenes:
             if scene.__name__ in sys.argv or len(sys.argv) == 1:
                 scene(notebook)

@@ -72,6 +72,8 @@ class Target(Protocol):
         options: The ``exporter_kwargs``.
         whole_model_options: The options that describe the whole model's inputs, outputs
             or file, and so are left out when a part of it is exported.
+        neutral_options: The options that hide no fault: they name things, write files
+            or are a remedy. Runs that differ only in these check the same.
         pipelines: Where its passes can be recorded, besides those of ``torch.export``.
         packages: What it needs besides torch, from the pip extra ``extra``. Their
             versions are reported, and their code is never taken for the user's.
@@ -83,6 +85,7 @@ class Target(Protocol):
     aliases: Sequence[str] = ()
     options: Mapping[str, Any] = {}
     whole_model_options: Collection[str] = ()
+    neutral_options: Collection[str] = ()
     capture: Capture = Capture()
     pipelines: Sequence[Pipeline] = ()
     packages: Sequence[str] = ()

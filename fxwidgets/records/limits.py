@@ -4,8 +4,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from fxwidgets.records.display import Displayable
 from fxwidgets.records.live import live
 from fxwidgets.records.source import Excerpt, short_name
+
+PROBING = "Probing"
+"""How the name of each stage that looks for limits begins."""
 
 
 class Effect(StrEnum):
@@ -19,8 +23,11 @@ class Effect(StrEnum):
         return repr(self.value)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Limit:
+_EFFECT_LABELS = {Effect.WRONG: "wrong results"}
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Limit(Displayable):
     """One cause for which a passing export does not hold in general.
 
     Attributes:
@@ -49,6 +56,20 @@ class Limit:
         """The short form of ``file`` and ``line``."""
         return f"{short_name(self.file)}:{self.line}" if self.file else None
 
+    @property
+    def label(self) -> str:
+        """``effect`` as the views word it."""
+        return _EFFECT_LABELS.get(self.effect, self.effect.value)
+
+    def __str__(self) -> str:
+        module = None if self.module is None else self.module or "the model itself"
+        place = [module, self.file and f"{self.file}:{self.line}"]
+        cause = ", at ".join(filter(None, place))
+        excerpt = self.excerpt.numbered(self.line).splitlines() if self.excerpt else []
+        details = [cause and f"Caused by {cause}", *excerpt, self.evidence]
+        heading = f"Limit ({self.label}): {self.text}"
+        return "\n  ".join([heading, *filter(None, details)])
+
 
 @dataclass(frozen=True, slots=True)
 class CheckedAxis:
@@ -56,3 +77,16 @@ class CheckedAxis:
 
     name: str
     sizes: tuple[int, ...]
+
+    @property
+    def listed(self) -> str:
+        return ", ".join(map(str, self.sizes))
+
+    def __str__(self) -> str:
+        """The range of the sizes, with their number unless they fill it."""
+        sizes = self.sizes
+        if len(sizes) <= 2:
+            return f"`{self.name}` {' and '.join(map(str, sizes))}"
+        has_gaps = len(sizes) <= sizes[-1] - sizes[0]
+        count = f" ({len(sizes)} sizes)" if has_gaps else ""
+        return f"`{self.name}` {sizes[0]} to {sizes[-1]}{count}"

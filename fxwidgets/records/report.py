@@ -16,6 +16,7 @@ from fxwidgets.records.limits import CheckedAxis, Limit
 from fxwidgets.records.live import live
 from fxwidgets.records.modules import ModuleTree
 from fxwidgets.records.passes import PassLog
+from fxwidgets.records.settings import Settings
 from fxwidgets.records.shapes import ShapeSpec
 
 
@@ -82,6 +83,7 @@ class Report(Displayable):
         exporter: The option's value, such as ``fx``; a callable's name.
         exporter_title: The exporter's name in a sentence, such as ``torch.export``.
         inputs: How the inputs were read, one line for each input set.
+        settings: ``None`` in a report from a release that did not record them.
         compared: Whether results were compared with eager's.
         limits: Where the exports that passed stop holding.
         notes: What qualifies the verdict, such as why results were not compared.
@@ -111,6 +113,7 @@ class Report(Displayable):
     traced_graph: Snapshot | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
     seconds: float = 0.0
+    settings: Settings | None = None
 
     @property
     def dynamic_shapes(self) -> Any:

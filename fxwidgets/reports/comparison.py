@@ -2,27 +2,31 @@
 
 import os
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from textwrap import indent
-from typing import Literal
+from typing import Literal, TypeVar
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.graphs import Snapshot
+from fxwidgets.records.limits import Limit
 from fxwidgets.records.modules import Call, ModuleTree, TensorInfo
 from fxwidgets.records.notation import tensor_type
 from fxwidgets.records.passes import USER_STAGE
-from fxwidgets.records.report import Outcome, Report
+from fxwidgets.records.report import Report
 from fxwidgets.records.tables import DataFrame, frame, text_table
 from fxwidgets.reports.file_format import load_report
+from fxwidgets.reports.rechecking import Recheck
 from fxwidgets.reports.verdict import headline, mark
 
 MAX_PRINTED_ITEMS = 20
 
-_STAGES = list(Outcome)
+Found = TypeVar("Found", Culprit, Limit)
+
 _EAGER = "the eager run"
 _SHAPE_COLUMNS = ("module", "input_set", "call", "side", "tensor", "before", "after")
 
@@ -51,8 +55,9 @@ class Comparison(Displayable):
 
     Attributes:
         fixed: The culprits of ``before`` that ``after`` checked and does not have.
-        unchecked: Those that ``after`` lacks only because it did not get that far.
+        unchecked: Those that ``after`` lacks but could not have found.
         remaining: The culprits that both have, taken from ``after``.
+        gone_limits: As ``fixed``, for limits; likewise the other three lists of them.
         versions: Each one that differs, with its value before and after.
         diff: The diff of the two runs' graphs; ``None`` if either has none.
         stages: The pipeline stage that each of those graphs is from.
@@ -70,6 +75,15 @@ class Comparison(Displayable):
     versions: dict[str, tuple[str | None, str | None]]
     diff: GraphDiff | None
     stages: tuple[str, str] | None
+    gone_limits: list[Limit] = field(default_factory=list)
+    unchecked_limits: list[Limit] = field(default_factory=list)
+    remaining_limits: list[Limit] = field(default_factory=list)
+    new_limits: list[Limit] = field(default_factory=list)
+
+    def why_unchecked(self, found: Culprit | Limit) -> str | None:
+        """Why ``after`` could not have found this culprit or limit of ``before``."""
+        reason = self._recheck.why_missed(found)
+        return reason and f"the later run {reason}"
 
     def to_frame(self) -> DataFrame:
         """A row for each shape that changed."""
@@ -77,26 +91,49 @@ class Comparison(Displayable):
 
     def findings(self) -> list[tuple[str, list[str]]]:
         """Each heading that has something under it, with its lines."""
-        culprits = {
-            "Fixed": self.fixed,
-            "New": self.new,
-            "Still at fault": self.remaining,
-            "Not checked this time": self.unchecked,
-        }
+        unchecked: list[Culprit | Limit] = [*self.unchecked, *self.unchecked_limits]
         lists = {
-            **{title: [*map(_line, found)] for title, found in culprits.items()},
+            "Fixed": [*map(_line, self.fixed)],
+            "New": [*map(_line, self.new)],
+            "Still at fault": [*map(_line, self.remaining)],
+            "Limits gone": [*map(_line, self.gone_limits)],
+            "New limits": [*self._new_limit_lines()],
+            "Limits that remain": [*map(_line, self.remaining_limits)],
+            "Not checked this time": [
+                f"{_line(found)}: {self.why_unchecked(found)}" for found in unchecked
+            ],
+            "Assumed": self._assumptions(),
             "Versions": [f"{k}: {a} → {b}" for k, (a, b) in self.versions.items()],
             "Modules added": self.added_modules,
             "Modules removed": self.removed_modules,
         }
         return [(title, lines) for title, lines in lists.items() if lines]
 
+    @cached_property
+    def _recheck(self) -> Recheck:
+        return Recheck(self.before, self.after)
+
+    def _new_limit_lines(self) -> Iterator[str]:
+        backwards = Recheck(self.after, self.before)
+        for limit in self.new_limits:
+            reason = backwards.why_missed(limit)
+            doubt = f": it may be older, since the earlier run {reason}"
+            yield _line(limit) + (doubt if reason else "")
+
+    def _assumptions(self) -> list[str]:
+        if not self.fixed or (self.before.settings and self.after.settings):
+            return []
+        return [
+            "Both runs had the same `exporter_kwargs` and declared ranges. A report "
+            "from an older release does not record them."
+        ]
+
     def _shape_rows(self) -> list[list[object]]:
         return [[getattr(s, column) for column in _SHAPE_COLUMNS] for s in self.shapes]
 
     def __str__(self) -> str:
         sides = (("Before:", self.before), ("After: ", self.after))
-        parts = [f"{side} {mark(r.outcome)} {headline(r)}" for side, r in sides]
+        parts = [f"{side} {mark(r)} {headline(r)}" for side, r in sides]
         for title, lines in self.findings():
             rest = len(lines) - MAX_PRINTED_ITEMS
             shown = [*lines[:MAX_PRINTED_ITEMS], *([f"… {rest:,} more"] * (rest > 0))]
@@ -118,7 +155,8 @@ def compare_reports(
     """Show what a change of model, exporter or torch did. Each may be a saved file.
 
     A culprit is the same one if its kind, module, operator and pass are, so editing
-    the lines above it does not make it new.
+    the lines above it does not make it new. A culprit is fixed, and a limit gone, only
+    if the later run could have found it: with the same exporter, passes and sizes.
 
     >>> import torch
     >>> from fxwidgets import explore
@@ -130,19 +168,25 @@ def compare_reports(
     [('f32[3, 2]', 'f32[3, 5]')]
     """
     old, new = _report(before, "before"), _report(after, "after")
-    missing, _ = _split(old.culprits, new.culprits)
-    added, remaining = _split(new.culprits, old.culprits)
-    checked = _reached_same_check(new, old)
+    missing, _ = _split(old.culprits, new.culprits, _fault)
+    added, remaining = _split(new.culprits, old.culprits, _fault)
+    missing_limits, _ = _split(old.limits, new.limits, _wording, _cause)
+    added_limits, remaining_limits = _split(new.limits, old.limits, _wording, _cause)
+    why_missed = Recheck(old, new).why_missed
     diff, stages = _graph_diff(old, new)
     packages = dict.fromkeys([*old.versions, *new.versions])
     versions = {p: (old.versions.get(p), new.versions.get(p)) for p in packages}
     return Comparison(
         before=old,
         after=new,
-        fixed=missing if checked else [],
-        unchecked=[] if checked else missing,
+        fixed=[culprit for culprit in missing if not why_missed(culprit)],
+        unchecked=[culprit for culprit in missing if why_missed(culprit)],
         remaining=remaining,
         new=added,
+        gone_limits=[limit for limit in missing_limits if not why_missed(limit)],
+        unchecked_limits=[limit for limit in missing_limits if why_missed(limit)],
+        remaining_limits=remaining_limits,
+        new_limits=added_limits,
         shapes=list(_shape_changes(old.modules, new.modules)),
         added_modules=[path for path in new.modules if path not in old.modules],
         removed_modules=[path for path in old.modules if path not in new.modules],
@@ -171,30 +215,42 @@ def _report(given: object, name: str) -> Report:
 
 
 def _split(
-    culprits: list[Culprit], others: list[Culprit]
-) -> tuple[list[Culprit], list[Culprit]]:
-    """Those that ``others`` lacks, and those that it has too."""
+    found: list[Found], others: list[Found], *keys: Callable[[Found], Hashable]
+) -> tuple[list[Found], list[Found]]:
+    """Those that ``others`` lacks, and those that it has too, by any of the keys."""
+    own = found
+    for key in keys:
+        own, others = _unmatched(own, others, key), _unmatched(others, own, key)
+    unmatched = {*map(id, own)}
+    return own, [each for each in found if id(each) not in unmatched]
 
-    def key(culprit: Culprit) -> Hashable:
-        return culprit.kind, culprit.module, culprit.op, culprit.pass_name
 
+def _unmatched(
+    found: list[Found], others: list[Found], key: Callable[[Found], Hashable]
+) -> list[Found]:
     left = Counter(map(key, others))
-    own: list[Culprit] = []
-    shared: list[Culprit] = []
-    for culprit in culprits:
-        (shared if left[key(culprit)] > 0 else own).append(culprit)
-        left[key(culprit)] -= 1
-    return own, shared
+    own = []
+    for each in found:
+        left[key(each)] -= 1
+        if left[key(each)] < 0:
+            own.append(each)
+    return own
 
 
-def _reached_same_check(new: Report, old: Report) -> bool:
-    """Whether ``new`` made the check at which ``old`` failed."""
-    if new.outcome in (Outcome.CRASHED, Outcome.INTERRUPTED):
-        return False
-    failed_check = old.outcome in (Outcome.RUN_FAILED, Outcome.MISMATCH)
-    if failed_check and new.outcome == Outcome.OK:
-        return new.compared
-    return _STAGES.index(new.outcome) >= _STAGES.index(old.outcome)
+def _fault(culprit: Culprit) -> Hashable:
+    return culprit.kind, culprit.module, culprit.op, culprit.pass_name
+
+
+def _wording(limit: Limit) -> Hashable:
+    return limit.module, limit.text
+
+
+def _cause(limit: Limit) -> Hashable:
+    """The code behind a limit, since its words can differ with the inputs."""
+    if limit.excerpt is None:
+        return _wording(limit)
+    lines = dict(enumerate(limit.excerpt.lines, limit.excerpt.first_line))
+    return limit.module, lines.get(limit.line or 0, limit.text).strip()
 
 
 def _shape_changes(old: ModuleTree, new: ModuleTree) -> Iterator[ShapeChange]:
@@ -259,6 +315,9 @@ def _stage_results(report: Report) -> dict[str, Snapshot]:
     return results
 
 
-def _line(culprit: Culprit) -> str:
-    where = f" ({culprit.where})" if culprit.where else ""
-    return f"{culprit.title} {culprit.reason}{where}"
+def _line(found: Culprit | Limit) -> str:
+    if isinstance(found, Limit):
+        facts = filter(None, (found.label, found.module, found.where))
+        return f"{found.text} ({', '.join(facts)})"
+    where = f" ({found.where})" if found.where else ""
+    return f"{found.title} {found.reason}{where}"

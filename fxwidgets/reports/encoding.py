@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_ty
 
 from fxwidgets.records.culprits import Kind
 from fxwidgets.records.graphs import GraphNode, Snapshot
+from fxwidgets.records.limits import Effect
 from fxwidgets.records.live import is_live
 from fxwidgets.records.modules import Status
 from fxwidgets.records.source import Location
@@ -51,7 +52,7 @@ class MalformedError(ValueError):
 
 
 class UnknownValue(str):
-    """A ``Kind`` or ``Status`` from a later release. It reads like an enum member."""
+    """A later release's ``Kind``, ``Status`` or ``Effect``. It reads like a member."""
 
     @property
     def value(self) -> str:
@@ -230,7 +231,7 @@ def _read_scalar(data: Any, cls: type) -> Any:
 def _read_choice(data: Any, choices: tuple[Any, ...]) -> Any:
     names = [c.value if isinstance(c, Enum) else c for c in choices]
     if data not in names:
-        if type(data) is str and isinstance(choices[0], Kind | Status):
+        if type(data) is str and isinstance(choices[0], Kind | Status | Effect):
             return UnknownValue(data)
         raise MalformedError(f"should be one of {', '.join(map(repr, names))}")
     return choices[names.index(data)]

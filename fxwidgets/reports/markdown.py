@@ -1,14 +1,24 @@
 """A report as Markdown for a bug tracker. Text from the user's code is escaped."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.limits import Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
-from fxwidgets.reports.verdict import headline, mark, remarks
+from fxwidgets.reports.verdict import (
+    checked_axes,
+    export_code,
+    group_label,
+    headline,
+    mark,
+    remarks,
+)
 
 MAX_CULPRITS = 10
+MAX_LIMITS = 10
 MAX_INPUT_SETS = 8
 MAX_TRACEBACK_LINES = 40
 
@@ -21,16 +31,21 @@ _CODE = re.compile(r"`([^`]+)`")
 
 
 def to_markdown(report: Report) -> str:
-    """The verdict, each culprit with its reproducer, the inputs and the versions."""
-    blocks = [f"## {mark(report.outcome)} {_text(headline(report))}"]
+    """The verdict, culprits with reproducers, limits, inputs, script and versions."""
+    blocks = [f"## {mark(report)} {_text(headline(report))}"]
     for culprit in report.culprits[:MAX_CULPRITS]:
         blocks += _culprit(culprit)
     if (rest := len(report.culprits) - MAX_CULPRITS) > 0:
         blocks.append(f"… and {counted(rest, 'more culprit')}.")
+    for limit in report.limits[:MAX_LIMITS]:
+        blocks += _limit(limit, group_label(limit, report))
+    if (rest := len(report.limits) - MAX_LIMITS) > 0:
+        blocks.append(f"… and {counted(rest, 'more limit')}.")
     blocks += map(_prose, remarks(report))
-    if report.setup:
-        blocks += ["The export needs this first:", _fenced(report.setup, "python")]
     blocks += _inputs(report)
+    for title, label, code in islice(export_code(report), MAX_INPUT_SETS):
+        heading = f"{title}: {label}" if label else title
+        blocks += [f"### {_text(heading)}", _fenced(code, "python")]
     if report.versions:
         rows = (f"| {_text(k)} | {_text(v)} |" for k, v in report.versions.items())
         table = ["| Package | Version |", "|---|---|", *rows]
@@ -47,8 +62,7 @@ def _culprit(culprit: Culprit) -> Iterator[str]:
         "Node": ", ".join(culprit.nodes) or culprit.node,
         "Difference": culprit.difference and str(culprit.difference),
     }
-    if listed := [f"- {name}: {_code(fact)}" for name, fact in facts.items() if fact]:
-        yield "\n".join(listed)
+    yield from _facts(facts)
     if culprit.excerpt:
         yield _fenced(culprit.excerpt.numbered(culprit.line), "text")
     yield from map(_prose, filter(None, (culprit.advice, culprit.evidence)))
@@ -63,6 +77,20 @@ def _culprit(culprit: Culprit) -> Iterator[str]:
         yield "</details>"
 
 
+def _limit(limit: Limit, group: str) -> Iterator[str]:
+    yield f"### Limit ({_text(limit.label)}): {_prose(limit.text)}"
+    yield from _facts({"Line": limit.where, "Module": limit.module, "Group": group})
+    if limit.excerpt:
+        yield _fenced(limit.excerpt.numbered(limit.line), "text")
+    if limit.evidence:
+        yield _prose(limit.evidence)
+
+
+def _facts(facts: Mapping[str, str | None]) -> Iterator[str]:
+    if listed := [f"- {name}: {_code(fact)}" for name, fact in facts.items() if fact]:
+        yield "\n".join(listed)
+
+
 def _inputs(report: Report) -> Iterator[str]:
     if not report.inputs:
         return
@@ -70,13 +98,14 @@ def _inputs(report: Report) -> Iterator[str]:
     lines = [f"- Input set {index}: {_code(text)}" for index, text in shown]
     if (rest := len(report.inputs) - MAX_INPUT_SETS) > 0:
         lines.append(f"- … and {counted(rest, 'more input set')}")
+    for group in report.groups[:MAX_INPUT_SETS]:
+        which = f" ({_text(group.label)})" if group.label else ""
+        lines += [
+            f"- Sizes of {_code(axis.name)} that passed{which}: {axis.listed}"
+            for axis in checked_axes(group)
+        ]
     yield "### Inputs"
     yield "\n".join(lines)
-    for group in report.groups[:MAX_INPUT_SETS]:
-        if group.shapes and not group.shapes.is_static:
-            if len(report.groups) > 1:
-                yield f"For {_text(group.label)}:"
-            yield _fenced(group.shapes.code(), "python")
 
 
 def _prose(text: str) -> str:

@@ -1,11 +1,12 @@
 """A report's answer in plain words, the same in every view."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from textwrap import indent
 
 from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.limits import CheckedAxis, Limit
 from fxwidgets.records.notation import counted
-from fxwidgets.records.report import Outcome, Report
+from fxwidgets.records.report import Group, Outcome, Report
 from fxwidgets.reports.encoding import UnknownValue
 
 _HEADLINES = {
@@ -20,8 +21,10 @@ _HEADLINES = {
 _MARKS = {Outcome.OK: "✓", Outcome.INTERRUPTED: "■"}
 
 
-def mark(outcome: Outcome) -> str:
-    return _MARKS.get(outcome, "✕")
+def mark(report: Report) -> str:
+    if report.outcome == Outcome.OK and report.limits:
+        return "!"
+    return _MARKS.get(report.outcome, "✕")
 
 
 def headline(report: Report) -> str:
@@ -30,8 +33,11 @@ def headline(report: Report) -> str:
     text = template.format(model=report.model, exporter=report.exporter_title)
     if report.outcome != Outcome.OK:
         return text
-    checked = " and matches eager" if report.compared else "; results were not compared"
-    return text + checked
+    if report.compared:
+        text += " and matches eager" + (" on these inputs" if report.limits else "")
+    if report.limits:
+        text += f", but has {counted(len(report.limits), 'limit')}"
+    return text if report.compared else f"{text}; results were not compared"
 
 
 def remarks(report: Report) -> list[str]:
@@ -42,6 +48,7 @@ def remarks(report: Report) -> list[str]:
         for group in report.groups
         if group.failure and (not report.culprits or group.outcome == Outcome.MISMATCH)
     ]
+    sentences += _checked_sizes(report)
     errors = [d.absolute for group in report.groups for d in group.differences]
     if report.outcome == Outcome.OK and report.compared and errors:
         results = counted(len(errors), "result")
@@ -51,12 +58,50 @@ def remarks(report: Report) -> list[str]:
     return [*_upgrade_note(report), *sentences, *report.notes]
 
 
+def _checked_sizes(report: Report) -> Iterator[str]:
+    limited = {limit.group for limit in report.limits}
+    for number, group in enumerate(report.groups):
+        if axes := ", ".join(map(str, checked_axes(group))):
+            verb = "checked" if group.compared else "run"
+            start = f"{group.label}: {verb}" if group.label else verb.capitalize()
+            caveat = ", except where a limit applies" if number in limited else ""
+            yield f"{start} for {axes}{caveat}."
+
+
+def checked_axes(group: Group) -> list[CheckedAxis]:
+    """The axes that have sizes to show. A group that failed vouches for none."""
+    passed = group.outcome == Outcome.OK
+    return [axis for axis in group.checked if passed and axis.sizes]
+
+
+def group_label(limit: Limit, report: Report) -> str:
+    """Which input sets' program has the limit; empty if there is only one program."""
+    is_known = 0 <= limit.group < len(report.groups)
+    return report.groups[limit.group].label if is_known else ""
+
+
+def export_code(report: Report) -> Iterator[tuple[str, str, str]]:
+    """The code for the user's own export: a title, a group's label and the source.
+
+    A script includes the set-up and the shapes, so those come only with no script.
+    """
+    scripted = [group.script is not None for group in report.groups]
+    if report.setup and not (scripted and all(scripted)):
+        yield "Your own export needs this first", "", report.setup
+    for group in report.groups:
+        if group.script is not None:
+            yield "Export script", group.label, group.script
+        elif group.shapes and not group.shapes.is_static:
+            yield "dynamic_shapes", group.label, group.shapes.code()
+
+
 def _upgrade_note(report: Report) -> list[str]:
     """Kept out of ``notes``, or it would be saved and shown by later releases too."""
     lists = [report.culprits, report.passes.culprits]
     lists += [search.culprits for search in report.bisections]
     values: list[tuple[str, str]] = [("kind", c.kind) for cs in lists for c in cs]
     values += [("status", module.status) for module in report.modules.records]
+    values += [("effect", limit.effect) for limit in report.limits]
     unknown = {f"{name} `{v:.40}`" for name, v in values if isinstance(v, UnknownValue)}
     if not unknown:
         return []
@@ -83,14 +128,18 @@ def short_label(culprit: Culprit) -> str:
 
 def verdict_text(report: Report) -> str:
     """The whole verdict, for a terminal."""
-    parts = [*map(_with_others, by_fault(report.culprits)), *remarks(report)]
+    parts = [*map(_with_others, by_fault(report.culprits))]
+    for limit in report.limits:
+        label = group_label(limit, report)
+        parts.append(f"{label}: {limit}" if label else str(limit))
+    parts += remarks(report)
     if report.setup:
         parts.append(f"Your own export needs this first:\n{indent(report.setup, '  ')}")
     parts += [f"Input set {i}: {text}" for i, text in enumerate(report.inputs[:4])]
     if len(report.inputs) > 4:
         parts.append(f"… and {counted(len(report.inputs) - 4, 'more input set')}")
     body = indent("\n".join(parts), "  ")
-    return f"{mark(report.outcome)} {headline(report)}\n{body}"
+    return f"{mark(report)} {headline(report)}\n{body}"
 
 
 def _with_others(culprits: list[Culprit]) -> str:

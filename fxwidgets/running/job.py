@@ -21,6 +21,7 @@ from fxwidgets.eager.shape_specs import given_axes
 from fxwidgets.eager.weightless import WeightlessMode
 from fxwidgets.passes.runner import check_passes
 from fxwidgets.records.report import Report
+from fxwidgets.running.settings import settings_of
 from fxwidgets.targets import registry
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import (
@@ -64,6 +65,7 @@ class Job:
             model=name_of(self.model),
             exporter=self.target.name,
             exporter_title=self.target.title,
+            settings=settings_of(self.options, self.target),
             inputs=tuple(
                 describe_arguments(each, positional_names(signature, len(each.args)))
                 for each in self.input_sets

@@ -42,6 +42,7 @@ class CustomExporter(Target):
         self.options = options
         self.pipelines = [pipeline for each in known for pipeline in each.pipelines]
         self.whole_model_options = {o for t in known for o in t.whole_model_options}
+        self.neutral_options = {o for t in known for o in t.neutral_options}
         self._function, self._known = function, known
         try:
             given: dict[str, Any] = {**options, "kwargs": {}, "dynamic_shapes": None}

@@ -1,16 +1,19 @@
 """The widget that runs a model's export and shows what it finds, as it finds it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import graphviz
 
 from fxwidgets.records.events import Event, Listener, Progress, advance
+from fxwidgets.records.limits import PROBING
 from fxwidgets.records.modules import ModuleRecord
-from fxwidgets.records.report import Report
+from fxwidgets.records.report import Outcome, Report
 from fxwidgets.run import export_alone, run
 from fxwidgets.running.job import prepare
+from fxwidgets.values.inputs import read_input_set
 from fxwidgets.widgets import notebook
 from fxwidgets.widgets.answers import Question
 from fxwidgets.widgets.base import ReportWidget
@@ -101,6 +104,16 @@ class ExportExplorer(ReportWidget):
         if not self._has_run:
             self.run()
 
+    def _add_inputs(self, index: int, text: str) -> None:
+        """Run again with the inputs of a limit, which has ``text`` on the screen."""
+        self._refuse_if_busy()
+        limit = next(iter(self._report.limits[index : index + 1]), None)
+        if limit is None or limit.text != text or limit.inputs is None:
+            raise LookupError("A later run has replaced that limit.")
+        input_sets = [*self._job.input_sets, read_input_set(limit.inputs)]
+        self._job = replace(self._job, input_sets=input_sets)
+        self.run()
+
     def _export_alone(self, paths: list[str] | None) -> Report:
         self._refuse_if_busy()
         report = self.report
@@ -109,16 +122,20 @@ class ExportExplorer(ReportWidget):
     def _stream(self, report: Report, work: Callable[[Listener], Report]) -> Report:
         """Show the events of ``work`` as they come, and keep them if it is stopped."""
         progress = Progress("Starting")
+        # A pass is final once a stage other than probing has followed it.
+        is_final = report.outcome == Outcome.OK
 
         def update() -> None:
             with self.hold_sync():
                 self._send_progress(progress)
-                self._show(report, running=True)
+                self._show(report, provisional=not is_final)
 
         def listen(event: Event) -> None:
-            nonlocal report, progress
+            nonlocal report, progress, is_final
             report = advance(report, event)
-            progress = event if isinstance(event, Progress) else progress
+            if isinstance(event, Progress):
+                progress, passed = event, report.outcome == Outcome.OK
+                is_final = passed and not event.stage.startswith(PROBING)
             paced_update()
 
         paced_update = Pacer(update)
@@ -157,7 +174,7 @@ class ExportExplorer(ReportWidget):
 
     def _receive(self, _: object, message: dict[str, Any], __: object) -> None:
         question = message["question"]
-        if question[0] in ("run", "export"):
+        if question[0] in ("run", "add inputs", "export"):
             notebook.between_cells(partial(self._execute, message["id"], question))
         else:
             super()._receive(_, message, __)
@@ -171,6 +188,8 @@ class ExportExplorer(ReportWidget):
                     self.run()
                 case ["run", str(exporter)]:
                     self.run(exporter=exporter)
+                case ["add inputs", int(index), str(text)]:
+                    self._add_inputs(index, text)
                 case ["export", paths]:
                     self._export_alone(paths)
         except KeyboardInterrupt:

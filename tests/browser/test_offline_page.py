@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
+from fxwidgets import load_report
 from fxwidgets.records.bisections import Bisection, Item, Step
 from fxwidgets.records.modules import Status, amended
 from fxwidgets.records.passes import PassLog
@@ -13,7 +14,8 @@ from fxwidgets.records.report import Report
 from fxwidgets.reports.encoding import UnknownValue
 from fxwidgets.widgets import parts
 from tests.browser.accessibility import serious_findings
-from tests.widgets.reports import HOSTILE, layered, worded
+from tests.browser.hosts import REPOSITORY
+from tests.widgets.reports import HOSTILE, SCRIPT, layered, limited, worded
 
 TABS = ["Modules", "Passes", "Graph", "Bisection", "Diagnostics"]
 
@@ -298,6 +300,61 @@ def test_a_reproducer_downloads_as_it_is(opened):
     with page.expect_download() as started:
         page.get_by_role("button", name="Download").click()
     assert started.value.path().read_text("utf-8") == report.culprits[0].reproducer()
+
+
+def test_a_limit_turns_the_card_amber_and_its_module_and_line_select(opened):
+    page = opened(limited())
+    expect(page.locator(".verdict")).to_have_attribute("data-tone", "caution")
+    expect(page.locator(".headline")).to_have_text(re.compile("^!.*but has 2 limits$"))
+    padding, opset = page.locator(".limit").all()
+    expect(padding).to_contain_text("wrong results seq must be a multiple of 4")
+    expect(padding).to_contain_text("At seq = 9 the output differs by 0.5.")
+    expect(padding.locator("[data-marked]")).to_contain_text("if x.shape[1] % 4:")
+    expect(opset).to_have_text("unchecked Opset 13 was not reached")
+    expect(page.get_by_role("button", name="run again")).to_have_count(0)
+
+    padding.get_by_role("button", name="layers.1 (Layer1)").click()
+    selected = page.get_by_role("row", selected=True)
+    expect(selected).to_have_attribute("data-path", "layers.1")
+    expect(page.locator(".module-detail [data-marked]")).to_contain_text("% 4")
+    expect(page.get_by_label("Deselect the line")).to_have_count(0)
+    padding.get_by_role("button", name="stack.py:6").click()
+    expect(page.get_by_label("Deselect the line line 6")).to_be_visible()
+
+
+def test_a_healthy_card_is_green_and_has_its_sizes_and_its_script(opened):
+    page = opened(replace(limited(), limits=[], setup="register(Cache)"))
+    card = page.locator(".verdict")
+    expect(card).to_have_attribute("data-tone", "good")
+    expect(card).to_contain_text("Checked for batch 1 to 3, seq 4 to 512 (4 sizes).")
+    expect(card.locator(".handle")).to_have_text(
+        ["Export script", "Inputs", "Sizes checked"]
+    )
+    card.get_by_role("button", name="Sizes checked").click()
+    expect(card.get_by_role("row", name="seq")).to_contain_text("4, 8, 16, 512")
+
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    card.get_by_role("button", name="Export script").click()
+    card.get_by_role("button", name="Copy").click()
+    expect(card.get_by_role("button", name="Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == SCRIPT
+
+
+def test_a_released_report_keeps_its_snippets(opened):
+    page = opened(load_report(REPOSITORY / "tests/reports/saved_every_field.json"))
+    page.get_by_role("button", name="Your own export needs this first").click()
+    expect(page.locator(".particulars pre")).to_have_text("register(Cache)")
+    page.get_by_role("button", name="dynamic_shapes").click()
+    expect(page.locator(".particulars pre").first).to_contain_text("Dim.DYNAMIC")
+    expect(page.get_by_role("button", name="Export script")).to_have_count(0)
+
+
+def test_limits_past_the_first_few_are_a_click_away(opened):
+    report = limited()
+    page = opened(replace(report, limits=report.limits * 3))
+    expect(page.locator(".limit")).to_have_count(3)
+    page.get_by_role("button", name="Show 3 more limits").click()
+    expect(page.locator(".limit")).to_have_count(6)
 
 
 def test_controls_that_need_a_kernel_are_absent(opened):

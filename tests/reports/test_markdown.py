@@ -5,6 +5,8 @@ import torch
 from markdown_it import MarkdownIt
 
 from fxwidgets.records.culprits import Reproducer
+from fxwidgets.records.limits import CheckedAxis, Effect, Limit
+from fxwidgets.records.report import Group, Outcome
 from fxwidgets.records.source import Excerpt
 from tests.reports import samples
 
@@ -32,8 +34,8 @@ def test_it_has_the_verdict_the_reproducer_and_the_versions():
 
 def test_a_healthy_report_gives_its_inputs_and_dynamic_shapes():
     report = samples.healthy()
-    assert contents(report, "code_inline") == list(report.inputs)
-    assert "Dim.DYNAMIC" in contents(report, "fence")[0]
+    assert {*report.inputs} <= {*contents(report, "code_inline")}
+    assert "Dim" in contents(report, "fence")[0]
 
 
 def test_code_in_advice_stays_code():
@@ -63,8 +65,14 @@ def written_with(text):
         excerpt=Excerpt(text, 1, (text,)),
         script=Reproducer(text),
     )
+    place = {"module": text, "file": text, "line": 1, "excerpt": culprit.excerpt}
+    limit = Limit(text=text, effect=Effect.WRONG, evidence=text, group=1, **place)
+    passed = Group(input_sets=[1], outcome=Outcome.OK, label=text, script=text)
+    checked = (CheckedAxis(text, (1, 2)),)
     return replace(
         report,
+        limits=[limit],
+        groups=[Group(input_sets=[0]), replace(passed, checked=checked)],
         model=text,
         culprits=[culprit],
         notes=(text,),

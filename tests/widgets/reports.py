@@ -7,13 +7,29 @@ from fxwidgets.records.culprits import Culprit, Kind, Reproducer
 from fxwidgets.records.diagnostics import Diagnostic, Diagnostics, Section
 from fxwidgets.records.differences import Difference, Element
 from fxwidgets.records.graphs import GraphNode, Snapshot
-from fxwidgets.records.modules import Call, ModuleRecord, ModuleTree, Status, TensorInfo
+from fxwidgets.records.limits import CheckedAxis, Effect, Limit
+from fxwidgets.records.modules import (
+    Call,
+    ModuleRecord,
+    ModuleTree,
+    Status,
+    TensorInfo,
+    amended,
+)
 from fxwidgets.records.passes import PassLog, PassRecord
 from fxwidgets.records.report import Group, Outcome, Report
 from fxwidgets.records.source import Excerpt, Location
 
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'\\N&amp;模型"
 """Markup, quotes, a DOT escape, an entity and non-Latin letters."""
+
+SCRIPT = """\
+import torch
+
+
+def export(model, *args):
+    return torch.export.export(model, args)
+"""
 
 _X = TensorInfo("x", (2, 8), ("batch", "8"), "float32", "cpu", -1.0, 1.0, proved=True)
 _CALLS = (Call(0, 0, (_X,), (_X,)),)
@@ -75,6 +91,31 @@ def layered(layers, *, alike=True):
     )
 
 
+def limited(layers=3):
+    """A model that passes, with a limit in its second layer and one in no module."""
+    report = layered(layers, alike=False)
+    lines = ("def forward(self, x):", "    if x.shape[1] % 4:", "        x = pad(x)")
+    source = Excerpt("stack.py", 5, lines)
+    padding = Limit(
+        text="`seq` must be a multiple of 4",
+        effect=Effect.WRONG,
+        module="layers.1",
+        file="stack.py",
+        line=6,
+        excerpt=source,
+        evidence="At `seq` = 9 the output differs by 0.5.",
+        inputs=(9,),
+    )
+    opset = Limit(text="Opset 13 was not reached", effect=Effect.UNCHECKED)
+    checked = CheckedAxis("batch", (1, 2, 3)), CheckedAxis("seq", (4, 8, 16, 512))
+    return replace(
+        report,
+        limits=[padding, opset],
+        groups=[replace(report.groups[0], checked=checked, script=SCRIPT)],
+        modules=amended(report.modules, {"layers.1": {"source": source}}),
+    )
+
+
 def worded(text):
     """A mismatch with ``text`` in every place where a model's own words can appear."""
     where = Location(text, 2, text)
@@ -108,13 +149,18 @@ def worded(text):
     blamed = module(text, text, calls=calls, source=source, note=text)
     root = module("", text, status=Status.CONTAINS)
     finding = Diagnostic(text, 30, text, where, (Section(text, text),))
+    place = {"module": text, "file": text, "line": 2, "excerpt": source, "group": 1}
+    limit = Limit(text=text, effect=Effect.WRONG, evidence=text, **place)
+    failed = Group(input_sets=[0], outcome=Outcome.MISMATCH, differences=(wrong,))
+    passed = Group(input_sets=[1], outcome=Outcome.OK, label=text, script=text)
     return Report(
         model=text,
         inputs=(text,),
         outcome=Outcome.MISMATCH,
         compared=True,
         culprits=[culprit],
-        groups=[Group(input_sets=[0], outcome=Outcome.MISMATCH, differences=(wrong,))],
+        limits=[limit],
+        groups=[failed, replace(passed, checked=(CheckedAxis(text, (1, 2)),))],
         modules=ModuleTree((root, replace(blamed, status=Status.CULPRIT))),
         passes=PassLog((PassRecord(text, text, 0, 0.1, before, after),)),
         bisections=[replace(search, finished=True)],

@@ -59,10 +59,11 @@ def test_it_is_bounded_keeps_the_culprit_and_says_what_it_leaves_out():
     [
         lambda report: report_html(report, PARTS, "name"),
         lambda report: record_html(report.culprits[0]),
+        lambda report: record_html(report.limits[0]),
         lambda report: record_html(report.diagnostics),
         lambda _: record_html(AnalysisResult(HOSTILE, (HOSTILE,), ((HOSTILE,),))),
     ],
-    ids=["report", "culprit", "diagnostics", "analysis"],
+    ids=["report", "culprit", "limit", "diagnostics", "analysis"],
 )
 def test_markup_stays_text_in_tags_that_a_sanitiser_keeps(html):
     page = parsed(html(worded(HOSTILE)))

@@ -104,6 +104,10 @@ class OnnxTarget(Target):
     packages = ("onnx", "onnxscript", "onnxruntime")
     extra = "onnx"
     whole_model_options = ("f", "input_names", "output_names", "dynamic_axes")
+    neutral_options = (
+        *("f", "input_names", "output_names", "verbose", "report", "artifacts_dir"),
+        *("profile", "dump_exported_program", "custom_translation_table"),
+    )
 
     def option_names(self) -> Collection[str]:
         return keywords_of(torch.onnx.export)

@@ -1,10 +1,11 @@
-"""The module, pass, node and line to select for a culprit or a searched item."""
+"""The module, pass, node and line to select for a culprit, limit or searched item."""
 
 from collections.abc import Sequence
 
 from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.graphs import GraphNode
+from fxwidgets.records.limits import Limit
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.data.encoding import Json
@@ -22,6 +23,16 @@ def culprit_selection(culprit: Culprit, report: Report) -> Json:
         "line": (culprit.file, culprit.line) if located and node else None,
         "node": node,
         "pass": index,
+    }
+
+
+def limit_selection(limit: Limit, report: Report) -> Json:
+    """The selection that shows a limit's line in every tab."""
+    located = limit.file is not None and limit.line is not None
+    return {
+        "module": limit.module if limit.module in report.modules else None,
+        "line": (limit.file, limit.line) if located else None,
+        "node": None,
     }
 
 

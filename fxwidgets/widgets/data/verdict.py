@@ -1,34 +1,47 @@
-"""The card at the top: the answer, the culprits and what qualifies them."""
+"""The card at the top: the answer, the culprits, the limits and what qualifies them."""
 
 from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.limits import Effect, Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group, Outcome, Report
 from fxwidgets.records.source import Location
-from fxwidgets.reports.verdict import by_fault, headline, mark, remarks, short_label
+from fxwidgets.reports.verdict import (
+    by_fault,
+    checked_axes,
+    export_code,
+    group_label,
+    headline,
+    mark,
+    remarks,
+    short_label,
+)
 from fxwidgets.widgets.data import source
 from fxwidgets.widgets.data.encoding import Json
-from fxwidgets.widgets.data.selection import culprit_selection
+from fxwidgets.widgets.data.selection import culprit_selection, limit_selection
 
 MAX_DIFFERENCES = 200
 
 _TONES = {Outcome.OK: "good", Outcome.INTERRUPTED: "neutral"}
+_EFFECT_HINTS = {
+    Effect.WRONG: "Past this limit the program raises nothing, and differs from eager.",
+    Effect.REFUSED: "Past this limit an error is raised.",
+    Effect.UNCHECKED: "This is known from the export, and no run has confirmed it.",
+}
+_UNKNOWN_HINT = "This effect is from a later fxwidgets. Upgrade."
 
 
-def verdict_data(report: Report, *, running: bool = False) -> Json:
-    undecided = running and report.outcome == Outcome.INTERRUPTED
-    exploring = f"Exploring {report.model} with {report.exporter_title}"
-    return {
-        "tone": tone(report),
-        "mark": "…" if undecided else mark(report.outcome),
-        "headline": exploring if undecided else headline(report),
+def verdict_data(report: Report, *, provisional: bool = False) -> Json:
+    """The card. While ``provisional``, the run may yet find a fault or a limit."""
+    return _answer(report, provisional) | {
         "facts": facts(report),
         "exporter": report.exporter,
         "culprits": [
             _culprit(first, report) | {"others": [_other(c, report) for c in others]}
             for first, *others in by_fault(report.culprits)
         ],
+        "limits": [_limit(index, report) for index in range(len(report.limits))],
         "remarks": remarks(report),
-        "setup": report.setup,
+        "code": [*export_code(report)],
         "inputs": report.inputs,
         "groups": [_group(group) for group in report.groups],
         "versions": list(report.versions.items()),
@@ -36,8 +49,8 @@ def verdict_data(report: Report, *, running: bool = False) -> Json:
 
 
 def tone(report: Report) -> str:
-    """How to colour the verdict. An export that was not checked is not green."""
-    if report.outcome == Outcome.OK and not report.compared:
+    """How to colour the verdict. An unchecked or limited export is not green."""
+    if report.outcome == Outcome.OK and (report.limits or not report.compared):
         return "caution"
     return _TONES.get(report.outcome, "bad")
 
@@ -50,6 +63,17 @@ def facts(report: Report) -> str:
     if report.seconds:
         parts.append(f"{report.seconds:.1f} s")
     return " · ".join(parts)
+
+
+def _answer(report: Report, provisional: bool) -> Json:
+    text = headline(report)
+    if provisional and report.outcome == Outcome.INTERRUPTED:
+        text = f"Exploring {report.model} with {report.exporter_title}"
+    elif provisional and tone(report) == "good":
+        text += " so far"
+    else:
+        return {"tone": tone(report), "mark": mark(report), "headline": text}
+    return {"tone": "neutral", "mark": "…", "headline": text}
 
 
 def _culprit(culprit: Culprit, report: Report) -> Json:
@@ -75,16 +99,40 @@ def _other(culprit: Culprit, report: Report) -> Json:
     return {"label": short_label(culprit), "selection": selection}
 
 
+def _limit(index: int, report: Report) -> Json:
+    limit = report.limits[index]
+    file, line = limit.file, limit.line
+    return {
+        "index": index,
+        "text": limit.text,
+        "effect": limit.label,
+        "hint": _EFFECT_HINTS.get(limit.effect, _UNKNOWN_HINT),
+        "group": group_label(limit, report),
+        "module": _module_title(limit, report),
+        "line": source.line_data(Location(file, line)) if file and line else None,
+        "excerpt": source.excerpt_data(limit.excerpt),
+        "evidence": limit.evidence,
+        "hasInputs": limit.inputs is not None,
+        "selection": limit_selection(limit, report),
+    }
+
+
+def _module_title(limit: Limit, report: Report) -> str | None:
+    if limit.module is None or limit.module not in report.modules:
+        return limit.module
+    name = report.modules[limit.module].type
+    return f"{limit.module} ({name})" if limit.module else f"{name} itself"
+
+
 def _group(group: Group) -> Json:
     worst_first = sorted(group.differences, key=lambda d: (d.close, -d.absolute))
-    dynamic = group.shapes if group.shapes and not group.shapes.is_static else None
     return {
         "label": group.label,
         "inputSets": group.input_sets,
         "example": group.example,
         "ok": group.outcome == Outcome.OK,
         "outcome": group.outcome.value.replace("_", " "),
-        "shapes": dynamic and dynamic.code(),
+        "checked": [(axis.name, axis.listed) for axis in checked_axes(group)],
         "differences": [
             source.difference_data(d) for d in worst_first[:MAX_DIFFERENCES]
         ],

@@ -116,8 +116,9 @@ declare namespace Fx {
     facts: string;
     exporter: string;
     culprits: Culprit[];
+    limits: Limit[];
     remarks: string[];
-    setup: string | null;
+    code: [title: string, group: string, source: string][];
     inputs: string[];
     groups: Group[];
     versions: [string, string][];
@@ -142,13 +143,27 @@ declare namespace Fx {
     others: { label: string; selection: Omit<Selection, "step"> }[];
   }
 
+  interface Limit {
+    index: number;
+    text: string;
+    effect: string;
+    hint: string;
+    group: string;
+    module: string | null;
+    line: Line | null;
+    excerpt: Excerpt | null;
+    evidence: string | null;
+    hasInputs: boolean;
+    selection: Omit<Selection, "pass" | "step">;
+  }
+
   interface Group {
     label: string;
     inputSets: number[];
     example: number;
     ok: boolean;
     outcome: string;
-    shapes: string | null;
+    checked: [axis: string, sizes: string][];
     differences: Difference[];
     compared: number;
   }

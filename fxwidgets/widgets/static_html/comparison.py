@@ -15,7 +15,7 @@ MAX_LISTED = 12
 def comparison_html(comparison: Comparison) -> Iterator[Markup]:
     """Everything but the graph diff, which is displayed below as a ``PassView``."""
     for name, report in (("Before", comparison.before), ("After", comparison.after)):
-        verdict = tag("b", "", f"{mark(report.outcome)} {headline(report)}")
+        verdict = tag("b", "", f"{mark(report)} {headline(report)}")
         yield tag("div", f"card {tone(report)}", f"{name}: ", verdict)
     for title, lines in comparison.findings():
         shown = (tag("div", "inset", prose(line)) for line in lines[:MAX_LISTED])

@@ -1,12 +1,23 @@
 """The verdict card."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
+from fxwidgets.records.limits import Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
-from fxwidgets.reports.verdict import by_fault, headline, mark, remarks, short_label
+from fxwidgets.reports.verdict import (
+    by_fault,
+    checked_axes,
+    export_code,
+    group_label,
+    headline,
+    mark,
+    remarks,
+    short_label,
+)
 from fxwidgets.widgets.data.verdict import facts, tone
 from fxwidgets.widgets.static_html import markup
 from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, prose, tag
@@ -16,8 +27,8 @@ MAX_LISTED = 12
 
 
 def verdict_html(report: Report) -> Markup:
-    faults = by_fault(report.culprits)
-    answer = tag("b", "", mark(report.outcome), " ", headline(report))
+    faults, limits = by_fault(report.culprits), report.limits[:MAX_LISTED]
+    answer = tag("b", "", mark(report), " ", headline(report))
     return tag(
         "div",
         f"card {tone(report)}",
@@ -25,6 +36,8 @@ def verdict_html(report: Report) -> Markup:
         tag("div", "quiet", facts(report)),
         *(culprit_html(first, others) for first, *others in faults[:MAX_FAULTS]),
         left_out(len(faults) - MAX_FAULTS, "more fault"),
+        *(limit_html(limit, group_label(limit, report)) for limit in limits),
+        left_out(len(report.limits) - len(limits), "more limit"),
         *(tag("div", "paragraph", prose(r)) for r in remarks(report)[:MAX_LISTED]),
         *_details(report),
     )
@@ -35,7 +48,7 @@ def culprit_html(culprit: Culprit, others: Sequence[Culprit] = ()) -> Markup:
     where = tag("span", "quiet", f"  ·  {culprit.where or 'no line was established'}")
     parts = [tag("div", "paragraph", title, " ", reason, where)]
     if culprit.excerpt:
-        parts.append(_excerpt(culprit.excerpt.numbered(culprit.line)))
+        parts.append(_excerpt(culprit.excerpt.numbered(culprit.line), "removed"))
     if also := ", ".join(map(short_label, others[:MAX_LISTED])):
         parts.append(tag("div", "quiet", f"The same in {len(others)} more: {also}"))
     if culprit.advice:
@@ -49,6 +62,18 @@ def culprit_html(culprit: Culprit, others: Sequence[Culprit] = ()) -> Markup:
     return joined(parts)
 
 
+def limit_html(limit: Limit, group: str = "") -> Markup:
+    effect, text = tag("span", "effect", limit.label), tag("b", "", prose(limit.text))
+    module = None if limit.module is None else limit.module or "(root)"
+    place = "".join(f"  ·  {part}" for part in (group, module, limit.where) if part)
+    parts = [tag("div", "paragraph", effect, " ", text, tag("span", "quiet", place))]
+    if limit.excerpt:
+        parts.append(_excerpt(limit.excerpt.numbered(limit.line), "limiting"))
+    if limit.evidence:
+        parts.append(tag("div", "paragraph", prose(limit.evidence)))
+    return joined(parts)
+
+
 def _differences(differences: Sequence[Difference]) -> Markup:
     rows = []
     for d in differences:
@@ -59,23 +84,21 @@ def _differences(differences: Sequence[Difference]) -> Markup:
     return markup.table(columns, rows)
 
 
-def _excerpt(numbered: str) -> Markup:
+def _excerpt(numbered: str, style: str) -> Markup:
     lines = (line + "\n" for line in numbered.splitlines())
-    marked = (tag("span", "removed", s) if s.startswith("▸") else s for s in lines)
+    marked = (tag("span", style, s) if s.startswith("▸") else s for s in lines)
     return tag("pre", "block", *marked)
 
 
 def _details(report: Report) -> Iterator[Markup]:
-    if report.setup:
-        yield markup.folded(
-            "Your own export needs this first", markup.block(report.setup)
-        )
+    for title, label, code in islice(export_code(report), MAX_LISTED):
+        which = f" ({label})" if label else ""
+        yield markup.folded(f"{title}{which}", markup.block(code))
     for group in report.groups[:MAX_LISTED]:
         which = f" ({group.label})" if len(report.groups) > 1 else ""
-        if group.shapes and not group.shapes.is_static:
-            yield markup.folded(
-                f"dynamic_shapes{which}", markup.block(group.shapes.code())
-            )
+        if rows := [(axis.name, axis.listed) for axis in checked_axes(group)]:
+            sizes = markup.table(["axis", "sizes that passed"], rows)
+            yield markup.folded(f"Sizes checked{which}", sizes)
         if group.differences:
             worst = sorted(group.differences, key=lambda d: (d.close, -d.absolute))
             yield markup.folded(

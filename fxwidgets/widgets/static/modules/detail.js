@@ -141,8 +141,8 @@ function tensorRows(direction, tensors) {
 function source(module, { source }, selected, session) {
   if (!source) return null;
   const marked = selected?.[0] === source.file ? selected[1] : undefined;
-  const faults =
-    module.status.name === "culprit" ? session.part("verdict").value?.culprits : [];
+  const verdict = session.part("verdict").value;
+  const faults = module.status.name === "culprit" ? verdict?.culprits : [];
   const blamed = faults?.find(
     ({ line, selection, others }) =>
       line?.file === source.file &&
@@ -150,6 +150,12 @@ function source(module, { source }, selected, session) {
         (each) => each.module === module.path,
       ),
   )?.line?.line;
+  const limiting = verdict?.limits.find(
+    ({ line, selection }) =>
+      line?.file === source.file && selection.module === module.path,
+  )?.line?.line;
+  const shown = marked ?? blamed ?? limiting;
+  const tone = shown === blamed ? "bad" : shown === limiting ? "caution" : undefined;
   /** @param {number} line */
   const pick = (line) =>
     session.select(
@@ -164,10 +170,6 @@ function source(module, { source }, selected, session) {
     "div",
     { class: "source" },
     h("div", { class: "quiet", title: source.file }, source.name),
-    excerptView(source, {
-      marked: marked ?? blamed,
-      atFault: blamed !== undefined && (marked ?? blamed) === blamed,
-      pick,
-    }),
+    excerptView(source, { marked: shown, tone, pick }),
   );
 }

@@ -39,9 +39,10 @@ export function download(name, content) {
 /**
  * Numbered lines of source.
  * @param {Fx.Excerpt} excerpt
- * @param {{marked?: number, atFault?: boolean, pick?: (line: number) => void}} options
+ * @param {{marked?: number, tone?: Fx.Tone, pick?: (line: number) => void}} options
+ *   With no `tone`, the marked line shows as selected.
  */
-export function excerptView({ first, lines }, { marked, atFault, pick }) {
+export function excerptView({ first, lines }, { marked, tone, pick }) {
   const rows = lines.map((text, place) => {
     const line = first + place;
     const number = pick
@@ -51,7 +52,7 @@ export function excerptView({ first, lines }, { marked, atFault, pick }) {
   });
   return h(
     "div",
-    { class: "excerpt", "data-at-fault": atFault, tabindex: 0 },
+    { class: "excerpt", "data-tone": tone, tabindex: 0 },
     h("div", {}, rows),
   );
 }

@@ -1,13 +1,15 @@
-/** The card at the top: the headline, then the culprits, then remarks and details. */
+/** The card at the top: the headline, the culprits, the limits, remarks and details. */
 
 import { button, drawers, menu } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
 import { counted } from "../parts/format.js";
 import { prose } from "../parts/prose.js";
 import { culpritView } from "./culprit.js";
+import { limitView } from "./limit.js";
 import { particulars } from "./particulars.js";
 
-const CULPRITS_AT_ONCE = 3;
+/** Of the culprits, and of the limits. */
+const SHOWN_AT_ONCE = 3;
 
 /** @param {Fx.Session} session @returns {Fx.View} */
 export function verdictCard(session) {
@@ -23,12 +25,11 @@ export function verdictCard(session) {
    * @type {{open?: string}[]}
    */
   const opened = [];
-  let most = CULPRITS_AT_ONCE;
+  let most = SHOWN_AT_ONCE;
 
   const show = whenChanged(
     (/** @type {Fx.Verdict} */ verdict, /** @type {number} */ most) => {
       const shown = verdict.culprits.slice(0, most);
-      const rest = verdict.culprits.length - shown.length;
       while (opened.length <= shown.length) opened.push({});
       element.dataset.tone = verdict.tone;
       fill(
@@ -40,7 +41,9 @@ export function verdictCard(session) {
       fill(
         body,
         shown.map((culprit, place) => culpritView(culprit, session, opened[place + 1])),
-        rest > 0 && h("p", {}, button(`Show ${counted(rest, "more fault")}`, showAll)),
+        showMore(verdict.culprits.length - most, "more fault"),
+        verdict.limits.slice(0, most).map((limit) => limitView(limit, session)),
+        showMore(verdict.limits.length - most, "more limit"),
         h(
           "div",
           { class: "particulars" },
@@ -56,6 +59,11 @@ export function verdictCard(session) {
     },
   );
 
+  /** @param {number} rest @param {string} noun */
+  function showMore(rest, noun) {
+    return rest > 0 && h("p", {}, button(`Show ${counted(rest, noun)}`, showAll));
+  }
+
   function showAll() {
     most = Number.POSITIVE_INFINITY;
     session.redraw();
@@ -65,6 +73,9 @@ export function verdictCard(session) {
     const verdict = session.part("verdict").value;
     if (verdict) show(verdict, most);
     runner.update();
+    for (const command of body.querySelectorAll("[data-command]")) {
+      command.toggleAttribute("disabled", session.busy);
+    }
     activity.textContent = activityText(session);
     element.toggleAttribute("data-busy", session.busy);
   }

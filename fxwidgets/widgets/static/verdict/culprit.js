@@ -41,7 +41,7 @@ export function culpritView(culprit, session, opened) {
     "div",
     { class: "culprit" },
     h("p", { class: "reason" }, h("span", {}, name, " ", prose(culprit.reason)), where),
-    excerpt && excerptView(excerpt, { marked: line?.line, atFault: true }),
+    excerpt && excerptView(excerpt, { marked: line?.line, tone: "bad" }),
     others(culprit, session),
     advice && h("p", { class: "advice" }, h("b", {}, "Fix: "), prose(advice)),
     drawers(

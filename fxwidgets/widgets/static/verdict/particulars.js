@@ -1,4 +1,4 @@
-/** The verdict's drawers: inputs, code to copy, errors and versions. */
+/** The verdict's drawers: code to copy, inputs, sizes, errors and versions. */
 
 import { h } from "../parts/dom.js";
 import { codeBlock, differencesTable, table, toned } from "../parts/evidence.js";
@@ -8,19 +8,28 @@ const INPUT_SETS_LISTED = 200;
 
 /** @param {Fx.Verdict} verdict @returns {([string, () => Fx.Child] | false)[]} */
 export function particulars(verdict) {
-  const { setup, groups, versions } = verdict;
-  const dynamic = groups.filter((group) => group.shapes);
+  const { code, groups, versions } = verdict;
+  const checked = groups.filter((group) => group.checked.length > 0);
   const compared = groups.filter((group) => group.compared > 0);
 
-  /** @param {Fx.Group} group */
-  const heading = (group) => groups.length > 1 && h("p", {}, h("b", {}, group.label));
+  /** @param {{label: string}} group */
+  const heading = ({ label }) => label && h("p", {}, h("b", {}, label));
+
+  /** @param {string} title @returns {[string, () => Fx.Child]} */
+  const codeDrawer = (title) => [
+    title,
+    () =>
+      code
+        .filter(([each]) => each === title)
+        .map(([, label, source]) => [heading({ label }), codeBlock(source)]),
+  ];
 
   return [
-    setup !== null && ["Your own export needs this first", () => codeBlock(setup)],
+    ...[...new Set(code.map(([title]) => title))].map(codeDrawer),
     verdict.inputs.length > 0 && ["Inputs", () => inputs(verdict)],
-    dynamic.length > 0 && [
-      "dynamic_shapes",
-      () => dynamic.map((group) => [heading(group), codeBlock(group.shapes ?? "")]),
+    checked.length > 0 && [
+      "Sizes checked",
+      () => scrolling(checked.map((group) => [heading(group), sizes(group)])),
     ],
     compared.length > 0 && [
       "Errors against eager",
@@ -60,6 +69,20 @@ function inputs({ inputs, groups }) {
     table(["input set", "read as", "outcome of its group"], rows),
     leftOut(inputs.length - rows.length, "more input set"),
   ]);
+}
+
+/** @param {Fx.Group} group */
+function sizes({ checked }) {
+  const rows = checked.map(([name, listed]) => [h("code", {}, name), listed]);
+  return [
+    table(["axis", "sizes that passed"], rows),
+    checked.length > 1 &&
+      h(
+        "p",
+        { class: "quiet" },
+        "Each size passed in at least one combination with the others.",
+      ),
+  ];
 }
 
 /** @param {Fx.Group} group */
