@@ -13,14 +13,16 @@ from fxwidgets.checking.options import Options
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache, register_caches
 from fxwidgets.diagnostics import DiagnosticLog
+from fxwidgets.eager.declarations import groups_under
 from fxwidgets.eager.observing import ModulePaths
 from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.eager.trace import EagerRun, run_eagerly
+from fxwidgets.eager.tree import EagerTrace
 from fxwidgets.passes.pipelines import with_export_pipelines
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.events import Listener, ignore
 from fxwidgets.values.comparing import Tolerance
-from fxwidgets.values.inputs import InputSet, grouped
+from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import objects_in
 
 MAX_GROUPS = 16
@@ -96,15 +98,21 @@ def run_context(
     dtypes += {parameter.dtype for parameter in model.parameters()}
     objects = [*run.output_objects, *objects_in([s[:] for s in input_sets[:100]])]
     needs_caches = target.capture.takes_pytrees and any(map(is_cache, objects))
+    setup = CACHE_SETUP if needs_caches and register_caches(model) else None
+    groups = groups_under(options.dynamic_shapes, model, input_sets)
+    if not options.infers_shapes:  # Dynamic ints merge groups.
+        run = replace(
+            run, trace=EagerTrace(runner.paths, run.trace.module_calls, groups)
+        )
     return RunContext(
         runner,
         run,
-        grouped(input_sets),
+        groups,
         target,
         graph_target,
         options,
         options.tolerance.through(dtypes),
-        CACHE_SETUP if needs_caches and register_caches(model) else None,
+        setup,
         diagnostics,
         listen,
     )

@@ -70,7 +70,10 @@ def export(
         result = ExportResult(_widened(context, request), ExportObserver(context.paths))
         try:
             with context.runner.fresh(), request.call_context():
-                result.program = _program(context, result, recorder, group)
+                program = _program(context, result, recorder, group)
+            if request.verify and result.observer.captured:
+                request.verify(result.observer.captured)
+            result.program = program
         except ContractError:
             raise
         except Exception as error:

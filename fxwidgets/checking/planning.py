@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.request import ExportRequest, InputSets
+from fxwidgets.compat.dynamic_shapes import without_names
 from fxwidgets.eager import shape_specs
+from fxwidgets.eager.declarations import declare, option_name, with_leaves_changed
 from fxwidgets.records.report import Group
 
 
@@ -24,16 +26,26 @@ def plan_export(context: RunContext, indices: list[int]) -> tuple[Group, ExportR
 def _with_shapes(
     context: RunContext, input_sets: InputSets
 ) -> tuple[Group, ExportRequest]:
-    model, options, indices = context.runner.model, context.options, [*input_sets]
-    if not options.infers_shapes:
-        try:
-            return _with_given_shapes(context, input_sets)
-        except Exception as error:
-            message = (
-                f"dynamic_shapes does not fit input set {indices[0]}, so they are "
-                f"inferred for its group: {error}"
-            )
-            context.diagnostics.add("dynamic-shapes", logging.WARNING, message)
+    if context.options.infers_shapes:
+        return _with_inferred_shapes(context, input_sets)
+    try:
+        return _with_given_shapes(context, input_sets)
+    except Exception as error:
+        option = option_name(context.options.dynamic_shapes)
+        replaced = (
+            f"{option} does not fit input set {min(input_sets)}, so they are inferred "
+            "for its group"
+        )
+        log = context.diagnostics
+        log.add("dynamic-shapes", logging.WARNING, f"{replaced}: {error}")
+    group, request = _with_inferred_shapes(context, input_sets)
+    return group, replace(request, notes=[f"{replaced}. See the diagnostics."])
+
+
+def _with_inferred_shapes(
+    context: RunContext, input_sets: InputSets
+) -> tuple[Group, ExportRequest]:
+    model, indices = context.runner.model, [*input_sets]
     axes = shape_specs.varying_axes([*input_sets.values()])
     request = ExportRequest.dynamic(model, input_sets, axes)
     example, group = request.sample, Group(input_sets=indices, example=request.example)
@@ -57,14 +69,26 @@ def _with_shapes(
 def _with_given_shapes(
     context: RunContext, input_sets: InputSets
 ) -> tuple[Group, ExportRequest]:
-    model, given = context.runner.model, context.options.dynamic_shapes
-    indices = [*input_sets]
-    first = input_sets[indices[0]]
-    axes = shape_specs.given_axes(model, first, given)
-    index = shape_specs.best_example(input_sets, axes)
-    spec = shape_specs.resolved(model, first, given)
-    plain = shape_specs.shape_spec(model, first, axes) if any(axes) else None
-    group = Group(input_sets=indices, example=index, shapes=plain, given_shapes=spec)
-    dims = enumerate(shape_specs.given_dims(model, first, given))
-    declared = {(at, axis): dim for at, own in dims for axis, dim in own.items()}
-    return group, ExportRequest(model, input_sets, index, axes, spec, declared)
+    model = context.runner.model
+    given = declare(model, input_sets, context.options.dynamic_shapes)
+    index = shape_specs.best_example(input_sets, given.axes)
+    request = ExportRequest(
+        model,
+        input_sets,
+        index,
+        given.axes,
+        given.spec,
+        given.dims,
+        integers=given.integers,
+        verify=given.verify,
+        notes=given.notes,
+    )
+    example = with_leaves_changed(input_sets[index], given.integers, lambda _: ...)
+    plain = shape_specs.shape_spec(model, example, given.axes)
+    group = Group(
+        input_sets=[*input_sets],
+        example=index,
+        shapes=None if plain.is_static else plain,
+        given_shapes=without_names(given.spec),
+    )
+    return group, request

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import nn
+from torch.export import ExportedProgram
 
 from fxwidgets.eager import shape_specs
 from fxwidgets.eager.shape_specs import Axes, tensors_of
@@ -62,6 +63,10 @@ class ExportRequest:
         declared: What the user's specification gives for each dynamic axis, by the
             tensor's position and the axis: a ``Dim``, a hint such as ``Dim.AUTO``, or
             a name. It is empty if the axes were inferred.
+        integers: The hint for each int that it makes dynamic, by the int's position
+            in ``declarations.leaves_of``.
+        verify: A further check of the captured program, which raises if it fails.
+        notes: What the verdict should say of how the specification was read.
         originals: The input sets for eager code, where patches rewrote them.
         widened: The example with no dynamic size below 2, where it has such a size.
         call_context: The context in which ``module`` can be called.
@@ -78,6 +83,9 @@ class ExportRequest:
     widened: InputSet | None = None
     call_context: Callable[[], AbstractContextManager[Any]] = nullcontext
     export_flags: Callable[[], AbstractContextManager[Any]] = nullcontext
+    integers: Mapping[int, Any] = field(default_factory=dict)
+    verify: Callable[[ExportedProgram], None] | None = None
+    notes: Sequence[str] = ()
 
     @staticmethod
     def static(module: nn.Module, example: InputSet, index: int = 0) -> "ExportRequest":

@@ -13,6 +13,7 @@ from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.capture import as_if_exported
 from fxwidgets.compat.pytrees import unregistered
+from fxwidgets.eager.declarations import Specification
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.passes.pipelines import Pipeline
@@ -77,6 +78,7 @@ class Target(Protocol):
         pipelines: Where its passes can be recorded, besides those of ``torch.export``.
         packages: What it needs besides torch, from the pip extra ``extra``. Their
             versions are reported, and their code is never taken for the user's.
+        takes_axis_names: Whether ``dynamic_shapes`` may name an axis with a string.
         decomposes: Whether ``decompose=True`` lowers its programs to Core ATen.
     """
 
@@ -90,6 +92,7 @@ class Target(Protocol):
     pipelines: Sequence[Pipeline] = ()
     packages: Sequence[str] = ()
     extra: str = ""
+    takes_axis_names: bool = False
     decomposes: bool = False
 
     @abstractmethod
@@ -104,6 +107,10 @@ class Target(Protocol):
         target = copy.copy(self)
         target.options = options
         return target
+
+    def specification(self) -> Specification | None:
+        """What its options declare in place of ``dynamic_shapes``, if anything."""
+        return None
 
     def adopt(self, raw: object, request: ExportRequest) -> Program | None:
         """Wrap what a user's exporter returned, if this target makes that type."""

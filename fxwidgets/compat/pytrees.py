@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.export import Dim, dynamic_shapes
 from torch.export.graph_signature import ConstantArgument, OutputKind
 from torch.utils import _pytree as pytree
 
@@ -91,27 +90,3 @@ def register_caches(model: nn.Module) -> bool:
         if name == type(model).__module__ or is_user_file(file):
             exporter_dynamo.register_cache_pytrees_for_model(module)  # type: ignore[arg-type]
     return True
-
-
-def specified_axes(arguments: dict[str, Any], spec: Any) -> dict[int, dict[int, Any]]:
-    """The ``Dim`` that ``dynamic_shapes`` gives each dynamic axis, by ``id`` of tensor.
-
-    Raises:
-        Exception: Whatever torch raises if the specification does not fit.
-    """
-    axes: dict[int, dict[int, Any]] = {}
-
-    def note(_: object, leaf: Any, dims: Any) -> None:
-        if isinstance(leaf, torch.Tensor) and dims:
-            pairs = dims.items() if isinstance(dims, dict) else enumerate(dims)
-            axes[id(leaf)] = {
-                axis % leaf.dim(): dim
-                for axis, dim in pairs
-                if not isinstance(dim, int | None) and dim != Dim.STATIC
-            }
-
-    dynamic_shapes._check_dynamic_shapes(arguments, spec)
-    if spec:
-        tree = arguments if isinstance(spec, dict) else type(spec)(arguments.values())
-        dynamic_shapes._tree_map_with_path(note, tree, spec, tree_name="inputs")
-    return axes

@@ -6,20 +6,37 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.export import Dim
 
-from fxwidgets.compat.pytrees import registered_children, specified_axes
+from fxwidgets.compat.pytrees import registered_children
 from fxwidgets.eager.models import FunctionModule
 from fxwidgets.records.shapes import ShapeSpec
-from fxwidgets.values.inputs import InputSet, positional_names, signature_of
+from fxwidgets.values.inputs import (
+    InputSet,
+    positional_names,
+    signature_of,
+    with_signature,
+)
 from fxwidgets.values.nested import mapped, tensors_in
+from fxwidgets.values.results import named_inputs
 
 Axes = list[tuple[int, ...]]
 """Some axes of each tensor of an input set, in the order of ``tensors_of``."""
+
+AxisNames = Mapping[tuple[int, int], str]
+"""A name by a tensor's position in that order, and an axis."""
 
 
 def tensors_of(input_set: InputSet) -> list[torch.Tensor]:
     """Its tensors, in an order that is the same for all the sets of a group."""
     return tensors_in((input_set.args, dict(sorted(input_set.kwargs.items()))))
+
+
+def tensor_names(module: nn.Module, input_set: InputSet) -> list[str]:
+    """What each of ``tensors_of`` is called."""
+    input_set = input_set.copy()  # A tensor that is passed twice has two names.
+    names = {id(t): name for name, t in named_inputs(module, input_set).items()}
+    return [names[id(tensor)] for tensor in tensors_of(input_set)]
 
 
 def varying_axes(input_sets: Sequence[InputSet]) -> Axes:
@@ -65,28 +82,13 @@ def best_example(input_sets: Mapping[int, InputSet], axes: Axes) -> int:
     return min(input_sets, key=lambda i: sum(map(len, small_axes(input_sets[i], axes))))
 
 
-def given_axes(module: nn.Module, example: InputSet, spec: Any) -> Axes:
-    """The axes that the user's own specification makes dynamic."""
-    return [(*dims,) for dims in given_dims(module, example, spec)]
-
-
-def given_dims(module: nn.Module, example: InputSet, spec: Any) -> list[dict[int, Any]]:
-    """For each tensor, the ``Dim`` that the user's specification gives each axis."""
-    example = example.copy()  # A tensor that is passed twice has two entries.
-    by_tensor = specified_axes(_bound(module, example), resolved(module, example, spec))
-    return [by_tensor.get(id(tensor), {}) for tensor in tensors_of(example)]
-
-
-def resolved(module: nn.Module, example: InputSet, spec: Any) -> Any:
-    """``spec``, or what it builds if it is a builder such as ``ShapesCollection``."""
-    build = getattr(spec, "dynamic_shapes", None)
-    return spec if build is None else build(module, example.args, example.kwargs)
-
-
 def shape_spec(
     module: nn.Module, example: InputSet, axes: Axes, auto: Axes | None = None
 ) -> ShapeSpec:
-    """A specification with ``Dim.DYNAMIC`` on ``axes``, ``Dim.AUTO`` on ``auto``."""
+    """A specification with ``Dim.DYNAMIC`` on ``axes``, ``Dim.AUTO`` on ``auto``.
+
+    An ``Ellipsis`` in the example stands for a dynamic int.
+    """
     example, auto = example.copy(), auto or [()] * len(axes)
     by_tensor = {
         id(tensor): ShapeSpec("tensor", tuple(sorted({*dynamic, *free})), auto=free)
@@ -96,6 +98,8 @@ def shape_spec(
     def spec_of(value: Any) -> ShapeSpec:
         if isinstance(value, torch.Tensor):
             return by_tensor.get(id(value), ShapeSpec("tensor"))
+        if value is ...:
+            return ShapeSpec("integer")
         cls = type(value)
         if isinstance(value, dict) and cls.__module__ in ("builtins", "collections"):
             return ShapeSpec("dict", (), (*map(spec_of, value.values()),), (*value,))
@@ -108,7 +112,7 @@ def shape_spec(
             return ShapeSpec("constant")
         return ShapeSpec("list", (), (*map(spec_of, parts),))
 
-    return spec_of(_bound(module, example))
+    return spec_of(bound_arguments(module, example))
 
 
 def to_torch(spec: ShapeSpec) -> Any:
@@ -121,8 +125,9 @@ def to_torch(spec: ShapeSpec) -> Any:
             return spec.maker(*parts) if spec.maker else tuple(parts)
         case "list":
             return parts
-    dim: Any = torch.export.Dim
-    dims = {a: dim.AUTO if a in spec.auto else dim.DYNAMIC for a in spec.dynamic}
+        case "integer":
+            return Dim.DYNAMIC
+    dims = {a: Dim.AUTO if a in spec.auto else Dim.DYNAMIC for a in spec.dynamic}
     return dims or None
 
 
@@ -143,10 +148,12 @@ def with_plain_signature(module: nn.Module, example: InputSet) -> nn.Module:
     names = [n if n.isidentifier() else f"arg{i}" for i, n in enumerate(given)]
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [inspect.Parameter(name, kind) for name in (*names, *example.kwargs)]
-    forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return FunctionModule(forward, module)
+    return FunctionModule(
+        with_signature(forward, inspect.Signature(parameters)), module
+    )
 
 
-def _bound(module: nn.Module, example: InputSet) -> dict[str, Any]:
+def bound_arguments(module: nn.Module, example: InputSet) -> dict[str, Any]:
+    """The arguments by parameter, which is what a specification mirrors."""
     bound = signature_of(module.forward).bind(*example.args, **example.kwargs)
     return dict(bound.arguments)

@@ -119,9 +119,8 @@ SPECIALISED_BY_OPERATOR = Fault(
 )
 STATIC_BY_OPTION = Fault(
     Kind.SPECIALISED,
-    "was exported with axis {axis} of `{name}` fixed at {size}, as `dynamic_shapes` "
-    "asks",
-    'Make that axis dynamic, or pass `dynamic_shapes="infer"`.',
+    "was exported with axis {axis} of `{name}` fixed at {size}, as `{option}` asks",
+    "Make that axis dynamic, or leave out `{option}` to have the axes inferred.",
 )
 SIZE_BRANCH = Fault(
     Kind.SIZE_BRANCH,

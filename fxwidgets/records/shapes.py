@@ -11,8 +11,8 @@ class ShapeSpec:
     """One level of a specification, which nests as the inputs do.
 
     Attributes:
-        form: A ``tensor`` has ``dynamic`` axes, a ``constant`` has nothing to
-            specify, and the others have ``children``.
+        form: A ``tensor`` has ``dynamic`` axes, an ``integer`` is dynamic itself, a
+            ``constant`` has nothing to specify, and the others have ``children``.
         keys: The keys of a ``dict``, one for each child.
         auto: Those of the ``dynamic`` axes that have size 0 or 1 on some input set.
             Torch refuses ``Dim.DYNAMIC`` there, so they get ``Dim.AUTO``.
@@ -20,7 +20,7 @@ class ShapeSpec:
         maker: That class itself. It is not saved.
     """
 
-    form: Literal["tensor", "constant", "tuple", "list", "dict"]
+    form: Literal["tensor", "integer", "constant", "tuple", "list", "dict"]
     dynamic: tuple[int, ...] = ()
     children: tuple["ShapeSpec", ...] = ()
     keys: tuple[str | int, ...] = ()
@@ -30,7 +30,8 @@ class ShapeSpec:
 
     @property
     def is_static(self) -> bool:
-        return not self.dynamic and all(child.is_static for child in self.children)
+        is_dynamic = self.dynamic or self.form == "integer"
+        return not is_dynamic and all(child.is_static for child in self.children)
 
     def code(self) -> str:
         """Python that builds the specification, to copy into an export script."""
@@ -48,6 +49,8 @@ class ShapeSpec:
         return [f"{k!r}: {v}" for k, v in zip(self.keys, values, strict=True)]
 
     def expression(self) -> str:
+        if self.form == "integer":
+            return "Dim.DYNAMIC"
         if self.form in ("tensor", "constant"):
             axes = ", ".join(
                 f"{axis}: Dim.{'AUTO' if axis in self.auto else 'DYNAMIC'}"

@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -15,13 +15,13 @@ from torch import nn
 from fxwidgets.checking.options import Options
 from fxwidgets.checking.patches import Patch
 from fxwidgets.checking.target import Target
-from fxwidgets.compat.pytrees import leaves, unregistered
+from fxwidgets.compat.pytrees import leaves
 from fxwidgets.eager.models import as_module, name_of
-from fxwidgets.eager.shape_specs import given_axes
 from fxwidgets.eager.weightless import WeightlessMode
 from fxwidgets.passes.runner import check_passes
 from fxwidgets.records.report import Report
 from fxwidgets.running.settings import settings_of
+from fxwidgets.running.shape_options import checked_shapes
 from fxwidgets.targets import registry
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import (
@@ -35,18 +35,25 @@ from fxwidgets.values.inputs import (
 
 @dataclass(frozen=True)
 class Job:
-    """A user's arguments, checked by ``prepare`` and ready to run."""
+    """A user's arguments, checked by ``prepare`` and ready to run.
+
+    Attributes:
+        options: With the specification of shapes, wherever it was given, as
+            ``dynamic_shapes``.
+        given: The options as the user gave them.
+    """
 
     model: nn.Module
     input_sets: list[InputSet]
     options: Options
     target: Target
+    given: Mapping[str, Any]
 
     def changed(self, options: Mapping[str, Any]) -> "Job":
         """The same job with some other options."""
-        current = dict(vars(self.options))
-        if options.get("exporter", current["exporter"]) != current["exporter"]:
-            del current["exporter_kwargs"]  # They were for the other exporter.
+        current = dict(self.given)
+        if options.get("exporter", self.options.exporter) != self.options.exporter:
+            current.pop("exporter_kwargs", None)  # They were for the other exporter.
         return _checked(self.model, self.input_sets, current | dict(options))
 
     def exporter_choices(self) -> list[str]:
@@ -99,9 +106,11 @@ def _checked(
             f"exporter={target.name!r} runs the model on real values, and this model "
             'or its inputs have none. Load the weights, or use "fx" or "onnx_dynamo".'
         )
-    if not options.infers_shapes and not options.patches:
-        _check_shapes(model, input_sets, options.dynamic_shapes)
-    return Job(model, input_sets, options, target)
+    shapes = checked_shapes(model, input_sets, options, target)
+    given = {**given, "passes": options.passes}  # It may have been an iterator.
+    return Job(
+        model, input_sets, replace(options, dynamic_shapes=shapes), target, given
+    )
 
 
 def _read_options(given: Mapping[str, Any]) -> Options:
@@ -114,7 +123,14 @@ def _read_options(given: Mapping[str, Any]) -> Options:
     kwargs = values.get("exporter_kwargs")
     wanted = "a dict such as {'strict': True}"
     _require("exporter_kwargs", kwargs, Mapping | None, wanted)
-    values["exporter_kwargs"] = dict(kwargs or {})
+    values["exporter_kwargs"] = kwargs = dict(kwargs or {})
+    if "dynamic_shapes" in kwargs:
+        if not isinstance(values.get("dynamic_shapes", "infer"), str):
+            raise ValueError(
+                "dynamic_shapes is given twice: as an option and in exporter_kwargs. "
+                "Keep one."
+            )
+        values["dynamic_shapes"] = kwargs.pop("dynamic_shapes")
     values["passes"] = check_passes(values.get("passes", ()))
     values["patches"] = _patches(values.get("patches", ()))
     options = Options(**values)
@@ -128,11 +144,6 @@ def _read_options(given: Mapping[str, Any]) -> Options:
     if options.is_isolated and os.name != "posix":
         raise ValueError(
             "isolate and timeout need Linux or macOS; on Windows, use WSL."
-        )
-    if options.infers_shapes and options.dynamic_shapes != "infer":
-        raise ValueError(
-            f'dynamic_shapes must be "infer", None or a torch.export specification, '
-            f"not {options.dynamic_shapes!r}."
         )
     return options
 
@@ -160,21 +171,6 @@ def _require_positive(name: str, value: float, wanted: str) -> None:
     _require(name, value, int | float, wanted)
     if not value > 0:
         raise ValueError(f"{name} must be {wanted} above zero, not {value!r}.")
-
-
-def _check_shapes(model: nn.Module, input_sets: list[InputSet], spec: Any) -> None:
-    errors = []
-    for input_set in input_sets:
-        if unregistered(input_set[:]):
-            return  # A fault of the model, or a cache that the run will register.
-        try:
-            given_axes(model, input_set, spec)
-        except Exception as error:
-            errors.append(error)
-        else:
-            return
-    problem = str(errors[0]).partition("\nFor more information")[0]
-    raise ValueError(f"dynamic_shapes fits none of the input sets. {problem}") from None
 
 
 @cache

@@ -35,7 +35,8 @@ def opening_notes(context: RunContext) -> Iterator[str]:
     if constant := next(_differing_constants(_leaves_by_group(context)), None):
         yield (
             f"`{constant}` differs between input sets. An export specialises on it, so "
-            "each value got a program of its own. For one program, make it a tensor."
+            "each value got a program of its own. For one program, make it a tensor, "
+            "or, if it is an int, give it `Dim.DYNAMIC` in `dynamic_shapes`."
         )
     if len(context.groups) > MAX_GROUPS:
         yield (

@@ -141,7 +141,7 @@ class Stages:
         versions = {**report.versions, **(program.versions() if program else {})}
         self._builder.found(groups=[*report.groups, group], versions=versions)
         self._show_passes(self._recorder.log)
-        self._builder.note(*result.notes)
+        self._builder.note(*result.request.notes, *result.notes)
         if result.observer.captured is not None:
             with self._surviving("naming dimensions"):
                 self._prove_dimensions(number, result)

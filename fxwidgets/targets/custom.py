@@ -9,10 +9,12 @@ from fxwidgets.blame.module_search import Locator
 from fxwidgets.checking.programs import CallableProgram, Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, ContractError, Target
+from fxwidgets.eager.declarations import Specification
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.records.report import Outcome
 from fxwidgets.targets.inductor import TorchCompile
+from fxwidgets.targets.onnx.dynamic_axes import AxesByName
 from fxwidgets.values.inputs import signature_of
 
 
@@ -29,6 +31,7 @@ class CustomExporter(Target):
         symbolic=False,
         runs_forward=False,
     )
+    takes_axis_names = True
 
     def __init__(
         self,
@@ -55,8 +58,9 @@ class CustomExporter(Target):
 
     def export(self, request: ExportRequest) -> Program:
         args, kwargs = request.sample.copy()
-        given = {"kwargs": kwargs, "dynamic_shapes": request.dynamic_shapes}
-        raw = self._function(request.module, args, **{**given, **self.options})
+        shapes = None if self.specification() else request.dynamic_shapes
+        given = {"kwargs": kwargs, "dynamic_shapes": shapes, **self.options}
+        raw = self._function(request.module, args, **given)
         for target in self._known:
             if program := target.with_options(self.options).adopt(raw, request):
                 return program
@@ -66,6 +70,11 @@ class CustomExporter(Target):
             f"The exporter {self.name} returned {type(raw).__name__}. It must return "
             "an ExportedProgram, ONNXProgram, onnx.ModelProto or callable."
         )
+
+    def specification(self) -> Specification | None:
+        # Without the inputs' names there is no telling what the keys refer to.
+        is_known = self.options.get("dynamic_axes") and self.options.get("input_names")
+        return AxesByName(self.options) if is_known else None
 
     def locators(self, outcome: Outcome) -> Sequence[Locator]:
         locators = (each for target in self._known for each in target.locators(outcome))

@@ -14,7 +14,7 @@ from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, Target, keywords_of
 from fxwidgets.compat.capture import as_if_exported, inductor_backend, mark_dynamic
 from fxwidgets.compat.pass_seams import SEAMS, inductor_caches_off
-from fxwidgets.eager.shape_specs import given_axes, tensors_of
+from fxwidgets.eager.shape_specs import tensors_of
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
@@ -34,6 +34,7 @@ class TorchCompile(Target):
         needs_data=True,
         guards_grad_mode=True,
     )
+    takes_axis_names = True
     pipelines = (Pipeline("inductor", SEAMS["inductor"], settings=inductor_caches_off),)
 
     def option_names(self) -> Collection[str]:
@@ -41,8 +42,7 @@ class TorchCompile(Target):
 
     def export(self, request: ExportRequest) -> Program:
         example, options = request.sample.copy(), dict(self.options)
-        axes = given_axes(request.module, example, request.dynamic_shapes)
-        for tensor, dynamic in zip(tensors_of(example), axes, strict=True):
+        for tensor, dynamic in zip(tensors_of(example), request.axes, strict=True):
             mark_dynamic(tensor, dynamic)
         if options.get("backend", "inductor") == "inductor":
             mode, settings = options.pop("mode", None), options.pop("options", None)

@@ -11,6 +11,7 @@ from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.programs import GraphProgram, Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, Target, keywords_of
+from fxwidgets.compat.dynamic_shapes import without_names
 from fxwidgets.faults.scripts.writer import Script
 
 
@@ -30,7 +31,11 @@ class TorchExport(Target):
 
     def export(self, request: ExportRequest) -> Program:
         args, kwargs = request.sample.copy()
-        given = {"dynamic_shapes": request.dynamic_shapes, **self.options}
+        # It captures for other targets too, whose specifications may have names.
+        given = {
+            "dynamic_shapes": without_names(request.dynamic_shapes),
+            **self.options,
+        }
         return GraphProgram(torch.export.export(request.module, args, kwargs, **given))
 
     def adopt(self, raw: object, request: ExportRequest) -> Program | None:

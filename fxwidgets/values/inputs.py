@@ -60,9 +60,38 @@ def read_inputs(inputs: Any, forward: Callable[..., Any]) -> list[InputSet]:
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     """The signature, or ``(*args, **kwargs)`` if the function has none."""
     try:
+        compiled = inspect.unwrap(function, stop=_is_torch_script)
+        if _is_torch_script(compiled):
+            return _script_signature(compiled)
         return inspect.signature(function)
     except (TypeError, ValueError):
         return inspect.signature(lambda *args, **kwargs: None)
+
+
+def with_signature(
+    function: Callable[..., Any], signature: inspect.Signature
+) -> Callable[..., Any]:
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    return function
+
+
+def _is_torch_script(function: object) -> bool:
+    return type(function) in (torch.ScriptMethod, torch.jit.ScriptFunction)
+
+
+def _script_signature(function: Any) -> inspect.Signature:
+    arguments = function.schema.arguments[isinstance(function, torch.ScriptMethod) :]
+    empty, kind = inspect.Parameter.empty, inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return inspect.Signature(
+        [
+            inspect.Parameter(
+                each.name,
+                kind,
+                default=each.default_value if each.has_default_value() else empty,
+            )
+            for each in arguments
+        ]
+    )
 
 
 def positional_names(signature: inspect.Signature, count: int) -> list[str]:
@@ -80,6 +109,13 @@ def by_name(signature: inspect.Signature, input_set: InputSet) -> dict[str, Any]
     """Every argument under its name, positional ones first."""
     names = positional_names(signature, len(input_set.args))
     return dict(zip(names, input_set.args, strict=True)) | input_set.kwargs
+
+
+def in_signature_order(signature: inspect.Signature, input_set: InputSet) -> InputSet:
+    """The same call, with its keywords in the order of the parameters."""
+    given = input_set.kwargs
+    named = {name: given[name] for name in signature.parameters if name in given}
+    return InputSet(input_set.args, named | given)
 
 
 def grouped(input_sets: Sequence[InputSet]) -> list[list[int]]:

@@ -19,6 +19,7 @@ from fxwidgets.compat.modules import children
 from fxwidgets.compat.pytrees import is_cache
 from fxwidgets.compat.stacks import function_source, is_user_file, location
 from fxwidgets.diagnostics import root_cause
+from fxwidgets.eager.declarations import option_name
 from fxwidgets.eager.models import FunctionModule
 from fxwidgets.eager.places import Place, place_of_frame
 from fxwidgets.eager.shape_specs import tensors_of, varying_axes
@@ -80,7 +81,10 @@ def static_by_option(search: ModuleSearch, result: ExportResult) -> list[Finding
     for tensor, varying, dynamic in by_tensor:
         for axis in set(varying) - set(dynamic):
             fault = catalogue.STATIC_BY_OPTION.format(
-                axis=axis, name=names[id(tensor)], size=tensor.shape[axis]
+                axis=axis,
+                name=names[id(tensor)],
+                size=tensor.shape[axis],
+                option=option_name(search.context.options.dynamic_shapes),
             )
             evidence = f"Input set {result.failed_set} has a different size there."
             return [search.finding(fault, evidence, "", error=result.error)]

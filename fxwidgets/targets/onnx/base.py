@@ -21,6 +21,7 @@ from fxwidgets.eager.places import place_of_lines
 from fxwidgets.faults import catalogue
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.report import Outcome
+from fxwidgets.targets.onnx.inputs import OnnxInputs
 from fxwidgets.targets.onnx.pipelines import is_onnx_model
 from fxwidgets.targets.onnx.program import OnnxProgram
 
@@ -108,6 +109,7 @@ class OnnxTarget(Target):
         *("f", "input_names", "output_names", "verbose", "report", "artifacts_dir"),
         *("profile", "dump_exported_program", "custom_translation_table"),
     )
+    takes_axis_names = True
 
     def option_names(self) -> Collection[str]:
         return keywords_of(torch.onnx.export)
@@ -115,7 +117,21 @@ class OnnxTarget(Target):
     def adopt(self, raw: object, request: ExportRequest) -> Program | None:
         if not is_onnx_model(raw):
             return None
-        return OnnxProgram(raw, request, self.options.get("input_names"))
+        return OnnxProgram(raw, self._inputs(request))
+
+    def _inputs(self, request: ExportRequest) -> OnnxInputs:
+        """The inputs of a model that ``torch.onnx.export`` makes for the request."""
+        return OnnxInputs(
+            request.module,
+            request.sample,
+            self.options.get("input_names"),
+            numbers=request.integers,
+            by_signature=self._has_dynamic_axes,
+        )
+
+    @property
+    def _has_dynamic_axes(self) -> bool:
+        return self.options.get("dynamic_axes") is not None
 
     def locators(self, outcome: Outcome) -> Sequence[Locator]:
         return _LOCATORS[outcome]

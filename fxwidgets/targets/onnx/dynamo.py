@@ -13,10 +13,12 @@ from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.capture import forget_recurrent_kernels
+from fxwidgets.eager.declarations import Specification
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.targets.onnx.advice import TABLE, advice
 from fxwidgets.targets.onnx.base import OnnxTarget, wrong_results
+from fxwidgets.targets.onnx.dynamic_axes import AxesInOrder
 from fxwidgets.targets.onnx.pipelines import ONNX
 from fxwidgets.targets.onnx.program import OnnxProgram
 from fxwidgets.values.comparing import is_numeric
@@ -50,9 +52,15 @@ class OnnxDynamo(OnnxTarget):
         forget_recurrent_kernels()
         # The optimiser folds constants, for which it reads the weights.
         optimize = all(map(has_data, (*module.parameters(), *module.buffers())))
-        given = {"kwargs": kwargs, "dynamic_shapes": request.dynamic_shapes}
-        raw = export(module, args, {"optimize": optimize, **given, **self.options})
-        return OnnxProgram(raw, request, self.options.get("input_names"))
+        shapes = None if self._has_dynamic_axes else request.dynamic_shapes
+        given = {"kwargs": kwargs, "dynamic_shapes": shapes, **self.options}
+        if _ends_in_a_dict(request.sample):
+            args = (*args, {})
+        raw = export(module, args, {"optimize": optimize, **given})
+        return OnnxProgram(raw, self._inputs(request))
+
+    def specification(self) -> Specification | None:
+        return AxesInOrder(self.options) if self._has_dynamic_axes else None
 
     @property
     def backend_title(self) -> str:
@@ -84,13 +92,20 @@ class OnnxDynamo(OnnxTarget):
         return advice(fault, node, self.options)
 
     def script(self, script: Script) -> str:
-        options = dict(self.options)
+        excluded = self.whole_model_options
+        options = {k: v for k, v in self.options.items() if k not in excluded}
         if table := options.get(TABLE):
             options[TABLE] = {k: v for k, v in table.items() if script.has_operator(k)}
         shapes = f"dynamic_shapes={_EVERY_AXIS if self._dynamic else 'dynamic_shapes'}"
         arguments = "module", "args", "kwargs=kwargs", shapes
         call = script.call("torch.onnx.export", *arguments, options=options)
         return f"exported = {call}"
+
+
+def _ends_in_a_dict(example: InputSet) -> bool:
+    """Whether the exporter would take the last argument for the keyword arguments."""
+    args, kwargs = example
+    return not kwargs and bool(args) and isinstance(args[-1], dict)
 
 
 class _TensorsOnly(torch.nn.Module):

@@ -1,25 +1,22 @@
 """An ONNX model as a ``Program``."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import nn
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from fxwidgets.checking.module_errors import MAX_BYTES
 from fxwidgets.checking.programs import NodeReader, Program
-from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.fx_nodes import node_origins
 from fxwidgets.compat.pytrees import leaves, rebuilt_outputs
 from fxwidgets.eager.graphs import NodeVisitor
+from fxwidgets.targets.onnx.inputs import OnnxInputs
 from fxwidgets.targets.onnx.pipelines import model_in
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import size_in_bytes
-from fxwidgets.values.results import named_inputs
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -35,13 +32,10 @@ class OnnxProgram(Program):
     keeps_input_writes = False
     title = "an ONNX model"
 
-    def __init__(
-        self, raw: Any, request: ExportRequest, given_names: Sequence[str] | None = None
-    ) -> None:
+    def __init__(self, raw: Any, inputs: OnnxInputs) -> None:
         self.raw = raw
         self.lowered: ExportedProgram | None = getattr(raw, "exported_program", None)
-        self._keywords = [*request.sample.kwargs]
-        self._names = input_names(request.module, request.sample, given_names)
+        self._inputs = inputs
 
     @cached_property
     def model(self) -> "ir.Model":
@@ -84,8 +78,8 @@ class OnnxProgram(Program):
         from fxwidgets.targets.onnx.session import feed, onnx_session
 
         def run(given: InputSet) -> list[Any]:
-            kwargs = {name: given.kwargs[name] for name in self._keywords}
-            return session(feed(model, leaves((given.args, kwargs)), self._names))
+            parts = leaves(self._inputs.arranged(given)[:])
+            return session(feed(model, parts, self._inputs.names))
 
         with onnx_session(model) as session:
             yield run
@@ -96,13 +90,3 @@ class OnnxProgram(Program):
             with suppress(Exception):
                 return rebuilt_outputs(self.lowered, outputs)
         return outputs
-
-
-def input_names(
-    module: nn.Module, example: InputSet, given: Sequence[str] | None
-) -> list[str]:
-    """A name for each tensor that torch sees in ``example``: those given, then ours."""
-    names = {id(t): name for name, t in named_inputs(module, example).items()}
-    tensors = [leaf for leaf in leaves(example[:]) if isinstance(leaf, torch.Tensor)]
-    ours = [names.get(id(t), f"input_{i}") for i, t in enumerate(tensors)]
-    return [*(given or ()), *ours[len(given or ()) :]][: len(ours)]

@@ -22,15 +22,18 @@ from fxwidgets.compat.pytrees import (
     untraceable,
     with_leaves,
 )
+from fxwidgets.eager.declarations import Specification, declared_name
 from fxwidgets.eager.models import FunctionModule
-from fxwidgets.eager.shape_specs import given_axes, tensors_of
+from fxwidgets.eager.shape_specs import AxisNames, tensor_names
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.targets.onnx.base import OnnxTarget
+from fxwidgets.targets.onnx.dynamic_axes import AxesByName
+from fxwidgets.targets.onnx.inputs import OnnxInputs, traced_inputs
 from fxwidgets.targets.onnx.pipelines import TORCHSCRIPT
-from fxwidgets.targets.onnx.program import OnnxProgram, input_names
-from fxwidgets.values.inputs import InputSet
+from fxwidgets.targets.onnx.program import OnnxProgram
+from fxwidgets.values.inputs import signature_of
 from fxwidgets.values.nested import size_in_bytes
 
 _IN_MEMORY_BYTES = 1 << 30  # Past 2 GB the exporter needs a folder for the weights.
@@ -74,9 +77,42 @@ class OnnxTorchScript(OnnxTarget):
     pipelines = (TORCHSCRIPT,)
 
     def export(self, request: ExportRequest) -> Program:
-        example, options = request.sample.copy(), dict(self.options)
-        model = _traced(request.module, example, request.dynamic_shapes, options)
-        return OnnxProgram(model, request, self.options.get("input_names"))
+        if refused := untraceable(request.sample[:]):
+            raise TypeError(f"The tracer cannot take a {type(refused[0]).__name__}.")
+        inputs = self._inputs(request)
+        module, args = _flat_call(request, inputs)
+        options = self._all_options(request, inputs, _declared_names(request))
+        # Otherwise nodes carry no source lines.
+        return OnnxProgram(_exported(module, args, {"verbose": True} | options), inputs)
+
+    def specification(self) -> Specification | None:
+        return AxesByName(self.options) if self._has_dynamic_axes else None
+
+    def _inputs(self, request: ExportRequest) -> OnnxInputs:
+        names = self.options.get("input_names")
+        return traced_inputs(request.module, request.sample, names, request.integers)
+
+    def _all_options(
+        self, request: ExportRequest, inputs: OnnxInputs, names: AxisNames
+    ) -> dict[str, Any]:
+        """The user's options, and ours for those that they left out."""
+        in_model = dict(zip(inputs.own_names, inputs.names, strict=True))
+        tensors = tensor_names(request.module, request.sample)
+        axes: dict[str, dict[int, str]] = {}
+        for (position, axis), name in names.items():
+            axes.setdefault(in_model[tensors[position]], {})[axis] = name
+        # Further ones name the weights.
+        further = [*(self.options.get("input_names") or ())][len(inputs.names) :]
+        options: dict[str, Any] = {"input_names": [*inputs.names, *further]}
+        # A copy, since the exporter rewrites a list of axes in place.
+        given = self.options.get("dynamic_axes")
+        options["dynamic_axes"] = axes if given is None else dict(given)
+        if any(part.training for part in request.module.modules()):
+            # EVAL would switch the model to eval mode, and TRAIN all of it to training.
+            options["training"] = torch.onnx.TrainingMode.PRESERVE
+            options["do_constant_folding"] = False
+        own = "input_names", "dynamic_axes"
+        return options | {k: v for k, v in self.options.items() if k not in own}
 
     def advice(self, fault: Fault, node: Node | None) -> str | None:
         if fault.details.get("is_cache"):
@@ -98,16 +134,26 @@ class OnnxTorchScript(OnnxTarget):
         return _SCRIPT.replace("EXPORT", export)
 
 
-def _traced(
-    module: nn.Module, example: InputSet, dynamic_shapes: Any, options: dict[str, Any]
-) -> Any:
-    """The ``onnx.ModelProto`` of a trace on the example."""
-    import onnx
+def _declared_names(request: ExportRequest) -> AxisNames:
+    """A name for each dynamic axis: the declared one, or else one of its own."""
+    tensors = tensor_names(request.module, request.sample)
+    return {
+        (position, axis): declared_name(request.declared.get((position, axis)))
+        or f"{tensors[position]}_{axis}"
+        for position, axes in enumerate(request.axes)
+        for axis in axes
+    }
 
-    if refused := untraceable(example[:]):
-        raise TypeError(f"The tracer cannot take a {type(refused[0]).__name__}.")
+
+def _flat_call(request: ExportRequest, inputs: OnnxInputs) -> tuple[nn.Module, Any]:
+    """A module and positional arguments that make the request's call."""
+    module, example = request.module, request.sample.copy()
+    if isinstance(module, torch.jit.ScriptModule):  # It is converted, not traced.
+        bound = signature_of(module.forward).bind(*example.args, **example.kwargs)
+        bound.apply_defaults()
+        return module, bound.args
+    example = inputs.arranged(example)
     parts = leaves(example[:])
-    tensors = tuple(part for part in parts if isinstance(part, torch.Tensor))
 
     # The tracer would turn flags and numbers into tensors, and lose keywords' names.
     def forward(*traced: torch.Tensor) -> Any:
@@ -116,29 +162,22 @@ def _traced(
         positional, keywords = with_leaves(example[:], filled)
         return module(*positional, **keywords)
 
-    names = input_names(module, example, options.pop("input_names", None))
-    axes = given_axes(module, example, dynamic_shapes)
-    by_tensor = dict(zip(map(id, tensors_of(example)), axes, strict=True))
-    is_training = any(part.training for part in module.modules())
-    modes = torch.onnx.TrainingMode
-    defaults = {
-        "dynamic_axes": {
-            name: {axis: f"{name}_{axis}" for axis in by_tensor[id(tensor)]}
-            for name, tensor in zip(names, tensors, strict=True)
-        },
-        # EVAL would switch the model to eval mode, and TRAIN all of it to training.
-        "training": modes.PRESERVE if is_training else modes.EVAL,
-        "do_constant_folding": not is_training,
-        "verbose": True,  # Otherwise nodes carry no source lines.
-    }
-    options = defaults | options | {"dynamo": False, "input_names": names}
-    flat = FunctionModule(forward, module)
+    return FunctionModule(forward, module), (*filter(torch.is_tensor, parts),)
+
+
+def _exported(module: nn.Module, args: Any, options: dict[str, Any]) -> Any:
+    """The ``onnx.ModelProto``."""
+    import onnx
+
     with tempfile.TemporaryDirectory(prefix="fxwidgets-") as folder:
-        is_small = size_in_bytes([*module.parameters()]) < _IN_MEMORY_BYTES
-        default = io.BytesIO() if is_small else Path(folder, "model.onnx")
-        file = options.pop("f", default)
+        default = io.BytesIO() if _is_small(module) else Path(folder, "model.onnx")
+        file = options.pop("f", None) or default
         with script_log_silenced():
-            torch.onnx.export(flat, tensors, file, **options)
+            torch.onnx.export(module, args, file, dynamo=False, **options)
         if isinstance(file, io.BytesIO):
             return onnx.load_model_from_string(file.getvalue())
         return onnx.load(file)
+
+
+def _is_small(module: nn.Module) -> bool:
+    return size_in_bytes([*module.parameters()]) < _IN_MEMORY_BYTES

@@ -1,0 +1,72 @@
+"""How torch reads a ``dynamic_shapes`` specification."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.export import Dim, ShapesCollection, dynamic_shapes
+from torch.utils import _pytree as pytree
+
+
+def with_ints_wrapped(value: Any) -> Any:
+    """As torch does first. Each int becomes an object with an ``id`` of its own."""
+    return pytree.tree_map_only(int, dynamic_shapes._IntWrapper, value)
+
+
+def without_names(spec: Any) -> Any:
+    """``spec`` with ``Dim.DYNAMIC`` for each string, as ONNX's exporter reads it."""
+    return pytree.tree_map_only(str, lambda _: Dim.DYNAMIC, spec)
+
+
+def entries_by_leaf(arguments: dict[str, Any], spec: Any) -> dict[int, Any]:
+    """What ``spec`` says of each tensor and wrapped int, by ``id``.
+
+    Raises:
+        Exception: Whatever torch raises if the specification does not fit.
+    """
+    entries: dict[int, Any] = {}
+
+    def note(_: object, leaf: Any, entry: Any) -> None:
+        entries[id(leaf)] = entry
+
+    dynamic_shapes._check_dynamic_shapes(arguments, without_names(spec))
+    if spec:
+        tree = arguments if isinstance(spec, dict) else type(spec)(arguments.values())
+        dynamic_shapes._tree_map_with_path(note, tree, spec, tree_name="inputs")
+    return entries
+
+
+def spec_of_entries(arguments: dict[str, Any], entries: Mapping[int, Any]) -> Any:
+    """The inverse of ``entries_by_leaf``."""
+    return dynamic_shapes._tree_map_with_path(
+        lambda _, leaf: entries.get(id(leaf)), arguments
+    )
+
+
+def collection_entries(collection: ShapesCollection) -> dict[int, Any]:
+    """What it says of each tensor, by ``id``."""
+    return dict(collection._shapes)
+
+
+def converted_axes(
+    forward: Callable[..., Any], args: Any, kwargs: Any, options: Mapping[str, Any]
+) -> Any:
+    """The ``dynamic_shapes`` that ``torch.onnx.export`` makes of ``dynamic_axes``."""
+    from torch.onnx._internal.exporter import _dynamic_shapes
+
+    with warnings.catch_warnings(action="ignore"):  # The export gives them.
+        return _dynamic_shapes.from_dynamic_axes_to_dynamic_shapes(
+            forward,
+            args,
+            kwargs,
+            dynamic_axes=options["dynamic_axes"],
+            input_names=options.get("input_names"),
+            output_names=set(options.get("output_names") or ()),
+        )[0]
+
+
+def copy_marks(source: torch.Tensor, target: torch.Tensor) -> None:
+    """Carry over what ``mark_dynamic`` and its like put on a tensor."""
+    marks = {name: mark for name, mark in vars(source).items() if "_dynamo_" in name}
+    vars(target).update(pytree.tree_map_only(set, set, marks))
