@@ -69,6 +69,9 @@ class CollectedShapes(Specification):
                 "tensors by identity, so give it those of `inputs`, not copies."
             )
 
+    def __repr__(self) -> str:
+        return f"ShapesCollection({self._by_set})"
+
     def declare(
         self, module: nn.Module, input_sets: Mapping[int, InputSet]
     ) -> Declaration:

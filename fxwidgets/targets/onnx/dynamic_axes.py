@@ -35,6 +35,9 @@ class AxesByName(Specification):
                 f"{{'x': {{0: 'batch'}}}} or {{'x': [0]}}, not {self._axes!r}."
             )
 
+    def __repr__(self) -> str:
+        return f"dynamic_axes={self._axes}"
+
     def declare(
         self, module: nn.Module, input_sets: Mapping[int, InputSet]
     ) -> Declaration:
