@@ -322,6 +322,14 @@ def test_a_limit_turns_the_card_amber_and_its_module_and_line_select(opened):
     expect(page.get_by_label("Deselect the line line 6")).to_be_visible()
 
 
+def test_a_module_that_causes_a_limit_is_marked_and_never_folded_away(opened):
+    limit = replace(limited().limits[0], module="layers.4")
+    page = opened(replace(layered(12), limits=[limit]))
+    expect(page.locator("[data-limited]")).to_have_attribute("data-path", "layers.4")
+    expect(page.locator("[data-limited] .badge")).to_have_text("limit")
+    assert paths(page) == ["", "layers", "layers.0", "layers.4", "layers.5"]
+
+
 def test_a_healthy_card_is_green_and_has_its_sizes_and_its_script(opened):
     page = opened(replace(limited(), limits=[], setup="register(Cache)"))
     card = page.locator(".verdict")

@@ -18,7 +18,7 @@ def comparison_html(comparison: Comparison) -> Iterator[Markup]:
         verdict = tag("b", "", f"{mark(report)} {headline(report)}")
         yield tag("div", f"card {tone(report)}", f"{name}: ", verdict)
     for title, lines in comparison.findings():
-        shown = (tag("div", "inset", prose(line)) for line in lines[:MAX_LISTED])
+        shown = (tag("div", "inset", "• ", prose(line)) for line in lines[:MAX_LISTED])
         rest = left_out(len(lines) - MAX_LISTED, "more", "more")
         yield tag("div", "paragraph", tag("b", "", title), *shown, rest)
     yield _shapes(comparison.shapes)

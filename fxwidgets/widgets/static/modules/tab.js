@@ -47,6 +47,8 @@ export function modulesTab(session) {
   );
   let edits = 0;
   let columns = ALWAYS;
+  /** The modules that cause a limit. @type {string[]} */
+  let limited = [];
   /** @type {import("./columns.js").Context} */
   let context = { cells: [], inputSet: ALL_SETS, testing: new Set() };
 
@@ -76,6 +78,7 @@ export function modulesTab(session) {
   /** @param {Row} row @returns {Fx.Row} */
   function draw(row) {
     const { module, run, folded, depth, open } = row;
+    const isLimited = limited.includes(module.path);
     /** @param {Event} event */
     const onclick = (event) => {
       event.stopPropagation();
@@ -95,6 +98,7 @@ export function modulesTab(session) {
           { class: "badge", title, onclick },
           folded ? `×${run.length}` : "fold",
         ),
+      isLimited && h("span", { class: "badge", "data-tone": "caution" }, "limit"),
     );
     return {
       cells: [name, ...columns.map((column) => column.cell(module, context))],
@@ -107,6 +111,7 @@ export function modulesTab(session) {
           ? "testing"
           : module.status.name,
         "data-faint": row.faint,
+        "data-limited": isLimited,
       },
     };
   }
@@ -140,7 +145,7 @@ export function modulesTab(session) {
     return tree;
   });
 
-  /** Expands the ancestors of culprits, and of modules selected or under test. */
+  /** Expands the ancestors of culprits, and of modules selected, tested or limited. */
   const openTo = whenChanged((/** @type {Tree} */ tree, /** @type {string} */ json) => {
     /** @type {string[]} */
     const paths = JSON.parse(json);
@@ -198,9 +203,11 @@ export function modulesTab(session) {
     const tree = treeOf(data);
     const { module: path } = session.selection;
     const testing = session.progress?.modules;
+    const limits = session.part("verdict").value?.limits ?? [];
+    limited = limits.flatMap(({ selection }) => selection.module ?? []);
     const pinned = openTo(
       tree,
-      JSON.stringify([...(testing ?? []).slice(0, TESTED_OPENED), path]),
+      JSON.stringify([...(testing ?? []).slice(0, TESTED_OPENED), path, ...limited]),
     );
     const rows = show(data, pinned, testing, edits);
     if (pinned[0] !== revealed)

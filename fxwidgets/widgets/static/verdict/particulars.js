@@ -80,7 +80,7 @@ function sizes({ checked }) {
       h(
         "p",
         { class: "quiet" },
-        "Each size passed in at least one combination with the others.",
+        "The axes were not necessarily run in every combination.",
       ),
   ];
 }
