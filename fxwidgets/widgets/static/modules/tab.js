@@ -170,7 +170,7 @@ export function modulesTab(session) {
       context = { cells: data.cells, inputSet, testing: new Set(testing) };
       const rows = filter
         ? filteredRows(tree, filter, context.testing)
-        : folding.rows(tree, pinned, context.testing);
+        : folding.rows(tree, pinned, context.testing, limited);
       const modules = rows.map((row) => row.module);
       const { style } = list.element;
       style.setProperty("--input-length", `${shapeLength(modules, context, 1)}`);

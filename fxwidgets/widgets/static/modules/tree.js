@@ -109,12 +109,14 @@ export class Folding {
    * @param {Tree} tree
    * @param {Module[]} pinned Modules that must not fold into an earlier layer's row.
    * @param {Set<string>} testing Paths that may only fold with each other.
+   * @param {string[]} alone Paths that never fold.
    */
-  rows(tree, pinned, testing = new Set()) {
+  rows(tree, pinned, testing = new Set(), alone = []) {
     const apart = withAncestors(pinned.filter(({ path }) => !testing.has(path)));
-    const around = withAncestors(
-      [...testing].flatMap((path) => tree.byPath.get(path)?.parent ?? []),
-    );
+    const around = withAncestors([
+      ...[...testing].flatMap((path) => tree.byPath.get(path)?.parent ?? []),
+      ...alone.flatMap((path) => tree.byPath.get(path) ?? []),
+    ]);
     /** @param {Module} first @param {Module} next */
     const mayFold = (first, next) =>
       !(apart.has(next) || around.has(first) || around.has(next)) &&
