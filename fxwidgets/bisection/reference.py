@@ -200,10 +200,13 @@ class GraphReference:
 
 
 def restoring_modules(modules: Sequence[Any]) -> AbstractContextManager[None]:
-    """A context that restores these modules' state when it ends."""
+    """A context that restores these modules' state when it ends.
+
+    It copies their weights, since watching for writes would turn off fast paths.
+    """
     if not modules:
         return nullcontext()
-    return ModelState(torch.nn.ModuleList(modules)).tracking_writes()
+    return ModelState(torch.nn.ModuleList(modules)).protecting()
 
 
 def _evaluate(bound: BoundGraph, node: Node, values: Feed) -> tuple[Any, bool]:

@@ -38,6 +38,7 @@ def harness_request(harness: Harness, primary: int, eager: EagerRuns) -> ExportR
         input_sets=dict(sorted(input_sets.items())),
         call_context=harness.call_context,
         export_flags=eager.export_flags,
+        fast_paths=False,
     )
 
 

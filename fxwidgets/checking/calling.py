@@ -8,17 +8,41 @@ from typing import Any, Self
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
+from fxwidgets.eager.changed_weights import ChangedWeights
+from fxwidgets.eager.runner import Checkpoint
+from fxwidgets.eager.state import Changes
 from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import copied_together
 from fxwidgets.values.results import CallResult
 
 
 def call_eagerly(
     context: RunContext, request: ExportRequest, input_set: InputSet
 ) -> CallResult:
-    """The reference result on a copy of ``input_set``. Use it in ``runner.fresh``."""
-    arguments = input_set.copy()
+    """The reference result on a copy of ``input_set``.
+
+    Use it in ``runner.fresh``, and outside ``LoadedProgram.running``, where the model
+    is as the patches and the exporter have made it.
+    """
+    runner = context.runner
     with request.call_context(), request.export_flags():
-        return CallResult(context.runner.call(request.module, arguments), arguments)
+        if request.fast_paths:
+            output, arguments = runner.call_plainly(request.module, input_set)
+        else:
+            arguments = input_set.copy()
+            output = runner.call(request.module, arguments)
+    return _result(context, output, arguments)
+
+
+def keep_changes(context: RunContext, program: Program, changes: Changes) -> None:
+    """Before the model is restored, give ``program`` what was done to the model."""
+    if not context.may_alter_model:
+        return
+    program.changes = context.runner.foreign(changes)
+    weights = ChangedWeights(context.runner)
+    if not {*weights.names} <= {*program.changed_weights}:
+        program.changed_weights = weights.names
+        program.keep_weights(weights)
 
 
 class LoadedProgram:
@@ -30,6 +54,7 @@ class LoadedProgram:
         self.program = program
         self._context, self._request = context, request
         self._stack = ExitStack()
+        self._checkpoint = Checkpoint()
 
     def __enter__(self) -> Self:
         return self
@@ -43,19 +68,37 @@ class LoadedProgram:
         return self._stack.enter_context(self.program.load())
 
     @contextmanager
-    def running(self) -> Iterator[Callable[[InputSet], CallResult]]:
+    def running(
+        self, *, resume: bool = False
+    ) -> Iterator[Callable[[InputSet], CallResult]]:
         """Yield a call of the program on a copy of an input set, and undo all after.
+
+        Args:
+            resume: Go on from the state that the last block's calls reached.
 
         Raises:
             Exception: Whatever loading the program raises.
         """
-        context, runner = self._context, self._context.runner
-        with context.patched(), runner.fresh(), self._request.call_context():
-            function = self._function
+        context, runner, program = self._context, self._context.runner, self.program
+        if not resume:
+            self._checkpoint = Checkpoint(dict(program.changes))
 
-            def call(input_set: InputSet) -> CallResult:
-                arguments = input_set.copy()
-                output = runner.call(function, arguments, eager=self.program.is_eager)
-                return CallResult(output, arguments)
+        def call(input_set: InputSet) -> CallResult:
+            arguments = input_set.copy()
+            output = runner.call(function, arguments, eager=program.is_eager)
+            return _result(context, output, arguments)
 
-            yield call
+        with context.patched(), runner.resumed(self._checkpoint) as save:
+            with self._request.call_context():
+                function = self._function
+                yield call
+            # A compiler may do its work, and its writing, only when it is called.
+            keep_changes(context, program, save())
+
+
+def _result(context: RunContext, output: Any, arguments: InputSet) -> CallResult:
+    """A result that stays as it is when the model's state changes, or is restored."""
+    if context.runner.is_stateful or context.may_alter_model:
+        output, args, kwargs = copied_together((output, *arguments))
+        arguments = InputSet(args, kwargs)
+    return CallResult(output, arguments)

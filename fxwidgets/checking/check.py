@@ -1,6 +1,7 @@
 """Running an exported program on every input set, and comparing it with eager."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from fxwidgets.checking.agreement import CallPair, compare_calls
@@ -11,12 +12,15 @@ from fxwidgets.checking.guards import Guards
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.errors import is_compile_error
+from fxwidgets.diagnostics import summary
+from fxwidgets.eager.runner import Checkpoint
+from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Outcome
 from fxwidgets.values.comparing import worst
-from fxwidgets.values.nested import copied
-from fxwidgets.values.results import (
-    CallResult,
-)
+from fxwidgets.values.nested import size_in_bytes
+from fxwidgets.values.results import CallResult
+
+MAX_BATCH_BYTES = 1 << 23
 
 
 def export_and_check(context: RunContext, request: ExportRequest) -> ExportResult:
@@ -43,6 +47,8 @@ def check_loaded(
         _check_sizes(context, result, loaded.program)
     else:
         _run_and_compare(context, result, loaded)
+    if names := loaded.program.changed_weights:
+        result.notes.append(_changed_weights_note(names))
     if any(found.difference is None for found in result.pass_culprits):  # It raised.
         result.outcome = Outcome.EXPORT_FAILED
     elif result.pass_culprits and not result.failed:
@@ -82,39 +88,81 @@ def _run_and_compare(
     order = [*request.input_sets]
     if context.eager_run.is_stateful and len(order) == 1:
         order *= 2  # It takes a second call to show that the export froze the state.
-    expected = _eager_results(context, request, order)
-    with ExitStack() as stack:
-        try:
-            call = stack.enter_context(loaded.running())
-        except Exception as error:
-            result.outcome, result.error = Outcome.RUN_FAILED, error
-            return
-        for index, eager in zip(order, expected, strict=True):
-            try:
-                actual = call(request.input_sets[index])
-            except Exception as error:
-                failed = Outcome.EXPORT_FAILED if is_compile_error(error) else None
-                result.outcome = failed or Outcome.RUN_FAILED
-                result.error, result.failed_set = error, index
-                return
-            if can_compare:
-                pair = CallPair(index, request.eager_input_sets[index], eager, actual)
+    checkpoint, pending = Checkpoint(), deque(order)
+    while pending:
+        is_later = len(pending) < len(order)
+        expected = _eager_results(context, result, pending, checkpoint)
+        actual = _program_results(result, loaded, [i for i, _ in expected], is_later)
+        # Comparing may run the model, so it waits until the program's state is undone.
+        for (index, eager), own in zip(expected, actual, strict=False):
+            if can_compare and eager is not None:
+                pair = CallPair(index, request.eager_input_sets[index], eager, own)
                 differences, notes = compare_calls(context, request, program, pair)
                 result.differences += differences
                 result.notes += notes
+        if result.failed:
+            return
+        expected.clear()
+        actual.clear()
     largest = worst(result.differences)
     if largest and not largest.close:
         result.outcome, result.failed_set = Outcome.MISMATCH, largest.input_set
 
 
 def _eager_results(
-    context: RunContext, request: ExportRequest, order: list[int]
-) -> Iterable[CallResult]:
-    """The reference results, computed lazily if model and program can alternate."""
-    results = (
-        call_eagerly(context, request, request.eager_input_sets[i]) for i in order
+    context: RunContext,
+    result: ExportResult,
+    pending: deque[int],
+    checkpoint: Checkpoint,
+) -> list[tuple[int, CallResult | None]]:
+    """Take input sets from ``pending`` and run the model, until a batch is full.
+
+    The model and the program share their state, so they take turns in batches.
+    """
+    request, batch = result.request, list[tuple[int, CallResult | None]]()
+    room = min(context.options.memory_budget // 4, MAX_BATCH_BYTES)
+    with context.runner.resumed(checkpoint) as save:
+        while pending and (room > 0 or not batch):
+            index, eager = pending.popleft(), None
+            try:
+                eager = call_eagerly(context, request, request.eager_input_sets[index])
+                room -= size_in_bytes((eager.output, eager.arguments))
+            except Exception as error:
+                result.notes.append(
+                    f"Input set {index} was not compared, since the model raised on it "
+                    f"when it was run again: {summary(error)}"
+                )
+            batch.append((index, eager))
+        if pending:
+            save()
+    return batch
+
+
+def _program_results(
+    result: ExportResult, loaded: LoadedProgram, indices: list[int], resume: bool
+) -> list[CallResult]:
+    """The program's results, up to a failure, which becomes the outcome."""
+    batch: list[CallResult] = []
+    with ExitStack() as stack:
+        try:
+            call = stack.enter_context(loaded.running(resume=resume))
+        except Exception as error:
+            result.outcome, result.error = Outcome.RUN_FAILED, error
+            return batch
+        for index in indices:
+            try:
+                batch.append(call(result.request.input_sets[index]))
+            except Exception as error:
+                failed = Outcome.EXPORT_FAILED if is_compile_error(error) else None
+                result.outcome = failed or Outcome.RUN_FAILED
+                result.error, result.failed_set = error, index
+                break
+    return batch
+
+
+def _changed_weights_note(names: Sequence[str]) -> str:
+    others = f" and {counted(len(names) - 1, 'other tensor')}" if names[1:] else ""
+    return (
+        f"The export changed the model's `{names[0]}`{others}. The model has been "
+        "restored, and is the reference. The program keeps the changes."
     )
-    if not (context.eager_run.is_stateful or context.options.patches):
-        return results
-    with context.runner.fresh():
-        return [CallResult(copied(r.output), r.arguments) for r in results]

@@ -67,12 +67,17 @@ class RunContext:
         """False for a model on the meta device, where no program can be run."""
         return self.runner.weightless is None
 
+    @property
+    def may_alter_model(self) -> bool:
+        """Whether an export or its program runs code that may change the model."""
+        return self.target.writes_weights or bool(self.options.patches)
+
     def with_options(self, **changes: Any) -> "RunContext":
         return replace(self, options=replace(self.options, **changes))
 
     def patched(self) -> AbstractContextManager[Callable[[InputSet], InputSet]]:
         """Enter the user's patches, and yield their rewrite of an input set."""
-        return patches.active(self.options.patches)
+        return patches.active(self.options.patches, self.runner)
 
     def recorder(self, **settings: Any) -> Recorder:
         """A new recorder for the target's passes."""

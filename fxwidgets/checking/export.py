@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+from fxwidgets.checking.calling import keep_changes
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.observer import ExportObserver
 from fxwidgets.checking.programs import Program
@@ -12,6 +13,7 @@ from fxwidgets.checking.request import ExportRequest, ModulePlan
 from fxwidgets.checking.target import ContractError, Target
 from fxwidgets.compat.symbols import size_oblivious
 from fxwidgets.diagnostics import root_cause, summary
+from fxwidgets.eager.runner import Checkpoint
 from fxwidgets.eager.shape_specs import small_axes, widened
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.passes.runner import apply_passes
@@ -66,11 +68,15 @@ def export(
     group: int = 0,
 ) -> ExportResult:
     """Make the program. The ``recorder`` gets the passes, as those of ``group``."""
+    if context.target.writes_weights:
+        context.runner.state.writes.back_up()
     with context.patched():
         result = ExportResult(_widened(context, request), ExportObserver(context.paths))
         try:
-            with context.runner.fresh(), request.call_context():
-                program = _program(context, result, recorder, group)
+            with context.runner.resumed(Checkpoint()) as save:
+                with request.call_context():
+                    program = _program(context, result, recorder, group)
+                keep_changes(context, program, save())
             if request.verify and result.observer.captured:
                 request.verify(result.observer.captured)
             result.program = program

@@ -3,15 +3,37 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
+from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.values.inputs import InputSet, read_input_set, signature_of
 
 Patch = Callable[[], AbstractContextManager[Any]]
+Rewrite = Callable[[InputSet], InputSet]
+
+_rewrites: WeakKeyDictionary[ModelRunner, Rewrite] = WeakKeyDictionary()
 
 
 @contextmanager
-def active(patches: Sequence[Patch]) -> Iterator[Callable[[InputSet], InputSet]]:
-    """Enter the patches in order, and yield their rewrite of an input set."""
+def active(patches: Sequence[Patch], runner: ModelRunner) -> Iterator[Rewrite]:
+    """Enter the patches in order, and yield their rewrite of an input set.
+
+    What they do to the model is undone afterwards. They are not entered twice over,
+    since one that scales a weight would scale it again.
+    """
+    if not patches or runner in _rewrites:
+        yield _rewrites.get(runner, lambda input_set: input_set)
+        return
+    with runner.altered(_entered(patches)) as rewrite:
+        try:
+            _rewrites[runner] = rewrite
+            yield rewrite
+        finally:
+            _rewrites.pop(runner, None)
+
+
+@contextmanager
+def _entered(patches: Sequence[Patch]) -> Iterator[Rewrite]:
     rewrites: list[Callable[..., Any]] = []
 
     def rewrite(input_set: InputSet) -> InputSet:

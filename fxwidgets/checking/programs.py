@@ -1,7 +1,7 @@
 """The ``Program`` protocol, and the two kinds of program that torch runs itself."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from fxwidgets.compat.errors import generated_node
+from fxwidgets.eager.changed_weights import ChangedWeights
 from fxwidgets.eager.graphs import NodeVisitor, bind_graph
 from fxwidgets.values.inputs import InputSet
 
@@ -25,16 +26,24 @@ class Program(Protocol):
             numbers as the model, and runs on fake tensors too.
         keeps_input_writes: Whether it writes to its inputs where the model does.
         title: What to call it in a sentence.
+        changes: What its export did to the model, which is done again while it runs.
+        changed_weights: The names of the tensors that its export or a patch changed.
     """
 
     raw: Any
     is_eager: bool = False
     keeps_input_writes: bool = True
     title: str = "the program"
+    changes: Mapping[Hashable, Callable[[], object]] = {}
+    changed_weights: Sequence[str] = ()
 
     @abstractmethod
     def load(self) -> AbstractContextManager[Callable[..., Any]]:
         """A context that yields the program as a function of the model's arguments."""
+
+    def keep_weights(self, weights: ChangedWeights) -> None:
+        """Make ``raw`` keep the changed weights, if it shares them with the model."""
+        return
 
     def versions(self) -> Mapping[str, str]:
         """Further entries for the report's ``versions``."""
@@ -53,10 +62,13 @@ class CallableProgram(Program):
     """Any function that takes the model's arguments."""
 
     def __init__(self, raw: Callable[..., Any]) -> None:
-        self.raw = raw
+        self.raw = self._function = raw
 
     def load(self) -> AbstractContextManager[Callable[..., Any]]:
-        return nullcontext(self.raw)
+        return nullcontext(self._function)
+
+    def keep_weights(self, weights: ChangedWeights) -> None:
+        self.raw = weights.around(self._function)
 
 
 class GraphProgram(Program):
@@ -72,6 +84,9 @@ class GraphProgram(Program):
         if self._module is None:
             self._module = self.raw.module()
         return nullcontext(self._module)
+
+    def keep_weights(self, weights: ChangedWeights) -> None:
+        weights.copy_into(self.raw)
 
     def node_reader(self, captured: ExportedProgram) -> NodeReader | None:
         def read(_: Collection[Node], example: InputSet, visit: NodeVisitor) -> None:

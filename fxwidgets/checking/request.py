@@ -71,6 +71,7 @@ class ExportRequest:
         widened: The example with no dynamic size below 2, where it has such a size.
         call_context: The context in which ``module`` can be called.
         export_flags: A further context for its eager calls.
+        fast_paths: Whether those may take torch's fast paths, as no export does.
     """
 
     module: nn.Module
@@ -86,6 +87,7 @@ class ExportRequest:
     integers: Mapping[int, Any] = field(default_factory=dict)
     verify: Callable[[ExportedProgram], None] | None = None
     notes: Sequence[str] = ()
+    fast_paths: bool = True
 
     @staticmethod
     def static(module: nn.Module, example: InputSet, index: int = 0) -> "ExportRequest":

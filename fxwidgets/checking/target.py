@@ -80,6 +80,7 @@ class Target(Protocol):
             versions are reported, and their code is never taken for the user's.
         takes_axis_names: Whether ``dynamic_shapes`` may name an axis with a string.
         decomposes: Whether ``decompose=True`` lowers its programs to Core ATen.
+        writes_weights: Whether it or its programs might, so that they are copied first.
     """
 
     name: str
@@ -94,6 +95,7 @@ class Target(Protocol):
     extra: str = ""
     takes_axis_names: bool = False
     decomposes: bool = False
+    writes_weights: bool = True
 
     @abstractmethod
     def export(self, request: ExportRequest) -> Program:

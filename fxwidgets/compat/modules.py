@@ -32,6 +32,17 @@ def own_tensors(module: nn.Module) -> list[torch.Tensor]:
     return [*own_parameters(module), *buffers]
 
 
+def named_weights(root: nn.Module) -> dict[str, torch.Tensor]:
+    """Parameters, buffers and tensors that are plain attributes, by their paths."""
+    return {
+        f"{path}.{name}".lstrip("."): value
+        for path, module in root.named_modules()
+        for table in (module._parameters, module._buffers, vars(module))
+        for name, value in table.items()
+        if isinstance(value, torch.Tensor)
+    }
+
+
 def share_members(module: nn.Module, owner: nn.Module) -> None:
     """Make ``module`` share the submodules, parameters and buffers of ``owner``."""
     vars(module).update({name: vars(owner)[name] for name in _MEMBERS})

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 GRADIENT_HOOKS = "_backward_hooks"
 
@@ -16,7 +17,10 @@ def storage_key(tensor: torch.Tensor) -> int | None:
 
 
 def dense_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    """The tensors whose storages hold its data: itself, unless it is sparse."""
+    """The tensors whose storages hold its data: itself, unless it has parts."""
+    if is_traceable_wrapper_subclass(tensor) and tensor.layout == torch.strided:
+        inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+        return tuple(p for t in inner if torch.is_tensor(t) for p in dense_parts(t))
     match tensor.layout:
         case torch.sparse_coo:
             return tensor._values(), tensor._indices()
@@ -27,6 +31,23 @@ def dense_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
         case torch.jagged:
             return (tensor._values,)  # type: ignore[return-value]
     return (tensor,)
+
+
+def owns_memory(tensor: torch.Tensor) -> bool:
+    """False for a subclass that only wraps other tensors, and has a dummy storage."""
+    try:
+        tensor.untyped_storage().data_ptr()
+    except RuntimeError:
+        return False
+    return True
+
+
+def rebind(tensor: torch.Tensor, data: torch.Tensor) -> None:
+    """``tensor.data = data``, even once ``swap_tensors`` has changed its backend."""
+    try:
+        tensor.data = data
+    except RuntimeError:
+        torch._C._swap_tensor_impl(tensor, data.detach())
 
 
 def version(tensor: torch.Tensor) -> int | None:

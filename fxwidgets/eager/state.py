@@ -1,8 +1,9 @@
 """A model's state at one moment, so that any run can be undone."""
 
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from operator import is_
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from fxwidgets.compat.tensors import GRADIENT_HOOKS, dense_parts, storage_key
+from fxwidgets.compat.tensors import GRADIENT_HOOKS, dense_parts, rebind, storage_key
 from fxwidgets.values.nested import ATOMS, form_of, has_data, slots_of
 from fxwidgets.values.randomness import generator_state, set_generator_state
+from fxwidgets.values.storages import StorageCopy
 from fxwidgets.values.writes import WriteLog
 
 # A module may point at a tokenizer or a whole trainer. State further away than this,
@@ -25,17 +27,21 @@ _CONTAINERS = (dict, list, set, deque, tuple)
 _TABLES = (OrderedDict, dict, set)
 _DELETED = object()
 
+Changes = dict[Hashable, Callable[[], object]]
+"""What was done to a model: for each place that differs, a call that does it again."""
+
 
 class ModelState:
     """Parameters, buffers, attributes, hooks and modes of a module and all below it.
 
     Containers are copied shallowly at once. Tensor data is copied only when code that
     runs under ``tracking_writes`` is about to write to it; ``restore`` then also undoes
-    the later writes of compiled code to those same tensors.
+    the later writes of compiled code to those same tensors. ``protecting`` copies all.
 
     Args:
         writes: The log of an earlier state of the model, with the same tensor data.
         input_modules: Modules that the model is handed as arguments.
+        outer: The log of an earlier state whose tensor data may differ.
 
     Attributes:
         has_data: Whether none of the tensors is a meta or a fake one.
@@ -46,6 +52,7 @@ class ModelState:
         model: nn.Module,
         writes: WriteLog | None = None,
         input_modules: Iterable[nn.Module] = (),
+        outer: WriteLog | None = None,
     ) -> None:
         self.has_data = True
         self._containers: list[tuple[Any, Any]] = []
@@ -60,7 +67,7 @@ class ModelState:
         for module in self._modules:  # Unregistered modules are appended as found.
             self._attributes.append((module, "__class__", type(module)))
             self._keep_container(vars(module), 0)
-        self.writes: WriteLog = writes or self._new_write_log()
+        self.writes: WriteLog = writes or self._new_write_log(outer)
 
     @contextmanager
     def tracking_writes(self) -> Iterator[None]:
@@ -76,43 +83,72 @@ class ModelState:
         finally:
             self.restore()
 
-    def python_state_changed(self) -> bool:
-        """Whether an attribute or a container differs now from what it was."""
-        return (
-            any(self._empty)
-            or not all(_same(*pair) for pair in self._containers)
-            or any(_differs(*attribute) for attribute in self._attributes)
-        )
+    def protecting(self) -> AbstractContextManager[None]:
+        """Run code that may write in any way, and undo what it does."""
+        self.writes.back_up()
+        return self.restoring()
+
+    def changes(self) -> Changes:
+        """How the model differs now from this state.
+
+        A place is a module's attribute, another container as a whole, a tensor's
+        ``id``, or a ``storage_key``. It is the same place in any state of the model.
+        """
+        found: Changes = {}
+        namespaces = {id(vars(module)) for module in self._modules}
+        filled = [(container, None) for container in self._empty if container]
+        for container, old in filled + [p for p in self._containers if not _same(*p)]:
+            if id(container) not in namespaces:
+                found[id(container)] = partial(_refill, container, _contents(container))
+                continue
+            for name in container.keys() | old.keys():
+                if (new := container.get(name, _DELETED)) is not old.get(
+                    name, _DELETED
+                ):
+                    found[id(container), name] = partial(_set, container, name, new)
+        for owner, name, value in self._attributes:
+            new = getattr(owner, name, value)
+            if new is not value:
+                found[id(owner), name] = partial(object.__setattr__, owner, name, new)
+        for tensor, data, *_ in self._tensors:
+            if _view(tensor) != _view(data):
+                found[id(tensor)] = partial(rebind, tensor, tensor.data)
+        for key, storage in self.writes.changed().items():
+            found[key] = StorageCopy(storage).restore
+        return found
 
     def restore(self) -> None:
+        self.writes.undo()  # First, since a view needs its storage at its old size.
         for container in filter(None, self._empty):
             container.clear()
         for container, old in self._containers:
             if not _same(container, old):
                 _refill(container, old)
         for owner, name, value in self._attributes:
-            if _differs(owner, name, value):
+            if getattr(owner, name, _DELETED) is not value:
                 object.__setattr__(owner, name, value)
-        for tensor, data, requires_grad, grad in self._tensors:
+        for tensor, data, *_ in self._tensors:
             # A quantised tensor's scale is outside its storage.
             if tensor.is_quantized or _view(tensor) != _view(data):
-                tensor.data = data
+                rebind(tensor, data)
+        for tensor, _, requires_grad, grad in self._tensors:
             if tensor.requires_grad != requires_grad:
                 tensor.detach_().requires_grad_(requires_grad)
             if tensor.is_leaf and tensor.grad is not grad:
                 tensor.grad = grad
-        self.writes.undo()
 
-    def _new_write_log(self) -> WriteLog:
+    def _new_write_log(self, outer: WriteLog | None) -> WriteLog:
         scripted = [m for m in self._modules if isinstance(m, torch.jit.ScriptModule)]
         unseen = [buffer for module in scripted for buffer in module.buffers()]
-        writes = WriteLog(
-            [*(data for _, data, *_ in self._tensors), *self._nested, *unseen],
-            [grad for *_, grad in self._tensors if grad is not None],
-        )
+        weights = [each for module in scripted for each in module.parameters()]
+        grads = [grad for *_, grad in self._tensors if grad is not None]
+        tensors = [data for _, data, *_ in self._tensors]
+        writes = WriteLog([*tensors, *self._nested, *unseen, *weights], grads, outer)
         for buffer in unseen:  # No mode sees the calls that TorchScript makes.
             writes.save(buffer)
-        writes.keep_spares(t for t, *_ in self._tensors if type(t) is torch.Tensor)
+        plain = [t for t, *_ in self._tensors if type(t) is torch.Tensor]
+        is_grad = {*map(id, grads)}
+        writes.keep_spares(t for t in plain if id(t) not in is_grad)
         return writes
 
     def _list_modules(self, root: nn.Module) -> None:
@@ -159,15 +195,20 @@ class ModelState:
             self._attributes.append((tensor, GRADIENT_HOOKS, hooks))
             if hooks is not None:
                 self._keep_container(hooks, depth)
+            if grad is not None:  # ``model.half()`` rebinds the gradients' data too.
+                self._keep(grad, depth)
+            # A subclass keeps its inner tensors here, and a quantiser its scales.
+            if attributes := vars(tensor):
+                self._keep(attributes, depth + 1)
+            else:
+                self._empty.append(attributes)
 
     def _keep_container(self, container: Any, depth: int) -> None:
         if len(container) > MAX_STATE_ITEMS:
             return
-        is_dict = isinstance(container, dict)
         if not isinstance(container, tuple):
-            contents = dict(container) if is_dict else [*container]
-            self._containers.append((container, contents))
-        for item in container.values() if is_dict else container:
+            self._containers.append((container, _contents(container)))
+        for item in container.values() if isinstance(container, dict) else container:
             cls = type(item)
             if cls in ATOMS:
                 continue
@@ -182,11 +223,24 @@ def _view(tensor: torch.Tensor) -> tuple[object, ...]:
     """A tensor's storage and geometry, which ``t_()`` changes without a write."""
     if tensor.layout != torch.strided:
         return *map(storage_key, dense_parts(tensor)), tensor.shape
-    return storage_key(tensor), tensor.shape, tensor.stride(), tensor.storage_offset()
+    geometry = tensor.shape, tensor.stride(), tensor.storage_offset()
+    return storage_key(tensor), tensor.dtype, *geometry
 
 
-def _differs(owner: object, name: str, old: object) -> bool:
-    return getattr(owner, name, _DELETED) is not old
+def _contents(container: Any) -> Any:
+    if isinstance(container, dict):
+        return dict(container)
+    if isinstance(container, np.ndarray):
+        return container.copy()
+    is_generator = not isinstance(container, _CONTAINERS)
+    return generator_state(container) if is_generator else [*container]
+
+
+def _set(namespace: dict[str, Any], name: str, value: object) -> None:
+    if value is _DELETED:
+        namespace.pop(name, None)
+    else:
+        namespace[name] = value
 
 
 def _same(container: Any, old: Any) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from traceback import walk_tb
 from typing import Any
 
 from torch import nn
@@ -71,30 +72,46 @@ def run_eagerly(runner: ModelRunner, *, flops: bool, for_export: bool) -> EagerR
     run = _run(runner, flops, for_export)
     if run.error is not None and "grad" in str(run.error):
         runner.needs_grad = True
-        return _run(runner, flops, for_export)
+        run = _run(runner, flops, for_export)
+    if run.error is not None and not runner.weightless and _has_fast_path(run.error):
+        runner.stop_watching()  # Nested tensors, for one, work only on a fast path.
+        run = _run(runner, flops, for_export)
     return run
+
+
+def _has_fast_path(error: BaseException) -> bool:
+    """Whether the code that raised asks if a ``TorchFunctionMode`` is watching it."""
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    return any("has_torch_function" in frame.f_code.co_names for frame in frames)
 
 
 def _run(runner: ModelRunner, flops: bool, for_export: bool) -> EagerRun:
     counter = FlopCounterMode(display=False) if flops else None
     log = CallLog(counter)
     classes: dict[type, Any] = {}
-    error = None
+    error, index = None, 0
+    numbered = [*enumerate(runner.input_sets)]
     with runner.fresh(runner.state):
-        with observed(runner.paths, log.around), counter or nullcontext():
-            for index, input_set in enumerate(runner.input_sets):
-                log.begin(index)
-                arguments = input_set.copy()
-                try:
-                    output = runner.call(runner.model, arguments)
-                except (Exception, SystemExit) as raised:
-                    error = raised
-                    break
-                if for_export:
-                    classes |= {type(each): each for each in objects_in(output)}
-        is_stateful = for_export and runner.has_changed()
+        # State is noted after the first call too, since the next may change it back.
+        for batch in filter(None, (numbered[:1], numbered[1:])):
+            with observed(runner.paths, log.around), counter or nullcontext():
+                for index, input_set in batch:
+                    log.begin(index)
+                    arguments = input_set.copy()
+                    try:
+                        output = runner.call(runner.model, arguments)
+                    except (Exception, SystemExit) as raised:
+                        error = raised
+                        break
+                    if for_export:
+                        classes |= {type(each): each for each in objects_in(output)}
+            if for_export:
+                runner.note_own_changes()
+            if error is not None:
+                break
     trace = EagerTrace(runner.paths, log.module_calls, grouped(runner.input_sets))
-    return EagerRun(trace, error, index, is_stateful, log.is_full, [*classes.values()])
+    objects = [*classes.values()]
+    return EagerRun(trace, error, index, runner.is_stateful, log.is_full, objects)
 
 
 @dataclass

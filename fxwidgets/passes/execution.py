@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import FunctionType
 
 import torch
 from torch import fx, nn
 
+from fxwidgets.compat.fx_graphs import is_input_guard
 from fxwidgets.compat.tensors import storage_key
 from fxwidgets.eager.graphs import NodeVisitor, bind_graph
 from fxwidgets.eager.state import ModelState
@@ -24,7 +26,13 @@ def run_once(
     with state.restoring(), seeded() as start, torch.no_grad():
         with state.writes:
             outputs = module(*given.args, **given.kwargs)
-        written = {storage_key(tensor) for tensor in state.writes.written}
+        if _runs_python(module):
+            # Watching has saved what it writes to, but turned off torch's fast paths.
+            state.restore()
+            start.restore()
+            given = input_set.copy()
+            outputs = module(*given.args, **given.kwargs)
+        written = state.writes.written()
         kept = {
             path: buffer.clone()
             for path, buffer in module.named_buffers()
@@ -37,8 +45,20 @@ def visit_nodes(
     module: fx.GraphModule, input_set: InputSet, visit: NodeVisitor
 ) -> None:
     """Run the graph as ``run_once`` does, visiting each node with its value."""
-    with ModelState(module).tracking_writes(), seeded(), torch.no_grad():
+    state = ModelState(module)
+    undoing = state.protecting() if _runs_python(module) else state.tracking_writes()
+    with undoing, seeded(), torch.no_grad():
         bind_graph(module, {0: input_set.copy()}).visit(0, visit)
+
+
+def _runs_python(module: nn.Module) -> bool:
+    """Whether it calls more than operators, and so may have a fast path."""
+    return not isinstance(module, fx.GraphModule) or any(
+        not is_input_guard(node)
+        if node.op == "call_module"
+        else isinstance(node.target, FunctionType)
+        for node in module.graph.nodes
+    )
 
 
 @contextmanager
@@ -50,10 +70,10 @@ def copying_on_write(module: nn.Module) -> Iterator[list[nn.Module]]:
     """
     holders = [module]
     writes = WriteLog(weights_of(module))
+    writes.back_up()  # A pass may write from a thread or a compiled kernel.
     try:
-        with writes:
-            yield holders
-        if written := {storage_key(tensor) for tensor in writes.written}:
+        yield holders
+        if written := writes.written():
             for tensor in (t for holder in holders for t in weights_of(holder)):
                 if storage_key(tensor) in written:
                     tensor.data = tensor.data.clone()

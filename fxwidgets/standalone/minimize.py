@@ -116,7 +116,12 @@ def minimize(
     # Torch's logs about each slice are noise, but a user's back end may print.
     quiet = DiagnosticLog().capturing() if isinstance(candidate, str) else nullcontext()
     try:
-        with interrupts.guarded(), seeded(), quiet:
+        with interrupts.guarded() as restorers, seeded(), quiet:
+            if not all(isinstance(each, str | None) for each in (candidate, reference)):
+                # Slices have their own weights, but a function may hold the model.
+                state = ModelState(_module_of(graph_module))
+                restorers.append(state.restore)
+                state.writes.back_up()
             if isinstance(search := begin(), Bisection):
                 return search
             result = search.run(search.culprit, most=None if find_all else 1)
@@ -157,8 +162,12 @@ def _check(
         raise ValueError(f"memory_budget is a number of bytes, not {memory_budget!r}.")
 
 
+def _module_of(target: nn.Module | ExportedProgram) -> nn.Module:
+    return target.module() if isinstance(target, ExportedProgram) else target
+
+
 def _read(target: nn.Module | ExportedProgram, inputs: Any) -> list[InputSet]:
-    module = target.module() if isinstance(target, ExportedProgram) else target
+    module = _module_of(target)
     input_sets = read_inputs(inputs, module.forward)
     if not isinstance(target, GraphModule) and len(groups := grouped(input_sets)) > 1:
         raise ValueError(

@@ -20,6 +20,7 @@ class TorchExport(Target):
     title = "torch.export"
     whole_model_options = ("preserve_module_call_signature",)
     decomposes = True
+    writes_weights = False
 
     def option_names(self) -> Collection[str]:
         return keywords_of(torch.export.export)

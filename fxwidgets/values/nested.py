@@ -132,6 +132,14 @@ def copied(value: Any) -> Any:
     return mapped(copy_leaf, value)
 
 
+def copied_together(value: Any) -> Any:
+    """A copy in which a tensor that occurs twice is still one."""
+    layout, leaves = flatten(value)
+    distinct = {id(leaf): leaf for leaf in leaves}
+    copies = {key: copy_leaf(leaf) for key, leaf in distinct.items()}
+    return rebuild(layout, (copies[id(leaf)] for leaf in leaves))
+
+
 def copy_leaf(leaf: Any) -> Any:
     if isinstance(leaf, torch.Tensor):
         return leaf.detach().clone().requires_grad_(leaf.is_leaf and leaf.requires_grad)
@@ -146,7 +154,10 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 def size_in_bytes(value: Any) -> int:
     """The memory that a copy of ``value`` would take. Fake tensors take none."""
-    return sum(t.numel() * t.element_size() for t in tensors_in(value) if has_data(t))
+    leaves = flatten(value).leaves
+    tensors = [t for t in leaves if isinstance(t, torch.Tensor) and has_data(t)]
+    arrays = sum(leaf.nbytes for leaf in leaves if isinstance(leaf, np.ndarray))
+    return arrays + sum(t.numel() * t.element_size() for t in tensors)
 
 
 def has_data(tensor: torch.Tensor) -> bool:

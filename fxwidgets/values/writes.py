@@ -1,25 +1,24 @@
-"""Copy-on-write for weights: keep a tensor's data only if something writes to it."""
+"""Copy-on-write for weights: keep a tensor's data only if something may write to it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from fxwidgets.compat.capture import without_fake_mode
 from fxwidgets.compat.tensors import (
     dense_parts,
+    owns_memory,
     storage_key,
-    version,
     written_arguments,
 )
 from fxwidgets.values.nested import has_data, tensors_in
+from fxwidgets.values.storages import StorageCopy
 
 MAX_SPARE_BYTES = 1 << 24
 
 _Arguments = tuple[tuple[int, str], ...]
-_Copy = tuple[Any, Any]  # A storage, and a copy of its contents.
 
 _IN_PLACE_OPERATORS = frozenset(
     f"__{name}__"
@@ -37,71 +36,79 @@ _SILENT_WRITERS = ("batch_norm", "instance_norm", "fused_moving_avg")
 class WriteLog(TorchFunctionMode):
     """While it is entered, saves each watched tensor's data before the first write.
 
-    It sees the torch calls that Python makes on this thread. For code that it cannot
-    see, such as a compiled kernel, ``save`` what will be written beforehand.
+    It sees the torch calls that Python makes on this thread. Before code that writes
+    in other ways, ``back_up`` the tensors: their writes are found by comparing.
 
     Args:
         gradients: Watched as well, and saved when ``backward`` is called.
+        outer: A log of an earlier state of these tensors, which saves along with this.
     """
 
     def __init__(
-        self, tensors: Iterable[torch.Tensor], gradients: Iterable[torch.Tensor] = ()
+        self,
+        tensors: Iterable[torch.Tensor],
+        gradients: Iterable[torch.Tensor] = (),
+        outer: "WriteLog | None" = None,
     ) -> None:
         super().__init__()
-        self._gradients = [*gradients]
+        self._gradients, self._outer = [*gradients], outer
         self._watched = {
-            storage_key(part): part
+            key: part
             for tensor in (*tensors, *self._gradients)
             if has_data(tensor)
             for part in dense_parts(tensor)
+            if (key := storage_key(part)) and owns_memory(part)
         }
-        self._watched.pop(None, None)
-        self._saved: dict[int | None, _Copy] = {}
-        self._spares: list[tuple[torch.Tensor, int, _Copy]] = []
-        self._versions: list[list[int | None]] = []
-
-    def __enter__(self) -> Self:
-        self._versions.append([version(tensor) for tensor, *_ in self._spares])
-        super().__enter__()  # type: ignore[no-untyped-call]
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        super().__exit__(*error)  # type: ignore[no-untyped-call]
-        versions = self._versions.pop()
-        for (tensor, key, copy), old in zip(self._spares, versions, strict=True):
-            if version(tensor) != old:
-                self._saved[key] = copy
+        self._copies: dict[int, StorageCopy] = {}
+        self._seen: set[int] = set()
 
     @property
-    def written(self) -> list[torch.Tensor]:
-        """A watched tensor for each storage that may have been written to."""
-        return [self._watched[key] for key in self._saved]
+    def saw_writes(self) -> bool:
+        """Whether a call may have written, if only the values that were there."""
+        return bool(self._seen)
+
+    def changed(self) -> dict[int, torch.UntypedStorage]:
+        """The storages that differ from their copies, by ``storage_key``."""
+        return {key: c.storage for key, c in self._copies.items() if not c.is_current()}
+
+    def written(self) -> set[int]:
+        """The keys of the storages that were, or may have been, written to."""
+        return self._seen | self.changed().keys()
 
     def save(self, tensor: torch.Tensor) -> None:
-        """Keep the data behind ``tensor``, if it is watched and not yet kept."""
-        for part in dense_parts(tensor):
-            key = storage_key(part)
-            if key in self._watched and key not in self._saved:
-                self._saved[key] = _copy(part)
+        """Keep the data behind ``tensor``, which is about to be written to."""
+        if self._outer is not None:
+            self._outer.save(tensor)
+        for key in map(storage_key, dense_parts(tensor)):
+            if key is not None and key in self._watched:
+                self._keep(key)
+                self._seen.add(key)
+
+    def back_up(self) -> None:
+        """Copy every watched tensor, for code that may write in any way."""
+        for key in self._watched:
+            self._keep(key)
 
     def keep_spares(self, tensors: Iterable[torch.Tensor]) -> None:
-        """Copy the smallest tensors up front, for writes that this mode cannot see.
-
-        TorchScript and other threads make those. Only the version counter shows them.
-        """
+        """Back up the smallest tensors, which TorchScript or a thread may write to."""
+        keys = {key for key in map(storage_key, tensors) if key in self._watched}
+        sizes = [(self._watched[k].untyped_storage().nbytes(), k) for k in keys if k]
         room = MAX_SPARE_BYTES
-        dense = [tensor for tensor in tensors if storage_key(tensor) in self._watched]
-        for tensor in sorted(dense, key=lambda t: t.untyped_storage().nbytes()):
-            room -= tensor.untyped_storage().nbytes()
-            if room >= 0 and (key := storage_key(tensor)):
-                self._spares.append((tensor, key, _copy(tensor)))
+        for size, key in sorted(sizes):
+            if (room := room - size) >= 0:
+                self._keep(key)
 
     def undo(self) -> None:
-        """Put the saved data back. It stays saved, so this can be done again."""
-        for storage, old in self._saved.values():
-            if storage.nbytes() != old.nbytes():
-                storage.resize_(old.nbytes())
-            storage.copy_(old)
+        """Put the kept data back. It stays kept, so this can be done again."""
+        for copy in self._copies.values():
+            copy.restore()
+
+    def _keep(self, key: int) -> None:
+        if key not in self._copies:
+            copy = None if self._outer is None else self._outer._copies.get(key)
+            if copy is None or not copy.is_current():
+                copy = StorageCopy(self._watched[key].untyped_storage())
+            self._copies[key] = copy
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -113,12 +120,6 @@ class WriteLog(TorchFunctionMode):
             for tensor in self._gradients:
                 self.save(tensor)
         return func(*args, **kwargs) if kwargs else func(*args)
-
-
-def _copy(tensor: torch.Tensor) -> _Copy:
-    storage = tensor.untyped_storage()
-    with without_fake_mode():
-        return storage, storage.clone()
 
 
 def write_targets(

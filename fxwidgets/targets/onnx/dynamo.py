@@ -41,6 +41,7 @@ class OnnxDynamo(OnnxTarget):
     aliases = ("onnx",)
     title = "torch.onnx.export"
     pipelines = (ONNX,)
+    writes_weights = False
 
     def __init__(self, *, dynamic: bool = False) -> None:
         self._dynamic = dynamic

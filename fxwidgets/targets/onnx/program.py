@@ -12,6 +12,7 @@ from fxwidgets.checking.module_errors import MAX_BYTES
 from fxwidgets.checking.programs import NodeReader, Program
 from fxwidgets.compat.fx_nodes import node_origins
 from fxwidgets.compat.pytrees import leaves, rebuilt_outputs
+from fxwidgets.eager.changed_weights import ChangedWeights
 from fxwidgets.eager.graphs import NodeVisitor
 from fxwidgets.targets.onnx.inputs import OnnxInputs
 from fxwidgets.targets.onnx.pipelines import model_in
@@ -50,6 +51,17 @@ class OnnxProgram(Program):
     def load(self) -> Iterator[Callable[..., Any]]:
         with self._session(self.model) as run:
             yield lambda *args, **kwargs: self._structured(run(InputSet(args, kwargs)))
+
+    def keep_weights(self, weights: ChangedWeights) -> None:
+        import onnx_ir as ir
+
+        if self.lowered is None:  # A ModelProto holds its own bytes.
+            return
+        weights.copy_into(self.lowered)
+        for value in self.model.graph.initializers.values():
+            if (old := value.const_value) is not None:  # It may be a view of a weight.
+                data = old.numpy().copy()
+                value.const_value = ir.Tensor(data, old.dtype, name=old.name)
 
     def node_reader(self, captured: ExportedProgram) -> NodeReader | None:
         # A second onnxruntime session holds a second copy of the weights.
