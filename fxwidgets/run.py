@@ -43,7 +43,7 @@ def explore(model: object, inputs: object, **options: Any) -> Report:
             input sets. Or ``None``, or a ``torch.export`` specification.
         passes: Your own FX passes, to run after capture.
         decompose: For ``"fx"``, whether to show the passes to Core ATen as well.
-        atol, rtol: The tolerances; by default those of each result's dtype.
+        atol, rtol: The tolerances; by default from each result's scale and precision.
         check: Whether to run the export and compare it with the model.
         probe: Whether to look for limits by running a passing export on other sizes.
         patches: Functions that each make a context to be active around every export.

@@ -26,6 +26,10 @@ MASKING_NOTE = (
     "Only what leaves a slice is compared, so faults that a later node masks, as relu "
     'or argmax can, may remain. method="sequential" tries each node alone.'
 )
+VACUOUS_NOTE = (
+    "Every value was empty, all NaN or constant, so in effect nothing was compared. "
+    "Try other inputs or weights."
+)
 
 
 class NodeSearch(Search):
@@ -77,6 +81,8 @@ class NodeSearch(Search):
                     if self._method != "range":
                         self.notes.append(_stopped_note(most))
                     break
+            if self.units and not (self._failure or self._runner.saw_information):
+                self.notes.append(VACUOUS_NOTE)
             finished = True
         finally:
             masked = [MASKING_NOTE] if self._method in ("binary", "range") else []

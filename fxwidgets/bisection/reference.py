@@ -13,7 +13,12 @@ from fxwidgets.compat.fx_graphs import may_draw, namespace_of
 from fxwidgets.compat.tensors import storage_key
 from fxwidgets.eager.graphs import BoundGraph, Feed, NodeError
 from fxwidgets.eager.state import ModelState
-from fxwidgets.values.comparing import Tolerance, compare_nested, is_numeric
+from fxwidgets.values.comparing import (
+    Tolerance,
+    as_real_tensor,
+    compare_nested,
+    is_numeric,
+)
 from fxwidgets.values.nested import copied, mapped, size_in_bytes, tensors_in
 from fxwidgets.values.randomness import seeded
 from fxwidgets.values.writes import write_targets
@@ -181,7 +186,7 @@ class GraphReference:
 
     Attributes:
         tolerance: For a result that depends on the whole graph, and so on every dtype.
-        atol: The absolute tolerance to draw beside the errors of its nodes.
+        atol: Its outputs' least absolute tolerance, to draw beside its nodes' errors.
 
     Raises:
         NodeError: If the graph does not run.
@@ -196,7 +201,11 @@ class GraphReference:
         self.unrepeatable = {node for values in every for node in values.unrepeatable}
         used = (dtypes for values in every for dtypes in values.dtypes.values())
         self.tolerance = tolerance.through({d for dtypes in used for d in dtypes})
-        self.atol = self.tolerance.for_dtype(torch.float64)[0]
+        outputs = map(as_real_tensor, tensors_in([values.outputs for values in every]))
+        floats = [output for output in outputs if output.is_floating_point()]
+        self.atol = min(
+            self.tolerance.for_result(t)[0] for t in floats or [torch.ones(1)]
+        )
 
 
 def restoring_modules(modules: Sequence[Any]) -> AbstractContextManager[None]:

@@ -1,47 +1,45 @@
 """Telling rounding from a fault, by how far eager mode itself is from float64."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
-from torch.fx.node import map_aggregate
 
 from fxwidgets.bisection.slices import Slice
 from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.faults import catalogue
-from fxwidgets.values.comparing import numbers_in
-from fxwidgets.values.nested import mapped
+from fxwidgets.values.comparing import Named, Tolerance, numbers_in
+from fxwidgets.values.precision import computing_in
 from fxwidgets.values.randomness import seeded
+from fxwidgets.values.rounding import Compute, allowing_rounding, slack_for
 
-# Another order of summation, or approximation of exp, may have this many times eager
-# mode's own error. Half precision is summed in float32, so it varies less.
-_SLACK = {torch.float64: 1024, torch.float32: 32}
-_SLACK_IN_LOW_PRECISION = 4
 
-_WIDER = dict.fromkeys(
-    (torch.float16, torch.bfloat16, torch.float32), torch.float64
-) | {torch.complex64: torch.complex128}
+def slice_tolerance(
+    tolerance: Tolerance, piece: Slice, named: Callable[[Any], Named] | None = None
+) -> Tolerance:
+    """The tolerance for a slice's outputs, which allows for their rounding.
+
+    Args:
+        named: Names the outputs as the comparison does, if not after their nodes.
+    """
+
+    def rerun(run: Callable[[Compute], Named]) -> Named:
+        module, arguments = piece.module(), piece.arguments()
+        with seeded(), torch.no_grad():
+            return run(lambda: (named or piece.named)(module(*arguments)))
+
+    return allowing_rounding(tolerance, rerun)
 
 
 def exact_results(piece: Slice) -> list[Any] | None:
     """A slice's outputs computed in float64, if its operators can do that."""
-    module = piece.module()
-    for graph in module.modules():
-        if isinstance(graph, GraphModule):
-            for node in graph.graph.nodes:
-                node.args, node.kwargs = map_aggregate((node.args, node.kwargs), _wide)
-            graph.recompile()
-    default = torch.get_default_dtype()
+    module, arguments = piece.module(), piece.arguments()
     try:
-        torch.set_default_dtype(torch.float64)
-        with seeded(), torch.no_grad():
-            return list(module.double()(*mapped(_wide, piece.arguments())))
+        with seeded(), torch.no_grad(), computing_in(torch.float64):
+            return list(module(*arguments))
     except Exception:
         return None
-    finally:
-        torch.set_default_dtype(default)
 
 
 def is_rounding(
@@ -98,7 +96,7 @@ def _within(expected: torch.Tensor, actual: torch.Tensor, noise: float) -> bool:
         return False
     if not expected.is_floating_point():
         return torch.equal(expected, actual)
-    slack = _SLACK.get(expected.dtype, _SLACK_IN_LOW_PRECISION)
+    slack = slack_for(expected.dtype)
     a, b = expected.double(), actual.double()
     close = (a - b).abs() <= slack * (noise + _ulp(expected))
     return bool((close | (a == b) | (a.isnan() & b.isnan())).all())
@@ -106,9 +104,3 @@ def _within(expected: torch.Tensor, actual: torch.Tensor, noise: float) -> bool:
 
 def _ulp(tensor: torch.Tensor) -> torch.Tensor:
     return torch.finfo(tensor.dtype).eps * tensor.double().abs().nan_to_num(0, 0)
-
-
-def _wide(leaf: Any) -> Any:
-    if isinstance(leaf, torch.dtype):
-        return _WIDER.get(leaf, leaf)
-    return leaf.to(_wide(leaf.dtype)) if isinstance(leaf, torch.Tensor) else leaf

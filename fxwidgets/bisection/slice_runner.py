@@ -8,8 +8,8 @@ import torch
 from torch.fx import GraphModule, Node
 
 from fxwidgets.bisection.reference import GraphReference
-from fxwidgets.bisection.rounding import exact_results, is_rounding
-from fxwidgets.bisection.slices import Slice, same_data, slice_of
+from fxwidgets.bisection.rounding import exact_results, is_rounding, slice_tolerance
+from fxwidgets.bisection.slices import Slice, last_informative, same_data, slice_of
 from fxwidgets.checking.target import ContractError, Target
 from fxwidgets.diagnostics import summary
 from fxwidgets.eager.graphs import NodeError
@@ -72,6 +72,7 @@ class SliceRunner:
         baseline: A back end to compare with, in place of eager mode.
         allow_rounding: Whether a mismatch passes if rounding explains it.
         saw_rounding: Whether any has passed for that reason.
+        saw_information: Whether any that passed had a value that is not constant.
     """
 
     reference: GraphReference
@@ -81,6 +82,7 @@ class SliceRunner:
     compare: Compare | None = None
     allow_rounding: bool = False
     saw_rounding: bool = False
+    saw_information: bool = False
     # By input set: the reference's and the candidate's value of each node so far.
     _upstream: dict[int, dict[Node, tuple[Any, Any]]] = field(default_factory=dict)
     _last_failed: int | None = None
@@ -98,7 +100,7 @@ class SliceRunner:
         remark = None
         order = sorted(self.reference.values, key=lambda i: i != self._last_failed)
         for index in order:
-            result = self.run_on(index, nodes, upstream)
+            result = self._run_informatively(index, nodes, upstream)
             differences += result.differences
             remark = remark or result.remark
             if result.failed and upstream is None:
@@ -106,6 +108,20 @@ class SliceRunner:
             if result.failed or result.doubt:
                 break
         return replace(result, differences=differences, remark=remark)
+
+    def _run_informatively(
+        self, index: int, nodes: Sequence[Node], upstream: Sequence[Node] | None
+    ) -> SliceResult:
+        """Try a slice, and the values before its outputs if those prove nothing.
+
+        That is a second run, since a further output can prevent a faulty fusion.
+        """
+        result = self.run_on(index, nodes, upstream)
+        if result.failed or result.doubt:
+            return result
+        exposed = last_informative(result.piece, self.reference.values[index])
+        self.saw_information |= exposed is not None
+        return self.run_on(index, nodes, upstream, exposed) if exposed else result
 
     def run_on(
         self,
@@ -118,7 +134,8 @@ class SliceRunner:
         values = self.reference.values[index]
         piece = slice_of(nodes, values, exposed)
         dtypes = {dtype for node in nodes for dtype in values.dtypes[node]}
-        result = SliceResult(piece, index, self.tolerance.through(dtypes))
+        tolerance = slice_tolerance(self.tolerance.through(dtypes), piece)
+        result = SliceResult(piece, index, tolerance)
         fed = piece if upstream is None else self._chained(piece, index, upstream)
         try:
             actual, arguments = _compiled_run(self.candidate.compile, fed)
@@ -177,11 +194,9 @@ class SliceRunner:
             return error
 
     def _compared(self, result: SliceResult, expected: Any) -> SliceResult:
-        named = zip(result.piece.output_names, expected, strict=True)
-        wanted = [item for name, value in named for item in numbers_in(value, name)]
         differences = compare_named(
             "output",
-            wanted,
+            result.piece.named(expected),
             numbers_in(result.actual),
             result.tolerance,
             result.input_set,

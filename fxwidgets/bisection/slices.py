@@ -19,7 +19,8 @@ from fxwidgets.faults.scripts.literals import (
     forward_lines,
     literal,
 )
-from fxwidgets.values.comparing import numbers_in
+from fxwidgets.values.comparing import Named, numbers_in
+from fxwidgets.values.informative import vacuous_among
 from fxwidgets.values.nested import copied, copy_leaf, flatten, tensors_in
 from fxwidgets.values.randomness import seeded
 from fxwidgets.values.results import written_name
@@ -67,6 +68,11 @@ class Slice:
     def output_names(self) -> list[str]:
         after = [written_name(node.name) for node in self.written]
         return [*(node.name for node in self.results), *after]
+
+    def named(self, outputs: Iterable[Any]) -> Named:
+        """The numbers and tensors in a run's outputs, named after their nodes."""
+        pairs = zip(self.output_names, outputs, strict=True)
+        return [item for name, value in pairs for item in numbers_in(value, name)]
 
     def arguments(self) -> list[Any]:
         """A copy of the arguments that a call may mutate."""
@@ -147,6 +153,28 @@ def slice_of(
     after = zip(tensors, replace(piece, results={}, written=tensors).run(), strict=True)
     written = (node for node, value in after if not same_data(given[node], value))
     return replace(piece, written=tuple(written))
+
+
+def last_informative(piece: Slice, values: ReferenceValues) -> set[Node] | None:
+    """The last nodes that prove something, behind outputs that are all constant.
+
+    It is empty if the outputs will do, and ``None`` if nothing in the slice does.
+    """
+    inputs = [piece.given[node] for node in piece.inputs]
+    weights = tensors_in([piece.given[node] for node in piece.constants])
+
+    def is_informative(value: Any) -> bool:
+        results = numbers_in(value)
+        return len(vacuous_among(results, inputs, lambda: weights)) < len(results)
+
+    if piece.written or is_informative([*piece.results.values()]):
+        return set()
+    informative = {
+        node
+        for node, call in values.calls(piece.nodes)
+        if tensors_in(call.result) and is_informative(call.result)
+    }
+    return {node for node in informative if node.users.keys() - informative} or None
 
 
 def same_data(first: Any, second: Any) -> bool:

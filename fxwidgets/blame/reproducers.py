@@ -69,6 +69,7 @@ def with_reproducers(
             body.append(f"calls = {_listed(script, calls[path])}")
             body.append("for args, kwargs in calls:\n    module(*args, **kwargs)")
         else:
+            script.define_assert_close(*_tolerance(found))
             body += _exports(script, module, calls[path], context)
         return Reproducer(script.text(f"{found.title} {found.reason}.", body))
 
@@ -76,6 +77,14 @@ def with_reproducers(
         c if c.script or c.pass_name else replace(c, script=reproducer(c))
         for c in culprits
     ]
+
+
+def _tolerance(found: Culprit) -> tuple[float, float]:
+    """The (atol, rtol) that the culprit's results exceeded, if they are floats."""
+    difference = found.difference
+    if difference and (difference.atol or difference.rtol):
+        return difference.atol, difference.rtol
+    return _TOLERANCE
 
 
 def _calls(
@@ -123,7 +132,6 @@ def _exports(
             script.imports.add("from torch.export import Dim")
         shapes = "None" if spec.is_static else spec.expression()
         checks.append(bracketed("check(", [listed, shapes], ")"))
-    script.define_assert_close(*_TOLERANCE)
     export = indented(context.target.script(script))
     return [*[_PACKED] * is_packed, _CHECK.format(export=export), *checks]
 

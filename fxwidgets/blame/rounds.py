@@ -48,7 +48,7 @@ def find_culprits(
     search: ModuleSearch, first: ExportResult, update: Callable[[BlameResult], None]
 ) -> BlameResult:
     """Find the culprits of ``first``, calling ``update`` as they are found."""
-    blame = BlameResult()
+    blame, first = BlameResult(), first.with_module_values or first
 
     def add(findings: Sequence[Finding]) -> bool:
         count = len(blame.culprits)
@@ -86,6 +86,8 @@ def find_culprits(
 def _locate(
     search: ModuleSearch, current: ExportResult, first: ExportResult
 ) -> list[Finding]:
+    if current is first and first.pass_culprits:
+        return [Finding(found, None) for found in first.pass_culprits]
     if findings := locating.by_evidence(search, current):
         return findings
     # A new kind of error with no line of the user's may come from the harness itself.

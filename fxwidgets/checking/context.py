@@ -39,7 +39,7 @@ class RunContext:
             passes and for the node search.
         groups: The indices of the input sets that one program could serve. Only the
             first ``MAX_GROUPS`` are exported.
-        tolerance: The user's, with defaults for the dtypes that the model computes in.
+        tolerance: The user's, with the precision of what the modules returned.
         setup: The source of any set-up that the user's own export needs too.
     """
 
@@ -100,7 +100,6 @@ def run_context(
         s.dtype for v in run.trace.module_calls for s in (v.outputs or {}).values()
     }
     dtypes = [getattr(torch, name) for name in names & _FLOATS]
-    dtypes += {parameter.dtype for parameter in model.parameters()}
     objects = [*run.output_objects, *objects_in([s[:] for s in input_sets[:100]])]
     needs_caches = target.capture.takes_pytrees and any(map(is_cache, objects))
     setup = CACHE_SETUP if needs_caches and register_caches(model) else None

@@ -33,6 +33,7 @@ class ExportResult:
         pass_culprits: The user's passes that are at fault.
         plan: The part of the model that was exported.
         executed: The modules whose own code ran, if it was exported through a harness.
+        with_module_values: The export that showed a mismatch which the outputs hide.
     """
 
     request: ExportRequest
@@ -46,10 +47,16 @@ class ExportResult:
     pass_culprits: list[Culprit] = field(default_factory=list)
     plan: ModulePlan = field(default_factory=ModulePlan)
     executed: set[str] | None = None
+    with_module_values: "ExportResult | None" = None
 
     @property
     def failed(self) -> bool:
         return self.outcome != Outcome.OK
+
+    @property
+    def compared(self) -> bool:
+        """Whether results were compared, and that could have shown a fault."""
+        return any(self.failed or d.informative for d in self.differences)
 
     @property
     def failure(self) -> str | None:

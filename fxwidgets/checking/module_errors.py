@@ -1,5 +1,6 @@
 """Each module's error against eager, in an exported program that runs."""
 
+import math
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -12,12 +13,14 @@ from fxwidgets.compat.tensors import functions_unobserved
 from fxwidgets.eager.calls import named_tensors
 from fxwidgets.eager.observing import Forward
 from fxwidgets.eager.symbolic import TensorKey
-from fxwidgets.values.comparing import compare
+from fxwidgets.values.comparing import Tolerance, compare
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import size_in_bytes
 
 # This is only for a column of a table, so it gets little of a passing run's memory.
 MAX_BYTES = 1 << 26
+
+_MEASURE_ONLY = Tolerance(math.inf, 0)
 
 
 def _eager_outputs(
@@ -71,7 +74,7 @@ def module_errors(context: RunContext, result: ExportResult) -> dict[str, float]
 
     def measure(node: torch.fx.Node, value: Any) -> None:
         for path, expected in wanted.get(id(node_value(node)), ()):
-            difference = compare(path, expected, value, context.tolerance)
+            difference = compare(path, expected, value, _MEASURE_ONLY)
             if not difference.problem:
                 errors[path] = max(errors[path], difference.absolute)
 

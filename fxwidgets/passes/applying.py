@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import fx, nn
@@ -15,7 +16,7 @@ from fxwidgets.compat.fx_copies import copy_module
 from fxwidgets.diagnostics import DiagnosticLog, clipped, summary
 from fxwidgets.passes import culprits, shapes
 from fxwidgets.passes.analysis import Analysis
-from fxwidgets.passes.execution import copying_on_write, run_once, weights_of
+from fxwidgets.passes.execution import copying_on_write, results_tolerance, run_once
 from fxwidgets.passes.timeline import PassRun, Timeline
 from fxwidgets.passes.transform import Transform
 from fxwidgets.passes.wrapping import intercepting, pass_name
@@ -24,9 +25,15 @@ from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.passes import USER_STAGE
-from fxwidgets.values.comparing import Tolerance, worst
+from fxwidgets.values.comparing import Tolerance, numbers_in, worst
+from fxwidgets.values.informative import vacuous_among
 from fxwidgets.values.inputs import InputSet
-from fxwidgets.values.results import CallResult, call_differences
+from fxwidgets.values.results import (
+    CallResult,
+    call_differences,
+    named_inputs,
+    written_inputs,
+)
 
 _MANAGERS = (PassManager, pass_manager.PassManager)
 _PRECEDING_STAGES = ("torch.export", USER_STAGE)
@@ -53,10 +60,11 @@ class UserPassRunner:
         self.failed = False
         self._input_sets = input_sets
         self._timeline = timeline
-        self._tolerance = tolerance.through(t.dtype for t in weights_of(graph_module))
+        self._tolerance = tolerance
         self._diagnostics = diagnostics
         self._results = dict(self._baseline_results())
         if self._results:
+            self._note_vacuous_results()
             with diagnostics.surviving("working out the graph's shapes"):
                 shapes.infer_shapes(self.graph_module, input_sets[min(self._results)])
 
@@ -75,7 +83,7 @@ class UserPassRunner:
                 returned = self._call(pass_, step)
                 with timeline.paused():
                     self._check(step, before, calls)
-                    step.difference = worst(self._differences_from(results))
+                    step.difference = worst(self._differences_from(before, results))
             except Exception as error:
                 self._abort(step, error, before)
                 raise
@@ -98,9 +106,28 @@ class UserPassRunner:
                     f"passes are not checked on it: {summary(error)}",
                 )
 
-    def _differences_from(self, earlier: dict[int, CallResult]) -> Iterator[Difference]:
+    def _note_vacuous_results(self) -> None:
+        weights = self.graph_module.parameters
+        for index, result in self._results.items():
+            given = self._input_sets[index]
+            named = partial(named_inputs, self.graph_module)
+            written = written_inputs(named, given, result)
+            results = numbers_in((result.output, written))
+            if len(vacuous_among(results, given, weights)) < len(results):
+                return
+        self._diagnostics.add(
+            "passes-not-compared",
+            logging.WARNING,
+            "The graph's outputs are empty, all NaN or constant, so in effect nothing "
+            "is compared after each pass. Try other inputs or weights.",
+        )
+
+    def _differences_from(
+        self, before: fx.GraphModule, earlier: dict[int, CallResult]
+    ) -> Iterator[Difference]:
         for i, expected in earlier.items():
-            yield from call_differences(expected, self._results[i], self._tolerance, i)
+            tolerance = results_tolerance(self._tolerance, before, self._input_sets[i])
+            yield from call_differences(expected, self._results[i], tolerance, i)
 
     def _call(self, pass_: Any, step: PassRun) -> Any:
         module = step.graph

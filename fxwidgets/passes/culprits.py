@@ -14,7 +14,7 @@ from fxwidgets.eager.graphs import NodeError
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.culprits import culprit, with_location
-from fxwidgets.passes.execution import visit_nodes
+from fxwidgets.passes.execution import nodes_tolerance, visit_nodes
 from fxwidgets.passes.fx_reader import attribute
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
@@ -79,13 +79,14 @@ def first_wrong_node(
     """
     pairs = list(dict.fromkeys(_counterparts(diff)))
     expected = _values(before, inputs, {old for old, _ in pairs})
+    allowing = nodes_tolerance(tolerance, before, inputs, {*expected})
     actual = _values(after, inputs, {new for _, new in pairs})
     kept = {row.node.name for row in diff.rows if row.before and row.after}
     removed = {node.name for node in diff.removed}
     for old, new in pairs:
         if old not in expected or new not in actual:
             continue
-        if _values_differ(expected[old], actual[new], tolerance):
+        if _values_differ(expected[old], actual[new], allowing, old):
             bypassed = old in removed and new in kept
             module, name = (before, old) if bypassed else (after, new)
             nodes: Iterable[fx.Node] = module.graph.nodes
@@ -165,9 +166,9 @@ def _changed_weight(
     return None
 
 
-def _values_differ(old: Any, new: Any, tolerance: Tolerance) -> bool:
+def _values_differ(old: Any, new: Any, tolerance: Tolerance, name: str = "") -> bool:
     # A value of another shape or dtype may be the same one, laid out differently.
-    differences = compare_nested("", old, new, tolerance)
+    differences = compare_nested(name, old, new, tolerance)
     return any(not d.close and d.problem is None for d in differences)
 
 

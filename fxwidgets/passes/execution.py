@@ -1,6 +1,6 @@
 """Running a graph, or a pass on it, without changing the user's weights or inputs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FunctionType
 
@@ -11,10 +11,12 @@ from fxwidgets.compat.fx_graphs import is_input_guard
 from fxwidgets.compat.tensors import storage_key
 from fxwidgets.eager.graphs import NodeVisitor, bind_graph
 from fxwidgets.eager.state import ModelState
+from fxwidgets.values.comparing import Named, Tolerance, numbers_in
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import copied
 from fxwidgets.values.randomness import seeded
-from fxwidgets.values.results import CallResult
+from fxwidgets.values.results import CallResult, parts_of
+from fxwidgets.values.rounding import Compute, allowing_rounding
 from fxwidgets.values.writes import WriteLog
 
 
@@ -59,6 +61,55 @@ def _runs_python(module: nn.Module) -> bool:
         else isinstance(node.target, FunctionType)
         for node in module.graph.nodes
     )
+
+
+def results_tolerance(
+    tolerance: Tolerance, module: nn.Module, input_set: InputSet
+) -> Tolerance:
+    """The tolerance for what ``run_once`` gives, which allows for its rounding."""
+
+    def results(given: InputSet) -> Named:
+        output = module(*given.args, **given.kwargs)
+        return named_results(CallResult(output, given, dict(module.named_buffers())))
+
+    return _allowing_rounding(tolerance, module, input_set, results)
+
+
+def nodes_tolerance(
+    tolerance: Tolerance, module: fx.GraphModule, input_set: InputSet, names: set[str]
+) -> Tolerance:
+    """The same for the values of these nodes, each compared under its name."""
+
+    def values(given: InputSet) -> Named:
+        found: Named = []
+
+        def keep(node: fx.Node, value: object) -> None:
+            if node.name in names:
+                found.extend(numbers_in(copied(value), node.name))
+
+        bind_graph(module, {0: given}).visit(0, keep)
+        return found
+
+    return _allowing_rounding(tolerance, module, input_set, values)
+
+
+def named_results(result: CallResult) -> Named:
+    parts = parts_of(result).items()
+    return [item for name, part in parts for item in numbers_in(part, name)]
+
+
+def _allowing_rounding(
+    tolerance: Tolerance,
+    module: nn.Module,
+    input_set: InputSet,
+    compute: Callable[[InputSet], Named],
+) -> Tolerance:
+    def rerun(run: Callable[[Compute], Named]) -> Named:
+        given = input_set.copy()
+        with ModelState(module).tracking_writes(), seeded(), torch.no_grad():
+            return run(lambda: compute(given))
+
+    return allowing_rounding(tolerance, rerun)
 
 
 @contextmanager

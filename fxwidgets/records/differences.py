@@ -25,6 +25,8 @@ class Difference:
         wrong: How many of the ``size`` elements are out of tolerance.
         problem: Why elements could not be compared, such as different shapes.
         worst: The elements furthest out of tolerance, worst first.
+        informative: False if the reference is empty, all NaN or constant, so that
+            agreeing with it proves nothing.
     """
 
     name: str
@@ -38,6 +40,7 @@ class Difference:
     problem: str | None = None
     worst: tuple[Element, ...] = ()
     input_set: int = 0
+    informative: bool = True
 
     def __str__(self) -> str:
         if self.problem:

@@ -8,6 +8,7 @@ from fxwidgets.records.limits import CheckedAxis, Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group, Outcome, Report
 from fxwidgets.reports.encoding import UnknownValue
+from fxwidgets.reports.tolerance import tolerance_remarks
 
 _HEADLINES = {
     Outcome.OK: "{model} exports with {exporter}",
@@ -53,6 +54,7 @@ def remarks(report: Report) -> list[str]:
     if report.outcome == Outcome.OK and report.compared and errors:
         results = counted(len(errors), "result")
         sentences.append(f"{results} compared; the largest error is {max(errors):.2g}.")
+    sentences += tolerance_remarks(report)
     if report.rest_exports:
         sentences.append("The rest of the model exports.")
     return [*_upgrade_note(report), *sentences, *report.notes]

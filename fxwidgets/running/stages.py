@@ -10,6 +10,7 @@ from fxwidgets.blame.module_search import ModuleSearch
 from fxwidgets.blame.reproducers import with_reproducers
 from fxwidgets.blame.rounds import BlameResult, distinct, find_culprits
 from fxwidgets.blame.statuses import marked
+from fxwidgets.blame.vacuous_outputs import compare_modules_instead
 from fxwidgets.checking.check import check
 from fxwidgets.checking.context import MAX_GROUPS, RunContext, run_context
 from fxwidgets.checking.export import ExportResult, export
@@ -127,12 +128,13 @@ class Stages:
         """Check the program against eager, and report the group's outcome."""
         check(self._context, result)
         interrupts.stop_if_asked(result.error)
+        compare_modules_instead(self._context, result)
         program = result.program
         group = replace(
             self._group,
             label=self._labels[number],
             outcome=result.outcome,
-            compared=bool(result.differences),
+            compared=result.compared,
             differences=tuple(result.differences),
             failure=result.failure,
             program=program and program.raw,

@@ -82,8 +82,8 @@ def minimize(
         reference: A back end to compare with, in place of eager mode.
         compare: ``(expected, actual)`` for two tensors. They differ if it returns
             ``False`` or ``(error, False)``, or raises ``AssertionError``.
-        atol: The absolute tolerance. By default it follows from the dtype.
-        rtol: The relative tolerance. By default it follows from the dtype.
+        atol: The absolute tolerance. By default it follows each value's scale.
+        rtol: The relative tolerance. By default it follows each value's precision.
         return_intermediate: With ``"range"``, keep its values in ``intermediates``.
         memory_budget: The bytes of reference values that are kept at once.
         listen: Called with each step as it ends.

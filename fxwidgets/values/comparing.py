@@ -10,12 +10,13 @@ import torch
 
 from fxwidgets.records.differences import Difference, Element
 from fxwidgets.values.inputs import describe
+from fxwidgets.values.magnitudes import typical_magnitude
 from fxwidgets.values.nested import flatten
 
 WORST_ELEMENTS = 8
 _CHUNK = 1 << 20  # Elements compared at a time, which bounds the temporary memory.
 
-# (atol, rtol), by the precision in which a result was computed.
+# (atol, rtol) for a result of magnitude 1, by the precision in which it was computed.
 _DEFAULTS = {
     torch.float64: (1e-6, 1e-5),
     torch.float32: (1e-4, 1e-3),
@@ -31,16 +32,21 @@ Named = list[tuple[str, Any]]
 
 @dataclass(frozen=True, slots=True)
 class Tolerance:
-    """The tolerances of a comparison. One that is ``None`` follows from the dtype.
+    """The tolerances of a comparison. One that is ``None`` follows from the result.
 
     Attributes:
         precision: The coarsest dtype that the computation went through. A float32
             result of a bfloat16 model is only as exact as bfloat16.
+        rounding: The absolute error that rounding is known to explain.
+        refine: Gives a better-informed tolerance for the result of this name, if that
+            fails. It may run the model, as ``values/rounding.py`` does.
     """
 
     atol: float | None = None
     rtol: float | None = None
     precision: torch.dtype = torch.float64
+    rounding: float = 0.0
+    refine: Callable[[str], "Tolerance"] | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("atol", self.atol), ("rtol", self.rtol)):
@@ -51,19 +57,35 @@ class Tolerance:
 
     def through(self, dtypes: Iterable[torch.dtype]) -> "Tolerance":
         """This tolerance, for a computation that uses these dtypes."""
-        known = [dtype for dtype in dtypes if dtype in _DEFAULTS]
-        coarsest = max([self.precision, *known], key=_DEFAULTS.__getitem__)
-        return replace(self, precision=coarsest)
+        return replace(self, precision=coarsest([self.precision, *dtypes]))
 
-    def for_dtype(self, dtype: torch.dtype) -> tuple[float, float]:
-        """The (atol, rtol) for a result of this dtype. Integers must be equal."""
-        if not dtype.is_floating_point:
+    def for_result(self, expected: torch.Tensor) -> tuple[float, float]:
+        """The (atol, rtol) for this result. Only a given ``atol`` loosens integers."""
+        if expected.dtype == torch.bool:
+            return 0.0, 0.0
+        if not expected.is_floating_point():
             return self.atol or 0.0, 0.0
-        atol, rtol = max(_DEFAULTS.get(dtype, _COARSE), _DEFAULTS[self.precision])
-        return (
-            atol if self.atol is None else float(self.atol),
-            rtol if self.rtol is None else float(self.rtol),
-        )
+        atol, rtol = max(defaults_for(expected.dtype), defaults_for(self.precision))
+        rtol = rtol if self.rtol is None else float(self.rtol)
+        if self.atol is not None:
+            return float(self.atol), rtol
+        # A large result may be mostly a mask, so only measured rounding loosens it.
+        atol *= min(typical_magnitude(expected), 1.0)
+        # Kernels flush subnormal numbers to zero, and clamp the argument of exp.
+        wide = expected.dtype if expected.element_size() > 4 else torch.float32
+        underflow = 16 * torch.finfo(wide).tiny
+        return float(f"{max(atol, self.rounding, underflow):.2g}"), rtol
+
+
+def defaults_for(precision: torch.dtype) -> tuple[float, float]:
+    """The default (atol, rtol) of a result of magnitude 1."""
+    return _DEFAULTS.get(precision, _COARSE)
+
+
+def coarsest(dtypes: Iterable[torch.dtype]) -> torch.dtype:
+    """The least precise of the floating-point dtypes; float64 if there is none."""
+    known = (dtype for dtype in dtypes if dtype in _DEFAULTS)
+    return max(known, key=_DEFAULTS.__getitem__, default=torch.float64)
 
 
 def compare_nested(
@@ -124,7 +146,7 @@ def compare(
     name: str, expected: Any, actual: Any, tolerance: Tolerance, input_set: int = 0
 ) -> Difference:
     """Compare two tensors, arrays or numbers. NaN equals NaN."""
-    a, b = _as_real_tensor(expected), _as_real_tensor(actual)
+    a, b = as_real_tensor(expected), as_real_tensor(actual)
     if not (isinstance(expected, torch.Tensor) and isinstance(actual, torch.Tensor)):
         # A Python number has no dtype or shape of its own to disagree about.
         b = b.reshape(a.shape) if a.numel() == b.numel() == 1 else b
@@ -133,12 +155,18 @@ def compare(
     if a.shape != b.shape or a.dtype != b.dtype:
         problem = f"{describe(actual)}, where {describe(expected)} was expected"
         return incomparable(name, problem, input_set)
-    atol, rtol = tolerance.for_dtype(a.dtype)
+    atol, rtol = tolerance.for_result(a)
     same = Difference(
         name, True, 0.0, 0.0, atol, rtol, 0, a.numel(), input_set=input_set
     )
     b = b.to(a.device)
-    return same if a.element_size() > 1 and torch.equal(a, b) else _measured(same, a, b)
+    if a.element_size() > 1 and torch.equal(a, b):
+        return same
+    found = _measured(same, a, b)
+    may_be_rounding = a.is_floating_point() and math.isfinite(found.absolute)
+    if not found.close and may_be_rounding and tolerance.refine:
+        return compare(name, expected, actual, tolerance.refine(name), input_set)
+    return found
 
 
 def worst(differences: Iterable[Difference]) -> Difference | None:
@@ -152,7 +180,8 @@ def incomparable(name: str, problem: str, input_set: int) -> Difference:
     )
 
 
-def _as_real_tensor(value: Any) -> torch.Tensor:
+def as_real_tensor(value: Any) -> torch.Tensor:
+    """A tensor, array or number as a dense tensor of real numbers."""
     if not isinstance(value, torch.Tensor):
         value = torch.from_numpy(np.array(value))
     tensor: torch.Tensor = value.detach()

@@ -10,6 +10,7 @@ from torch import nn
 from fxwidgets.compat.pytrees import leaves
 from fxwidgets.records.differences import Difference
 from fxwidgets.values.comparing import (
+    Named,
     Tolerance,
     compare,
     compare_named,
@@ -50,7 +51,7 @@ def output_differences(
     expected: Any, actual: Any, tolerance: Tolerance, input_set: int
 ) -> list[Difference]:
     """A difference for each number and tensor. A program may return them flat."""
-    wanted, got = _flat(expected), _flat(actual)
+    wanted, got = named_outputs(expected), named_outputs(actual)
     return compare_named("output", wanted, got, tolerance, input_set, is_exported=True)
 
 
@@ -58,16 +59,17 @@ def call_differences(
     expected: CallResult, actual: CallResult, tolerance: Tolerance, input_set: int
 ) -> Iterator[Difference]:
     """The differences in outputs, arguments and buffers of two versions of a graph."""
-    pairs = [
-        ("output", expected.output, actual.output),
-        ("args", expected.arguments.args, actual.arguments.args),
-        ("kwargs", expected.arguments.kwargs, actual.arguments.kwargs),
-    ]
-    for path, buffer in expected.buffers.items():
-        if path in actual.buffers:
-            pairs.append((written_name(path), buffer, actual.buffers[path]))
-    for name, one, other in pairs:
-        yield from compare_nested(name, one, other, tolerance, input_set)
+    others = parts_of(actual)
+    for name, part in parts_of(expected).items():
+        if name in others:
+            yield from compare_nested(name, part, others[name], tolerance, input_set)
+
+
+def parts_of(result: CallResult) -> dict[str, Any]:
+    """A call's output, arguments and buffers, under the names of their differences."""
+    args, kwargs = result.arguments
+    buffers = {written_name(path): buffer for path, buffer in result.buffers.items()}
+    return {"output": result.output, "args": args, "kwargs": kwargs, **buffers}
 
 
 def written_inputs(
@@ -105,7 +107,7 @@ def written_name(name: str) -> str:
     return f"{name} (after the call)"
 
 
-def _flat(value: Any) -> list[tuple[str, Any]]:
+def named_outputs(value: Any) -> Named:
     """The numbers in ``value`` in the order of a program's outputs, with names."""
     names = {id(leaf): name for name, leaf in reversed(numbers_in(value))}
     numbers = [number for leaf in leaves(value) for _, number in numbers_in(leaf)]

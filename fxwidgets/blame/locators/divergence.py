@@ -16,7 +16,7 @@ def first_divergence(search: ModuleSearch, result: ExportResult) -> list[Finding
     """Export intermediate values as further outputs, to see which differs first."""
     found: tuple[str, Difference, ExportResult] | None = None
     plan, exposed = result.plan, set[str]()
-    outputs = _outputs_below(search, [*plan.roots], plan.stubs)
+    outputs = outputs_below(search, [*plan.roots], plan.stubs)
     # If not all values fit in memory at once, look inside the suspect, and so on.
     while found is None or outputs - exposed:
         exposed |= outputs
@@ -25,7 +25,7 @@ def first_divergence(search: ModuleSearch, result: ExportResult) -> list[Finding
         if not probe or not first:
             break
         found = *first, probe
-        below = _outputs_below(search, [first[0]], plan.stubs)
+        below = outputs_below(search, [first[0]], plan.stubs)
         outputs = {first[0], *below} - {*plan.roots}
     if found is None:
         return []
@@ -38,7 +38,7 @@ def first_divergence(search: ModuleSearch, result: ExportResult) -> list[Finding
     ]
 
 
-def _outputs_below(
+def outputs_below(
     search: ModuleSearch, suspects: list[str], stubs: frozenset[str]
 ) -> set[str]:
     """The modules below ``suspects``, level by level while their values fit."""

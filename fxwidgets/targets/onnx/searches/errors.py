@@ -8,14 +8,17 @@ from typing import Any
 from torch.fx import Node
 
 from fxwidgets.bisection.node_search import describe_nodes
+from fxwidgets.bisection.rounding import slice_tolerance
 from fxwidgets.bisection.search import Search, halve, ranges_of
+from fxwidgets.bisection.slices import slice_of
+from fxwidgets.bisection.units import is_getitem
 from fxwidgets.eager.graphs import Feed
 from fxwidgets.records.differences import Difference
 from fxwidgets.targets.onnx.searches.alignment import Alignment
 from fxwidgets.targets.onnx.searches.reference import LoweredReference
 from fxwidgets.targets.onnx.searches.submodels import Submodel
 from fxwidgets.targets.onnx.session import RunModel, onnx_session, result_or_error
-from fxwidgets.values.comparing import compare, worst
+from fxwidgets.values.comparing import Tolerance, compare, worst
 
 # A window's values are held three times: fed in, in onnxruntime, and fetched.
 _COPIES = 3
@@ -116,12 +119,23 @@ class NodeErrors:
         values = self.reference.values[index]
         differences = []
         for (node, call), actual in zip(values.calls(nodes), results, strict=True):
-            local = self.reference.context.tolerance.through(values.dtypes[node])
-            tolerance = local if alone else self.reference.tolerance
+            tolerance = self._own(node, index) if alone else self.reference.tolerance
             difference = compare(node.name, call.result, actual, tolerance, index)
             (self.own if alone else self.inherited)[node].append(difference)
             differences.append(difference)
         return differences
+
+    def _own(self, node: Node, index: int) -> Tolerance:
+        """The tolerance of a node alone. Its slice is made only if the node fails."""
+        values = self.reference.values[index]
+        local = self.reference.context.tolerance.through(values.dtypes[node])
+
+        def refine(_: str) -> Tolerance:
+            is_item = is_getitem(node, self.reference.multi_output)
+            nodes = [node.all_input_nodes[0], node] if is_item else [node]
+            return slice_tolerance(local, slice_of(nodes, values))
+
+        return replace(local, refine=refine)
 
 
 def _largest(differences: Sequence[Difference] | None) -> float | None:

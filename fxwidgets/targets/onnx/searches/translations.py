@@ -29,7 +29,7 @@ from fxwidgets.targets.onnx.searches.errors import NodeErrors
 from fxwidgets.targets.onnx.searches.reference import LoweredReference
 from fxwidgets.targets.onnx.searches.reproducing import exported_alone, with_getitems
 from fxwidgets.targets.onnx.session import ort_message
-from fxwidgets.values.comparing import Tolerance, compare_nested, worst
+from fxwidgets.values.comparing import Tolerance, worst
 
 # An error within tolerance is investigated only above this relative size, which is a
 # few dozen ULPs of a float32.
@@ -215,8 +215,7 @@ class TranslationSearch:
         except Exception as error:  # Later nodes raise on the wrong value.
             self._record(piece, what, error)
             return True
-        tolerance = self._reference.tolerance
-        effects = compare_nested("output", values.outputs, outputs, tolerance, index)
+        effects = self._reference.differences_on(index, values.outputs, outputs)
         self._record(piece, what, effects)
         if any(not d.close or d.absolute > share * d.atol for d in effects):
             return True
