@@ -78,7 +78,10 @@ def _run(job: Job, builder: ReportBuilder) -> None:
             return
         for group in stages.groups():
             result = stages.export(group)
-            stages.run_and_compare(group, result)
+            with stages.loaded(result) as program:
+                stages.run_and_compare(group, result, program)
+                if program and not result.failed:
+                    stages.probe(group, result, program)
             if result.failed:
                 stages.blame(group, result)
             else:

@@ -27,7 +27,7 @@ from fxwidgets.values.writes import write_targets
 
 MAX_LINES = 100_000
 
-_READS = frozenset(
+READS = frozenset(
     {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "__array__"}
     | {"__bool__", "__int__", "__float__", "__index__"}
 )
@@ -61,23 +61,34 @@ def first_change(
     runner: ModelRunner, input_sets: Iterable[InputSet], probe: Callable[[], object]
 ) -> Place | None:
     """The first line of the model after which the result of ``probe()`` changes."""
+    return next(iter(changes(runner, input_sets, probe, most=1)), None)
+
+
+def changes(
+    runner: ModelRunner,
+    input_sets: Iterable[InputSet],
+    probe: Callable[[], object],
+    most: int = 32,
+) -> list[Place]:
+    """The lines of the model after which the result of ``probe()`` changes."""
     found: list[Place] = []
     lines: dict[FrameType, int] = {}
 
     def on_event(frame: FrameType, event: str, _: object) -> None:
-        if not found and frame in lines and probe() != first:
-            place = place_of_frame(frame, runner.paths)
+        nonlocal last
+        if len(found) < most and frame in lines and (now := probe()) != last:
+            last, place = now, place_of_frame(frame, runner.paths)
             at = location(frame.f_code.co_filename, lines[frame])
             found.extend([Place(place.modules, place.call, at)] if place else [])
         if event == "line":
             lines[frame] = frame.f_lineno
 
     with runner.fresh():
-        first = probe()
+        last = probe()
         with tracing(on_event):
             for arguments in input_sets:
                 runner.call(runner.model, arguments)
-    return found[0] if found else None
+    return found
 
 
 @dataclass
@@ -194,7 +205,7 @@ class _LineTracer(TorchFunctionMode):
         if self._running == self._path and self._line:
             name = getattr(func, "__name__", "")
             attribute = getattr(getattr(func, "__self__", None), "__name__", "")
-            if name in _READS:
+            if name in READS:
                 value = result.tobytes() if isinstance(result, np.ndarray) else result
                 self.line_trace.reads.append((self._line, repr(value)[:1000]))
             written = write_targets(func, args, kwargs or {})

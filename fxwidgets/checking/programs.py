@@ -1,16 +1,18 @@
 """The ``Program`` protocol, and the two kinds of program that torch runs itself."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from fxwidgets.checking.portability import saving_limits
 from fxwidgets.compat.errors import generated_node
 from fxwidgets.eager.changed_weights import ChangedWeights
 from fxwidgets.eager.graphs import NodeVisitor, bind_graph
+from fxwidgets.records.limits import Limit
 from fxwidgets.values.inputs import InputSet
 
 NodeReader = Callable[[Collection[Node], InputSet, NodeVisitor], None]
@@ -48,6 +50,10 @@ class Program(Protocol):
     def versions(self) -> Mapping[str, str]:
         """Further entries for the report's ``versions``."""
         return {}
+
+    def limits(self, options: Mapping[str, Any]) -> Iterable[Limit]:
+        """The limits that can be read from it, given the ``exporter_kwargs``."""
+        return ()
 
     def node_reader(self, captured: ExportedProgram) -> NodeReader | None:
         """A way to read its values by the captured graph's nodes, if it has one."""
@@ -87,6 +93,9 @@ class GraphProgram(Program):
 
     def keep_weights(self, weights: ChangedWeights) -> None:
         weights.copy_into(self.raw)
+
+    def limits(self, options: Mapping[str, Any]) -> Iterable[Limit]:
+        return saving_limits(self.raw)
 
     def node_reader(self, captured: ExportedProgram) -> NodeReader | None:
         def read(_: Collection[Node], example: InputSet, visit: NodeVisitor) -> None:

@@ -47,6 +47,7 @@ class Capture:
             so that the calls can be observed.
         needs_data: Whether it runs the model on real values.
         guards_grad_mode: Whether it captures again when the grad mode changes.
+        recompiles: Whether a call that breaks a guard captures again, and so is right.
         loses_view_writes: Whether it misses an in-place write to a view.
     """
 
@@ -59,6 +60,7 @@ class Capture:
     runs_forward: bool = True
     needs_data: bool = False
     guards_grad_mode: bool = False
+    recompiles: bool = False
     loses_view_writes: bool = False
 
 

@@ -97,6 +97,16 @@ def is_constraint_error(error: BaseException | None) -> bool:
     return any(sign in str(error) for sign in signs)
 
 
+def is_guard_failure(error: BaseException | None) -> bool:
+    """Whether an exported program refused its inputs' sizes."""
+    return bool(re.match(r"Guard failed|Expected input at", str(error)))
+
+
+def is_recompilation(error: BaseException) -> bool:
+    """Whether compiled code needed compiling again, under a stance that forbids it."""
+    return "stance is 'fail_on_recompile'" in str(error)
+
+
 def is_conversion_error(error: BaseException | None) -> bool:
     """Whether ``torch.onnx.export`` failed after it had captured the model."""
     return type(error).__name__ == "ConversionError"

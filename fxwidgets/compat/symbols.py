@@ -2,20 +2,26 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
+import sympy
 import torch
-from torch.fx.experimental import _config
+from torch._dynamo.source import ConstantSource
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental import _config, symbolic_shapes
+from torch.utils._sympy.printers import PythonPrinter
 
 from fxwidgets.compat.patching import patched
 from fxwidgets.compat.stacks import is_user_file
 
 _SYMBOL = re.compile(r"\b[su]\d+\b")
+_NAMESPACE = {**symbolic_shapes.SYMPY_INTERP}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,25 +40,26 @@ class Formula:
         sides = self.expression.args if self.expression.is_Equality else ()
         return len(self.symbols) == 1 and any(side.is_number for side in sides)
 
+    @property
+    def constants(self) -> list[int]:
+        return sorted(abs(int(each)) for each in self.expression.atoms(sympy.Integer))
+
+    @property
+    def margins(self) -> list["Formula"]:
+        """For each comparison in it, the left side minus the right."""
+        comparisons = self.expression.atoms(sympy.core.relational.Relational)
+        sides = (each.args for each in comparisons)
+        return [Formula(a - b) for a, b in sides if isinstance(a, sympy.Expr)]
+
     def value(self, sizes: Mapping[str, int]) -> int | None:
         """Its value, 0 or 1 for a condition; ``None`` if ``sizes`` do not decide it."""
-        import sympy
-
-        symbols = self.expression.free_symbols
-        if any(symbol.name not in sizes for symbol in symbols):
-            return None
         try:
-            result = self.expression.xreplace(
-                {symbol: sympy.Integer(sizes[symbol.name]) for symbol in symbols}
-            )
-            return int(result) if result.is_number else int(bool(result))
-        except (TypeError, ZeroDivisionError):
+            return int(eval(_compiled(self.expression), _NAMESPACE, sizes))
+        except (NameError, ArithmeticError, ValueError):
             return None
 
     def text(self, names: Mapping[str, str]) -> str:
         """As Python would spell it, with names for its symbols: ``past+seq``."""
-        import sympy
-
         expression = self.expression
         if expression.is_Symbol:
             return names.get(expression.name, "?")
@@ -70,6 +77,12 @@ class Formula:
         return text[1:-1] if re.fullmatch(r"\(.*\)", text) and _is_group(text) else text
 
 
+@lru_cache(maxsize=4096)
+def _compiled(expression: Any) -> CodeType:
+    """The Python that torch writes for a guard, which is far faster than sympy."""
+    return compile(PythonPrinter().doprint(expression), "<guard>", "eval")
+
+
 def _is_group(text: str) -> bool:
     """Whether the first bracket of ``text`` closes only at its end."""
     return all(accumulate({"(": 1, ")": -1}.get(each, 0) for each in text[:-1]))
@@ -83,12 +96,46 @@ def formula_of(size: int | torch.SymInt, *, settled: bool) -> Formula | int:
     return int(expression) if expression.is_number else Formula(expression)
 
 
+def input_symbols(program: torch.export.ExportedProgram) -> list[dict[int, str]]:
+    """For each input tensor, the symbol that was made for each dynamic axis."""
+    given = program.graph_signature.user_inputs
+    nodes = (n for n in program.graph.find_nodes(op="placeholder") if n.name in given)
+    values = (node.meta.get("val") for node in nodes)
+    return [
+        {
+            axis: size.node._expr.name
+            for axis, size in enumerate(() if value.is_nested else value.shape)
+            if isinstance(size, torch.SymInt) and size.node._expr.is_Symbol
+        }
+        for value in values
+        if isinstance(value, torch.Tensor)
+    ]
+
+
+class SymbolicTensors:
+    """Makes fake tensors with symbolic sizes, on which a model runs under ``mode``."""
+
+    def __init__(self) -> None:
+        env = symbolic_shapes.ShapeEnv(duck_shape=False)
+        self.mode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True)
+        self._count = 0
+
+    def like(self, tensor: torch.Tensor, axes: Collection[int]) -> torch.Tensor:
+        kinds = symbolic_shapes.DimDynamic
+        sizes = [
+            kinds.DYNAMIC if a in axes else kinds.STATIC for a in range(tensor.dim())
+        ]
+        context: Any = symbolic_shapes.StatelessSymbolicContext(sizes)
+        self._count += 1
+        source = ConstantSource(f"input{self._count}")
+        return self.mode.from_tensor(tensor, source=source, symbolic_context=context)
+
+
 @contextmanager
 def guards_reported(
     report: Callable[[Formula, dict[str, int], FrameType], None],
 ) -> Iterator[None]:
     """Call ``report(condition, example sizes, frame)`` as a trace adds each guard."""
-    from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     def wrap(log_guard: Callable[..., None]) -> Callable[..., None]:
         def logged(env: Any, prefix: str, guard: Any, *args: Any, **more: Any) -> None:
@@ -102,7 +149,7 @@ def guards_reported(
 
         return logged
 
-    with patched(ShapeEnv, "_log_guard", wrap):
+    with patched(symbolic_shapes.ShapeEnv, "_log_guard", wrap):
         yield
 
 

@@ -37,7 +37,8 @@ class Dimensions:
         ]
         # The smallest first, so that a sum finds its terms already named.
         for sizes, name, axis in sorted(varying, key=lambda item: sum(item[0])):
-            self.axes[name, axis] = self._name(sizes, role(name, axis, inputs[0][name]))
+            wanted = role(name, axis, len(inputs[0][name].shape))
+            self.axes[name, axis] = self._name(sizes, wanted)
 
     def guess(self, sizes: Sizes, axis: int) -> str:
         """The simplest formula that gives these sizes; ``?`` if none does."""
@@ -67,9 +68,8 @@ def sizes_of(tensors: Sequence[TensorSummary | None]) -> list[Sizes]:
     return list(zip(*shapes, strict=True))
 
 
-def role(name: str, axis: int, tensor: TensorSummary) -> str:
+def role(name: str, axis: int, rank: int) -> str:
     """The conventional name for an axis of an input, such as ``batch``."""
-    rank = len(tensor.shape)
     if axis == 0:
         return "batch"
     if any(word in name.lower() for word in _CACHE_WORDS) and axis == rank - 2:

@@ -30,9 +30,11 @@ class SymbolicLog:
         self._shapes: dict[TensorKey, torch.Size] = {}
         self._counts: Counter[str] = Counter()
         self._depth = 0
+        self._earlier_symbols: dict[str, Axis] = {}
 
     def around(self, path: str, forward: Forward, arguments: InputSet) -> Any:
         if not self._depth:  # An exporter may trace twice; the last trace counts.
+            self._earlier_symbols = self.symbols()  # Their guards are kept.
             self._shapes.clear()
             self._counts.clear()
             self.nodes.clear()
@@ -58,7 +60,7 @@ class SymbolicLog:
                 formula = formula_of(size, settled=False)
                 if isinstance(formula, Formula) and formula.expression.is_Symbol:
                     found.setdefault(formula.symbols[0], (name, axis))
-        return found
+        return self._earlier_symbols | found
 
     def formulas(self) -> dict[TensorKey, tuple[Formula | int, ...]]:
         """Each tensor's sizes, as they stand at the end of the export."""

@@ -1,6 +1,6 @@
 """Short forms of types and counts, shared by every view and printout."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 _DTYPE_PREFIXES = {
@@ -29,3 +29,9 @@ def tensor_type(dtype: str, dims: Iterable[object]) -> str:
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     """``1 node``, ``2 nodes``."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(items: Sequence[object], conjunction: str) -> str:
+    """``a, b and c``."""
+    *others, last = [*map(str, items)] or [""]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last

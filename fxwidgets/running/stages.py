@@ -1,8 +1,9 @@
 """The stages of a run. Each adds its results to the report as it gets them."""
 
 import logging
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
 from fxwidgets.bisection.user_passes import user_pass_search
@@ -11,7 +12,8 @@ from fxwidgets.blame.reproducers import with_reproducers
 from fxwidgets.blame.rounds import BlameResult, distinct, find_culprits
 from fxwidgets.blame.statuses import marked
 from fxwidgets.blame.vacuous_outputs import compare_modules_instead
-from fxwidgets.checking.check import check
+from fxwidgets.checking.calling import LoadedProgram
+from fxwidgets.checking.check import check_loaded
 from fxwidgets.checking.context import MAX_GROUPS, RunContext, run_context
 from fxwidgets.checking.export import ExportResult, export
 from fxwidgets.checking.module_errors import module_errors
@@ -31,6 +33,9 @@ from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.eager.symbolic import ProvedDimensions
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit
+from fxwidgets.limits.building import merged
+from fxwidgets.limits.declared import fail_export
+from fxwidgets.limits.search import LimitResult, find_limits
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.modules import ModuleTree, amended
@@ -76,7 +81,9 @@ class Stages:
         self._labels = group_labels(context)
         self._count = min(len(context.groups), MAX_GROUPS)
         self._group = Group(input_sets=[])  # The one being exported.
+        self._export_seconds = 0.0
         self._is_complete = True
+        self._input_sets = len(self._runner.input_sets)  # Failed probes add to them.
 
     @property
     def _modules(self) -> ModuleTree:
@@ -122,21 +129,31 @@ class Stages:
         which = f" ({number + 1} of {self._count})" if self._count > 1 else ""
         self._builder.begin(f"Exporting with {self._context.target.title}{which}")
         self._group, request = plan_export(self._context, self._context.groups[number])
-        return export(self._context, request, self._recorder, number)
+        start = time.perf_counter()
+        result = export(self._context, request, self._recorder, number)
+        self._export_seconds = time.perf_counter() - start
+        return result
 
-    def run_and_compare(self, number: int, result: ExportResult) -> None:
+    def loaded(
+        self, result: ExportResult
+    ) -> AbstractContextManager[LoadedProgram | None]:
+        """A context in which the program, if there is one, is loaded only once."""
+        if result.program is None:
+            return nullcontext()
+        return LoadedProgram(self._context, result.request, result.program)
+
+    def run_and_compare(
+        self, number: int, result: ExportResult, loaded: LoadedProgram | None
+    ) -> None:
         """Check the program against eager, and report the group's outcome."""
-        check(self._context, result)
+        if loaded:
+            check_loaded(self._context, result, loaded)
         interrupts.stop_if_asked(result.error)
         compare_modules_instead(self._context, result)
         program = result.program
         group = replace(
-            self._group,
+            _with_outcome(self._group, result),
             label=self._labels[number],
-            outcome=result.outcome,
-            compared=result.compared,
-            differences=tuple(result.differences),
-            failure=result.failure,
             program=program and program.raw,
         )
         report = self._builder.report
@@ -147,6 +164,26 @@ class Stages:
         if result.observer.captured is not None:
             with self._surviving("naming dimensions"):
                 self._prove_dimensions(number, result)
+
+    def probe(self, number: int, result: ExportResult, loaded: LoadedProgram) -> None:
+        """Find a passing export's limits. A failure in a declared range fails it."""
+        context, builder, found = self._context, self._builder, LimitResult()
+        if context.options.probe:
+            builder.begin("Probing other sizes")
+        with self._surviving("looking for limits"):
+            names = self._trace.dimensions[number].axes
+            found = find_limits(context, result, loaded, names, self._export_seconds)
+        *earlier, group = builder.report.groups
+        if found.faults or found.fixed_axis:
+            builder.note(*fail_export(context, result, loaded, found, self._input_sets))
+            self._input_sets += len(found.faults)
+            builder.found(groups=[*earlier, _with_outcome(group, result)])
+        else:
+            limits = merged(builder.report.limits, found.limits, number)
+            builder.found(
+                groups=[*earlier, replace(group, checked=found.checked)], limits=limits
+            )
+            builder.note(*found.notes)
 
     def measure_modules(self, result: ExportResult) -> None:
         """Mark the modules of an export that passed, and measure their errors."""
@@ -254,7 +291,7 @@ class Stages:
         if len(inputs) < len(indices):
             return
         names = {
-            (name, axis): role(name, axis, seen)
+            (name, axis): role(name, axis, len(seen.shape))
             for name, seen in inputs[result.request.example].items()
             for axis in range(len(seen.shape))
         }
@@ -287,3 +324,13 @@ class Stages:
             f"`run_decompositions()` fails{where}, so exporters that build on it, such "
             "as ONNX's, may fail too. See the diagnostics."
         )
+
+
+def _with_outcome(group: Group, result: ExportResult) -> Group:
+    return replace(
+        group,
+        outcome=result.outcome,
+        compared=result.compared,
+        differences=tuple(result.differences),
+        failure=result.failure,
+    )

@@ -33,6 +33,7 @@ class TorchCompile(Target):
         runs_forward=False,
         needs_data=True,
         guards_grad_mode=True,
+        recompiles=True,
     )
     takes_axis_names = True
     pipelines = (Pipeline("inductor", SEAMS["inductor"], settings=inductor_caches_off),)

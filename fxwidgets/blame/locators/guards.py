@@ -3,7 +3,7 @@
 from fxwidgets.blame.locators.exceptions import located
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.checking.export import ExportResult
-from fxwidgets.checking.guards import Guards
+from fxwidgets.checking.guards import FixedAxisError, Guards
 from fxwidgets.checking.observer import Guard
 from fxwidgets.compat.errors import breaks_assertion, is_constraint_error
 from fxwidgets.faults import catalogue
@@ -15,7 +15,8 @@ def broken_guard(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     guards = Guards(result)
     suspects = guards.broken(result.failed_set)
     if result.outcome == Outcome.EXPORT_FAILED:
-        if not is_constraint_error(result.error):
+        is_fixed = isinstance(result.error, FixedAxisError)
+        if not (is_fixed or is_constraint_error(result.error)):
             return []
         # The guards that may have made torch refuse the specification, likeliest first.
         dynamic = [guard for guard in result.observer.guards if guards.names(guard)]

@@ -14,6 +14,7 @@ from fxwidgets.compat.fx_nodes import node_origins
 from fxwidgets.compat.pytrees import leaves, rebuilt_outputs
 from fxwidgets.eager.changed_weights import ChangedWeights
 from fxwidgets.eager.graphs import NodeVisitor
+from fxwidgets.records.limits import Effect, Limit
 from fxwidgets.targets.onnx.inputs import OnnxInputs
 from fxwidgets.targets.onnx.pipelines import model_in
 from fxwidgets.values.inputs import InputSet
@@ -46,6 +47,16 @@ class OnnxProgram(Program):
     def versions(self) -> Mapping[str, str]:
         opset = self.model.opset_imports.get("")
         return {"opset": str(opset)} if opset else {}
+
+    def limits(self, options: Mapping[str, Any]) -> Iterator[Limit]:
+        wanted, opset = options.get("opset_version"), self.model.opset_imports.get("")
+        if wanted and opset and wanted != opset:
+            yield Limit(
+                text=f"The model needs opset {opset}, though {wanted} was asked for",
+                effect=Effect.UNCHECKED,
+                evidence=f"The exporter could not convert it, and left it at {opset}. "
+                "The diagnostics have its reason.",
+            )
 
     @contextmanager
     def load(self) -> Iterator[Callable[..., Any]]:

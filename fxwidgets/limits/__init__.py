@@ -1,0 +1,1 @@
+"""Finding where an export that passed stops holding, with no further export."""

@@ -1,0 +1,88 @@
+"""Building each ``Limit`` from what was seen."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fxwidgets.compat.stacks import excerpt
+from fxwidgets.eager.places import Place
+from fxwidgets.limits import wording
+from fxwidgets.limits.conditions import Condition
+from fxwidgets.limits.directions import Direction, SizeSpace
+from fxwidgets.limits.probing import Probe, ProbeOutcome
+from fxwidgets.limits.size_search import Failure
+from fxwidgets.records.limits import Effect, Limit
+
+_EFFECTS = {
+    ProbeOutcome.WRONG: Effect.WRONG,
+    ProbeOutcome.REFUSED: Effect.REFUSED,
+    ProbeOutcome.UNTRIED: Effect.UNCHECKED,
+}
+_FROZEN_VALUE = "A value that is read from a tensor must stay as it was in the example"
+
+
+def from_failures(space: SizeSpace, failures: Sequence[Failure]) -> Limit:
+    """One limit for the failures of one cause. The worst of them is its evidence."""
+    cause, probe = min(failures, key=lambda f: [*_EFFECTS].index(f.probe.outcome))
+    evidence = wording.evidence(probe)
+    if cause.is_guess:
+        evidence += " Of the lines that could cause it, this is the first."
+    return Limit(
+        text=_FROZEN_VALUE if cause.freezes_value else _text(space, failures),
+        effect=_EFFECTS[probe.outcome],
+        evidence=evidence,
+        inputs=probe.inputs,
+        **_place(cause.place),
+    )
+
+
+def from_draws(places: Sequence[Place]) -> Iterator[Limit]:
+    for place in {place.location: place for place in reversed(places)}.values():
+        yield Limit(
+            text="A random draw from `random` or NumPy is frozen at its first result",
+            effect=Effect.UNCHECKED,
+            evidence="The model draws here on every call, and the program never does.",
+            **_place(place),
+        )
+
+
+def untried_notes(untried: Sequence[Probe]) -> Iterator[str]:
+    """Say which of the usual sizes did not fit in the budget."""
+    for why in dict.fromkeys(probe.why_untried for probe in untried):
+        sizes = [wording.sizes(p.moves) for p in untried if p.why_untried == why]
+        yield f"Not probed, {why}: {'; '.join([*dict.fromkeys(sizes)][:6])}."
+
+
+def merged(known: Sequence[Limit], new: Sequence[Limit], group: int) -> list[Limit]:
+    """``known``, and those of a group's limits that no earlier group has too."""
+    seen = {(each.text, each.effect, each.file, each.line) for each in known}
+    own = (
+        each
+        for each in new
+        if (each.text, each.effect, each.file, each.line) not in seen
+    )
+    return [*known, *(replace(each, group=group) for each in own)]
+
+
+def _text(space: SizeSpace, failures: Sequence[Failure]) -> str:
+    guarded: dict[str, tuple[Direction, int, list[Condition]]] = {}
+    for cause, probe in failures:
+        for direction, value in probe.moves.items() if cause.condition else ():
+            entry = guarded.setdefault(direction.name, (direction, value, []))
+            entry[2].append(cause.condition)
+    clauses = [wording.requirement(space, c, d, v) for d, v, c in guarded.values()]
+    if others := [f.probe.moves for f in failures if not f.cause.condition]:
+        clauses.append(wording.exclusion(others))
+    return wording.joined(clauses)
+
+
+def _place(place: Place | None) -> dict[str, Any]:
+    if place is None or (at := place.location) is None:
+        return {"module": place and place.modules[0]}
+    lines = excerpt(at.file, at.line)
+    return {
+        "module": place.modules[0],
+        "file": at.file,
+        "line": at.line,
+        "excerpt": lines,
+    }

@@ -1,0 +1,57 @@
+"""An eager run before a probe, which measures its memory and checks its indices."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from fxwidgets.compat.dispatch import OperatorMeter
+from fxwidgets.eager.runner import ModelRunner
+from fxwidgets.values.inputs import InputSet
+
+
+def largest_activation(runner: ModelRunner, input_set: InputSet) -> int:
+    """The bytes of the largest tensor that the model computes on this input set.
+
+    Raises:
+        IndexError: Before an operator is given an index that is out of range. On CUDA
+            that would be a device-side assertion, after which the GPU is unusable.
+        Exception: Whatever the model raises.
+    """
+    meter = OperatorMeter(_check_indices)
+
+    def run(*args: Any, **kwargs: Any) -> None:
+        with meter:
+            runner.model(*args, **kwargs)
+
+    with runner.fresh():
+        runner.call(run, input_set.copy())
+    return meter.largest
+
+
+def _check_indices(operator: str, arguments: dict[str, Any]) -> None:
+    for index, size in _indices(operator, arguments):
+        if index.numel() and not -size <= index.min() <= index.max() < size:
+            raise IndexError(f"{operator} has an index outside a size of {size}.")
+
+
+def _indices(
+    operator: str, arguments: dict[str, Any]
+) -> Iterator[tuple[torch.Tensor, int]]:
+    """Each tensor of indices that an operator takes, and the size that it indexes."""
+    source, index = arguments.get("self"), arguments.get("index")
+    if operator.startswith(("aten::embedding", "aten::_embedding_bag")):
+        if "weight" in arguments and "indices" in arguments:
+            yield arguments["indices"], len(arguments["weight"])
+    elif not (operator.startswith("aten::") and isinstance(source, torch.Tensor)):
+        return
+    elif isinstance(index, torch.Tensor):
+        is_flat = "dim" not in arguments or not source.dim()
+        yield index, source.numel() if is_flat else source.shape[arguments["dim"]]
+    elif operator.startswith("aten::index") and "indices" in arguments:
+        axis = 0
+        for each in arguments["indices"]:
+            is_mask = each is not None and each.dtype in (torch.bool, torch.uint8)
+            if each is not None and not is_mask:
+                yield each, source.shape[axis]
+            axis += each.dim() if is_mask else 1

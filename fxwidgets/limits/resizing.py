@@ -1,0 +1,91 @@
+"""Making a probe's inputs from the user's own, so that ids and masks stay valid."""
+
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+from fxwidgets.eager.shape_specs import tensors_of
+from fxwidgets.limits.directions import Sizes
+from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import mapped
+from fxwidgets.values.results import named_inputs
+
+Change = Callable[[int, str, torch.Tensor], torch.Tensor]
+"""Takes a tensor's position, its name and the tensor, and gives its replacement."""
+
+_MAX_BLEND = 0.25
+
+
+def changed(module: nn.Module, input_set: InputSet, change: Change) -> InputSet:
+    """A copy of the input set, with ``change`` applied to each tensor."""
+    own = input_set.copy()
+    names = {id(t): name for name, t in named_inputs(module, own).items()}
+    new = {
+        id(tensor): change(at, names[id(tensor)], tensor.detach()).requires_grad_(
+            tensor.requires_grad
+        )
+        for at, tensor in enumerate(tensors_of(own))
+    }
+    return InputSet(*mapped(lambda leaf: new.get(id(leaf), leaf), own[:]))
+
+
+def resizing(sizes: Sizes) -> Change:
+    """Cut or repeat each tensor along its dynamic axes."""
+
+    def resize(at: int, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        for axis, old in enumerate(tensor.shape):
+            size = sizes.get((at, axis), old)
+            if size < old:
+                start = old - size if _is_left_padded(name, tensor, axis) else 0
+                tensor = tensor.narrow(axis, start, size).clone()
+            elif size > old:
+                tensor = _repeated(name, tensor, axis, size)
+        return tensor
+
+    return resize
+
+
+def scaling(factor: float) -> Change:
+    """Scale each floating-point tensor but masks. A factor of 0 applies to ids too."""
+
+    def scale(_: int, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        if "mask" in name or (factor and not tensor.is_floating_point()):
+            return tensor
+        return tensor * factor if factor else torch.zeros_like(tensor)
+
+    return scale
+
+
+def _is_left_padded(name: str, tensor: torch.Tensor, axis: int) -> bool:
+    """Whether it is a mask whose start may attend to nothing, unlike its end."""
+    if "mask" not in name or axis != tensor.dim() - 1 or not tensor.numel():
+        return False
+    # Torch's padding masks and additive masks have zeros at the tokens that count.
+    is_inverted = "padding" in name or bool((tensor < 0).any())
+    counts = (tensor == 0) == is_inverted
+    return bool(counts[..., -1].all() and not counts[..., 0].all())
+
+
+def _repeated(name: str, tensor: torch.Tensor, axis: int, size: int) -> torch.Tensor:
+    old = tensor.shape[axis]
+    if not old:
+        return tensor.new_zeros(*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
+    places = torch.arange(size, device=tensor.device)
+    repeated = tensor.index_select(axis, places % old)
+    if "mask" in name or not _is_continuous(tensor):
+        return repeated
+    # Exact copies would tie in `sort` and `topk`, where back ends may choose freely.
+    generator = torch.Generator().manual_seed(axis)
+    weights = torch.rand(size, generator=generator, device="cpu") * _MAX_BLEND
+    weights[:old] = 0
+    shape = [size if each == axis else 1 for each in range(tensor.dim())]
+    neighbours = tensor.index_select(axis, (places + 1) % old)
+    return repeated.lerp_(neighbours, weights.to(repeated).view(shape))
+
+
+def _is_continuous(tensor: torch.Tensor) -> bool:
+    """Whether a value between two of its elements is valid too."""
+    if not tensor.is_floating_point() or tensor.element_size() < 2:
+        return False
+    return bool(tensor.isfinite().all() and tensor.frac().any())

@@ -1,0 +1,138 @@
+"""All the limits of one export that passed its check."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fxwidgets.checking.calling import LoadedProgram
+from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.guards import FixedAxisError
+from fxwidgets.eager.dimensions import Axis
+from fxwidgets.limits import building
+from fxwidgets.limits.causes import Causes
+from fxwidgets.limits.conditions import Condition, conditions_of
+from fxwidgets.limits.directions import SizeSpace
+from fxwidgets.limits.draws import frozen_draws
+from fxwidgets.limits.probing import Probe, ProbeOutcome, Prober
+from fxwidgets.limits.resizing import scaling
+from fxwidgets.limits.size_search import Failure, SizeSearch
+from fxwidgets.limits.tracer_guards import recover_guards
+from fxwidgets.records.limits import CheckedAxis, Limit
+
+SHARE_OF_EXPORT = 0.2
+MIN_SECONDS = 2.0
+MIN_WIDENING_SECONDS = 0.5
+
+_FACTORS = (-1, 100, 0.01, 0)
+
+
+@dataclass(frozen=True)
+class LimitResult:
+    """What the search found.
+
+    Attributes:
+        faults: A failed probe for each cause of failure inside a declared range.
+        fixed_axis: Set if the export specialised an axis that was declared dynamic.
+    """
+
+    limits: list[Limit] = field(default_factory=list)
+    checked: tuple[CheckedAxis, ...] = ()
+    faults: list[Probe] = field(default_factory=list)
+    fixed_axis: FixedAxisError | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def find_limits(
+    context: RunContext,
+    result: ExportResult,
+    loaded: LoadedProgram,
+    names: Mapping[Axis, str],
+    export_seconds: float,
+) -> LimitResult:
+    """Read the export's guards and warnings, and probe its program."""
+    share = SHARE_OF_EXPORT * export_seconds
+    seconds = max(share, MIN_SECONDS)
+    space, causes = SizeSpace(result.request, names), Causes(context, result)
+    prober = Prober(context, result.request, loaded, space, seconds)
+    if space.example:
+        recover_guards(context, result, {cause.key for cause in causes.frozen_values})
+    conditions = [] if context.target.capture.recompiles else conditions_of(result)
+    enforces = loaded.program.is_eager
+    search = SizeSearch(space, conditions, prober, causes, enforces_guards=enforces)
+    search.run()
+    failures = [*_value_failures(prober, causes, search.failures)]
+    # Larger sizes are only for the card's ranges, so they get a lower floor.
+    prober.seconds -= seconds - max(share, MIN_WIDENING_SECONDS)
+    search.widen()
+    by_cause: dict[Hashable, list[Failure]] = defaultdict(list)
+    for failure in (*search.failures, *failures):
+        by_cause[failure.cause.key].append(failure)
+    faults = (
+        next(filter(lambda f: _is_fault(space, f), fs), None)
+        for fs in by_cause.values()
+    )
+    return LimitResult(
+        [
+            *(building.from_failures(space, each) for each in by_cause.values()),
+            *building.from_draws(frozen_draws(context, result.request, loaded)),
+            *loaded.program.limits(context.target.options),
+        ],
+        _checked(space, prober) if result.differences else (),
+        [fault.probe for fault in faults if fault],
+        _fixed_axis(space, conditions) if result.observer.captured else None,
+        [*building.untried_notes(search.untried)] if prober.is_enabled else [],
+    )
+
+
+def _value_failures(
+    prober: Prober, causes: Causes, known: Sequence[Failure]
+) -> Iterator[Failure]:
+    """Confirm each frozen value by changing the inputs' values, if sizes did not."""
+    confirmed = {failure.cause.key for failure in known}
+    pending = {c.key: c for c in causes.frozen_values if c.key not in confirmed}
+    probe = Probe(ProbeOutcome.UNTRIED, {})
+    for factor in _FACTORS:
+        if not pending:
+            return
+        probe = prober.with_values(scaling(factor))
+        if probe.failed and (cause := pending.pop(causes.of(probe, ()).key, None)):
+            yield Failure(cause, probe)
+    untried = Probe(ProbeOutcome.UNTRIED, {}, why_untried=probe.why_untried)
+    yield from (Failure(cause, untried) for cause in pending.values())
+
+
+def _is_fault(space: SizeSpace, failure: Failure) -> bool:
+    """Whether the user declared that the export holds at the sizes that failed."""
+    condition, probe = failure.cause.condition, failure.probe
+    return (
+        probe.failed
+        and bool(probe.moves)
+        and not failure.cause.freezes_value
+        and all(
+            d.declared.has_range
+            or (d.declared.must_vary and condition and condition.fixes(space, d))
+            for d in probe.moves
+        )
+    )
+
+
+def _fixed_axis(
+    space: SizeSpace, conditions: Sequence[Condition]
+) -> FixedAxisError | None:
+    for direction in (d for d in space.directions if d.declared.must_vary):
+        if any(condition.fixes(space, direction) for condition in conditions):
+            return FixedAxisError(
+                f"`{direction.name}` was declared dynamic, and the exporter fixed it "
+                f"at {direction.start}."
+            )
+    return None
+
+
+def _checked(space: SizeSpace, prober: Prober) -> tuple[CheckedAxis, ...]:
+    values = {d.name: {*d.seen} for d in space.directions}
+    for probe in prober.probes.values():
+        for direction, value in probe.moves.items():
+            if probe.outcome is ProbeOutcome.AGREES and not direction.partner:
+                values[direction.name].add(value)
+    return tuple(CheckedAxis(name, (*sorted(own),)) for name, own in values.items())

@@ -1,0 +1,181 @@
+"""Choosing the sizes to probe, from the export's guards and from common faults."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from fxwidgets.limits.causes import Cause, Causes, only_raises
+from fxwidgets.limits.conditions import MAX_SIZE, Condition
+from fxwidgets.limits.directions import Direction, Moves, SizeSpace
+from fxwidgets.limits.probing import Probe, ProbeOutcome, Prober
+
+_MAX_ATTEMPTS = 4  # To find sizes past a guard that the model accepts.
+_MAX_SPLITS = 8
+_NEAR = 4  # A probe that grows an input by more than this is left for last.
+_MAX_ELEMENTS = 1 << 26  # Past this, an operator's guard is about integer overflow.
+_LARGE = {"batch": 64, "seq": 512, "past": 512}
+
+
+class Failure(NamedTuple):
+    """A probe that failed, or that was not tried though a guard says it would fail."""
+
+    cause: Cause
+    probe: Probe
+
+
+class _Crossing(NamedTuple):
+    """A size that breaks a guard, and all the guards that it breaks."""
+
+    direction: Direction
+    value: int
+    broken: Sequence[Condition]
+
+
+class SizeSearch:
+    """Probes sizes, and collects the failures. It skips those that one explains.
+
+    Args:
+        enforces_guards: Whether the program checks the guards of operators too.
+
+    Attributes:
+        untried: The common sizes and ends of ranges that did not fit in the budget.
+    """
+
+    def __init__(
+        self,
+        space: SizeSpace,
+        conditions: Sequence[Condition],
+        prober: Prober,
+        causes: Causes,
+        *,
+        enforces_guards: bool,
+    ) -> None:
+        self.failures: list[Failure] = []
+        self.untried: list[Probe] = []
+        self._space, self._conditions = space, conditions
+        self._prober, self._causes = prober, causes
+        self._enforces_guards = enforces_guards
+        self._harmless: set[Condition] = set()
+        self._broken_at: dict[tuple[int, ...], list[Condition]] = {}
+
+    def run(self) -> None:
+        """Probe all that could reveal a limit, the cheapest first."""
+        crossings = {
+            c: found for c in self._conditions if (found := self._crossings(c))
+        }
+        # A guard that can be broken alone goes first, so that its probe is about it.
+        order = sorted(crossings, key=lambda c: len(crossings[c][0].broken))
+        near = [c for c in order if self._growth(crossings[c][0]) <= _NEAR]
+        for condition in near:
+            self._cross(condition, crossings[condition])
+        self._try_all(self._common_sizes())
+        several = {d: 1 for d in self._space.directions if d.start > 1}
+        if len(several) > 1 and not self.failures:
+            self._probe(several)
+        for condition in (c for c in order if c not in near):
+            self._cross(condition, crossings[condition])
+        ends = ((d, d.declared.high) for d in self._space.directions)
+        self._try_all((d, int(high)) for d, high in ends if high < MAX_SIZE)
+
+    def widen(self) -> None:
+        """Probe sizes well above the user's, if the remaining time allows."""
+        for direction in self._space.directions:
+            large = max(_LARGE.get(direction.name, 0), 4 * max(direction.seen))
+            self._try(direction, large + (direction.start - large) % direction.stride)
+
+    def _common_sizes(self) -> Iterator[tuple[Direction, int]]:
+        for direction in self._space.directions:
+            yield direction, max(1, direction.declared.low)
+        for split in self._space.splits[:_MAX_SPLITS]:
+            yield split, split.start + 1
+        for direction in self._space.directions:
+            yield from ((direction, max(direction.seen) + step) for step in (1, 2))
+
+    def _try_all(self, sizes: Iterable[tuple[Direction, int]]) -> None:
+        probes = (self._try(direction, value) for direction, value in sizes)
+        self.untried += [p for p in probes if p and p.outcome is ProbeOutcome.UNTRIED]
+
+    def _try(self, direction: Direction, value: int) -> Probe | None:
+        """Probe one size. If the model refuses it, let related axes follow."""
+        for each in (direction, *direction.fallbacks):
+            probe = self._probe({each: value})
+            if probe is None or probe.outcome is not ProbeOutcome.INVALID:
+                return probe
+        return None
+
+    def _probe(self, moves: Moves) -> Probe | None:
+        sizes = self._space.sizes(moves)
+        is_new = sizes != self._space.example and self._space.allows(sizes)
+        if not is_new or self._is_explained(self._broken(moves)):
+            return None
+        known = len(self._prober.probes)
+        probe = self._prober.at(moves)
+        # A large size is reached through smaller ones, which are probes too.
+        for new in islice(self._prober.probes.values(), known, None):
+            broken = self._broken(new.moves)
+            if new.outcome is ProbeOutcome.AGREES:
+                self._harmless.update(broken)
+            elif new.failed and not self._is_explained(broken):
+                likely = sorted(broken, key=lambda c: c in self._harmless)
+                self.failures.append(Failure(self._causes.of(new, likely), new))
+        return probe
+
+    def _cross(self, condition: Condition, crossings: Sequence[_Crossing]) -> None:
+        """Probe both sides of a guard."""
+        options = [c for c in crossings if not self._is_explained(c.broken)]
+        for _ in range(_MAX_ATTEMPTS):
+            if not options:
+                return
+            crossing, *options = options
+            direction, value = crossing.direction, crossing.value
+            probe = self._probe({direction: value})
+            if probe is None:
+                return
+            if probe.outcome is not ProbeOutcome.INVALID:
+                self._follow_up(condition, crossing, probe)
+                return
+            options = [
+                c
+                for c in options
+                if c.direction is not direction
+                or not (c.value - direction.start) % direction.stride
+            ]
+
+    def _follow_up(
+        self, condition: Condition, crossing: _Crossing, probe: Probe
+    ) -> None:
+        direction, value, guard = crossing.direction, crossing.value, condition.guard
+        is_larger = value > direction.start
+        if probe.outcome is ProbeOutcome.UNTRIED:
+            matters = guard.is_direct or self._enforces_guards
+            if matters and not only_raises(guard.place.location):
+                self.failures.append(Failure(Cause(guard.place, condition), probe))
+        elif probe.failed:
+            self._probe({direction: value - 1 if is_larger else value + 1})
+        elif guard.is_direct:  # Two branches may differ too little at their border.
+            self._probe({direction: 2 * value if is_larger else value // 2})
+
+    def _crossings(self, condition: Condition) -> list[_Crossing]:
+        """Those that break the fewest other guards come first, then the nearest."""
+        space, found = self._space, []
+        fallbacks = (each for d in space.directions for each in d.fallbacks)
+        for direction in (*space.directions, *space.splits, *fallbacks):
+            for value in condition.breaking_values(space, direction):
+                moves = {direction: value}
+                is_huge = space.elements(space.sizes(moves)) > _MAX_ELEMENTS
+                if condition.guard.is_direct or not is_huge:
+                    found.append(_Crossing(direction, value, self._broken(moves)))
+        return sorted(found, key=lambda crossing: len(crossing.broken))
+
+    def _growth(self, crossing: _Crossing) -> float:
+        sizes = self._space.sizes({crossing.direction: crossing.value})
+        return self._space.growth(sizes, self._space.example)
+
+    def _broken(self, moves: Moves) -> list[Condition]:
+        sizes = self._space.sizes(moves)
+        if (key := (*sizes.values(),)) not in self._broken_at:
+            self._broken_at[key] = [c for c in self._conditions if not c.holds(sizes)]
+        return self._broken_at[key]
+
+    def _is_explained(self, broken: Iterable[Condition]) -> bool:
+        return not {f.cause.condition for f in self.failures}.isdisjoint(broken)
