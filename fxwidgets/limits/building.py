@@ -18,7 +18,7 @@ _EFFECTS = {
     ProbeOutcome.REFUSED: Effect.REFUSED,
     ProbeOutcome.UNTRIED: Effect.UNCHECKED,
 }
-_FROZEN_VALUE = "A value that is read from a tensor must stay as it was in the example"
+_FROZEN_VALUE = "Tracing froze a value that is read from a tensor"
 
 
 def from_failures(space: SizeSpace, failures: Sequence[Failure]) -> Limit:

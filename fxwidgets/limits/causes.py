@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
+from fxwidgets.blame.eager_paths import EagerPath, follow
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.module_errors import module_errors
@@ -13,9 +14,9 @@ from fxwidgets.compat.errors import breaks_assertion, is_guard_failure
 from fxwidgets.compat.fx_nodes import node_location, node_module
 from fxwidgets.eager.places import Place
 from fxwidgets.limits.conditions import Condition
-from fxwidgets.limits.eager_paths import EagerPath, follow
 from fxwidgets.limits.probing import Probe
 from fxwidgets.records.source import Location
+from fxwidgets.values.inputs import InputSet
 
 # A module's error counts as rounding if the worst module's is this many times larger.
 _ROUNDING_RATIO = 1e3
@@ -52,7 +53,7 @@ class Causes:
     @cached_property
     def _example(self) -> EagerPath:
         request = self._result.request
-        return follow(self._context, request.eager_input_sets[request.example])
+        return self._follow(request.eager_input_sets[request.example])
 
     @cached_property
     def frozen_values(self) -> list[Cause]:
@@ -72,7 +73,7 @@ class Causes:
         for guard in self._result.observer.guards:
             if breaks_assertion(probe.error, guard.condition.expression):
                 return Cause(guard.place)
-        suspects = self._suspects(follow(self._context, probe.inputs), broken)
+        suspects = self._suspects(self._follow(probe.inputs), broken)
         if len(suspects) == 1:
             return suspects[0]
         wrong = self._wrong_modules(probe) if probe.error is None else {}
@@ -88,6 +89,10 @@ class Causes:
             return Cause(Place((path,), path, node_location(node)))
         path = next((path for path in wrong if wrong[path]), None)
         return Cause(None if path is None else Place((path,), path, None))
+
+    def _follow(self, input_set: InputSet) -> EagerPath:
+        with self._context.target.capture.flags():
+            return follow(self._context.runner, input_set)
 
     def _suspects(self, path: EagerPath, broken: Sequence[Condition]) -> list[Cause]:
         """The lines that act in another way than on the example, one cause for each."""

@@ -49,6 +49,7 @@ class Probe:
         inputs: As the model takes them, and ``rewritten`` as the program does after
             any patches. They are kept only if the probe failed.
         why_untried: The end of a sentence that starts "It was not tried".
+        is_step: Whether it was run only to estimate the cost of a larger one.
     """
 
     outcome: ProbeOutcome
@@ -58,6 +59,7 @@ class Probe:
     error: Exception | None = None
     difference: Difference | None = None
     why_untried: str = ""
+    is_step: bool = False
 
     @property
     def failed(self) -> bool:
@@ -104,6 +106,7 @@ class Prober:
         """Probe the example with some sizes changed."""
         sizes = self._space.sizes(moves)
         if (key := (*sizes.values(),)) in self.probes:
+            self.probes[key] = replace(self.probes[key], is_step=False)
             return replace(self.probes[key], moves=moves)
         if why := self._obstacle:
             return Probe(ProbeOutcome.UNTRIED, moves, why_untried=why)
@@ -158,7 +161,7 @@ class Prober:
             moves = {direction: step}
             sizes = self._space.sizes(moves)
             probe, seconds, memory = self._run(resizing(sizes), moves, measures=True)
-            self.probes[*sizes.values()] = probe
+            self.probes.setdefault((*sizes.values(),), replace(probe, is_step=True))
             if probe.outcome in (ProbeOutcome.INVALID, ProbeOutcome.UNTRIED):
                 return probe
             self._largest[direction] = _Cost(step, sizes, seconds, memory)

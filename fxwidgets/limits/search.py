@@ -130,9 +130,12 @@ def _fixed_axis(
 
 
 def _checked(space: SizeSpace, prober: Prober) -> tuple[CheckedAxis, ...]:
+    """The sizes that agreed. Steps vary with the clock, so only the last is kept."""
     values = {d.name: {*d.seen} for d in space.directions}
-    for probe in prober.probes.values():
+    agreed = [p for p in prober.probes.values() if p.outcome is ProbeOutcome.AGREES]
+    for probe in sorted(reversed(agreed), key=lambda probe: probe.is_step):
         for direction, value in probe.moves.items():
-            if probe.outcome is ProbeOutcome.AGREES and not direction.partner:
-                values[direction.name].add(value)
+            own = set() if direction.partner else values[direction.name]
+            if not probe.is_step or value > max(own, default=0):
+                own.add(value)
     return tuple(CheckedAxis(name, (*sorted(own),)) for name, own in values.items())

@@ -81,7 +81,9 @@ class SizeSearch:
         """Probe sizes well above the user's, if the remaining time allows."""
         for direction in self._space.directions:
             large = max(_LARGE.get(direction.name, 0), 4 * max(direction.seen))
-            self._try(direction, large + (direction.start - large) % direction.stride)
+            aligned = large + (direction.start - large) % direction.stride
+            if not self._try(direction, large):
+                self._try(direction, aligned)
 
     def _common_sizes(self) -> Iterator[tuple[Direction, int]]:
         for direction in self._space.directions:

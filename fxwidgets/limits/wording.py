@@ -40,8 +40,8 @@ def exclusion(failed: Sequence[Moves]) -> str:
     values: dict[str, set[int]] = {}
     clauses = []
     for moves in failed:
-        (direction, value), *others = moves.items()
-        if others:
+        (direction, value), *rest = moves.items()
+        if rest:
             names = listed([f"`{each.name}`" for each in moves], "and")
             clauses.append(f"{names} cannot be {value} together")
         elif direction.partner:
@@ -49,7 +49,8 @@ def exclusion(failed: Sequence[Moves]) -> str:
         else:
             values.setdefault(direction.name, set()).add(value)
     for name, own in values.items():
-        clauses.append(f"`{name}` cannot be {listed(sorted(own)[:_MAX_LISTED], 'or')}")
+        others = f"cannot be {listed(sorted(own)[:_MAX_LISTED], 'or')}"
+        clauses.append(f"`{name}` {'must be at least 2' if own == {1} else others}")
     return joined(clauses)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain
 
 from fxwidgets.blame import line_traces
+from fxwidgets.blame.eager_paths import follow
 from fxwidgets.blame.line_traces import Line, LineTrace
 from fxwidgets.blame.locators.guards import finding_at
 from fxwidgets.blame.module_search import Finding, ModuleSearch
@@ -15,6 +16,7 @@ from fxwidgets.compat.stacks import location
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.records.report import Outcome
+from fxwidgets.records.source import Location
 from fxwidgets.values.inputs import InputSet
 
 _ASKS_IF_EXPORTING = re.compile(r"\bis_(\w*(export|compil|trac|script)\w*)\(")
@@ -38,6 +40,8 @@ def explain(
     input_sets = [search.request.input_sets[index] for index in indices]
     with search.context.patched(), search.eager.export_flags():
         example, other = line_traces.trace_module(search.runner, path, input_sets)
+        first, second = (follow(search.runner, each) for each in input_sets)
+        forks = [p.location for p in first.forks(second) if p.call == path]
         after = search.eager.last_output(input_sets)
         alone = search.eager.last_output(input_sets[-1:])
         is_stateful = search.eager.differ(after, alone)
@@ -47,7 +51,8 @@ def explain(
     # The strongest sign first.
     candidates = chain(
         changes,
-        _differences_between(example, other),
+        [(_branch(at, example), (at.file, at.line)) for at in forks if at],
+        _changed_reads(example, other),
         _tracer_warnings(result, path, example),
         _hidden_from_export(search, result, example),
     )
@@ -68,10 +73,7 @@ def _state_changes(example: LineTrace, other: LineTrace) -> Iterator[Candidate]:
         yield catalogue.LOST_TENSOR_STATE, line
 
 
-def _differences_between(example: LineTrace, other: LineTrace) -> Iterator[Candidate]:
-    """Where Python branched differently from the example, or read another value."""
-    if fork := _fork(example.lines, other.lines):
-        yield _branch(fork, example), fork
+def _changed_reads(example: LineTrace, other: LineTrace) -> Iterator[Candidate]:
     for (line, first), (_, second) in zip(example.reads, other.reads, strict=False):
         if first != second:
             yield catalogue.TRACED_CONSTANT, line
@@ -110,17 +112,8 @@ def _patches_change_results(search: ModuleSearch, index: int) -> bool:
         return search.eager.differ(plain, patched)
 
 
-def _fork(first: list[Line], second: list[Line]) -> Line | None:
-    """The last line that two traces share before they diverge."""
-    if first == second:
-        return None
-    pairs = enumerate(zip(first, second, strict=False))
-    split = next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
-    return first[split - 1] if split else None
-
-
-def _branch(fork: Line, line_trace: LineTrace) -> Fault:
-    is_loop = location(*fork).text.startswith("for ")
+def _branch(fork: Location, line_trace: LineTrace) -> Fault:
+    is_loop = fork.text.startswith("for ")
     if line_trace.reads:
         return catalogue.VALUE_AS_SIZE if is_loop else catalogue.VALUE_BRANCH
     return catalogue.SPECIALISED if is_loop else catalogue.SIZE_BRANCH

@@ -13,10 +13,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from fxwidgets.blame.line_traces import READS, tracing
-from fxwidgets.checking.context import RunContext
 from fxwidgets.compat.stacks import location
 from fxwidgets.eager.observing import Forward, ModulePaths
 from fxwidgets.eager.places import Place, place_of_frame
+from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import tensors_in
 from fxwidgets.values.writes import write_targets
@@ -52,9 +52,9 @@ class EagerPath:
         return [p for p, own in self.reads.items() if own != other.reads.get(p, own)]
 
 
-def follow(context: RunContext, input_set: InputSet) -> EagerPath:
-    """Run the model as an export would see it, for as long as it does not raise."""
-    runner, path = context.runner, EagerPath()
+def follow(runner: ModelRunner, input_set: InputSet) -> EagerPath:
+    """Run the model, for as long as it does not raise."""
+    path = EagerPath()
     counts: Counter[str] = Counter()
     running: list[list[_Instruction]] = [[]]
 
@@ -75,7 +75,7 @@ def follow(context: RunContext, input_set: InputSet) -> EagerPath:
         with _ReadLog(runner.paths, (args, kwargs), path.reads), tracing(on_event):
             runner.model(*args, **kwargs)
 
-    with suppress(Exception), context.target.capture.flags(), runner.observed(around):
+    with suppress(Exception), runner.observed(around):
         runner.call(run, input_set.copy())
     return path
 
