@@ -73,6 +73,7 @@ def changes(
     """The lines of the model after which the result of ``probe()`` changes."""
     found: list[Place] = []
     lines: dict[FrameType, int] = {}
+    last: object = None
 
     def on_event(frame: FrameType, event: str, _: object) -> None:
         nonlocal last

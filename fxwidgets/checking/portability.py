@@ -17,8 +17,8 @@ def saving_limits(program: ExportedProgram) -> Iterator[Limit]:
     for cls, error in errors.items():
         text = f"`torch.export.save` refuses the program, because of `{cls.__name__}`"
         yield _refusal(text, error)
-    if error := graph_error(program):
-        yield _refusal("`torch.export.save` refuses the program's graph", error)
+    if failure := graph_error(program):
+        yield _refusal("`torch.export.save` refuses the program's graph", failure)
     if names := [f"`{cls.__name__}`" for cls in classes if cls not in errors]:
         yield Limit(
             text=f"To load the saved program, a process must first register "

@@ -17,7 +17,7 @@ class OperatorMeter(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, check: Callable[[str, dict[str, Any]], None]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.largest = 0
         self._check = check
 

@@ -58,7 +58,7 @@ def _nodes(spec: Any) -> Iterator[Any]:
 
 
 def _error(node: Any, cls: type, *, is_input: bool) -> Exception | None:
-    leaves = [pytree.treespec_leaf()] * node.num_children
+    leaves: list[Any] = [pytree.treespec_leaf()] * node.num_children
     try:
         pytree.treespec_dumps(pytree.TreeSpec(node.type, node.context, leaves))
         if is_input:

@@ -100,15 +100,15 @@ def input_symbols(program: torch.export.ExportedProgram) -> list[dict[int, str]]
     """For each input tensor, the symbol that was made for each dynamic axis."""
     given = program.graph_signature.user_inputs
     nodes = (n for n in program.graph.find_nodes(op="placeholder") if n.name in given)
-    values = (node.meta.get("val") for node in nodes)
+    values: list[Any] = [node.meta.get("val") for node in nodes]
+    tensors: list[Any] = [v for v in values if isinstance(v, torch.Tensor)]
     return [
         {
             axis: size.node._expr.name
             for axis, size in enumerate(() if value.is_nested else value.shape)
             if isinstance(size, torch.SymInt) and size.node._expr.is_Symbol
         }
-        for value in values
-        if isinstance(value, torch.Tensor)
+        for value in tensors
     ]
 
 

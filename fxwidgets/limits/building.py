@@ -67,9 +67,10 @@ def merged(known: Sequence[Limit], new: Sequence[Limit], group: int) -> list[Lim
 def _text(space: SizeSpace, failures: Sequence[Failure]) -> str:
     guarded: dict[str, tuple[Direction, int, list[Condition]]] = {}
     for cause, probe in failures:
-        for direction, value in probe.moves.items() if cause.condition else ():
-            entry = guarded.setdefault(direction.name, (direction, value, []))
-            entry[2].append(cause.condition)
+        for direction, value in probe.moves.items():
+            if cause.condition and cause.condition.reads(direction):
+                entry = guarded.setdefault(direction.name, (direction, value, []))
+                entry[2].append(cause.condition)
     clauses = [wording.requirement(space, c, d, v) for d, v, c in guarded.values()]
     if others := [f.probe.moves for f in failures if not f.cause.condition]:
         clauses.append(wording.exclusion(others))

@@ -24,6 +24,9 @@ class Condition:
     def holds(self, sizes: Sizes) -> bool:
         return self._value(self.guard.condition, sizes) != 0
 
+    def reads(self, direction: Direction) -> bool:
+        return not direction.slopes.keys().isdisjoint(self.axes.values())
+
     def fixes(self, space: SizeSpace, direction: Direction) -> bool:
         """Whether it specialises ``direction`` to its value in the example."""
         start = direction.start
@@ -35,7 +38,7 @@ class Condition:
 
     def breaking_values(self, space: SizeSpace, direction: Direction) -> list[int]:
         """Some values of ``direction`` at which it is false, the nearest first."""
-        if direction.slopes.keys().isdisjoint(self.axes.values()):
+        if not self.reads(direction):
             return []
         values = {*self._candidates(space, direction)}
         sizes = {value: space.sizes({direction: value}) for value in values}

@@ -43,6 +43,10 @@ class Direction:
     fallbacks: tuple["Direction", ...] = ()
 
     @property
+    def is_first_axis(self) -> bool:
+        return all(axis == 0 for _, axis in self.slopes)
+
+    @property
     def stride(self) -> int:
         """A step from ``start`` that keeps any divisibility that the sizes show."""
         return math.gcd(*(size - self.start for size in self.seen)) or self.start or 1

@@ -133,7 +133,7 @@ def _checked(space: SizeSpace, prober: Prober) -> tuple[CheckedAxis, ...]:
     """The sizes that agreed. Steps vary with the clock, so only the last is kept."""
     values = {d.name: {*d.seen} for d in space.directions}
     agreed = [p for p in prober.probes.values() if p.outcome is ProbeOutcome.AGREES]
-    for probe in sorted(reversed(agreed), key=lambda probe: probe.is_step):
+    for probe in sorted(agreed, key=lambda p: (p.is_step, -sum(p.moves.values()))):
         for direction, value in probe.moves.items():
             own = set() if direction.partner else values[direction.name]
             if not probe.is_step or value > max(own, default=0):

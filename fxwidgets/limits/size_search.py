@@ -106,9 +106,7 @@ class SizeSearch:
         return None
 
     def _probe(self, moves: Moves) -> Probe | None:
-        sizes = self._space.sizes(moves)
-        is_new = sizes != self._space.example and self._space.allows(sizes)
-        if not is_new or self._is_explained(self._broken(moves)):
+        if not self._is_worthwhile(moves):
             return None
         known = len(self._prober.probes)
         probe = self._prober.at(moves)
@@ -124,7 +122,7 @@ class SizeSearch:
 
     def _cross(self, condition: Condition, crossings: Sequence[_Crossing]) -> None:
         """Probe both sides of a guard."""
-        options = [c for c in crossings if not self._is_explained(c.broken)]
+        options = [c for c in crossings if self._is_worthwhile({c.direction: c.value})]
         for _ in range(_MAX_ATTEMPTS):
             if not options:
                 return
@@ -178,6 +176,18 @@ class SizeSearch:
         if (key := (*sizes.values(),)) not in self._broken_at:
             self._broken_at[key] = [c for c in self._conditions if not c.holds(sizes)]
         return self._broken_at[key]
+
+    def _is_worthwhile(self, moves: Moves) -> bool:
+        sizes, broken = self._space.sizes(moves), self._broken(moves)
+        # Eager code can take unequal sizes by accident: it broadcasts a size of 1,
+        # and a `view` with -1 absorbs another batch size.
+        only_operators = broken and not any(c.guard.is_direct for c in broken)
+        is_accidental = any(
+            d.partner and (v == 1 or (only_operators and d.is_first_axis))
+            for d, v in moves.items()
+        )
+        is_new = sizes != self._space.example and self._space.allows(sizes)
+        return is_new and not is_accidental and not self._is_explained(broken)
 
     def _is_explained(self, broken: Iterable[Condition]) -> bool:
         return not {f.cause.condition for f in self.failures}.isdisjoint(broken)

@@ -30,7 +30,11 @@ def requirement(
         sizes = space.sizes({direction: size})
         return all(condition.holds(sizes) for condition in conditions)
 
-    text = f"`{direction.name}` {_pattern(holds, value, direction.start)}"
+    by_operator = not any(each.guard.is_direct for each in conditions)
+    pattern = _pattern(holds, value, direction.start, by_operator=by_operator)
+    if direction.partner and pattern == f"must be {direction.start}":
+        return exclusion([{direction: value}])
+    text = f"`{direction.name}` {pattern}"
     given = dict.fromkeys(f"`{space.name(a)}` is {space.example[a]}" for a in fixed)
     return f"{text} when {listed([*given][:_MAX_LISTED], 'and')}" if given else text
 
@@ -97,7 +101,9 @@ def _relation(space: SizeSpace, conditions: Sequence[Condition]) -> str | None:
     return f"`{left}` must {verbs[operator]} {right}" if operator in verbs else None
 
 
-def _pattern(holds: Callable[[int], bool], failing: int, passing: int) -> str:
+def _pattern(
+    holds: Callable[[int], bool], failing: int, passing: int, *, by_operator: bool
+) -> str:
     """Describe the sizes at which a condition holds, however it is written."""
     if max(failing, passing) > _MAX_SCANNED:
         return _threshold(holds, failing, passing)
@@ -111,6 +117,10 @@ def _pattern(holds: Callable[[int], bool], failing: int, passing: int) -> str:
         parts += [f"at least {valid[0]}"] * (valid[0] > step)
         parts += [f"at most {valid[-1]}"] * (valid[-1] + step <= end)
         return f"must be {listed(parts, 'and')}"
+    if (
+        by_operator and invalid[-1] < passing
+    ):  # Its result has size 1 there, and none below.
+        return f"must be at least {invalid[-1] + 1}"
     if len(invalid) <= _MAX_LISTED:
         return f"cannot be {listed(invalid, 'or')}"
     if (step := _common_step(invalid)) == 1:
