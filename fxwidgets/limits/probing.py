@@ -24,7 +24,6 @@ from fxwidgets.limits.resizing import Change, changed, resizing
 from fxwidgets.records.differences import Difference
 from fxwidgets.values.comparing import worst
 from fxwidgets.values.inputs import InputSet
-from fxwidgets.values.nested import copied
 
 # An operator's input and output, and the reference's result beside the program's.
 _LIVE_TENSORS = 4
@@ -218,7 +217,6 @@ class Prober:
         try:
             with context.runner.fresh():
                 eager = call_eagerly(context, request, inputs)
-                eager = replace(eager, output=copied(eager.output))
         except (Exception, SystemExit):
             return replace(probe, outcome=ProbeOutcome.INVALID)
         try:
@@ -228,7 +226,6 @@ class Prober:
                 torch.compiler.set_stance("fail_on_recompile"),
             ):
                 actual = call(rewritten)
-                actual = replace(actual, output=copied(actual.output))
         except Exception as error:
             if is_recompilation(error):
                 return replace(probe, outcome=ProbeOutcome.NOT_COMPARED)
