@@ -1,5 +1,6 @@
 """Modes that follow, or change, the floating-point dtypes in which code computes."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,8 @@ from torch.fx.node import map_aggregate
 from torch.overrides import TorchFunctionMode
 
 from fxwidgets.compat.fx_graphs import namespace_of
-from fxwidgets.compat.tensors import storage_key
+from fxwidgets.compat.patching import patched
+from fxwidgets.compat.tensors import functions_unobserved, storage_key
 from fxwidgets.values.comparing import coarsest
 from fxwidgets.values.nested import tensors_in
 from fxwidgets.values.writes import write_targets
@@ -66,10 +68,10 @@ def computing_in(dtype: torch.dtype) -> Iterator[None]:
     ...     nn.Linear(2, 2)(torch.ones(2).half()).dtype
     torch.float64
     """
-    default = torch.get_default_dtype()
+    default, mode = torch.get_default_dtype(), _Converting(dtype)
     try:
         torch.set_default_dtype(dtype)
-        with _Converting(dtype):
+        with patched(torch.jit.ScriptModule, "__call__", mode.calling_a_copy), mode:
             yield
     finally:
         torch.set_default_dtype(default)
@@ -90,6 +92,17 @@ class _Converting(TorchFunctionMode):
         if func in _CASTS:
             return args[0].to(self._dtype)
         return func(*_staying_in(self, func, args), **kwargs)
+
+    def calling_a_copy(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap the call of a scripted module, inside which no mode sees anything."""
+
+        def wrapper(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            with functions_unobserved():
+                args, kwargs = map_aggregate((args, kwargs), self._converted)
+                converted = copy.deepcopy(module).to(self._dtype)
+                return call(converted, *args, **kwargs)
+
+        return wrapper
 
     def _converted(self, leaf: Any) -> Any:
         if isinstance(leaf, torch.dtype):

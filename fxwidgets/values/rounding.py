@@ -151,8 +151,9 @@ class _AbsoluteSigmoid(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        name = getattr(func, "__name__", "").partition(".")[0].rstrip("_")
+        factor = args[0].detach().abs() if name == "silu" and args else 1
         result = func(*args, **kwargs or {})
-        name = getattr(func, "__name__", "").partition(".")[0]
-        if name in ("sigmoid", "sigmoid_", "special_expit"):
-            result.data.add_(_SIGMOID_ERROR)
+        if name in ("sigmoid", "special_expit", "log_sigmoid", "silu"):
+            result.data.add_(factor * _SIGMOID_ERROR)
         return result

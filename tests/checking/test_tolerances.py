@@ -11,7 +11,6 @@ from fxwidgets import minimize, run_passes
 from tests.bisection.planted import Step, around, sample
 from tests.exploring import explore
 from tests.targets.onnx_runs import assert_reproduces, blamed, explored
-from tests.tiny_models import llama, token_sets
 
 aten = torch.ops.aten
 X = sample(4, 8)
@@ -244,12 +243,27 @@ def test_a_wrong_translation_of_small_values_is_found_and_reproduced(tmp_path):
 
 @pytest.mark.slow
 def test_small_probabilities_from_onnxruntimes_sigmoid_are_no_fault():
-    assert explored(lambda x: (x - 13).sigmoid()).outcome == "ok"
+    def tails(x):
+        return (x - 13).sigmoid(), F.silu(x - 13), F.logsigmoid(x + 10)
+
+    assert explored(tails).outcome == "ok"
     report = explored(lambda x: (pool(x) / 4 - 11).sigmoid())
     assert blamed(report) == [("wrong-operator", "1", "aten.avg_pool2d")]
 
 
 @pytest.mark.slow
-def test_a_float16_language_model_agrees_under_onnx():
-    report = explored(llama(1, use_cache=False).half(), token_sets())
+def test_a_scripted_model_runs_in_float64_too():
+    model = torch.jit.trace(then(lambda y: F.layer_norm(y, (8,)).mean(-1)), X)
+    report = explored(model, X, exporter="torch_script")
+    assert report.outcome == "ok"
+    assert report.groups[0].differences[0].relative > 0.1
+    assert model.state_dict()["0.weight"].dtype == torch.float32
+
+
+@pytest.mark.slow
+def test_a_float16_network_with_float32_probabilities_agrees_under_onnx():
+    layers = around(F.gelu).append(around(torch.tanh)).half()
+    model = layers.append(Step(lambda y: (y * 8).float().softmax(-1)))
+    report = explored(model.eval(), X.half())
     assert (report.outcome, report.compared) == ("ok", True)
+    assert report.groups[0].differences[0].rtol == 1e-2
