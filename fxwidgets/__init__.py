@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fxwidgets.eager.trace import record_calls as record_calls
+    from fxwidgets.eager.recorded_calls import record_calls as record_calls
     from fxwidgets.eager.trace import trace_modules as trace_modules
     from fxwidgets.passes.analysis import Analysis as Analysis
     from fxwidgets.passes.analysis import OperatorCounts as OperatorCounts
@@ -36,7 +36,8 @@ else:
     # Names load on first use, so that reading a saved report never waits for torch and
     # a script that calls explore() never loads the widget libraries.
     _EXPORTS = {
-        "eager.trace": ["record_calls", "trace_modules"],
+        "eager.recorded_calls": ["record_calls"],
+        "eager.trace": ["trace_modules"],
         "passes.analysis": ["Analysis", "OperatorCounts"],
         "passes.runner": ["run_passes"],
         "passes.transform": ["Transform"],

@@ -7,6 +7,7 @@ from fxwidgets.blame.locators import (
     boundary,
     divergence,
     exceptions,
+    fast_paths,
     guards,
     python_effects,
 )
@@ -29,7 +30,7 @@ _BEFORE_TARGETS: dict[Outcome, Sequence[Locator]] = {
         guards.broken_guard,
         guards.broken_assertion,
     ),
-    Outcome.MISMATCH: (boundary.dropped_update,),
+    Outcome.MISMATCH: (boundary.dropped_update, fast_paths.eager_fast_path),
 }
 _AFTER_TARGETS: dict[Outcome, Sequence[Locator]] = {
     Outcome.EXPORT_FAILED: (

@@ -65,6 +65,8 @@ def with_reproducers(
         body = [f"torch.manual_seed(0)\nmodule = {_construction(script, module, path)}"]
         if context.setup == CACHE_SETUP:
             body.append(CACHE_SETUP.replace("(model)", "(module)"))
+        if found.kind == Kind.FAST_PATH:  # Autograd turns fast paths off.
+            body.append("torch.set_grad_enabled(False)")
         if found.kind in (Kind.EAGER_ERROR, Kind.CRASH):
             body.append(f"calls = {_listed(script, calls[path])}")
             body.append("for args, kwargs in calls:\n    module(*args, **kwargs)")

@@ -1,24 +1,22 @@
 """Running a model eagerly to see what flows through each of its modules."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass
 from traceback import walk_tb
 from typing import Any
 
-from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from fxwidgets.compat.capture import without_fake_mode
 from fxwidgets.diagnostics import summary
 from fxwidgets.eager.calls import CallLog
 from fxwidgets.eager.models import as_module
-from fxwidgets.eager.observing import Forward, ModulePaths, observed
+from fxwidgets.eager.observing import observed
 from fxwidgets.eager.places import place_of_error
 from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.eager.tree import EagerTrace
 from fxwidgets.records.modules import ModuleTree, Status, amended
-from fxwidgets.values.inputs import MAX_INPUT_SETS, InputSet, grouped, read_inputs
+from fxwidgets.values.inputs import grouped, read_inputs
 from fxwidgets.values.nested import objects_in
 
 
@@ -112,70 +110,3 @@ def _run(runner: ModelRunner, flops: bool, for_export: bool) -> EagerRun:
     trace = EagerTrace(runner.paths, log.module_calls, grouped(runner.input_sets))
     objects = [*classes.values()]
     return EagerRun(trace, error, index, runner.is_stateful, log.is_full, objects)
-
-
-@dataclass
-class RecordedCalls:
-    """The calls that a model got inside ``record_calls``.
-
-    Attributes:
-        inputs: A copy of each call's arguments, as a list that ``explore`` accepts.
-        tree: What flowed through each submodule. It is filled when the block ends.
-    """
-
-    inputs: list[InputSet] = field(default_factory=list)
-    tree: ModuleTree = field(default_factory=ModuleTree)
-
-
-@contextmanager
-def record_calls(model: object) -> Iterator[RecordedCalls]:
-    """Record the calls that other code, such as ``generate``, makes to a model.
-
-    Calls of a submodule from outside the model's own ``forward`` are left out.
-
-    >>> import torch
-    >>> model = torch.nn.Linear(4, 4)
-    >>> with record_calls(model) as calls:
-    ...     _ = model(model(torch.ones(3, 4)))
-    >>> len(calls.inputs)
-    2
-    """
-    module = as_module(model)
-    if not hasattr(model, "forward"):
-        raise TypeError(
-            f"record_calls needs the nn.Module itself, not a {type(model).__name__}: "
-            "it cannot see calls of anything else."
-        )
-    paths, log, calls = ModulePaths(module), CallLog(), RecordedCalls()
-    inside = False
-
-    def around(path: str, forward: Forward, arguments: InputSet) -> Any:
-        nonlocal inside
-        if inside:
-            return log.around(path, forward, arguments)
-        if path or len(calls.inputs) >= MAX_INPUT_SETS:
-            return forward(*arguments.args, **arguments.kwargs)
-        log.begin(len(calls.inputs))
-        calls.inputs.append(_without_defaults(module, arguments.copy()))
-        inside = True
-        try:
-            return log.around(path, forward, arguments)
-        finally:
-            inside = False
-
-    try:
-        with observed(paths, around):
-            yield calls
-    finally:
-        calls.tree = EagerTrace(paths, log.module_calls, grouped(calls.inputs)).tree()
-
-
-def _without_defaults(module: nn.Module, arguments: InputSet) -> InputSet:
-    """Drop the ``return_dict`` of ``generate``, if the configuration says the same.
-
-    It lands in ``**kwargs``, and then torch accepts no ``dynamic_shapes`` at all.
-    """
-    default = getattr(getattr(module, "config", None), "return_dict", None)
-    if default is not None and arguments.kwargs.get("return_dict") is default:
-        del arguments.kwargs["return_dict"]
-    return arguments

@@ -164,6 +164,26 @@ LOST_ARGUMENT_UPDATE = Fault(
     "Return the updated object as part of the model's output.",
 )
 
+# Code that only eager mode runs.
+
+FAST_PATH = Fault(
+    Kind.FAST_PATH,
+    "takes a fast path in eager mode, whose results differ from the exported code's",
+    "`has_torch_function` is true during an export. Make both paths compute the same.",
+)
+ATTENTION_FAST_PATH = replace(
+    FAST_PATH,
+    advice="Make sure that the mask leaves each query a key to attend to. Or call "
+    "`torch.backends.mha.set_fastpath_enabled(False)`, so that eager mode computes "
+    "what is exported.",
+)
+NESTED_FAST_PATH = Fault(
+    Kind.FAST_PATH,
+    "skips padded positions in eager mode, on a fast path that no export takes",
+    "Build it with `enable_nested_tensor=False`, so that eager mode computes them too. "
+    "Or zero them in its result: `out.masked_fill(padding_mask[..., None], 0)`.",
+)
+
 # Operators. `uses` names them, as in "uses `aten.sin`", and `backend` the back end.
 
 _AVOID_OR_FIX = (

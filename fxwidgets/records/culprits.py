@@ -25,6 +25,7 @@ class Kind(StrEnum):
     PYTHON_STATE = "python-state"
     TRACED_CONSTANT = "traced-constant"
     LOST_WRITE = "lost-write"
+    FAST_PATH = "fast-path"
     NO_FAKE_KERNEL = "no-fake-kernel"
     UNTRACEABLE = "untraceable"
     VIEW_LAYOUT = "view-layout"

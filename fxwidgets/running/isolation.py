@@ -112,9 +112,13 @@ class _Child:
 
 
 def can_fork() -> bool:
-    """A forked child cannot use a GPU that its parent has, nor macOS's libraries."""
-    uses_device = torch.cuda.is_initialized() or torch.xpu.is_initialized()
-    return sys.platform == "linux" and not uses_device
+    """A forked child cannot use a GPU that its parent has seen, nor macOS's libraries.
+
+    Merely asking ``torch.cuda.is_available()`` counts, and leaves no sign. So what
+    matters is whether the machine has a GPU. Counting them goes first, as it is safe.
+    """
+    has_cuda = torch.cuda.device_count() > 0 or torch.cuda.is_available()
+    return sys.platform == "linux" and not (has_cuda or torch.xpu.is_initialized())
 
 
 def _shares_memory(model: torch.nn.Module) -> bool:

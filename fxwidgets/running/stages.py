@@ -45,6 +45,7 @@ from fxwidgets.running.job import Job
 from fxwidgets.running.notes import group_labels, opening_notes
 from fxwidgets.running.report_builder import ReportBuilder
 from fxwidgets.targets import registry
+from fxwidgets.values.devices import on_device_of
 
 
 @contextmanager
@@ -59,6 +60,7 @@ def eager_run(job: Job, builder: ReportBuilder) -> Iterator[RunContext]:
             interrupts.guarded() as restorers,
             export_caches_freed(),
             diagnostics.capturing(),
+            on_device_of(job.model, job.input_sets[0][:]),
         ):
             runner = ModelRunner(job.model, job.input_sets)
             restorers.append(runner.state.restore)

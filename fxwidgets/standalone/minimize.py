@@ -25,8 +25,10 @@ from fxwidgets.faults.culprits import culprit
 from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import Listener, ignore
+from fxwidgets.standalone.captured import capture_notes
 from fxwidgets.targets.registry import backend_for, graph_target
 from fxwidgets.values.comparing import Tolerance
+from fxwidgets.values.devices import on_device_of
 from fxwidgets.values.inputs import InputSet, grouped, read_inputs
 from fxwidgets.values.nested import has_data, tensors_in
 from fxwidgets.values.randomness import seeded
@@ -94,7 +96,10 @@ def minimize(
     _check(graph_module, method, return_intermediate, compare, memory_budget)
     backend, tolerance = backend_for(candidate), Tolerance(atol, rtol)
     baseline = None if reference is None else backend_for(reference).compile
-    input_sets = dict(enumerate(_read(graph_module, inputs)))
+    module = (
+        graph_module if isinstance(graph_module, nn.Module) else graph_module.module()
+    )
+    input_sets = dict(enumerate(_read(graph_module, module, inputs)))
     title = f"Nodes under {backend.backend_title} ({method})"
 
     def unsearchable(found: Culprit, items: tuple[Item, ...] = ()) -> Bisection:
@@ -110,16 +115,21 @@ def minimize(
         except NodeError as error:
             return unsearchable(_eager_culprit(error), bound.items())
         runner = SliceRunner(expected, backend, tolerance, baseline, compare)
-        return NodeSearch(runner, selection, method, title, listen, accumulate_error)
+        search = NodeSearch(runner, selection, method, title, listen, accumulate_error)
+        if bound.program and bound.program is not graph_module:
+            loose = expected.tolerance
+            search.notes += capture_notes(module, bound.program, input_sets, loose)
+        return search
 
     search = None
     # Torch's logs about each slice are noise, but a user's back end may print.
     quiet = DiagnosticLog().capturing() if isinstance(candidate, str) else nullcontext()
+    device = on_device_of(module, input_sets[0][:])
     try:
-        with interrupts.guarded() as restorers, seeded(), quiet:
+        with interrupts.guarded() as restorers, seeded(), quiet, device:
             if not all(isinstance(each, str | None) for each in (candidate, reference)):
                 # Slices have their own weights, but a function may hold the model.
-                state = ModelState(_module_of(graph_module))
+                state = ModelState(module)
                 restorers.append(state.restore)
                 state.writes.back_up()
             if isinstance(search := begin(), Bisection):
@@ -162,12 +172,7 @@ def _check(
         raise ValueError(f"memory_budget is a number of bytes, not {memory_budget!r}.")
 
 
-def _module_of(target: nn.Module | ExportedProgram) -> nn.Module:
-    return target.module() if isinstance(target, ExportedProgram) else target
-
-
-def _read(target: nn.Module | ExportedProgram, inputs: Any) -> list[InputSet]:
-    module = _module_of(target)
+def _read(target: object, module: nn.Module, inputs: Any) -> list[InputSet]:
     input_sets = read_inputs(inputs, module.forward)
     if not isinstance(target, GraphModule) and len(groups := grouped(input_sets)) > 1:
         raise ValueError(

@@ -10,6 +10,8 @@ import pytest
 import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from fxwidgets.checking import check
+from fxwidgets.checking.calling import call_eagerly
 from tests.exploring import explore
 from tests.export_cases import Net, PeakLimiter, seeded
 
@@ -67,3 +69,38 @@ def test_a_program_keeps_all_it_needs_through_later_runs(tmp_path):
     loaded = torch.export.load(tmp_path / "net.pt2").module()
     x = torch.randn(5, 7, 8)
     torch.testing.assert_close(loaded(x), model(x))
+
+
+class Counter(torch.nn.Module):
+    """Keeps state of each kind, and returns 1 MB."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+        self.register_buffer("total", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        self.total += x.sum()
+        return torch.arange(2.0**18) * self.total
+
+
+@pytest.mark.parametrize("exporter", ["fx", lambda module, *_, **__: module])
+def test_a_stateful_models_outputs_are_held_within_the_budget(exporter, monkeypatch):
+    alive, counts = weakref.WeakSet(), []
+
+    def noting(*args):
+        result = call_eagerly(*args)
+        alive.add(result.output.untyped_storage())
+        counts.append(len(alive))
+        return result
+
+    monkeypatch.setattr(check, "call_eagerly", noting)
+    model, inputs = Counter().eval(), [torch.full((2,), i + 1.0) for i in range(24)]
+
+    report = explore(model, inputs, exporter=exporter, memory_budget=8 << 20)
+
+    # It is "ok" only if each side's total is carried from one batch to the next.
+    assert (report.outcome, len(report.groups[0].differences)) == ("ok", 24)
+    assert max(counts) <= 4
+    assert (model.calls, model.total) == (0, 0)

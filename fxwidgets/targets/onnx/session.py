@@ -3,6 +3,7 @@
 import ctypes
 import re
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,9 +15,12 @@ import onnxruntime as ort
 import torch
 
 from fxwidgets.diagnostics import clipped
+from fxwidgets.values.devices import model_device
 
 # Protobuf cannot hold 2 GB. Well before that, a file is also the faster way.
 EXTERNAL_DATA_BYTES = 1 << 26
+
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 _ERROR_NOISE = re.compile(
     r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ : "
@@ -50,8 +54,7 @@ def onnx_session(model: ir.Model, *, optimise: bool = True) -> Iterator[RunModel
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     quiet = ort.RunOptions()
     quiet.log_severity_level = 4
-    preferred = ("CUDAExecutionProvider", "CPUExecutionProvider")
-    providers = [name for name in preferred if name in ort.get_available_providers()]
+    providers = providers_for(model_device.get())
 
     def run(feeds: Mapping[ir.Value, Any]) -> list[Any]:
         values = {each.name: _ort_value(v, each.dtype) for each, v in feeds.items()}
@@ -64,6 +67,20 @@ def onnx_session(model: ir.Model, *, optimise: bool = True) -> Iterator[RunModel
             yield run
         finally:
             session = None  # Windows cannot remove a file that is still mapped.
+
+
+def providers_for(device: torch.device) -> list[str | tuple[str, dict[str, str]]]:
+    """The execution providers for a model on ``device``, in order of preference."""
+    if device.type == "cuda" and _CUDA in ort.get_available_providers():
+        # With TF32, which is its default, a float32 product keeps only 10 bits.
+        return [(_CUDA, {"device_id": str(device.index or 0), "use_tf32": "0"}), _CPU]
+    if device.type != "cpu":
+        warnings.warn(
+            f"The model is on {device}, but its ONNX export was run on the CPU. Only "
+            "CUDA is supported besides, with the package onnxruntime-gpu.",
+            stacklevel=1,
+        )
+    return [_CPU]
 
 
 def feed(
