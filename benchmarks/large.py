@@ -38,6 +38,16 @@ def gpt2() -> tuple[torch.nn.Module, list[Any]]:
     return model, tiny_models.token_sets(((2, 32), (3, 64)))
 
 
+def generated(model: Any, _: object) -> None:
+    prompt, steps = torch.ones(1, 8, dtype=torch.long), 300
+    model.generate(prompt, min_new_tokens=steps, max_new_tokens=steps, pad_token_id=0)
+
+
+def recorded(model: Any, inputs: object) -> None:
+    with fxwidgets.record_calls(model):
+        generated(model, inputs)
+
+
 def peak_after(work: Callable[..., None], build: Callable[[], Any]) -> float:
     transformers.logging.disable_progress_bar()
     work(*build())
@@ -100,6 +110,12 @@ def memory() -> None:
     show("peak memory, pretrained GPT-2", *peaks, unit="MB", at_most=1.3)
 
 
+def recording() -> None:
+    peaks = peak(recorded, gpt2), peak(generated, gpt2)
+    what = "peak memory, record_calls / bare, GPT-2 generating 300 tokens"
+    show(what, *peaks, unit="MB", at_most=1.3)
+
+
 def depth() -> None:
     _, few, many = map(own_seconds, (1, 12, 120))
     show("own time, 120 layers / 12 layers", many, few, at_most=15)
@@ -118,6 +134,7 @@ def interrupts() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (meta, memory, depth, kernel, interrupts)}
+    every = meta, memory, recording, depth, kernel, interrupts
+    parts = {part.__name__: part for part in every}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -70,6 +70,7 @@ class ModelRunner:
         self.own_weights: set[str] = set()
         self.is_stateful = False
         self._is_watching = True
+        self._writes_nothing = False  # Whether its run on the input sets showed that.
         self._host_random = HostRandomState()
 
     @contextmanager
@@ -143,6 +144,7 @@ class ModelRunner:
             or self.state.writes.saw_writes
             or self._host_random.has_moved()
         )
+        self._writes_nothing = not self.is_stateful
 
     def foreign(self, changes: Changes) -> Changes:
         """Those of ``changes`` that no call of the model explains."""
@@ -170,11 +172,11 @@ class ModelRunner:
         """Call eager code as the user would: the result, and the arguments after it.
 
         Any ``TorchFunctionMode`` turns off torch's fast paths, so this call has none.
-        Unless the model has already made it, a watched call goes first and is undone,
+        Unless it is known to write to nothing, a watched call goes first and is undone,
         to save the tensors that it writes to.
         """
-        is_known = function is self.model and any(given is s for s in self.input_sets)
-        if self._is_watching and (self.is_stateful or not is_known):
+        is_own = function is self.model and any(given is s for s in self.input_sets)
+        if self._is_watching and not (is_own and self._writes_nothing):
             state, random = self._nested_state(), HostRandomState()
             with state.restoring(), suppress(Exception):
                 self._call(function, given.copy(), self._eager_modes(state))

@@ -20,7 +20,7 @@ def capture_notes(
     tolerance: Tolerance,
 ) -> Iterator[str]:
     """A note if they differ, which no search among the graph's nodes could show."""
-    runner, graph = ModelRunner(model, []), program.module()
+    runner, graph = ModelRunner(model, [*input_sets.values()]), program.module()
     for index, given in input_sets.items():
         largest = None
         with suppress(Exception):  # The search reports a graph that does not run.

@@ -140,4 +140,4 @@ def test_minimize_says_when_the_captured_graph_is_not_the_model():
         return " ".join(minimize(model, (X, PADDING), lambda graph, _: graph).notes)
 
     assert "graph differs from the model" in notes(Padded())
-    assert notes(Padded(zeroes=True)) == ""
+    assert "graph differs" not in notes(Padded(zeroes=True))

@@ -21,7 +21,7 @@ def test_of_a_long_generation_it_keeps_the_start_and_each_doubling():
 
     assert calls.positions[:32] == [*range(32)]
     assert calls.dropped + len(calls.inputs) == 150
-    cached = [each.kwargs["past_key_values"].get_seq_length() for each in calls.inputs]
+    cached = [each.kwargs["cache"].get_seq_length() for each in calls.inputs]
     assert cached[1:] == [position + 1 for position in calls.positions[1:]]
     assert cached[-1] >= 2 * cached[-2] >= 4 * cached[-3]
     assert len(calls.tree["lm_head"].calls) == len(calls.inputs)
