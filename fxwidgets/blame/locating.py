@@ -10,6 +10,7 @@ from fxwidgets.blame.locators import (
     fast_paths,
     guards,
     python_effects,
+    scripted,
 )
 from fxwidgets.blame.module_search import Finding, Locator, ModuleSearch
 from fxwidgets.blame.recording import ReplayedCall
@@ -24,7 +25,11 @@ from fxwidgets.values.inputs import InputSet
 
 # The target's own locators run between these. The first to find a culprit wins.
 _BEFORE_TARGETS: dict[Outcome, Sequence[Locator]] = {
-    Outcome.EXPORT_FAILED: (boundary.unregistered_inputs, boundary.cyclic_modules),
+    Outcome.EXPORT_FAILED: (
+        scripted.refused_script,
+        boundary.unregistered_inputs,
+        boundary.cyclic_modules,
+    ),
     Outcome.RUN_FAILED: (
         boundary.static_by_option,
         guards.broken_guard,
@@ -69,7 +74,7 @@ def by_search(search: ModuleSearch, result: ExportResult) -> list[Finding]:
         fault = catalogue.BROKEN_PIPELINE.format(error=summary(root_cause(error)))
         return [search.finding(fault, "It fails on `nn.Identity()` too.", error=error)]
     if not search.takes_harnesses:
-        return without_harness(search, result)
+        return scripted.inside_script(search, result) or without_harness(search, result)
     flat = search.export(result.plan)
     if flat and flat.outcome == result.outcome:
         return _descend(search, flat)

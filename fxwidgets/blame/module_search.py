@@ -152,7 +152,7 @@ class ModuleSearch:
             self.context.diagnostics.add("search-limit", logging.WARNING, message)
             return None
         if not self.takes_harnesses:
-            self.note_untested("This exporter cannot export the model's parts")
+            self.note_untested("This exporter cannot export this model's parts")
             return None
         recording = recording.only(plan.roots) if recording else self.record(plan)
         if recording is None or not any(recording.values.values()):
@@ -258,6 +258,8 @@ class ModuleSearch:
     @cached_property
     def takes_harnesses(self) -> bool:
         """False for an exporter that needs a module's source or signature."""
+        if isinstance(self.runner.model, torch.jit.ScriptModule):
+            return False  # No exporter takes a Python module that calls one.
         is_known = self.context.target.capture.takes_any_module
         return is_known or self.control(in_harness=True).error is None
 

@@ -140,7 +140,8 @@ def _exports(
 
 def _construction(script: Script, module: nn.Module, path: str) -> str:
     cls = type(module)
-    if isinstance(module, FunctionModule) or not (name := script.imported(cls)):
+    has_no_class = isinstance(module, FunctionModule | torch.jit.ScriptModule)
+    if has_no_class or not (name := script.imported(cls)):
         where = f"model.get_submodule({path!r})" if path else "your model"
         note = f"`module` must be {where}; its class cannot be imported."
         script.missing.append(note)

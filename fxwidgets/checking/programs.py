@@ -63,6 +63,10 @@ class Program(Protocol):
         """The node at which a call of it raised ``error``, if that is known."""
         return None
 
+    def notes(self) -> Sequence[str]:
+        """What the verdict should say of it, once it has run on the input sets."""
+        return ()
+
 
 class CallableProgram(Program):
     """Any function that takes the model's arguments."""

@@ -1,7 +1,7 @@
 """Private APIs of torch's graph capture, both non-strict tracing and Dynamo."""
 
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
@@ -56,16 +56,6 @@ def forget_recurrent_kernels() -> None:
     """Clear dispatch caches, or a dynamic-length RNN exports to ONNX only once."""
     for name in _RECURRENT:
         getattr(torch.ops.aten, name).input._dispatch_cache.clear()
-
-
-def inductor_backend(mode: str | None, options: Mapping[str, Any] | None) -> Any:
-    """The back end that ``torch.compile`` would make of these arguments."""
-    return torch._TorchCompileInductorWrapper(mode, options and dict(options), None)
-
-
-def mark_dynamic(tensor: torch.Tensor, axes: tuple[int, ...]) -> None:
-    """Have ``torch.compile`` treat these axes as dynamic from the first call."""
-    torch._dynamo.maybe_mark_dynamic(tensor, list(axes))
 
 
 def without_fake_mode() -> AbstractContextManager[Any]:

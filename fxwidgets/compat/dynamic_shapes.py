@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
 from torch.export import Dim, ShapesCollection, dynamic_shapes
 from torch.utils import _pytree as pytree
 
@@ -64,9 +63,3 @@ def converted_axes(
             input_names=options.get("input_names"),
             output_names=set(options.get("output_names") or ()),
         )[0]
-
-
-def copy_marks(source: torch.Tensor, target: torch.Tensor) -> None:
-    """Carry over what ``mark_dynamic`` and its like put on a tensor."""
-    marks = {name: mark for name, mark in vars(source).items() if "_dynamo_" in name}
-    vars(target).update(pytree.tree_map_only(set, set, marks))

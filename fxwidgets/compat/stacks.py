@@ -86,8 +86,9 @@ def printed_frames(stack_trace: str) -> list[tuple[str, int]]:
 
 
 def script_frames(source_range: str) -> list[tuple[str, int]]:
-    """The (file, line) pairs of a stack from TorchScript's tracer, outermost first."""
-    return [(f, int(line)) for f, line in reversed(_SCRIPT_FRAME.findall(source_range))]
+    """The (file, line) pairs of a traced or scripted node, outermost first."""
+    traced = [(f, int(line)) for f, line in _SCRIPT_FRAME.findall(source_range)]
+    return traced[::-1] or printed_frames(source_range)
 
 
 @lru_cache(maxsize=4096)

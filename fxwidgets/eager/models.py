@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from fxwidgets.compat.modules import (
     share_members,
     uncompiled,
 )
+from fxwidgets.values.inputs import signature_of, with_signature
 
 MAX_MODULES = 100_000
 
@@ -74,6 +74,8 @@ def as_module(model: object) -> nn.Module:
 
 def name_of(module: nn.Module) -> str:
     """The name of its class, or of the function that a ``FunctionModule`` wraps."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return str(getattr(module, "original_name", type(module).__name__))
     if not isinstance(module, FunctionModule):
         return type(module).__name__
     owner = getattr(module.forward, "__self__", None)
@@ -81,7 +83,17 @@ def name_of(module: nn.Module) -> str:
     return name if owner is None else f"{type(owner).__name__}.{name}"
 
 
+def is_training(module: nn.Module) -> bool:
+    """Its own mode. A frozen TorchScript module has none."""
+    return getattr(module, "training", False)
+
+
 def _refuse_non_models(model: object) -> None:
+    if isinstance(model, torch.ScriptMethod):
+        raise TypeError(
+            f"model is the method {model.name} of a TorchScript module, which no "
+            "exporter takes. Pass the module, or the method of the unscripted module."
+        )
     if isinstance(model, type):
         raise TypeError(
             f"model is the class {model.__name__}, not an instance of it. "
@@ -117,10 +129,10 @@ def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
     def forward(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
-    forward.__name__ = getattr(function, "__name__", type(function).__name__)
-    with suppress(TypeError, ValueError):
-        forward.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
-    return forward
+    is_script = isinstance(function, torch.jit.ScriptFunction)
+    name = getattr(function, "name" if is_script else "__name__", None)
+    forward.__name__ = name or type(function).__name__
+    return with_signature(forward, signature_of(function))
 
 
 def _reachable(function: Callable[..., Any]) -> dict[str, Any]:

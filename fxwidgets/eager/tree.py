@@ -6,12 +6,13 @@ from functools import lru_cache
 from typing import Any
 
 from torch import nn
+from torch.jit import ScriptModule
 
 from fxwidgets.compat.modules import children, has_forward, own_parameters
 from fxwidgets.compat.stacks import function_source
 from fxwidgets.eager.calls import ObservedCall, TensorSummary
 from fxwidgets.eager.dimensions import Dimensions, sizes_of
-from fxwidgets.eager.models import FunctionModule, name_of
+from fxwidgets.eager.models import FunctionModule, is_training, name_of
 from fxwidgets.eager.observing import ModulePaths
 from fxwidgets.eager.symbolic import ProvedDimensions
 from fxwidgets.records.modules import (
@@ -63,6 +64,10 @@ class EagerTrace:
         calls = self.calls({})
         parents = {path.rpartition(".")[0] for path in calls} - calls.keys()
         used = {*calls, *parents, *(up for path in parents for up in ancestors(path))}
+        # The calls inside TorchScript cannot be seen.
+        used |= {
+            p for p, m in self.paths.modules.items() if isinstance(m, ScriptModule)
+        }
         aliases = _aliases(self.paths)
         counted: dict[int, _Sizes] = {}
         return ModuleTree(
@@ -74,7 +79,7 @@ class EagerTrace:
                     sum(_parameter_sizes(module, counted).values()),
                     calls.get(path, ()),
                     tuple(aliases[path]),
-                    module.training,
+                    is_training(module),
                     _source(module),
                     Status.NOT_TRIED if path in used else Status.NEVER_CALLED,
                 )

@@ -78,6 +78,25 @@ VIEW_LAYOUT = Fault(
     'For a transformers model, `attn_implementation="eager"` avoids it.',
 )
 
+_UNSCRIPTED = "the `nn.Module` that it was scripted or traced from"
+
+SCRIPTED_MODEL = Fault(
+    Kind.UNTRACEABLE,
+    "is a TorchScript module, which {exporter} does not take",
+    f'Pass {_UNSCRIPTED}, or use `exporter="torch_script"`.',
+)
+SCRIPTED_PART = Fault(
+    Kind.UNTRACEABLE,
+    "is a TorchScript module, which {exporter} does not take inside a Python one",
+    f"Put {_UNSCRIPTED} in its place. Or script the whole model, and use "
+    '`exporter="torch_script"`.',
+)
+INSIDE_SCRIPT = Fault(
+    Kind.OTHER,
+    "fails somewhere in its TorchScript code. {failure}",
+    f"To find the module and the line, explore {_UNSCRIPTED}.",
+)
+
 # The model's inputs and outputs.
 
 _REGISTER = (

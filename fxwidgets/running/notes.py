@@ -9,6 +9,7 @@ from torch import nn
 from fxwidgets.checking.context import MAX_GROUPS, RunContext
 from fxwidgets.compat.modules import is_input_check
 from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache
+from fxwidgets.eager.models import is_training
 from fxwidgets.eager.shape_specs import tensors_of, varying_axes
 from fxwidgets.records.notation import counted
 from fxwidgets.values.inputs import by_name, describe, leaf_kind, signature_of
@@ -23,6 +24,8 @@ def opening_notes(context: RunContext) -> Iterator[str]:
             "The model is in training mode, and was explored in that mode. For "
             "inference, call `model.eval()` first."
         )
+    if isinstance(runner.model, torch.jit.ScriptModule):
+        yield "The model is TorchScript, so the calls of its submodules cannot be seen."
     groups = [[runner.input_sets[index] for index in group] for group in context.groups]
     is_static = not any(any(varying_axes(group)) for group in groups)
     if context.options.infers_shapes and is_static and tensors_of(runner.input_sets[0]):
@@ -78,7 +81,7 @@ def group_labels(context: RunContext) -> list[str]:
 def _is_training(module: nn.Module) -> bool:
     """Whether it is in training mode, which means nothing for an exported graph."""
     is_exported = isinstance(module, torch.fx.GraphModule) or type(module) is nn.Module
-    return module.training and not is_exported and not is_input_check(module)
+    return is_training(module) and not is_exported and not is_input_check(module)
 
 
 def _leaves_by_group(context: RunContext) -> list[dict[str, Any]]:

@@ -163,6 +163,7 @@ class Stages:
         self._builder.found(groups=[*report.groups, group], versions=versions)
         self._show_passes(self._recorder.log)
         self._builder.note(*result.request.notes, *result.notes)
+        self._builder.note(*(program.notes() if program else ()))
         if result.observer.captured is not None:
             with self._surviving("naming dimensions"):
                 self._prove_dimensions(number, result)

@@ -1,5 +1,6 @@
 """``torch.compile``, with Inductor or with the back end among its options."""
 
+import copy
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
@@ -9,17 +10,19 @@ from torch.fx import GraphModule, Node
 
 from fxwidgets.blame.module_search import Finding, Locator, ModuleSearch
 from fxwidgets.checking.export import ExportResult
-from fxwidgets.checking.programs import CallableProgram, Program
+from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, Target, keywords_of
-from fxwidgets.compat.capture import as_if_exported, inductor_backend, mark_dynamic
+from fxwidgets.compat.capture import as_if_exported
+from fxwidgets.compat.compiling import mark_dynamic, marks_of
 from fxwidgets.compat.pass_seams import SEAMS, inductor_caches_off
-from fxwidgets.eager.shape_specs import tensors_of
+from fxwidgets.eager.shape_specs import Axes, tensors_of
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.passes.pipelines import Pipeline
 from fxwidgets.records.report import Outcome
+from fxwidgets.targets.compiled import CompiledProgram
 
 
 class TorchCompile(Target):
@@ -35,6 +38,7 @@ class TorchCompile(Target):
         guards_grad_mode=True,
         recompiles=True,
     )
+    whole_model_options = ("shapes_spec",)
     takes_axis_names = True
     pipelines = (Pipeline("inductor", SEAMS["inductor"], settings=inductor_caches_off),)
 
@@ -42,24 +46,38 @@ class TorchCompile(Target):
         return keywords_of(torch.compile)
 
     def export(self, request: ExportRequest) -> Program:
-        example, options = request.sample.copy(), dict(self.options)
-        for tensor, dynamic in zip(tensors_of(example), request.axes, strict=True):
-            mark_dynamic(tensor, dynamic)
-        if options.get("backend", "inductor") == "inductor":
-            mode, settings = options.pop("mode", None), options.pop("options", None)
-            backend = inductor_backend(mode, settings)
-            # A new function each time, so that no code from an earlier run is reused.
-            options["backend"] = lambda graph, inputs: backend(graph, inputs)
+        example = request.sample.copy()
+        given = tensors_of(request.example_inputs)
+        marked = zip(tensors_of(example), given, self._to_mark(request), strict=True)
+        for tensor, original, axes in marked:
+            vars(tensor).update(copy.deepcopy(marks_of(original)))
+            if axes:
+                mark_dynamic(tensor, axes)
         # Past its limit of recompilations, shared with earlier runs, Dynamo silently
         # runs eager code, which would always match.
-        options.setdefault("isolate_recompiles", True)
-        compiled = torch.compile(request.module, **options)
-        compiled(*example.args, **example.kwargs)
-        return CallableProgram(compiled)
+        options = {"isolate_recompiles": True, **self._fresh_options()}
+        program = CompiledProgram(request.module, options)
+        program.call(*example.args, **example.kwargs)
+        return program
+
+    def _to_mark(self, request: ExportRequest) -> Axes:
+        """The axes to mark as dynamic. Inferred ones give way to the user's choice."""
+        decides = any(
+            self.options.get(k) is not None for k in ("dynamic", "shapes_spec")
+        )
+        tensors = tensors_of(request.example_inputs)
+        return [
+            axes if request.declared or not (decides or marks_of(tensor)) else ()
+            for tensor, axes in zip(tensors, request.axes, strict=True)
+        ]
+
+    def _fresh_options(self) -> dict[str, Any]:
+        """``torch.compile`` removes entries from the ``options`` that it is given."""
+        return {k: dict(v) if type(v) is dict else v for k, v in self.options.items()}
 
     @property
     def backend_title(self) -> str:
-        backend = self.options.get("backend", "inductor")
+        backend = self.options.get("backend") or "inductor"
         if backend == "inductor":
             return "Inductor"
         name = getattr(backend, "__name__", type(backend).__name__)
@@ -69,7 +87,7 @@ class TorchCompile(Target):
     def compile(self, graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         # Every module shares the code of ``__call__``. After a few compilations of one
         # piece of code, torch.compile falls back to eager, and every slice would pass.
-        options: dict[str, Any] = {"dynamic": False, **self.options}
+        options: dict[str, Any] = {"dynamic": False, **self._fresh_options()}
         compiled: Callable[..., Any] = torch.compile(graph.forward, **options)
         return compiled
 

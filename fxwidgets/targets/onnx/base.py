@@ -17,7 +17,8 @@ from fxwidgets.checking.programs import GraphProgram, Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Target, keywords_of
 from fxwidgets.compat.errors import failing_script_node, is_conversion_error
-from fxwidgets.eager.places import place_of_lines
+from fxwidgets.compat.stacks import user_location
+from fxwidgets.eager.places import Place, place_of_lines
 from fxwidgets.faults import catalogue
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.report import Outcome
@@ -40,8 +41,12 @@ def raised_at_script_node(search: ModuleSearch, result: ExportResult) -> list[Fi
     """TorchScript's exporter raised at a node that has a source location."""
     error = result.error
     node = error and failing_script_node(error)
-    place = node and place_of_lines(node[1], search.context.paths)
-    if error is None or not node or not place:
+    if error is None or not node:
+        return []
+    place = place_of_lines(node[1], search.context.paths)
+    if isinstance(search.runner.model, torch.jit.ScriptModule):  # It has no source.
+        place = Place(("",), None, user_location(node[1]))
+    if place is None:
         return []
     operator = node[0].replace("::", ".")
     fault = catalogue.UNSUPPORTED_BY_EXPORTER.format(

@@ -35,6 +35,8 @@ class OnnxInputs:
         numbers: Collection[int] = (),
         by_signature: bool = False,
     ) -> None:
+        self._module = module
+        example = with_defaults(module, example)
         if by_signature:
             example = in_signature_order(signature_of(module.forward), example)
         self.numbers, self.keywords = numbers, [*example.kwargs]
@@ -47,6 +49,7 @@ class OnnxInputs:
 
     def arranged(self, input_set: InputSet) -> InputSet:
         """The same call with each input as a tensor, in the model's order."""
+        input_set = with_defaults(self._module, input_set)
         args, kwargs = with_leaves_changed(input_set, self.numbers, _as_tensor)
         return InputSet(args, {name: kwargs[name] for name in self.keywords})
 
@@ -62,12 +65,21 @@ def traced_inputs(
     Its tracer would make an input of every number. Here a number stays a constant
     unless it is dynamic, has one of the ``input_names``, or goes to a scripted model.
     """
-    parts = leaves_of(example)
+    parts = leaves_of(with_defaults(module, example))
     numbers = {*integers}
     has_names = len(given or ()) > sum(map(torch.is_tensor, parts)) + len(numbers)
     if has_names or isinstance(module, torch.jit.ScriptModule):
         numbers = {i for i, part in enumerate(parts) if isinstance(part, int | float)}
     return OnnxInputs(module, example, given, numbers=numbers, by_signature=True)
+
+
+def with_defaults(module: nn.Module, input_set: InputSet) -> InputSet:
+    """The call with all of a scripted model's parameters, since each is an input."""
+    if not isinstance(module, torch.jit.ScriptModule):
+        return input_set
+    bound = signature_of(module.forward).bind(*input_set.args, **input_set.kwargs)
+    bound.apply_defaults()
+    return InputSet(bound.args, {})
 
 
 def _as_tensor(number: Any) -> torch.Tensor:

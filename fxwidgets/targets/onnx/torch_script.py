@@ -23,17 +23,16 @@ from fxwidgets.compat.pytrees import (
     with_leaves,
 )
 from fxwidgets.eager.declarations import Specification, declared_name
-from fxwidgets.eager.models import FunctionModule
+from fxwidgets.eager.models import FunctionModule, is_training
 from fxwidgets.eager.shape_specs import AxisNames, tensor_names
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.targets.onnx.base import OnnxTarget
 from fxwidgets.targets.onnx.dynamic_axes import AxesByName
-from fxwidgets.targets.onnx.inputs import OnnxInputs, traced_inputs
+from fxwidgets.targets.onnx.inputs import OnnxInputs, traced_inputs, with_defaults
 from fxwidgets.targets.onnx.pipelines import TORCHSCRIPT
 from fxwidgets.targets.onnx.program import OnnxProgram
-from fxwidgets.values.inputs import signature_of
 from fxwidgets.values.nested import size_in_bytes
 
 _IN_MEMORY_BYTES = 1 << 30  # Past 2 GB the exporter needs a folder for the weights.
@@ -107,7 +106,7 @@ class OnnxTorchScript(OnnxTarget):
         # A copy, since the exporter rewrites a list of axes in place.
         given = self.options.get("dynamic_axes")
         options["dynamic_axes"] = axes if given is None else dict(given)
-        if any(part.training for part in request.module.modules()):
+        if any(map(is_training, request.module.modules())):
             # EVAL would switch the model to eval mode, and TRAIN all of it to training.
             options["training"] = torch.onnx.TrainingMode.PRESERVE
             options["do_constant_folding"] = False
@@ -149,9 +148,7 @@ def _flat_call(request: ExportRequest, inputs: OnnxInputs) -> tuple[nn.Module, A
     """A module and positional arguments that make the request's call."""
     module, example = request.module, request.sample.copy()
     if isinstance(module, torch.jit.ScriptModule):  # It is converted, not traced.
-        bound = signature_of(module.forward).bind(*example.args, **example.kwargs)
-        bound.apply_defaults()
-        return module, bound.args
+        return module, with_defaults(module, example).args
     example = inputs.arranged(example)
     parts = leaves(example[:])
 
