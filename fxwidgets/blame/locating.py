@@ -11,6 +11,7 @@ from fxwidgets.blame.locators import (
     guards,
     python_effects,
     scripted,
+    weights,
 )
 from fxwidgets.blame.module_search import Finding, Locator, ModuleSearch
 from fxwidgets.blame.recording import ReplayedCall
@@ -35,7 +36,11 @@ _BEFORE_TARGETS: dict[Outcome, Sequence[Locator]] = {
         guards.broken_guard,
         guards.broken_assertion,
     ),
-    Outcome.MISMATCH: (boundary.dropped_update, fast_paths.eager_fast_path),
+    Outcome.MISMATCH: (
+        boundary.dropped_update,
+        weights.changed_by_export,
+        fast_paths.eager_fast_path,
+    ),
 }
 _AFTER_TARGETS: dict[Outcome, Sequence[Locator]] = {
     Outcome.EXPORT_FAILED: (

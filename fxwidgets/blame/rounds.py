@@ -17,7 +17,7 @@ from fxwidgets.checking.request import ModulePlan
 from fxwidgets.eager.models import name_of
 from fxwidgets.eager.shape_specs import tensors_of
 from fxwidgets.faults.culprits import with_location
-from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.culprits import Culprit, Kind
 from fxwidgets.records.report import Outcome
 
 
@@ -41,7 +41,10 @@ class BlameResult:
     @property
     def blames_pipeline(self) -> bool:
         """Whether a pass or the exporter is at fault, which no stub gets past."""
-        return any(c.module is None or c.pass_name for c in self.culprits)
+        return any(
+            c.module is None or c.pass_name or c.kind == Kind.CHANGED_WEIGHTS
+            for c in self.culprits
+        )
 
 
 def find_culprits(

@@ -54,11 +54,14 @@ class _Copier:
         return result
 
     def _tensor(self, tensor: torch.Tensor) -> torch.Tensor:
-        if not self._own_tensors or type(tensor) not in (torch.Tensor, nn.Parameter):
+        cls = type(tensor)
+        if not self._own_tensors or nn.parameter.is_lazy(tensor):
             return tensor
-        if isinstance(tensor, nn.Parameter):
-            return nn.Parameter(tensor.data, tensor.requires_grad)
-        return tensor.data
+        if issubclass(cls, nn.Parameter):
+            own = torch.Tensor._make_subclass(cls, tensor.data, tensor.requires_grad)
+            vars(own).update(vars(tensor))
+            return own
+        return tensor.data if cls is torch.Tensor else tensor
 
     def _module(self, module: nn.Module) -> nn.Module:
         if isinstance(module, torch.jit.ScriptModule):

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from fxwidgets.compat.modules import own_tensors
 from fxwidgets.compat.tensors import GRADIENT_HOOKS, dense_parts, rebind, storage_key
 from fxwidgets.values.nested import ATOMS, form_of, has_data, slots_of
 from fxwidgets.values.randomness import generator_state, set_generator_state
@@ -67,6 +68,9 @@ class ModelState:
         for module in self._modules:  # Unregistered modules are appended as found.
             self._attributes.append((module, "__class__", type(module)))
             self._keep_container(vars(module), 0)
+            if isinstance(module, torch.jit.ScriptModule):  # Its tables are in C++.
+                for tensor in own_tensors(module):
+                    self._keep(tensor, 1)
         self.writes: WriteLog = writes or self._new_write_log(outer)
 
     @contextmanager
@@ -140,10 +144,9 @@ class ModelState:
     def _new_write_log(self, outer: WriteLog | None) -> WriteLog:
         scripted = [m for m in self._modules if isinstance(m, torch.jit.ScriptModule)]
         unseen = [buffer for module in scripted for buffer in module.buffers()]
-        weights = [each for module in scripted for each in module.parameters()]
         grads = [grad for *_, grad in self._tensors if grad is not None]
         tensors = [data for _, data, *_ in self._tensors]
-        writes = WriteLog([*tensors, *self._nested, *unseen, *weights], grads, outer)
+        writes = WriteLog([*tensors, *self._nested], grads, outer)
         for buffer in unseen:  # No mode sees the calls that TorchScript makes.
             writes.save(buffer)
         plain = [t for t, *_ in self._tensors if type(t) is torch.Tensor]

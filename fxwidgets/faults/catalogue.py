@@ -279,6 +279,13 @@ ROUNDING = Fault(
     "in a wider dtype.",
 )
 
+CHANGED_WEIGHTS = Fault(
+    Kind.CHANGED_WEIGHTS,
+    "has weights that the export changes, such as `{name}`",
+    "If that is meant, as in quantisation, raise `atol` and `rtol` to the error that "
+    "you accept. If not, stop the exporter or back end from writing to them.",
+)
+
 # Passes: the exporter's, then the user's.
 
 _WITHOUT_THE_PASS = f"Leave the pass out. {REPORT_IT}"

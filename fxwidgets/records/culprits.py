@@ -33,6 +33,7 @@ class Kind(StrEnum):
     NO_RUNTIME_KERNEL = "no-runtime-kernel"
     OPERATOR_CRASH = "operator-crash"
     WRONG_OPERATOR = "wrong-operator"
+    CHANGED_WEIGHTS = "changed-weights"
     WRONG_PASS = "wrong-pass"
     FAILED_PASS = "failed-pass"
     RUNTIME_OPTIMISER = "runtime-optimiser"

@@ -89,6 +89,7 @@ def test_an_exported_program_keeps_the_weights_that_the_model_gets_back(halve):
 
     assert report.outcome == "mismatch"
     assert [culprit.module for culprit in report.culprits] == ["0", "2"]
+    assert {culprit.kind for culprit in report.culprits} == {"changed-weights"}
     assert "`0.weight` and 1 other tensor" in " ".join(report.notes)
     torch.testing.assert_close(report.program.module()(X), halved_output())
 
@@ -104,6 +105,45 @@ def test_a_program_that_is_the_model_itself_keeps_them_too(halve):
 
     assert report.outcome == "mismatch"
     torch.testing.assert_close(report.program(X), halved_output())
+    assert torch.equal(model(X), net()(X))
+
+
+def test_only_a_module_that_runs_with_a_changed_weight_is_blamed():
+    model = net()
+    model[0].spare = nn.Linear(1, 1).eval()
+
+    def exporter(module, args, *, kwargs, dynamic_shapes):
+        in_place(model[0].spare)
+        in_place(model[2])
+        return module
+
+    report = explore_harmlessly(model, exporter=exporter)
+
+    assert [(c.module, c.kind) for c in report.culprits] == [("2", "changed-weights")]
+    assert explore(model, X, exporter=exporter, atol=1).outcome == "ok"
+
+
+def test_an_exporter_that_swaps_modules_is_blamed_for_those_alone():
+    def exporter(module, args, *, kwargs, dynamic_shapes):
+        for name, layer in [*module.named_children()]:
+            if isinstance(layer, nn.Linear):
+                module.add_module(name, nn.Linear(*layer.weight.shape[::-1]))
+        return module
+
+    report = explore_harmlessly(net(), exporter=exporter)
+
+    assert [culprit.module for culprit in report.culprits] == ["0", "2"]
+
+
+def test_the_weights_of_a_scripted_submodule_are_restored():
+    model = nn.Sequential(torch.jit.script(net())).eval()
+
+    def exporter(module, args, *, kwargs, dynamic_shapes):
+        for weight in module.parameters():
+            weight.data = weight.data * 2
+        return module
+
+    assert explore(model, X, exporter=exporter).outcome == "mismatch"
     assert torch.equal(model(X), net()(X))
 
 
@@ -295,9 +335,14 @@ def test_minimize_survives_a_back_end_that_writes(capture):
     assert fingerprint(model) == before
 
 
+class Tagged(nn.Parameter):
+    pass
+
+
 @pytest.mark.parametrize("halve", [through_a_pointer, in_a_thread])
 def test_a_pass_may_write_where_torch_does_not_see_it(halve):
     model = net()
+    model[0].weight = Tagged(model[0].weight.data)
     graph = torch.fx.symbolic_trace(model)
 
     log = run_passes(graph, [lambda module: halve_all(module, halve)], X)
