@@ -78,6 +78,7 @@ def _run(job: Job, builder: ReportBuilder) -> None:
             return
         for group in stages.groups():
             result = stages.export(group)
+            stages.write_script(group, result, job.conversion)
             with stages.loaded(result) as program:
                 stages.run_and_compare(group, result, program)
                 if program and not result.failed:

@@ -39,9 +39,8 @@ def _entered(patches: Sequence[Patch]) -> Iterator[Rewrite]:
     def rewrite(input_set: InputSet) -> InputSet:
         for function in rewrites:
             given = input_set.copy()
-            takes_two = _takes_two(function)
             input_set = read_input_set(
-                function(*given) if takes_two else function(given)
+                function(*given) if takes_two(function) else function(given)
             )
         return input_set
 
@@ -54,14 +53,19 @@ def _entered(patches: Sequence[Patch]) -> Iterator[Rewrite]:
                     "context manager. Decorate it with contextlib.contextmanager."
                 )
             value = stack.enter_context(context)
-            # mock.patch yields the replacement, and many contexts yield themselves.
-            is_mock = type(context).__module__ == "unittest.mock"
-            if callable(value) and value is not context and not is_mock:
+            if is_rewrite(value, context):
                 rewrites.append(value)
         yield rewrite
 
 
-def _takes_two(function: Callable[..., Any]) -> bool:
+def is_rewrite(value: Any, context: AbstractContextManager[Any]) -> bool:
+    """Whether the value that a patch's context yielded rewrites input sets."""
+    # mock.patch yields the replacement, and many contexts yield themselves.
+    is_mock = type(context).__module__ == "unittest.mock"
+    return callable(value) and value is not context and not is_mock
+
+
+def takes_two(function: Callable[..., Any]) -> bool:
     """Whether it wants ``(args, kwargs)`` as two arguments, not as a pair."""
     try:
         signature_of(function).bind(None)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from torch.fx import GraphModule, Node
 
+from fxwidgets.checking.export_script.axes import ScriptAxes
+from fxwidgets.checking.export_script.source import ExportScript
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.capture import as_if_exported
@@ -160,6 +162,14 @@ class Target(Protocol):
         """
         script.missing.append(f"`exported`, which is `module` as {self.title} runs it.")
         return "exported = ..."
+
+    def export_source(self, script: ExportScript, axes: ScriptAxes) -> list[str]:
+        """``export`` as paragraphs of an export script, which return ``Program.raw``.
+
+        They may read ``model``, ``args`` and ``kwargs``.
+        """
+        script.missing.append(f"the call that exports `model` with {self.title}.")
+        return [axes.define_shapes(script), "return ..."]
 
 
 def keywords_of(function: Callable[..., Any]) -> list[str]:

@@ -14,6 +14,11 @@ from fxwidgets.compat.stacks import is_user_file
 
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
+FORGET_RECURRENT_KERNELS = f"""\
+# Otherwise a process can export an RNN with a dynamic length only once.
+for name in {_RECURRENT}:
+    getattr(torch.ops.aten, name).input._dispatch_cache.clear()"""
+
 
 def dynamo_frames(error: BaseException | None = None) -> list[tuple[str, int]]:
     """The (file, line) pairs that Dynamo is tracing, or was when it raised ``error``.

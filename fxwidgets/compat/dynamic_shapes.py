@@ -7,6 +7,8 @@ from typing import Any
 from torch.export import Dim, ShapesCollection, dynamic_shapes
 from torch.utils import _pytree as pytree
 
+SIZE_OBLIVIOUS = "torch.fx.experimental._config.patch(backed_size_oblivious=True)"
+
 
 def with_ints_wrapped(value: Any) -> Any:
     """As torch does first. Each int becomes an object with an ``id`` of its own."""
@@ -46,6 +48,13 @@ def spec_of_entries(arguments: dict[str, Any], entries: Mapping[int, Any]) -> An
 def collection_entries(collection: ShapesCollection) -> dict[int, Any]:
     """What it says of each tensor, by ``id``."""
     return dict(collection._shapes)
+
+
+def linear_form(dim: Dim) -> tuple[Dim, int, int]:
+    """The root, factor and offset of a ``Dim``, which may be a derived one."""
+    if not isinstance(dim, dynamic_shapes._DerivedDim):
+        return dim, 1, 0
+    return dim.root, dim.fn(1) - dim.fn(0), dim.fn(0)
 
 
 def converted_axes(

@@ -15,6 +15,18 @@ MODULE_CALL = "_call_impl"
 _MEMBERS = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
 _FORWARD_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 
+AS_MODULE = f'''\
+def as_module(forward, owner=None):
+    """A module with this forward, and with the submodules and weights of `owner`."""
+    module = torch.nn.Module().eval()
+    module.forward = forward
+    if owner is not None:
+        module.training = owner.training
+        for name in {", ".join(map(repr, _MEMBERS))}:
+            vars(module)[name] = vars(owner)[name]
+    return module'''
+"""``share_members`` for a script."""
+
 
 def children(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     """Like ``named_children()``, but a child with two names comes twice."""
@@ -84,3 +96,10 @@ def is_call_frame(function_name: str) -> bool:
 def is_input_check(module: nn.Module) -> bool:
     """Whether it is the part of an exported program that checks the inputs' sizes."""
     return type(module).__name__ == "GuardsFn"
+
+
+def uncompiled_source(model: Any, name: str) -> str:
+    """An expression for ``uncompiled(model)``, where ``name`` holds ``model``."""
+    return (
+        f"{name}._orig_mod" if isinstance(model, nn.Module) else f"{name}.__wrapped__"
+    )

@@ -18,6 +18,7 @@ CACHE_SETUP = (
 )
 
 IMPORT_TREE_LEAVES = "from torch.utils._pytree import tree_leaves"
+IMPORT_PYTREE = "from torch.utils import _pytree as pytree"
 
 _EXPORTABLE = (torch.Tensor, bool, int, float, str, type(None), torch.ScriptObject)
 
@@ -83,10 +84,19 @@ def register_caches(model: nn.Module) -> bool:
         from transformers.exporters import exporter_dynamo
     except ImportError:
         return False
-    # It also registers the cache classes of the file that defines what it is given.
-    by_file = {type(module).__module__: module for module in model.modules()}
-    for name, module in by_file.items():
-        file = getattr(sys.modules.get(name), "__file__", None) or "<stdin>"
-        if name == type(model).__module__ or is_user_file(file):
-            exporter_dynamo.register_cache_pytrees_for_model(module)  # type: ignore[arg-type]
+    for path in cache_definers(model):
+        exporter_dynamo.register_cache_pytrees_for_model(model.get_submodule(path))  # type: ignore[arg-type]
     return True
+
+
+def cache_definers(model: nn.Module) -> list[str]:
+    """A module from each file whose own cache classes are registered with it."""
+    by_file: dict[str, str] = {}
+    for path, module in model.named_modules():
+        by_file.setdefault(type(module).__module__, path)
+    return [
+        path
+        for name, path in by_file.items()
+        if not path
+        or is_user_file(getattr(sys.modules.get(name), "__file__", None) or "<stdin>")
+    ]

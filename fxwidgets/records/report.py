@@ -125,6 +125,41 @@ class Report(Displayable):
         """The first group's exported program, if there is one. It is not saved."""
         return self.groups[0].program if self.groups else None
 
+    def export_script(self, group: int = 0) -> str:
+        """The export that was checked, as source that does not import fxwidgets.
+
+        It defines ``export(model, *args, **kwargs)``, which returns what ``program``
+        is. A comment at the top lists anything that is left to fill in.
+
+        >>> import fxwidgets, torch
+        >>> model, sets = torch.nn.Tanh().eval(), [torch.ones(2), torch.ones(3)]
+        >>> script = {}
+        >>> exec(fxwidgets.explore(model, sets, progress=False).export_script(), script)
+        >>> script["export"](model, sets[0]).module()(torch.ones(5)).shape
+        torch.Size([5])
+
+        Args:
+            group: The index of a group, each of which has a program of its own.
+
+        Raises:
+            IndexError: If there is no such group.
+            ValueError: If the report has no script.
+        """
+        if not self.groups:
+            raise ValueError(
+                f"The run ended before any export ({self.outcome}): there is no script."
+            )
+        if not -len(self.groups) <= group < len(self.groups):
+            raise IndexError(
+                f"There is no group {group}: the report has {len(self.groups)}."
+            )
+        if (script := self.groups[group].script) is None:
+            raise ValueError(
+                "The report has no export script. If it was saved by an older release, "
+                "run `explore` again; otherwise see its diagnostics."
+            )
+        return script
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as JSON, for ``load_report``."""
         from fxwidgets.reports.file_format import save_report

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from fxwidgets.checking.export_script.wrappers import Conversion, conversion_of
 from fxwidgets.checking.options import Options
 from fxwidgets.checking.patches import Patch
 from fxwidgets.checking.target import Target
@@ -41,6 +42,7 @@ class Job:
         options: With the specification of shapes, wherever it was given, as
             ``dynamic_shapes``.
         given: The options as the user gave them.
+        conversion: How ``model`` was made of what the user gave.
     """
 
     model: nn.Module
@@ -48,13 +50,16 @@ class Job:
     options: Options
     target: Target
     given: Mapping[str, Any]
+    conversion: Conversion
 
     def changed(self, options: Mapping[str, Any]) -> "Job":
         """The same job with some other options."""
         current = dict(self.given)
         if options.get("exporter", self.options.exporter) != self.options.exporter:
             current.pop("exporter_kwargs", None)  # They were for the other exporter.
-        return _checked(self.model, self.input_sets, current | dict(options))
+        return _checked(
+            self.model, self.input_sets, current | dict(options), self.conversion
+        )
 
     def exporter_choices(self) -> list[str]:
         """The names of the built-in exporters that are installed."""
@@ -93,11 +98,14 @@ def prepare(model: object, inputs: object, options: Mapping[str, Any]) -> Job:
             "An input is a list or dict that contains itself, which no exporter can "
             "take. Pass only the parts that the model reads."
         ) from None
-    return _checked(module, input_sets, options)
+    return _checked(module, input_sets, options, conversion_of(model, module))
 
 
 def _checked(
-    model: nn.Module, input_sets: list[InputSet], given: Mapping[str, Any]
+    model: nn.Module,
+    input_sets: list[InputSet],
+    given: Mapping[str, Any],
+    conversion: Conversion,
 ) -> Job:
     options = _read_options(given)
     target = registry.target_for(options.exporter, options.exporter_kwargs)
@@ -109,7 +117,12 @@ def _checked(
     shapes = checked_shapes(model, input_sets, options, target)
     given = {**given, "passes": options.passes}  # It may have been an iterator.
     return Job(
-        model, input_sets, replace(options, dynamic_shapes=shapes), target, given
+        model,
+        input_sets,
+        replace(options, dynamic_shapes=shapes),
+        target,
+        given,
+        conversion,
     )
 
 

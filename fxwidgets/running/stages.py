@@ -16,6 +16,8 @@ from fxwidgets.checking.calling import LoadedProgram
 from fxwidgets.checking.check import check_loaded
 from fxwidgets.checking.context import MAX_GROUPS, RunContext, run_context
 from fxwidgets.checking.export import ExportResult, export
+from fxwidgets.checking.export_script.wrappers import Conversion
+from fxwidgets.checking.export_script.writing import export_script
 from fxwidgets.checking.module_errors import module_errors
 from fxwidgets.checking.planning import plan_export
 from fxwidgets.checking.request import InputSets
@@ -135,6 +137,15 @@ class Stages:
         result = export(self._context, request, self._recorder, number)
         self._export_seconds = time.perf_counter() - start
         return result
+
+    def write_script(
+        self, number: int, result: ExportResult, conversion: Conversion
+    ) -> None:
+        """Give the group the source of its export."""
+        with self._surviving("writing the export script"):
+            names = self._trace.dimensions[number].axes
+            script = export_script(self._context, result, names, conversion)
+            self._group = replace(self._group, script=script)
 
     def loaded(
         self, result: ExportResult

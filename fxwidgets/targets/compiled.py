@@ -52,12 +52,11 @@ class CompiledProgram(CallableProgram):
         return notes
 
     def limits(self, options: Mapping[str, Any]) -> Sequence[Limit]:
-        in_eager = sum(not ran for _, ran in self._calls)
-        if not in_eager:
+        if all(ran for _, ran in self._calls):
             return []
         if self._operators:
-            text = f"No compiled code ran in {counted(in_eager, 'call')} of the program"
-            evidence = "Dynamo falls back to eager mode, as past its `recompile_limit`."
+            text = "Some inputs run in eager mode, with no compiled code"
+            evidence = "A call ran no graph, as happens past the `recompile_limit`."
             return [Limit(text=text, effect=Effect.UNCHECKED, evidence=evidence)]
         reason, stack = next(iter(self._breaks.values()), ("", []))
         place = place_of_lines(stack, ModulePaths(self._module))

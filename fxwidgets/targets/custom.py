@@ -6,6 +6,8 @@ from typing import Any
 from torch.fx import GraphModule, Node
 
 from fxwidgets.blame.module_search import Locator
+from fxwidgets.checking.export_script.axes import ScriptAxes
+from fxwidgets.checking.export_script.source import ExportScript
 from fxwidgets.checking.programs import CallableProgram, Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, ContractError, Target
@@ -88,6 +90,16 @@ class CustomExporter(Target):
             "if isinstance(exported, torch.export.ExportedProgram):\n"
             "    exported = exported.module()"
         )
+
+    def export_source(self, script: ExportScript, axes: ScriptAxes) -> list[str]:
+        function = script.callable_source(self._function, "exporter")
+        arguments = "model", "args", "kwargs=kwargs", "dynamic_shapes=dynamic_shapes"
+        call = script.call(function, *arguments, options=self.options)
+        if self.specification():
+            return ["dynamic_shapes = None", f"return {call}"]
+        # It gets names as strings only if the user wrote them so.
+        has_strings = any(isinstance(d, str) for d in axes.request.declared.values())
+        return [axes.define_shapes(script, strings=has_strings), f"return {call}"]
 
 
 class CustomBackend(TorchCompile):

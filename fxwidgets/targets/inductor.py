@@ -10,19 +10,27 @@ from torch.fx import GraphModule, Node
 
 from fxwidgets.blame.module_search import Finding, Locator, ModuleSearch
 from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.export_script.axes import ScriptAxes
+from fxwidgets.checking.export_script.source import ExportScript, parts_of
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, Target, keywords_of
 from fxwidgets.compat.capture import as_if_exported
-from fxwidgets.compat.compiling import mark_dynamic, marks_of
+from fxwidgets.compat.compiling import MARK_DYNAMIC, mark_dynamic, marks_of
 from fxwidgets.compat.pass_seams import SEAMS, inductor_caches_off
 from fxwidgets.eager.shape_specs import Axes, tensors_of
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
-from fxwidgets.faults.scripts.writer import Script
+from fxwidgets.faults.scripts.writer import Script, comment
 from fxwidgets.passes.pipelines import Pipeline
 from fxwidgets.records.report import Outcome
 from fxwidgets.targets.compiled import CompiledProgram
+
+_COMPILE = """\
+compiled = {call}
+with torch.set_grad_enabled({grad}):  # It compiles on its first call, for this mode.
+    compiled(*args, **kwargs)
+return compiled"""
 
 
 class TorchCompile(Target):
@@ -105,6 +113,20 @@ class TorchCompile(Target):
     def script(self, script: Script) -> str:
         call = script.call("torch.compile", "module", options=self.options)
         return f"exported = {call}"
+
+    def export_source(self, script: ExportScript, axes: ScriptAxes) -> list[str]:
+        request, example = axes.request, axes.request.sample.copy()
+        sources = {id(part): source for source, part in parts_of(example)}
+        marks = [
+            f"{MARK_DYNAMIC}({sources[id(tensor)]}, {axis})  "
+            + comment(axes.names[at, axis])
+            for at, (tensor, dynamic) in enumerate(
+                zip(tensors_of(example), self._to_mark(request), strict=True)
+            )
+            for axis in dynamic
+        ]
+        call = script.call("torch.compile", "model", options=self.options)
+        return ["\n".join(marks), _COMPILE.format(call=call, grad=script.needs_grad)]
 
 
 def _compiled_operators(search: ModuleSearch, result: ExportResult) -> list[Finding]:

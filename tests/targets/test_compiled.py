@@ -76,7 +76,7 @@ def test_dynamic_false_is_not_overridden_by_inferred_axes():
 def test_a_fall_back_to_eager_past_the_recompile_limit_is_a_limit():
     (limit,) = compiled(smooth, dynamic=False, recompile_limit=2).limits
 
-    assert limit.text == "No compiled code ran in 1 call of the program"
+    assert limit.text == "Some inputs run in eager mode, with no compiled code"
 
 
 def test_a_mark_on_an_input_is_kept():

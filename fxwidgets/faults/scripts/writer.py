@@ -22,8 +22,6 @@ MAX_EXACT_INTEGERS = 16
 
 # The operator namespaces that torch registers itself.
 _BUILT_IN = ("aten", "prims", "higher_order", "quantized", "onnx", "onnx_symbolic")
-# The variable names that reproducers use themselves.
-_TAKEN = ("module", "args", "kwargs", "exported", "inputs", "values", "check", "calls")
 
 _ASSERT_CLOSE = """\
 def assert_close(actual, expected):
@@ -50,7 +48,13 @@ class Script:
         missing: What could not be written, for the reader to fill in.
         operators: The custom operators that it has imported or declared.
         imports_model: Whether it imports the model's code, and so any operator.
+        reserved: The variable names that its statements use themselves.
     """
+
+    reserved: Sequence[str] = (
+        *("module", "args", "kwargs", "exported"),
+        *("inputs", "values", "check", "calls"),
+    )
 
     def __init__(self) -> None:
         self.imports = {"import copy", "import torch"}
@@ -64,7 +68,7 @@ class Script:
         """The whole script, under a comment."""
         notes = (f"Fill in: {what}" for what in dict.fromkeys(self.missing))
         first = f"{headline} Seen with torch {torch.__version__}."
-        header = "\n".join(map(_comment, (first, *notes)))
+        header = "\n".join(map(comment, (first, *notes)))
         imports = sorted(self.imports, key=lambda line: (line.startswith("from"), line))
         parts = ["\n".join(imports), *self.blocks, *statements]
         return f"{header}\n" + "\n\n\n".join(parts) + "\n"
@@ -85,7 +89,7 @@ class Script:
         """Define a function in the script, and return what it is called there."""
         name = getattr(value, "__name__", "")
         name = attribute_name(name if str(name).isidentifier() else fallback)
-        while name in _TAKEN or self._defined.get(name, value) is not value:
+        while name in self.reserved or self._defined.get(name, value) is not value:
             name += "_"
         self._define(name, value)
         return name
@@ -135,8 +139,11 @@ class Script:
         elif text := definitions.constant_source(value):
             self.blocks.append(f"{name} = {text}")
         elif not self._copy_source(name, value):
-            self.missing.append(f"your `{name}`, where the script has `...`.")
-            self.blocks.append(f"{name} = ...")
+            self._leave_undefined(name)
+
+    def _leave_undefined(self, name: str) -> None:
+        self.missing.append(f"your `{name}`, where the script has `...`.")
+        self.blocks.append(f"{name} = ...")
 
     def _copy_source(self, name: str, value: Any) -> bool:
         # A decorator such as ``onnxscript.script`` keeps the function that it wraps.
@@ -170,7 +177,7 @@ def indented(code: str) -> str:
     return "\n".join(f"    {line}" if line else "" for line in code.split("\n"))
 
 
-def _comment(text: str) -> str:
+def comment(text: str) -> str:
     """A line break in a user's text would end the comment, so none is kept."""
     printable = "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))
     return textwrap.fill(printable, 88, initial_indent="# ", subsequent_indent="# ")

@@ -10,9 +10,11 @@ from torch.fx import GraphModule, Node
 
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.export_script.axes import ScriptAxes
+from fxwidgets.checking.export_script.source import ExportScript, keywords_in_order
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
-from fxwidgets.compat.capture import forget_recurrent_kernels
+from fxwidgets.compat.capture import FORGET_RECURRENT_KERNELS, forget_recurrent_kernels
 from fxwidgets.eager.declarations import Specification
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
@@ -101,6 +103,19 @@ class OnnxDynamo(OnnxTarget):
         arguments = "module", "args", "kwargs=kwargs", shapes
         call = script.call("torch.onnx.export", *arguments, options=options)
         return f"exported = {call}"
+
+    def export_source(self, script: ExportScript, axes: ScriptAxes) -> list[str]:
+        request, sample = axes.request, axes.request.sample
+        arguments = ["model", "(*args, {})" if _ends_in_a_dict(sample) else "args"]
+        arguments.append("kwargs=kwargs")
+        paragraphs = keywords_in_order([*sample.kwargs])  # That of the model's inputs.
+        if any(isinstance(m, torch.nn.RNNBase) for m in request.module.modules()):
+            paragraphs.append(FORGET_RECURRENT_KERNELS)
+        if not self._has_dynamic_axes:
+            paragraphs.append(axes.define_shapes(script, strings=True))
+            arguments.append("dynamic_shapes=dynamic_shapes")
+        call = script.call("torch.onnx.export", *arguments, options=self.options)
+        return [*paragraphs, f"return {call}"]
 
 
 def _ends_in_a_dict(example: InputSet) -> bool:

@@ -11,12 +11,16 @@ import torch
 from torch import nn
 from torch.fx import Node
 
+from fxwidgets.checking.export_script.axes import ScriptAxes
+from fxwidgets.checking.export_script.source import ExportScript, keywords_in_order
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture
 from fxwidgets.compat.capture import script_log_silenced
+from fxwidgets.compat.modules import AS_MODULE
 from fxwidgets.compat.patching import patch, patch_scope
 from fxwidgets.compat.pytrees import (
+    IMPORT_PYTREE,
     IMPORT_TREE_LEAVES,
     leaves,
     untraceable,
@@ -33,6 +37,7 @@ from fxwidgets.targets.onnx.dynamic_axes import AxesByName
 from fxwidgets.targets.onnx.inputs import OnnxInputs, traced_inputs, with_defaults
 from fxwidgets.targets.onnx.pipelines import TORCHSCRIPT
 from fxwidgets.targets.onnx.program import OnnxProgram
+from fxwidgets.values.inputs import signature_of
 from fxwidgets.values.nested import size_in_bytes
 
 _IN_MEMORY_BYTES = 1 << 30  # Past 2 GB the exporter needs a folder for the weights.
@@ -51,6 +56,20 @@ def exported(*args, **kwargs):
 example, file = tensors(args, kwargs), io.BytesIO()
 EXPORT
 session = onnxruntime.InferenceSession(file.getvalue())"""
+
+_FLATTENED = '''\
+def flattened(model, args, kwargs, traced):
+    """A module of the leaves at the positions `traced`. The others stay constants."""
+    leaves, structure = pytree.tree_flatten((args, kwargs))
+
+    def forward(*tensors):
+        given = dict(zip(traced, tensors))
+        filled = [given.get(index, leaf) for index, leaf in enumerate(leaves)]
+        args, kwargs = pytree.tree_unflatten(filled, structure)
+        return model(*args, **kwargs)
+
+    example = tuple(torch.as_tensor(leaves[index]) for index in traced)
+    return as_module(forward, model), example'''
 
 
 @contextmanager
@@ -132,6 +151,22 @@ class OnnxTorchScript(OnnxTarget):
         )
         return _SCRIPT.replace("EXPORT", export)
 
+    def export_source(self, script: ExportScript, axes: ScriptAxes) -> list[str]:
+        request, inputs = axes.request, self._inputs(axes.request)
+        options = self._all_options(request, inputs, axes.names)
+        given = options.pop("f", None)
+        path = None if isinstance(given, io.BytesIO) else given
+        if path is None and _is_small(request.module):
+            script.imports.add("import io")
+            file, load = "io.BytesIO()", "onnx.load_model_from_string(file.getvalue())"
+        else:
+            file, load = script.source(path or "model.onnx"), "onnx.load(file)"
+        script.imports.add("import onnx")
+        paragraphs, call = _flat_call_source(script, request, inputs)
+        arguments = *call, "file", "dynamo=False"
+        export = script.call("torch.onnx.export", *arguments, options=options)
+        return [*paragraphs, f"file = {file}\n{export}\nreturn {load}"]
+
 
 def _declared_names(request: ExportRequest) -> AxisNames:
     """A name for each dynamic axis: the declared one, or else one of its own."""
@@ -160,6 +195,32 @@ def _flat_call(request: ExportRequest, inputs: OnnxInputs) -> tuple[nn.Module, A
         return module(*positional, **keywords)
 
     return FunctionModule(forward, module), (*filter(torch.is_tensor, parts),)
+
+
+def _flat_call_source(
+    script: ExportScript, request: ExportRequest, inputs: OnnxInputs
+) -> tuple[list[str], tuple[str, str]]:
+    """``_flat_call`` as statements, and the source of its two results."""
+    module, example = request.module, request.sample
+    parameters = signature_of(module.forward).parameters
+    if isinstance(module, torch.jit.ScriptModule):
+        rest = [*parameters.values()][len(example.args) :]
+        values = [
+            f"kwargs[{p.name!r}]"
+            if p.name in example.kwargs
+            else script.source(p.default)
+            for p in rest
+        ]
+        return [], ("model", f"(*args, {', '.join(values)})" if values else "args")
+    is_flat = all(map(torch.is_tensor, example.args)) and not example.kwargs
+    if is_flat and len(example.args) == len(parameters):
+        return [], ("model", "args")
+    script.imports.add(IMPORT_PYTREE)
+    script.helpers |= dict.fromkeys([AS_MODULE, _FLATTENED])
+    parts = leaves(inputs.arranged(example)[:])
+    traced = [index for index, part in enumerate(parts) if torch.is_tensor(part)]
+    flatten = f"model, args = flattened(model, args, kwargs, {traced})"
+    return [*keywords_in_order(inputs.keywords), flatten], ("model", "args")
 
 
 def _exported(module: nn.Module, args: Any, options: dict[str, Any]) -> Any:

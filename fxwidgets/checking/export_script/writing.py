@@ -1,0 +1,172 @@
+"""Writing a group's ``export`` function, step by step as the run made its program."""
+
+from collections.abc import Iterator, Mapping
+
+from torch import nn
+
+from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.export_script.axes import ScriptAxes
+from fxwidgets.checking.export_script.extensions import pass_statements, patch_sources
+from fxwidgets.checking.export_script.source import (
+    ExportScript,
+    keywords_in_order,
+    listed,
+)
+from fxwidgets.checking.export_script.wrappers import Conversion, forwarding, owner_of
+from fxwidgets.checking.request import ExportRequest
+from fxwidgets.compat.dynamic_shapes import SIZE_OBLIVIOUS
+from fxwidgets.compat.modules import AS_MODULE
+from fxwidgets.compat.pytrees import IMPORT_PYTREE, cache_definers, leaves
+from fxwidgets.eager.dimensions import Axis
+from fxwidgets.eager.models import FunctionModule, name_of
+from fxwidgets.eager.shape_specs import small_axes, tensors_of
+from fxwidgets.faults.scripts.writer import indented
+from fxwidgets.values.inputs import InputSet, positional_names, signature_of
+
+_RESIZED = '''\
+def resized(value, sizes):
+    """Each tensor in turn, repeated or cut to these sizes by axis."""
+    sizes = iter(sizes)
+
+    def resize(tensor):
+        for axis, size in next(sizes).items():
+            if tensor.shape[axis] == 0:
+                shape = [1 if i == axis else n for i, n in enumerate(tensor.shape)]
+                tensor = tensor.new_zeros(shape)
+            index = torch.arange(size, device=tensor.device) % tensor.shape[axis]
+            tensor = tensor.index_select(axis, index)
+        return tensor
+
+    return pytree.tree_map_only(torch.Tensor, resize, value)'''
+
+
+def export_script(
+    context: RunContext,
+    result: ExportResult,
+    table: Mapping[Axis, str],
+    conversion: Conversion,
+) -> str:
+    """Source that defines ``export(model, *args, **kwargs)``. Nothing is exported.
+
+    Args:
+        table: The module table's names for the inputs' axes.
+    """
+    model, request = context.runner.model, result.request
+    script = ExportScript(_parts(model), needs_grad=context.runner.needs_grad)
+    axes = ScriptAxes(request, table, result.observer.captured)
+    opening = [*_conversion(script, conversion, model, request)]
+    contexts, body = patch_sources(script, context, request)
+    body += _arguments(script, context, request, axes)
+    if request.module is not model:
+        body.append(_with_named_arguments(script, request))
+    if context.options.passes:
+        body += [axes.define_shapes(script), pass_statements(script, context)]
+    # The passes may have defined the same ``dynamic_shapes``, or the same order.
+    body += [p for p in context.target.export_source(script, axes) if p not in body]
+    if context.target.capture.symbolic and any(
+        small_axes(request.sample, request.axes)
+    ):
+        script.imports.add(f"import {SIZE_OBLIVIOUS.partition('.patch')[0]}")
+        contexts.append(SIZE_OBLIVIOUS)
+    if contexts:
+        body = [f"with {', '.join(contexts)}:\n" + indented("\n\n".join(body))]
+    return script.with_export(
+        f"The export of {name_of(model)} with {context.target.title}.",
+        _usage(model, request.eager_input_sets[request.example]),
+        opening,
+        [*_cache_setup(script, context), *body],
+    )
+
+
+def _parts(model: nn.Module) -> dict[str, nn.Module]:
+    """The modules, by the expression that reads each once ``model`` is a module."""
+    parts = {f"model.get_submodule({p!r})": m for p, m in model.named_modules() if p}
+    if owner := owner_of(model):
+        return {"model.forward.__self__": owner, **parts}
+    return {"model": model, **parts}
+
+
+def _usage(model: nn.Module, example: InputSet) -> str:
+    names = positional_names(signature_of(model.forward), len(example.args))
+    keywords = [f"{name}=..." for name in example.kwargs if name.isidentifier()]
+    return f"Call it as export({', '.join(['model', *names, *keywords])})."
+
+
+def _conversion(
+    script: ExportScript,
+    conversion: Conversion,
+    model: nn.Module,
+    request: ExportRequest,
+) -> Iterator[str]:
+    if not isinstance(model, FunctionModule):
+        if conversion.unwrap != "model":
+            yield f"model = {conversion.unwrap}"
+        return
+    script.helpers[AS_MODULE] = None
+    yield f"function = {conversion.unwrap}"
+    if owner_of(model):
+        yield "model = as_module(function, function.__self__)"
+        return
+    if any(source.startswith("inspect") for _, source in conversion.members):
+        script.imports.add("import inspect")
+    yield forwarding(model, request.example_inputs, "function")
+    members = (f"model.add_module({k!r}, {v})" for k, v in conversion.members)
+    yield "\n".join(["model = as_module(forward)", *members])
+
+
+def _cache_setup(script: ExportScript, context: RunContext) -> Iterator[str]:
+    if context.setup:
+        imported, call = context.setup.split("\n")
+        script.imports.add(imported)
+        yield "\n".join(
+            call.replace("(model)", f"(model.get_submodule({path!r}))")
+            if path
+            else call
+            for path in cache_definers(context.runner.model)
+        )
+
+
+def _arguments(
+    script: ExportScript, context: RunContext, request: ExportRequest, axes: ScriptAxes
+) -> Iterator[str]:
+    """Statements that make of the caller's arguments an example like the run's."""
+    capture, sample = context.target.capture, request.sample
+    if capture.recompiles:
+        script.imports.add("import copy")
+        yield "args, kwargs = copy.deepcopy((args, kwargs))  # It may change them."
+        return
+    all_tensors = [tensors_of(each) for each in request.input_sets.values()]
+    is_shared = any(len({*map(id, each)}) < len(each) for each in all_tensors)
+    if is_shared or not capture.symbolic:
+        script.imports.add(IMPORT_PYTREE)
+        yield (
+            "# The exporter may change its example, or merge a tensor given twice.\n"
+            "args, kwargs = "
+            "pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs))"
+        )
+    if axes.has_small_sizes and not any(small_axes(sample, request.axes)):
+        script.imports.add(IMPORT_PYTREE)
+        script.helpers[_RESIZED] = None
+        sample = sample.copy()
+        by_tensor = {
+            id(tensor): {axis: tensor.shape[axis] for axis in dynamic}
+            for tensor, dynamic in zip(tensors_of(sample), request.axes, strict=True)
+        }
+        sizes = [str(by_tensor[id(t)]) for t in leaves(sample[:]) if id(t) in by_tensor]
+        yield from keywords_in_order([*sample.kwargs])
+        yield (
+            "# Torch specialises the smallest sizes, so use the checked ones.\n"
+            f"{listed('sizes = [', sizes, ']')}\n"
+            "args, kwargs = resized((args, kwargs), sizes)"
+        )
+
+
+def _with_named_arguments(script: ExportScript, request: ExportRequest) -> str:
+    script.helpers[AS_MODULE] = None
+    return (
+        "# dynamic_shapes cannot describe **kwargs, so name each argument.\n"
+        "original = model\n\n"
+        f"{forwarding(request.module, request.example_inputs, 'original')}\n\n"
+        "model = as_module(forward, original)"
+    )
