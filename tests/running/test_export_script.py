@@ -265,11 +265,11 @@ def test_containers_keep_classes_that_cannot_be_imported():
     Pair = collections.namedtuple("Pair", "a b")
 
     def function(named, pair):
-        return pair.a + pair.b[0] + named["a'"]
+        return pair.a + pair.b[0] + named["c"]
 
     def inputs(n):
         a, b, c = torch.rand(3, n)
-        return collections.OrderedDict({"a'": c}), Pair(a, [b])
+        return collections.OrderedDict({"c": c}), Pair(a, [b])
 
     program = export_of(explore(function, [inputs(2), inputs(3)]))(function, *inputs(2))
 
