@@ -41,6 +41,11 @@ class InputSize:
     factor: int = 1
     offset: int = 0
 
+    @property
+    def is_free(self) -> bool:
+        """Whether it is a symbol, and not a formula in other sizes."""
+        return self.key.isidentifier()
+
 
 def input_sizes(
     program: ExportedProgram, shapes: Sequence[Sequence[int] | None]

@@ -9,8 +9,6 @@ from torch import nn
 from torch.export.graph_signature import ConstantArgument, OutputKind
 from torch.utils import _pytree as pytree
 
-from fxwidgets.compat.stacks import is_user_file
-
 CACHE_SETUP = (
     "from transformers.exporters.exporter_dynamo import "
     "register_cache_pytrees_for_model\n"
@@ -90,13 +88,14 @@ def register_caches(model: nn.Module) -> bool:
 
 
 def cache_definers(model: nn.Module) -> list[str]:
-    """A module from each file whose own cache classes are registered with it."""
+    """The model, and a module from each other file that may define a cache class."""
     by_file: dict[str, str] = {}
     for path, module in model.named_modules():
         by_file.setdefault(type(module).__module__, path)
-    return [
-        path
-        for name, path in by_file.items()
-        if not path
-        or is_user_file(getattr(sys.modules.get(name), "__file__", None) or "<stdin>")
-    ]
+    return [path for name, path in by_file.items() if not path or _defines_cache(name)]
+
+
+def _defines_cache(module_name: str) -> bool:
+    members = getattr(sys.modules.get(module_name), "__dict__", {}).values()
+    own = (c for c in members if isinstance(c, type) and c.__module__ == module_name)
+    return any("Cache" in cls.__name__ for cls in own)

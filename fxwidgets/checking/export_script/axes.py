@@ -1,22 +1,24 @@
 """A script's dynamic axes: their names, their ranges and ``dynamic_shapes``."""
 
-import keyword
-import re
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
 
+from fxwidgets.checking.export_script.dims import DimWriter, hint_source
 from fxwidgets.checking.export_script.source import ExportScript, listed, parts_of
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat import dynamic_shapes
-from fxwidgets.compat.constraints import InputSize, SizeRange, input_sizes
+from fxwidgets.compat.constraints import InputSize, input_sizes
 from fxwidgets.compat.pytrees import leaves
 from fxwidgets.eager.declarations import declared_name, leaves_of
 from fxwidgets.eager.dimensions import Axis, role
 from fxwidgets.eager.shape_specs import (
+    AxisNames,
     bound_arguments,
     small_axes,
     tensor_names,
@@ -25,6 +27,8 @@ from fxwidgets.eager.shape_specs import (
 from fxwidgets.faults.scripts.literals import literal
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import form_of
+
+MAX_NAMESAKES = 4
 
 _Place = tuple[int, int]
 
@@ -50,12 +54,16 @@ class ScriptAxes:
         self.request, self._captured = request, captured
         self._example = request.sample.copy()
         tensors = tensors_of(self._example)
+        names = tensor_names(request.module, self._example)
+        self._roles = {
+            (at, axis): role(name, axis, tensors[at].dim())
+            for at, name in enumerate(names)
+            for axis in request.axes[at]
+        }
         self.names = {
             (at, axis): declared_name(request.declared.get((at, axis)))
-            or table.get((name, axis))
-            or role(name, axis, tensors[at].dim())
-            for at, name in enumerate(tensor_names(request.module, self._example))
-            for axis in request.axes[at]
+            or table.get((names[at], axis), conventional)
+            for (at, axis), conventional in self._roles.items()
         }
 
     @property
@@ -79,7 +87,7 @@ class ScriptAxes:
         if not self.names and not request.integers:
             return "dynamic_shapes = None"
         script.imports.add("from torch.export import Dim")
-        dims = _DimWriter(script)
+        dims = DimWriter(script.reserved)
         if any(map(declared_name, request.declared.values())):
             sources = {
                 at: dims.declared(dim, strings=strings)
@@ -90,16 +98,26 @@ class ScriptAxes:
             sources = self._as_exported(dims, strings=strings and not request.integers)
         return "\n".join([*dims.lines, self._specification(sources)])
 
-    def _as_exported(self, dims: "_DimWriter", *, strings: bool) -> dict[_Place, str]:
-        sizes = self._sizes
+    def _as_exported(self, dims: DimWriter, *, strings: bool) -> dict[_Place, str]:
+        sizes, sources = _without_crowds(self._sizes, self.names), {}
+
+        def is_derived(at: _Place) -> bool:
+            size = sizes.get(at)
+            is_formula = not self.names[at].isidentifier()
+            return is_formula or bool(size and (size.offset or size.factor > 1))
+
         # A root takes the name of the axis that it equals, so that one goes first.
-        derived = {at for at, size in sizes.items() if size.offset or size.factor > 1}
-        return {
-            at: dims.exported(self.names[at], sizes[at], strings=strings)
-            if at in sizes
-            else dims.hint(self.names[at], self.request.declared.get(at, Dim.DYNAMIC))
-            for at in sorted(self.names, key=derived.__contains__)
-        }
+        for at in sorted(self.names, key=is_derived):
+            name, size = self.names[at], sizes.get(at)
+            if size is None:
+                sources[at] = dims.hint(
+                    name, self.request.declared.get(at, Dim.DYNAMIC)
+                )
+                continue
+            if size.is_free and not name.isidentifier():  # The table guessed a formula.
+                name = self._roles[at]
+            sources[at] = dims.exported(name, size, strings=strings)
+        return sources
 
     @cached_property
     def _sizes(self) -> dict[_Place, InputSize]:
@@ -121,7 +139,7 @@ class ScriptAxes:
         wrapped = InputSet(*dynamic_shapes.with_ints_wrapped(self._example[:]))
         parts = leaves_of(wrapped)
         for at, hint in request.integers.items():
-            entries[id(parts[at])] = _Entry(_hint_source(hint))
+            entries[id(parts[at])] = _Entry(hint_source(hint))
         arguments = bound_arguments(request.module, wrapped)
         spec = dynamic_shapes.spec_of_entries(arguments, entries)
         items = [f"{k!r}: {literal(v, self._special)}" for k, v in spec.items()]
@@ -130,12 +148,14 @@ class ScriptAxes:
     def _special(self, value: Any, _: int) -> str | None:
         if isinstance(value, _Entry):
             return value
-        if (
-            type(value) is list
-            and len(value) > 2
-            and value.count(value[0]) == len(value)
-        ):
-            return f"[{literal(value[0], self._special)}] * {len(value)}"
+        if type(value) is list and len(value) > 2:
+            items = [literal(item, self._special) for item in value]
+            is_uniform = len(set(items)) == 1
+            return (
+                f"[{items[0]}] * {len(items)}"
+                if is_uniform
+                else listed("[", items, "]")
+            )
         if type(value) in (tuple, list, dict) or form_of(type(value)) == "leaf":
             return None
         # Torch wants the input's own class, which a script may be unable to import.
@@ -145,98 +165,24 @@ class ScriptAxes:
         return f"type({source}){make}({literal(plain, self._special)})"
 
 
+def _without_crowds(
+    sizes: Mapping[_Place, InputSize], names: AxisNames
+) -> dict[_Place, InputSize]:
+    """Turn to hints the many sizes of one name, such as each layer's ``past``."""
+    by_name, by_root = defaultdict(set), defaultdict(set)
+    for at, size in sizes.items():
+        by_name[names[at]].add(size.key)
+        by_root[size.root].add(size.key)
+    return {
+        at: replace(size, root=None)
+        if len(by_name[names[at]]) > MAX_NAMESAKES
+        and len(by_root[size.root]) == size.factor == 1
+        else size
+        for at, size in sizes.items()
+    }
+
+
 class _Entry(str):
     """The source of a specification's entry for one tensor or int."""
 
     __slots__ = ()
-
-
-class _DimWriter:
-    """Defines a variable for each distinct size, and gives the source that uses it."""
-
-    def __init__(self, script: ExportScript) -> None:
-        self.lines: list[str] = []
-        self._taken = {*script.reserved, "torch", "copy", "io", "pytree", "Dim"}
-        self._sources: dict[Any, str] = {}
-
-    def declared(self, dim: Any, *, strings: bool) -> str:
-        """An entry of the user's specification, as it is."""
-        if isinstance(dim, str):
-            return repr(dim) if strings else self.hint(dim, Dim.DYNAMIC)
-        if not isinstance(dim, Dim):
-            return _hint_source(dim)
-        root, factor, offset = dynamic_shapes.linear_form(dim)
-        if (name := root.__name__) not in self._sources:
-            high = root.max if isinstance(root.max, int) else None
-            bounds = SizeRange(root.min or None, high)
-            self._define(name, name, f"Dim({_with_bounds(bounds, repr(name))})")
-        return _linear(self._sources[name], factor, offset)
-
-    def hint(self, name: str, hint: Any) -> str:
-        """An axis of which the export tells nothing more."""
-        source = _hint_source(hint)
-        return self._sources.get((name, source)) or self._define(
-            (name, source), name, source
-        )
-
-    def exported(self, name: str, size: InputSize, *, strings: bool) -> str:
-        """An axis with the range, multiple and equalities that the export gave it."""
-        if size.key in self._sources:
-            return self._sources[size.key]
-        if size.root is None:
-            if strings and size.range == SizeRange():
-                self._sources[size.key] = repr(self._unique(name))
-                return self._sources[size.key]
-            bounds = _with_bounds(size.range)
-            hint = f"Dim.DYNAMIC({bounds})" if bounds else "Dim.DYNAMIC"
-            why = "  # A named Dim cannot state its constraints."
-            return self._define(size.key, name, hint + why)
-        if (root := ("root", size.root)) not in self._sources:
-            is_root = (size.factor, size.offset) == (1, 0)
-            variable = self._unique(_identifier(name if is_root else f"_{name}"))
-            self._sources[root] = variable
-            dim = f"Dim({_with_bounds(size.range, repr(variable))})"
-            self.lines.append(f"{variable} = {dim}")
-            if not is_root:
-                source = _linear(variable, size.factor, size.offset)
-                return self._define(size.key, name, source)
-        return _linear(self._sources[root], size.factor, size.offset)
-
-    def _define(self, key: Any, name: str, source: str) -> str:
-        variable = self._sources[key] = self._unique(_identifier(name))
-        self.lines.append(f"{variable} = {source}")
-        return variable
-
-    def _unique(self, name: str) -> str:
-        number, unique = 1, name
-        while unique in self._taken or keyword.iskeyword(unique):
-            number += 1
-            unique = f"{name.rstrip('0123456789')}{number}"
-        self._taken.add(unique)
-        return unique
-
-
-def _identifier(name: str) -> str:
-    """``past+seq`` as ``past_plus_seq``."""
-    text = re.sub(
-        r"[^\w]",
-        "_",
-        name.replace("+", "_plus_").replace("-", "_minus_"),
-        flags=re.ASCII,
-    )
-    return text if text.isidentifier() else f"_{text}"
-
-
-def _linear(root: str, factor: int, offset: int) -> str:
-    product = root if factor == 1 else f"{factor} * {root}"
-    return f"{product} {'-+'[offset > 0]} {abs(offset)}" if offset else product
-
-
-def _with_bounds(bounds: Any, *first: str) -> str:
-    ends = {"min": bounds.min, "max": bounds.max}
-    return ", ".join([*first, *(f"{k}={v}" for k, v in ends.items() if v is not None)])
-
-
-def _hint_source(hint: Any) -> str:
-    bounds = _with_bounds(hint)
-    return f"Dim.{hint.type.name}" + (f"({bounds})" if bounds else "")

@@ -1,5 +1,6 @@
 """Writing a group's ``export`` function, step by step as the run made its program."""
 
+import textwrap
 from collections.abc import Iterator, Mapping
 
 from torch import nn
@@ -9,6 +10,7 @@ from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.export_script.axes import ScriptAxes
 from fxwidgets.checking.export_script.extensions import pass_statements, patch_sources
 from fxwidgets.checking.export_script.source import (
+    WIDTH,
     ExportScript,
     keywords_in_order,
     listed,
@@ -90,7 +92,8 @@ def _parts(model: nn.Module) -> dict[str, nn.Module]:
 def _usage(model: nn.Module, example: InputSet) -> str:
     names = positional_names(signature_of(model.forward), len(example.args))
     keywords = [f"{name}=..." for name in example.kwargs if name.isidentifier()]
-    return f"Call it as export({', '.join(['model', *names, *keywords])})."
+    call = f"export({', '.join(['model', *names, *keywords])})"
+    return textwrap.fill(f"Call it as {call}.", WIDTH - 6)
 
 
 def _conversion(
