@@ -1,19 +1,19 @@
 """The sentence that states the tolerance behind a verdict."""
 
 from collections.abc import Iterable
+from heapq import nlargest
 
 from fxwidgets.records.report import Outcome, Report
 
 
 def tolerance_remarks(report: Report) -> list[str]:
-    """The tolerance of the results that differ, or else of all that were compared."""
-    is_green = report.outcome == Outcome.OK and report.compared
-    differences = [
-        d
-        for group in report.groups
-        for d in group.differences
-        if not d.problem and (d.informative if is_green else not d.close)
-    ]
+    """The tolerance of the result that differs most, or else of all that agree."""
+    differences = [d for g in report.groups for d in g.differences if not d.problem]
+    if report.outcome == Outcome.OK and report.compared:
+        differences = [d for d in differences if d.informative]
+    else:
+        wrong = (d for d in differences if not d.close)
+        differences = nlargest(1, wrong, key=lambda d: d.absolute)
     if not differences:
         return []
     inexact = [d for d in differences if d.atol or d.rtol]

@@ -1,6 +1,6 @@
 """Whether agreeing with a result proves anything about how it was computed."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -39,7 +39,7 @@ def _is_informative(
     if not tensor.numel():
         return False
     if _repeats_a_row(tensor):
-        batches = [t for t in map(_numbers, inputs) if t.shape[:1] == tensor.shape[:1]]
+        batches = [t for t in _readable(inputs) if t.shape[:1] == tensor.shape[:1]]
         if not all(map(_repeats_a_row, batches)):
             return False
         tensor = tensor[0] if batches else tensor
@@ -50,14 +50,20 @@ def _is_informative(
         return True
     if value == 0 or not value.isfinite():
         return False
-    sources = map(_numbers, chain(inputs, weights))
+    sources = _readable(chain(inputs, weights))
     return tensor.numel() == 1 or not any(map(_varies, sources))
+
+
+def _readable(tensors: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """The plain, dense ones. A sparse one may be too large to make dense."""
+    for tensor in tensors:
+        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        if is_plain and tensor.layout == torch.strided and not tensor.is_meta:
+            yield _numbers(tensor)
 
 
 def _numbers(value: Any) -> torch.Tensor:
     tensor = as_real_tensor(value)
-    if tensor.is_meta:
-        return torch.empty(0)
     # Few operators take float8, or unsigned integers wider than a byte.
     is_rare = tensor.element_size() == 1 or not tensor.dtype.is_signed
     if is_rare and tensor.dtype not in (torch.bool, torch.int8, torch.uint8):

@@ -88,23 +88,32 @@ class _Converting(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        args, kwargs = map_aggregate((args, kwargs or {}), self._converted)
+        args, kwargs = map_aggregate((args, kwargs or {}), self.converted)
         if func in _CASTS:
             return args[0].to(self._dtype)
-        return func(*_staying_in(self, func, args), **kwargs)
+        try:
+            return func(*_staying_in(self, func, args), **kwargs)
+        except RuntimeError:
+            if self._dtype != torch.float64 or [*write_targets(func, args, kwargs)]:
+                raise
+        # Custom and grouped kernels often have no float64 version.
+        args, kwargs = map_aggregate(
+            (args, kwargs), _Converting(torch.float32).converted
+        )
+        return map_aggregate(func(*args, **kwargs), self.converted)
 
     def calling_a_copy(self, call: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap the call of a scripted module, inside which no mode sees anything."""
 
         def wrapper(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             with functions_unobserved():
-                args, kwargs = map_aggregate((args, kwargs), self._converted)
+                args, kwargs = map_aggregate((args, kwargs), self.converted)
                 converted = copy.deepcopy(module).to(self._dtype)
                 return call(converted, *args, **kwargs)
 
         return wrapper
 
-    def _converted(self, leaf: Any) -> Any:
+    def converted(self, leaf: Any) -> Any:
         if isinstance(leaf, torch.dtype):
             return self._dtypes.get(leaf, leaf)
         if not isinstance(leaf, torch.Tensor):

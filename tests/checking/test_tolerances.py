@@ -124,6 +124,19 @@ def test_noise_is_estimated_for_a_model_that_is_all_float64():
     assert 0 < record.difference.absolute < record.difference.atol < 1e-6
 
 
+@torch.library.custom_op("fxwidgets_tests::float32_only", mutates_args=())
+def float32_only(x: torch.Tensor) -> torch.Tensor:
+    return x @ torch.eye(8, dtype=torch.float32)
+
+
+float32_only.register_fake(torch.empty_like)
+
+
+def test_noise_is_measured_past_an_operator_with_no_float64_kernel(culprits):
+    model = then(lambda y: F.layer_norm(float32_only(y), (8,)).sum(-1))
+    assert culprits(model, RIGHT_SUM) == []
+
+
 def test_noise_in_one_output_hides_no_error_in_another(culprits):
     model = then(lambda y: ((y - y.mean(-1, keepdim=True)).sum(-1), y * 1e-7))
     assert culprits(model, lambda graph: WRONG_SINE(RIGHT_SUM(graph))) == ["1"]
