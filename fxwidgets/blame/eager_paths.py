@@ -12,7 +12,7 @@ import numpy as np
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from fxwidgets.blame.line_traces import READS, tracing
+from fxwidgets.blame.line_traces import READS, Line, tracing
 from fxwidgets.compat.stacks import location
 from fxwidgets.eager.observing import Forward, ModulePaths
 from fxwidgets.eager.places import Place, place_of_frame
@@ -33,11 +33,13 @@ class EagerPath:
 
     Attributes:
         calls: The instructions of each module's own code, by path and call.
+        reached: How many calls had begun when each module first ran each line.
         reads: At each place, the values that were computed from the inputs and then
             turned into Python values.
     """
 
     calls: dict[tuple[str, int], list[_Instruction]] = field(default_factory=dict)
+    reached: dict[tuple[str, Line], int] = field(default_factory=dict)
     reads: dict[Place, list[int]] = field(default_factory=lambda: defaultdict(list))
 
     def forks(self, other: "EagerPath") -> Iterator[Place]:
@@ -56,11 +58,11 @@ def follow(runner: ModelRunner, input_set: InputSet) -> EagerPath:
     """Run the model, for as long as it does not raise."""
     path = EagerPath()
     counts: Counter[str] = Counter()
-    running: list[list[_Instruction]] = [[]]
+    running: list[tuple[str, list[_Instruction]]] = [("", [])]
 
     def around(module: str, forward: Forward, arguments: InputSet) -> Any:
         counts[module] += 1
-        running.append(path.calls.setdefault((module, counts[module]), []))
+        running.append((module, path.calls.setdefault((module, counts[module]), [])))
         try:
             return forward(*arguments.args, **arguments.kwargs)
         finally:
@@ -68,8 +70,12 @@ def follow(runner: ModelRunner, input_set: InputSet) -> EagerPath:
 
     def on_event(frame: FrameType, event: str, _: object) -> None:
         frame.f_trace_opcodes = True
-        if event in ("opcode", "line") and len(running[-1]) < MAX_INSTRUCTIONS:
-            running[-1].append((frame.f_code, frame.f_lasti, frame.f_lineno))
+        (module, instructions), code = running[-1], frame.f_code
+        if event == "line":
+            line = code.co_filename, frame.f_lineno
+            path.reached.setdefault((module, line), len(path.calls))
+        if event in ("opcode", "line") and len(instructions) < MAX_INSTRUCTIONS:
+            instructions.append((code, frame.f_lasti, frame.f_lineno))
 
     def run(*args: Any, **kwargs: Any) -> None:
         with _ReadLog(runner.paths, (args, kwargs), path.reads), tracing(on_event):

@@ -115,9 +115,11 @@ def input_symbols(program: torch.export.ExportedProgram) -> list[dict[int, str]]
 class SymbolicTensors:
     """Makes fake tensors with symbolic sizes, on which a model runs under ``mode``."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_values: bool) -> None:
         env = symbolic_shapes.ShapeEnv(duck_shape=False)
-        self.mode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True)
+        settings: Any = torch._functorch.config
+        with settings.patch(fake_tensor_propagate_real_tensors=keeps_values):
+            self.mode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True)
         self._count = 0
 
     def like(self, tensor: torch.Tensor, axes: Collection[int]) -> torch.Tensor:

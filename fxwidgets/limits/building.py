@@ -71,10 +71,11 @@ def _text(space: SizeSpace, failures: Sequence[Failure]) -> str:
             if cause.condition and cause.condition.reads(direction):
                 entry = guarded.setdefault(direction.name, (direction, value, []))
                 entry[2].append(cause.condition)
-    clauses = [wording.requirement(space, c, d, v) for d, v, c in guarded.values()]
-    if others := [f.probe.moves for f in failures if not f.cause.condition]:
-        clauses.append(wording.exclusion(others))
-    return wording.joined(clauses)
+    clauses = [wording.from_guards(space, c, d, v) for d, v, c in guarded.values()]
+    clauses += wording.from_probes(
+        f.probe.moves for f in failures if not f.cause.condition
+    )
+    return wording.sentence(clauses)
 
 
 def _place(place: Place | None) -> dict[str, Any]:

@@ -51,14 +51,15 @@ class Causes:
         self._warned = {warning.place.location for warning in result.observer.warnings}
 
     @cached_property
-    def _example(self) -> EagerPath:
+    def example(self) -> EagerPath:
+        """The path that the model takes on the example."""
         request = self._result.request
         return self._follow(request.eager_input_sets[request.example])
 
     @cached_property
     def frozen_values(self) -> list[Cause]:
         """Where the tracer made a constant of a value that depends on the inputs."""
-        reads = self._example.reads if self._warned else {}
+        reads = self.example.reads if self._warned else {}
         return [
             Cause(place, freezes_value=True)
             for place in reads
@@ -80,7 +81,9 @@ class Causes:
         # Errors are inherited, so only the modules before the cause are cleared.
         left = [s for s in suspects if s.place and wrong.get(s.place.modules[0], True)]
         if left:
-            return replace(left[0], is_guess=len(left) > 1)
+            # Later lines often branch only because of the guarded one.
+            rivals = [s for s in left if s.condition] if left[0].condition else left
+            return replace(left[0], is_guess=len(rivals) > 1)
         if broken:
             return Cause(broken[0].guard.place, broken[0], is_guess=len(broken) > 1)
         program = self._result.program
@@ -96,10 +99,10 @@ class Causes:
 
     def _suspects(self, path: EagerPath, broken: Sequence[Condition]) -> list[Cause]:
         """The lines that act in another way than on the example, one cause for each."""
-        changed = {place.location for place in self._example.changed_reads(path)}
+        changed = {place.location for place in self.example.changed_reads(path)}
         suspects = [c for c in self.frozen_values if c.key in changed]
         suspects += [Cause(c.guard.place, c) for c in broken if c.guard.is_direct]
-        suspects += [Cause(place) for place in self._example.forks(path)]
+        suspects += [Cause(place) for place in self.example.forks(path)]
         first: dict[Hashable, Cause] = {}
         for suspect in suspects:
             first.setdefault(suspect.key, suspect)

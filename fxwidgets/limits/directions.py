@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
@@ -32,6 +32,7 @@ class Direction:
         partner: If it separates axes that were equal in every input set, the name of
             the one that stays.
         fallbacks: The same, with further axes that may have to follow it.
+        coupled: In a fallback, the directions that follow it, with their slopes.
     """
 
     name: str
@@ -41,6 +42,11 @@ class Direction:
     declared: DeclaredDim
     partner: str | None = None
     fallbacks: tuple["Direction", ...] = ()
+    coupled: Mapping["Direction", int] = field(default_factory=dict)
+
+    def followers(self, value: int) -> "Moves":
+        """The values that the ``coupled`` directions take."""
+        return {d: d.start + k * (value - self.start) for d, k in self.coupled.items()}
 
     @property
     def is_first_axis(self) -> bool:
@@ -227,12 +233,14 @@ def _with_fallbacks(own: Direction, directions: Sequence[Direction]) -> Directio
     }
     equal = [d for d in related if d.seen == own.seen]
 
-    def joint(others: Iterable[Direction]) -> Direction:
+    def joint(others: Sequence[Direction]) -> Direction:
         slopes: dict[InputAxis, int] = defaultdict(int, own.slopes)
         for other in others:
             for key, slope in other.slopes.items():
                 slopes[key] += slope * related[other]
-        return replace(own, slopes=dict(slopes))
+        return replace(
+            own, slopes=dict(slopes), coupled={d: related[d] for d in others}
+        )
 
     choices = dict.fromkeys([(*equal,), *zip(related), (*related,)])
     return replace(own, fallbacks=tuple(joint(each) for each in choices if each))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from fxwidgets.checking.calling import LoadedProgram
 from fxwidgets.checking.context import RunContext
@@ -56,7 +57,7 @@ def find_limits(
     space, causes = SizeSpace(result.request, names), Causes(context, result)
     prober = Prober(context, result.request, loaded, space, seconds)
     if space.example:
-        recover_guards(context, result, {cause.key for cause in causes.frozen_values})
+        recover_guards(context, result, causes)
     conditions = [] if context.target.capture.recompiles else conditions_of(result)
     enforces = loaded.program.is_eager
     search = SizeSearch(space, conditions, prober, causes, enforces_guards=enforces)
@@ -134,7 +135,8 @@ def _checked(space: SizeSpace, prober: Prober) -> tuple[CheckedAxis, ...]:
     values = {d.name: {*d.seen} for d in space.directions}
     agreed = [p for p in prober.probes.values() if p.outcome is ProbeOutcome.AGREES]
     for probe in sorted(agreed, key=lambda p: (p.is_step, -sum(p.moves.values()))):
-        for direction, value in probe.moves.items():
+        coupled = (d.followers(value).items() for d, value in probe.moves.items())
+        for direction, value in chain(probe.moves.items(), *coupled):
             own = set() if direction.partner else values[direction.name]
             if not probe.is_step or value > max(own, default=0):
                 own.add(value)

@@ -12,7 +12,7 @@ from fxwidgets.limits.probing import Probe, ProbeOutcome, Prober
 _MAX_ATTEMPTS = 4  # To find sizes past a guard that the model accepts.
 _MAX_SPLITS = 8
 _NEAR = 4  # A probe that grows an input by more than this is left for last.
-_MAX_ELEMENTS = 1 << 26  # Past this, an operator's guard is about integer overflow.
+_MAX_ELEMENTS = 1 << 27  # A guard that only larger inputs break is about overflow.
 _LARGE = {"batch": 64, "seq": 512, "past": 512}
 
 
@@ -162,8 +162,7 @@ class SizeSearch:
         for direction in (*space.directions, *space.splits, *fallbacks):
             for value in condition.breaking_values(space, direction):
                 moves = {direction: value}
-                is_huge = space.elements(space.sizes(moves)) > _MAX_ELEMENTS
-                if condition.guard.is_direct or not is_huge:
+                if space.elements(space.sizes(moves)) <= _MAX_ELEMENTS:
                     found.append(_Crossing(direction, value, self._broken(moves)))
         return sorted(found, key=lambda crossing: len(crossing.broken))
 

@@ -1,8 +1,11 @@
 """Limits on sizes in plain words, and the evidence for them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from textwrap import shorten
+from typing import NamedTuple
 
 from fxwidgets.compat.errors import is_guard_failure
 from fxwidgets.diagnostics import root_cause, summary
@@ -12,63 +15,101 @@ from fxwidgets.limits.probing import Probe, ProbeOutcome
 from fxwidgets.records.notation import listed
 
 _MAX_EXPRESSION = 40
-_MAX_ERROR = 120
+_MAX_ERROR = 140
 _MAX_SCANNED = 4096
 _MAX_LISTED = 3
+_RELATIONS = {
+    "==": "equal",
+    "!=": "differ from",
+    "<": "be less than",
+    "<=": "be at most",
+    ">": "be more than",
+    ">=": "be at least",
+}
 
 
-def requirement(
+class Clause(NamedTuple):
+    """Such as ``seq`` and "must be at most 64"."""
+
+    name: str
+    requirement: str
+
+
+def sentence(clauses: Iterable[Clause]) -> str:
+    """The clauses as one, with the names that share a requirement together."""
+    names: dict[str, dict[str, None]] = defaultdict(dict)
+    for clause in clauses:
+        names[clause.requirement][f"`{clause.name}`"] = None
+    parts = [
+        f"{listed([*own], 'and')} "
+        + (requirement.replace("must", "must each", 1) if len(own) > 1 else requirement)
+        for requirement, own in names.items()
+    ]
+    return ", and ".join(parts[:_MAX_LISTED])
+
+
+def from_guards(
     space: SizeSpace, conditions: Sequence[Condition], direction: Direction, value: int
-) -> str:
+) -> Clause:
     """What ``conditions`` require, given that ``value`` of ``direction`` breaks one."""
     axes = {axis for each in conditions for axis in each.axes.values()}
-    fixed = sorted(axes - direction.slopes.keys())
-    if fixed and (relation := _relation(space, conditions)):
-        return relation
+    others = sorted(axes - direction.slopes.keys())
+    if others and len(conditions) == 1 and (clause := _relation(space, conditions[0])):
+        return clause
 
-    def holds(size: int) -> bool:
-        sizes = space.sizes({direction: size})
-        return all(condition.holds(sizes) for condition in conditions)
+    def pattern(shift: int) -> str:
+        shifted = {axis: space.example[axis] + shift for axis in others}
 
-    by_operator = not any(each.guard.is_direct for each in conditions)
-    pattern = _pattern(holds, value, direction.start, by_operator=by_operator)
-    if direction.partner and pattern == f"must be {direction.start}":
-        return exclusion([{direction: value}])
-    text = f"`{direction.name}` {pattern}"
-    given = dict.fromkeys(f"`{space.name(a)}` is {space.example[a]}" for a in fixed)
-    return f"{text} when {listed([*given][:_MAX_LISTED], 'and')}" if given else text
+        def holds(size: int) -> bool:
+            sizes = {**space.sizes({direction: size}), **shifted}
+            return all(condition.holds(sizes) for condition in conditions)
+
+        by_operator = not any(each.guard.is_direct for each in conditions)
+        return _pattern(holds, value, direction.start, by_operator=by_operator)
+
+    text = pattern(0)
+    if direction.partner and text == f"must be {direction.start}":
+        return Clause(direction.partner, f"must equal `{direction.name}`")
+    if others and pattern(1) != text:
+        given = dict.fromkeys(
+            f"`{space.name(a)}` is {space.example[a]}" for a in others
+        )
+        text += f" when {listed([*given][:_MAX_LISTED], 'and')}"
+    return Clause(direction.name, text)
 
 
-def exclusion(failed: Sequence[Moves]) -> str:
+def from_probes(failed: Iterable[Moves]) -> Iterator[Clause]:
     """What is known of sizes that failed, where no guard describes them."""
-    values: dict[str, set[int]] = {}
-    clauses = []
+    values: dict[str, set[int]] = defaultdict(set)
     for moves in failed:
         (direction, value), *rest = moves.items()
         if rest:
-            names = listed([f"`{each.name}`" for each in moves], "and")
-            clauses.append(f"{names} cannot be {value} together")
+            others = listed([f"`{each.name}` is {v}" for each, v in rest], "and")
+            yield Clause(direction.name, f"cannot be {value} when {others}")
         elif direction.partner:
-            clauses.append(f"`{direction.partner}` must equal `{direction.name}`")
+            yield Clause(direction.partner, f"must equal `{direction.name}`")
         else:
-            values.setdefault(direction.name, set()).add(value)
+            values[direction.name].add(value)
     for name, own in values.items():
-        others = f"cannot be {listed(sorted(own)[:_MAX_LISTED], 'or')}"
-        clauses.append(f"`{name}` {'must be at least 2' if own == {1} else others}")
-    return joined(clauses)
+        excluded = f"cannot be {listed(sorted(own)[:_MAX_LISTED], 'or')}"
+        yield Clause(name, "must be at least 2" if own == {1} else excluded)
 
 
 def sizes(moves: Moves) -> str:
-    return listed([f"`{d.name}` = {value}" for d, value in moves.items()], "and")
+    """Such as "`batch` = 1 and `seq` = 9"."""
+    parts = []
+    for direction, value in moves.items():
+        parts.append(f"`{direction.name}` = {value}")
+        parts += [f"`{d.name}` = {v}" for d, v in direction.followers(value).items()]
+    return listed(parts, "and")
 
 
 def evidence(probe: Probe) -> str:
     """What a probe showed, in a sentence."""
-    at = sizes(probe.moves)
+    at, why = sizes(probe.moves), probe.why_untried
     if probe.outcome is ProbeOutcome.UNTRIED and at:
-        return f"The export assumes it. {at} was not tried, {probe.why_untried}."
+        return f"The export assumes it. {at} was not tried, {why}."
     if probe.outcome is ProbeOutcome.UNTRIED:
-        why = probe.why_untried
         tried = f"were not tried, {why}" if why else "that were tried showed no effect"
         return f"The tracer made it a constant. Other values {tried}."
     start = f"At {at}" if at else "On the example with other values"
@@ -77,28 +118,21 @@ def evidence(probe: Probe) -> str:
     if is_guard_failure(probe.error):
         return f"{start} the model runs, and the program fails a guard."
     error = shorten(summary(root_cause(probe.error)), _MAX_ERROR, placeholder=" …")
-    return f"{start} the model runs, and the program raises {error}"
+    return f"{start} the model runs, and the program raises `{error.replace('`', '')}`."
 
 
-def joined(clauses: Iterable[str]) -> str:
-    return ", and ".join([*dict.fromkeys(clauses)][:_MAX_LISTED])
-
-
-def _relation(space: SizeSpace, conditions: Sequence[Condition]) -> str | None:
-    """A short guard on several sizes."""
-    condition, *others = conditions
-    formula, axes = condition.guard.condition, condition.axes
+def _relation(space: SizeSpace, condition: Condition) -> Clause | None:
+    """A guard on several sizes, if it is short and simple."""
+    axes = condition.axes
     names = {symbol: space.name(axis) for symbol, axis in axes.items()}
     if len({*names.values()}) < len(names):
         names = {symbol: space.own_name(axis) for symbol, axis in axes.items()}
-    text = formula.text(names)
-    if others or len(text) > _MAX_EXPRESSION or "?" in text or "(" in text:
+    text = condition.guard.condition.text(names)
+    if len(text) > _MAX_EXPRESSION or {*"?("} & {*text} or text.count(" ") != 2:
         return None
-    left, operator, right = text.split(" ") if text.count(" ") == 2 else ("", "", "")
-    verbs = {"==": "equal", "!=": "differ from", "<": "be less than"}
-    verbs |= {"<=": "be at most", ">": "be more than", ">=": "be at least"}
+    left, relation, right = text.split(" ")
     right = right if right.isdigit() else f"`{right}`"
-    return f"`{left}` must {verbs[operator]} {right}" if operator in verbs else None
+    return Clause(left, f"must {_RELATIONS[relation]} {right}")
 
 
 def _pattern(
@@ -106,10 +140,12 @@ def _pattern(
 ) -> str:
     """Describe the sizes at which a condition holds, however it is written."""
     if max(failing, passing) > _MAX_SCANNED:
-        return _threshold(holds, failing, passing)
+        return _bound(holds, failing, passing)
     end = 2 * max(failing, passing, 256)
     valid = [size for size in range(1, end + 1) if holds(size)]
     invalid = sorted({*range(1, end + 1)} - {*valid})
+    if not (valid and invalid):
+        return f"cannot be {failing}"
     if len(valid) == 1:
         return f"must be {valid[0]}"
     if step := _common_step(valid):
@@ -117,9 +153,7 @@ def _pattern(
         parts += [f"at least {valid[0]}"] * (valid[0] > step)
         parts += [f"at most {valid[-1]}"] * (valid[-1] + step <= end)
         return f"must be {listed(parts, 'and')}"
-    if (
-        by_operator and invalid[-1] < passing
-    ):  # Its result has size 1 there, and none below.
+    if by_operator and invalid[-1] < passing:  # Below these, its result is empty.
         return f"must be at least {invalid[-1] + 1}"
     if len(invalid) <= _MAX_LISTED:
         return f"cannot be {listed(invalid, 'or')}"
@@ -127,16 +161,29 @@ def _pattern(
         return f"cannot be from {invalid[0]} to {invalid[-1]}"
     if step and invalid[0] <= step:
         return f"cannot be {_multiple(invalid[0], step)}"
-    near = sorted(sorted(valid, key=lambda size: abs(size - passing))[:6])
-    return f"can only have some sizes, such as {listed(near, 'and')}, and not {failing}"
+    return _some_sizes(valid, failing, passing)
 
 
-def _threshold(holds: Callable[[int], bool], failing: int, passing: int) -> str:
+def _bound(holds: Callable[[int], bool], failing: int, passing: int) -> str:
+    """As ``_pattern``, for sizes that are too large to list all those below."""
     step = 1 if failing > passing else -1
-    far = 2 * failing if step == 1 else failing // 2
-    if holds(far) or holds(failing + step) or not holds(failing - step):
+    near = range(passing, passing + 512)
+    valid = [size for size in near if holds(size)]
+    if abs(failing - passing) < 512 and (period := _common_step(valid)) > 1:
+        return f"must be {_multiple(passing, period)}"
+    beyond = (failing + step, 2 * failing if step == 1 else failing // 2)
+    if any(map(holds, beyond)):
         return f"cannot be {failing}"
-    return f"must be at {'most' if step == 1 else 'least'} {failing - step}"
+    if not (holds(passing - 1) or holds(passing + 1)):
+        return f"must be {passing}"
+    between = range(passing, failing + step, step)
+    last = between[bisect_left(between, True, key=lambda size: not holds(size)) - 1]
+    return f"must be at {'most' if step == 1 else 'least'} {last}"
+
+
+def _some_sizes(valid: Sequence[int], failing: int, passing: int) -> str:
+    near = sorted(sorted(valid, key=lambda size: abs(size - passing))[:6])
+    return f"can have only some sizes, such as {listed(near, 'and')}, but not {failing}"
 
 
 def _common_step(sizes: Sequence[int]) -> int:
