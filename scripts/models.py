@@ -2,6 +2,9 @@
 
 import multiprocessing
 import re
+import subprocess
+import sys
+import tempfile
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
@@ -28,11 +31,12 @@ Each model has its default attention and cache. The tiny ones have two layers an
 weights. Each has input sets of two batch sizes and lengths; a decoder has the prefill
 and decode calls of `generate`. `scripts/zoo.py` builds them.
 
-Each failure is repeated with plain torch, on the same inputs and dynamic shapes. The
-script stops unless that raises the same error.
+Each failure is repeated with plain torch, on the same inputs and dynamic shapes. So is each
+[limit](probes.md), on its `inputs`, or by loading the saved program in a new process. The script
+stops unless plain torch does what the report says.
 
-| Model | Family | Programs | `"fx"` | `"onnx"` |
-|---|---|---|---|---|
+| Model | Family | Programs | `"fx"` | `"onnx"` | Limits |
+|---|---|---|---|---|---|
 """
 
 
@@ -49,7 +53,7 @@ def explored(name: str) -> Row:
     transformers.logging.disable_progress_bar()
     family, build = ZOO[name]
     model, inputs = build()
-    verdicts, failures = [], []
+    verdicts, failures, limits = [], [], []
     for exporter in EXPORTERS:
         report = fxwidgets.explore(model, inputs, exporter=exporter, progress=False)
         assert all(found.rule != "internal-error" for found in report.diagnostics), name
@@ -58,8 +62,11 @@ def explored(name: str) -> Row:
             confirm(model, inputs, exporter, report)
             failures += culprit_rows(name, exporter, report)
         failures += decomposition_rows(name, report)
-    print(name, *verdicts, flush=True)
-    cells = " | ".join([name, family, str(len(report.groups)), *verdicts])
+        limits += confirmed_limits(model, inputs, exporter, report)
+    print(name, *verdicts, *limits, flush=True)
+    cells = " | ".join(
+        [name, family, str(len(report.groups)), *verdicts, "; ".join(limits) or "none"]
+    )
     return Row(f"| {cells} |", failures, dict(report.versions))
 
 
@@ -76,16 +83,65 @@ def verdict(report: fxwidgets.Report) -> str:
 def confirm(model: Any, inputs: list[Any], exporter: str, report: Any) -> None:
     """Raise unless plain torch fails as the report says."""
     group = next(group for group in report.groups if group.outcome != "ok")
-    example = inputs[group.example]
-    args, kwargs = deepcopy(example) if isinstance(example, tuple) else ((), example)
-    quiet = {"verbose": False} if exporter == "onnx" else {}
     assert group.outcome == "export_failed", report
     with pytest.raises(
         Exception, match=re.escape(group.failure.partition(": ")[2][:30])
     ):
-        EXPORTERS[exporter](
-            model, args, kwargs=kwargs, dynamic_shapes=group.dynamic_shapes, **quiet
-        )
+        plain_export(model, inputs, exporter, group)
+
+
+def plain_export(model: Any, inputs: list[Any], exporter: str, group: Any) -> Any:
+    example = inputs[group.example]
+    args, kwargs = deepcopy(example) if isinstance(example, tuple) else ((), example)
+    quiet = {"verbose": False} if exporter == "onnx" else {}
+    return EXPORTERS[exporter](
+        model, args, kwargs=kwargs, dynamic_shapes=group.dynamic_shapes, **quiet
+    )
+
+
+def confirmed_limits(
+    model: Any, inputs: list[Any], exporter: str, report: Any
+) -> list[str]:
+    """A cell's text for each limit. Raise unless plain torch shows it too."""
+    cells = []
+    for limit in report.limits:
+        program = plain_export(model, inputs, exporter, report.groups[limit.group])
+        if limit.text.startswith("To load"):
+            assert "in pytree is not registered" in loading_error(program), limit
+            cells.append("loading")
+            continue
+        runnable = program.module() if exporter == "fx" else program
+        effect = effect_of(model, runnable, limit.inputs)
+        assert limit.effect in (effect, "unchecked"), (limit, effect)
+        shown = effect if effect == limit.effect else f"unchecked; in fact {effect}"
+        cells.append(f'`"{exporter}"`: {limit.text} ({shown})')
+    return [*dict.fromkeys(cells)]
+
+
+def effect_of(model: Any, program: Any, inputs: Any) -> str:
+    def first_output(function: Any) -> torch.Tensor:
+        args, kwargs = deepcopy(inputs)
+        with torch.no_grad():
+            return function(*args, **kwargs)[0]
+
+    expected = first_output(model)
+    try:
+        actual = first_output(program)
+    except Exception:
+        return "refused"
+    agrees = actual.shape == expected.shape and torch.allclose(
+        actual, expected, atol=1e-4
+    )
+    return "harmless" if agrees else "wrong"
+
+
+def loading_error(program: torch.export.ExportedProgram) -> str:
+    """What a new process prints when it loads the saved program."""
+    code = "import sys, torch; torch.export.load(sys.argv[1])"
+    with tempfile.TemporaryDirectory() as folder:
+        torch.export.save(program, path := Path(folder, "model.pt2"))
+        command = [sys.executable, "-c", code, path]
+        return subprocess.run(command, capture_output=True, text=True).stderr
 
 
 def decomposition_rows(name: str, report: Any) -> list[str]:
@@ -129,7 +185,9 @@ def write(rows: list[Row]) -> None:
     PAGE.write_text(
         INTRODUCTION.format(versions=versions)
         + "".join(f"{row.cells}\n" for row in rows)
-        + "\nThe number after `ok` is the largest absolute error against eager.\n"
+        + "\nThe number after `ok` is the largest absolute error against eager. "
+        + '"loading" is\nthe limit of `"fx"` that a process must register the output and cache '
+        + "classes before it\ncan load the saved program.\n"
         + "\n## Who is at fault\n\n"
         + "[Faults](faults.md) has the fix for each kind.\n\n"
         + "| Model | Under | Module | Kind | Line |\n|---|---|---|---|---|\n"

@@ -1,6 +1,7 @@
 """Collecting guards, warnings and the captured program while an exporter runs."""
 
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,8 @@ from typing import Any
 import torch
 
 from fxwidgets.compat.capture import helper_lines_kept
+from fxwidgets.compat.errors import running_node
+from fxwidgets.compat.fx_nodes import node_location, node_module
 from fxwidgets.compat.patching import patched
 from fxwidgets.compat.symbols import Formula, guard_origin, guards_reported
 from fxwidgets.eager.observing import ModulePaths, observed
@@ -49,11 +52,13 @@ class ExportObserver:
     """Evidence from one export.
 
     Attributes:
+        lowering_guards: Those added later, while the graph was traced again.
         captured: What ``torch.export`` last returned, before any decomposition.
     """
 
     def __init__(self, paths: ModulePaths) -> None:
         self.guards: list[Guard] = []
+        self.lowering_guards: list[Guard] = []
         self.warnings: list[TracerWarning] = []
         self.symbolic = SymbolicLog()
         self.captured: torch.export.ExportedProgram | None = None
@@ -91,6 +96,12 @@ class ExportObserver:
     def _note_guard(
         self, condition: Formula, sizes: dict[str, int], at: FrameType
     ) -> None:
-        place = len(self.guards) < MAX_OBSERVATIONS and place_of_frame(at, self._paths)
-        if place:
+        if len(self.guards) + len(self.lowering_guards) >= MAX_OBSERVATIONS:
+            return
+        if place := place_of_frame(at, self._paths):
             self.guards.append(Guard(condition, sizes, place, *guard_origin(at)))
+            return
+        node = running_node([frame for frame, _ in traceback.walk_stack(at)][::-1])
+        if node and (path := node_module(node)) in self._paths.modules:
+            place = Place((path,), path, node_location(node))
+            self.lowering_guards.append(Guard(condition, sizes, place, False, False))

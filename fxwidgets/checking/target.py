@@ -49,6 +49,7 @@ class Capture:
             so that the calls can be observed.
         needs_data: Whether it runs the model on real values.
         guards_grad_mode: Whether it captures again when the grad mode changes.
+        freezes_values: Whether it keeps a value that Python reads from a tensor.
         recompiles: Whether a call that breaks a guard captures again, and so is right.
         loses_view_writes: Whether it misses an in-place write to a view.
     """
@@ -62,6 +63,7 @@ class Capture:
     runs_forward: bool = True
     needs_data: bool = False
     guards_grad_mode: bool = False
+    freezes_values: bool = False
     recompiles: bool = False
     loses_view_writes: bool = False
 

@@ -3,6 +3,8 @@
 import linecache
 import re
 import traceback
+from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 
 import torch
@@ -62,10 +64,15 @@ def failing_node(error: BaseException) -> torch.fx.Node | None:
 
     The name in the message is not reliable: a retrace reuses names for other nodes.
     """
+    tracebacks = (traceback.walk_tb(link.__traceback__) for link in causes(error))
+    return running_node([frame for each in tracebacks for frame, _ in each])
+
+
+def running_node(frames: Sequence[FrameType]) -> torch.fx.Node | None:
+    """As ``failing_node``, for a stack with its outermost frame first."""
     nodes = [
         value
-        for link in causes(error)
-        for frame, _ in traceback.walk_tb(link.__traceback__)
+        for frame in frames
         if frame.f_code.co_name == "run_node"
         for value in frame.f_locals.values()
         if isinstance(value, torch.fx.Node)

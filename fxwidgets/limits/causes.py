@@ -59,11 +59,14 @@ class Causes:
     @cached_property
     def frozen_values(self) -> list[Cause]:
         """Where the tracer made a constant of a value that depends on the inputs."""
-        reads = self.example.reads if self._warned else {}
+        # The tracer has no warning for some reads, such as `torch.equal`.
+        freezes = self._context.target.capture.freezes_values
+        reads = self.example.reads if freezes or self._warned else {}
         return [
             Cause(place, freezes_value=True)
             for place in reads
-            if place.location in self._warned and not only_raises(place.location)
+            if (freezes or place.location in self._warned)
+            and not only_raises(place.location)
         ]
 
     def of(self, probe: Probe, broken: Sequence[Condition]) -> Cause:

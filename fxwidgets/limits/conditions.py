@@ -24,6 +24,10 @@ class Condition:
     def holds(self, sizes: Sizes) -> bool:
         return self._value(self.guard.condition, sizes) != 0
 
+    @property
+    def equates_axes(self) -> bool:
+        return len(self.axes) > 1 and self.guard.condition.expression.is_Equality
+
     def reads(self, direction: Direction) -> bool:
         return not direction.slopes.keys().isdisjoint(self.axes.values())
 
@@ -80,7 +84,8 @@ def conditions_of(result: ExportResult) -> list[Condition]:
     """The distinct guards on dynamic axes, those of the user's own code first."""
     guards = Guards(result)
     found: dict[Formula, Condition] = {}
-    for guard in sorted(result.observer.guards, key=lambda g: not g.is_direct):
+    seen = (*result.observer.guards, *result.observer.lowering_guards)
+    for guard in sorted(seen, key=lambda g: not g.is_direct):
         if axes := guards.input_axes(guard):
             found.setdefault(guard.condition, Condition(guard, axes))
     return [*found.values()]

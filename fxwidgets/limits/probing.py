@@ -24,6 +24,7 @@ from fxwidgets.limits.resizing import Change, changed, resizing
 from fxwidgets.records.differences import Difference
 from fxwidgets.values.comparing import worst
 from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import size_in_bytes
 
 # An operator's input and output, and the reference's result beside the program's.
 _LIVE_TENSORS = 4
@@ -46,7 +47,7 @@ class Probe:
 
     Attributes:
         inputs: As the model takes them, and ``rewritten`` as the program does after
-            any patches. They are kept only if the probe failed.
+            any patches. They are not kept if the probe passed.
         why_untried: The end of a sentence that starts "It was not tried".
         is_step: Whether it was run only to estimate the cost of a larger one.
     """
@@ -97,6 +98,9 @@ class Prober:
         self._context, self._request = context, request
         self._loaded, self._space = loaded, space
         self._original = request.eager_input_sets[request.example]
+        self._can_resize = context.has_data and _shapes(self._original) == _shapes(
+            request.example_inputs
+        )
         self._is_on_cpu = all(t.is_cpu for t in tensors_of(self._original))
         self._largest: dict[Direction, _Cost] = {}
         self._example = _Cost(0, space.example, 0.0, 0)
@@ -114,6 +118,17 @@ class Prober:
                 return replace(stopped, moves=moves)
         self.probes[key] = self._run(resizing(sizes), moves)[0]
         return self.probes[key]
+
+    def with_inputs(self, untried: Probe) -> Probe:
+        """Add the inputs that were not tried, for the user to try, if they fit."""
+        sizes = self._space.sizes(untried.moves)
+        needed = size_in_bytes(self._original[:]) * self._space.growth(
+            sizes, self._space.example
+        )
+        if needed > self._context.options.memory_budget or not self._can_resize:
+            return untried
+        inputs = changed(self._context.runner.model, self._original, resizing(sizes))
+        return replace(untried, inputs=inputs)
 
     def with_values(self, change: Change) -> Probe:
         """Probe the example with some values changed."""
@@ -133,12 +148,12 @@ class Prober:
     @cached_property
     def _obstacle(self) -> str:
         """Why nothing can be probed, if so. The control is the example itself."""
-        context, request = self._context, self._request
+        context = self._context
         if not (context.options.probe and context.options.check):
             return f"because of `{'probe' if context.options.check else 'check'}=False`"
         if not context.has_data:
             return "because the model has no weights"
-        if _shapes(self._original) != _shapes(request.example_inputs):
+        if not self._can_resize:
             return "because the patches change the inputs' structure"
         control, seconds, memory = self._run(resizing({}), {}, measures=True)
         self._example = _Cost(0, self._space.example, seconds, memory)

@@ -63,8 +63,8 @@ def find_limits(
     search = SizeSearch(space, conditions, prober, causes, enforces_guards=enforces)
     search.run()
     failures = [*_value_failures(prober, causes, search.failures)]
-    # Larger sizes are only for the card's ranges, so they get a lower floor.
-    prober.seconds -= seconds - max(share, MIN_WIDENING_SECONDS)
+    # Larger sizes are only for the card's ranges, so they get less time.
+    prober.seconds -= seconds - max(share / 2, MIN_WIDENING_SECONDS)
     search.widen()
     by_cause: dict[Hashable, list[Failure]] = defaultdict(list)
     for failure in (*search.failures, *failures):

@@ -101,7 +101,7 @@ class SizeSearch:
         """Probe one size. If the model refuses it, let related axes follow."""
         for each in (direction, *direction.fallbacks):
             probe = self._probe({each: value})
-            if probe is None or probe.outcome is not ProbeOutcome.INVALID:
+            if probe and probe.outcome is not ProbeOutcome.INVALID:
                 return probe
         return None
 
@@ -149,7 +149,8 @@ class SizeSearch:
         if probe.outcome is ProbeOutcome.UNTRIED:
             matters = guard.is_direct or self._enforces_guards
             if matters and not only_raises(guard.place.location):
-                self.failures.append(Failure(Cause(guard.place, condition), probe))
+                cause = Cause(guard.place, condition)
+                self.failures.append(Failure(cause, self._prober.with_inputs(probe)))
         elif probe.failed:
             self._probe({direction: value - 1 if is_larger else value + 1})
         elif guard.is_direct:  # Two branches may differ too little at their border.
@@ -178,15 +179,24 @@ class SizeSearch:
 
     def _is_worthwhile(self, moves: Moves) -> bool:
         sizes, broken = self._space.sizes(moves), self._broken(moves)
-        # Eager code can take unequal sizes by accident: it broadcasts a size of 1,
-        # and a `view` with -1 absorbs another batch size.
-        only_operators = broken and not any(c.guard.is_direct for c in broken)
-        is_accidental = any(
-            d.partner and (v == 1 or (only_operators and d.is_first_axis))
-            for d, v in moves.items()
-        )
         is_new = sizes != self._space.example and self._space.allows(sizes)
-        return is_new and not is_accidental and not self._is_explained(broken)
+        return is_new and not (
+            _is_accidental(moves, broken) or self._is_explained(broken)
+        )
 
     def _is_explained(self, broken: Iterable[Condition]) -> bool:
         return not {f.cause.condition for f in self.failures}.isdisjoint(broken)
+
+
+def _is_accidental(moves: Moves, broken: Sequence[Condition]) -> bool:
+    """Whether sizes are unequal in a way that eager code would take only by accident.
+
+    It broadcasts a size of 1, and a ``view`` with -1 absorbs another batch size.
+    """
+    by_operators = bool(broken) and not any(c.guard.is_direct for c in broken)
+    separates = by_operators and any(c.equates_axes for c in broken)
+    return any(
+        (value == 1 and (direction.partner or separates))
+        or (direction.partner and direction.is_first_axis and by_operators)
+        for direction, value in moves.items()
+    )

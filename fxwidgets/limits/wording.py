@@ -115,7 +115,7 @@ def evidence(probe: Probe) -> str:
     start = f"At {at}" if at else "On the example with other values"
     if probe.error is None:
         return f"{start}, {probe.difference}."
-    if is_guard_failure(probe.error):
+    if is_guard_failure(probe.error) and len(str(probe.error)) > 2 * _MAX_EXPRESSION:
         return f"{start} the model runs, and the program fails a guard."
     error = shorten(summary(root_cause(probe.error)), _MAX_ERROR, placeholder=" …")
     return f"{start} the model runs, and the program raises `{error.replace('`', '')}`."

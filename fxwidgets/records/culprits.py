@@ -53,7 +53,7 @@ class Reproducer:
     """
 
     script: str
-    values: bytes | None = live()
+    values: bytes | None = live(picklable=True)
     values_name: str | None = None
 
 

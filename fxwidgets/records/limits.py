@@ -49,7 +49,7 @@ class Limit(Displayable):
     excerpt: Excerpt | None = None
     evidence: str | None = None
     group: int = 0
-    inputs: Any = live()
+    inputs: Any = live(picklable=True)
 
     @property
     def where(self) -> str | None:

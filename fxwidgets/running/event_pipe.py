@@ -8,22 +8,32 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from fxwidgets.diagnostics import summary, traceback_text
-from fxwidgets.records.live import is_live
+from fxwidgets.records.live import is_live, is_picklable
 
 Record = TypeVar("Record")
 
 
 class _Pickler(pickle.Pickler):
-    """Omits the ``live`` fields of records, except bytes, which any process can use."""
+    """Omits the ``live`` fields of records, except those that are picklable."""
 
     def reducer_override(self, value: Any) -> Any:
         if not dataclasses.is_dataclass(value) or isinstance(value, type):
             return NotImplemented
-        live = [f.name for f in dataclasses.fields(value) if is_live(f)]
-        dropped = [n for n in live if not isinstance(getattr(value, n), bytes | None)]
+        live = (f for f in dataclasses.fields(value) if is_live(f))
+        dropped = [f.name for f in live if not _can_send(f, getattr(value, f.name))]
         if not dropped:
             return NotImplemented
         return copy.copy, (dataclasses.replace(value, **dict.fromkeys(dropped)),)
+
+
+def _can_send(declared: dataclasses.Field[Any], value: object) -> bool:
+    if value is None or not is_picklable(declared):
+        return value is None
+    try:
+        pickle.dumps(value)
+    except Exception:  # It holds an instance of a local class, say.
+        return False
+    return True
 
 
 class Sender:

@@ -35,7 +35,7 @@ class Special(nn.Module):
         self.size, self.axis = size, axis
 
     def forward(self, x):
-        return x + 1 if x.shape[self.axis] == self.size else x - 1  # <- fault
+        return x.sin() if x.shape[self.axis] == self.size else x.cos()  # <- fault
 
 
 class CausalIfSquare(nn.Module):
@@ -61,7 +61,7 @@ def plain_program(model, args, exporter):
         program = torch.onnx.export(model, args, dynamic_shapes=shapes, verbose=False)
         return lambda *given: program(*given)[0]
     file, names = io.BytesIO(), [f"in{i}" for i in range(len(args))]
-    axes = dict.fromkeys(names, {0: "batch", 1: "seq"})  # noqa: RUF024
+    axes = {name: {0: "batch", 1: f"{name}_seq"} for name in names}
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             model, args, file, dynamo=False, input_names=names, dynamic_axes=axes

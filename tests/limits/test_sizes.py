@@ -6,7 +6,11 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
+from fxwidgets.eager.models import as_module
+from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.limits import search
+from fxwidgets.limits.dry_run import largest_activation
+from fxwidgets.values.inputs import InputSet
 from tests import tiny_models
 from tests.exploring import explore, fingerprint, is_marked
 from tests.limits.planted import Padding, Special, Threshold, after_tanh, sets
@@ -66,10 +70,10 @@ def test_a_branch_on_size_one_is_found_though_torch_records_nothing(exporter):
         (lambda b, n: n > 20_000, "`seq` must be at most 20000"),
         (lambda b, n: b * n > 200, "`batch*seq` must be at most 200"),
         (lambda b, n: b == n, "`batch` must differ from `seq`"),
-        (lambda b, n: n < 4 or n > 40, "`seq` must be at least 4 and at most 40"),
+        (lambda b, n: bool(n < 4 or n > 40), "`seq` must be at least 4 and at most 40"),
         (
-            lambda b, n: b > 30 or n > 30,
-            "`batch` and `seq` must each be at most 30",
+            lambda b, n: bool(b > 30 or n > 30),
+            "`seq` and `batch` must each be at most 30",
         ),
     ],
 )
@@ -206,13 +210,17 @@ def test_ids_masks_and_caches_stay_valid_in_a_language_model():
         with torch.no_grad():
             cache = model(ids[:, :-1], attention_mask=mask[:, :-1]).past_key_values
         inputs.append(
-            {"input_ids": ids[:, -1:], "attention_mask": mask, "past_key_values": cache}
+            {"input_ids": ids[:, -1:], "attention_mask": mask, "cache": cache}
         )
 
     report = explore(model, inputs)
 
-    assert [limit.text for limit in report.limits if limit.inputs] == []
-    assert {1, 8, 9, 512} <= {*checked(report)["past"]}
+    # Torch assumes that the cache has two tokens, and checks that on the mask.
+    (limit,) = [limit for limit in report.limits if limit.inputs]
+    assert limit.text == "`past` must be at least 2"
+    with pytest.raises(AssertionError, match=r"attention_mask.size\(\)\[1\] >= 3"):
+        report.program.module()(**limit.inputs.kwargs)
+    assert {8, 9, 512} <= {*checked(report)["past"]}
 
 
 def test_a_left_padded_mask_keeps_a_token_in_each_row():
@@ -232,12 +240,7 @@ def test_a_left_padded_mask_keeps_a_token_in_each_row():
 
 
 def test_no_operator_gets_an_index_out_of_range_in_a_dry_run():
-    from fxwidgets.eager.models import as_module
-    from fxwidgets.eager.runner import ModelRunner
-    from fxwidgets.limits.dry_run import largest_activation
-    from fxwidgets.values.inputs import InputSet
-
-    table = torch.ones(4, 4)
+    table, inside = torch.ones(4, 4), InputSet((torch.arange(4),), {})
     for lookup in (
         lambda i: F.embedding(i, table),
         lambda i: table[:, i],
@@ -245,8 +248,8 @@ def test_no_operator_gets_an_index_out_of_range_in_a_dry_run():
         lambda i: table.gather(1, i[None]),
         lambda i: table.clone().index_put_((i,), torch.ones(())),
     ):
-        runner = ModelRunner(as_module(lookup), [])
-        assert largest_activation(runner, InputSet((torch.arange(4),), {})) >= 16
+        runner = ModelRunner(as_module(lookup), [inside])
+        assert largest_activation(runner, inside) >= 16
         with pytest.raises(IndexError, match="has an index outside a size of 4"):
             largest_activation(runner, InputSet((torch.arange(5),), {}))
 
@@ -294,7 +297,7 @@ def test_probes_stay_within_the_memory_budget():
     model = after_tanh(Logging(shapes), Pairs(), Threshold(2000))
     (limit,) = explore(model, sets(), memory_budget=1 << 20).limits
 
-    assert (limit.effect, limit.inputs) == ("unchecked", None)
+    assert (limit.effect, limit.inputs.args[0].shape) == ("unchecked", (2, 2001))
     assert "`memory_budget`" in limit.evidence
     assert 16 * 16 * 4 * 3 < max(b * n * n * 4 for b, n in shapes) <= 1 << 20
 
@@ -334,3 +337,22 @@ def test_an_isolated_run_gives_a_limits_inputs():
     (limit,) = explore(after_tanh(Threshold()), sets(), isolate=True).limits
 
     assert limit.inputs.args[0].shape == (2, 65)
+
+
+@pytest.mark.slow
+def test_a_guard_that_lowering_adds_is_a_limit_at_the_nodes_line():
+    def exporter(module, args, *, kwargs, dynamic_shapes):
+        program = torch.export.export(module, args, dynamic_shapes=dynamic_shapes)
+        return program.run_decompositions({torch.ops.aten.sin.default: sine})
+
+    def sine(x):
+        return (x - torch.pi / 2).cos() if x.shape[1] < 700 else x
+
+    class Wave(nn.Module):
+        def forward(self, x):
+            return x.sin()  # <- fault
+
+    (limit,) = explore(after_tanh(Wave()), sets(), exporter=exporter).limits
+
+    assert (limit.text, limit.module) == ("`seq` must be at most 699", "1")
+    assert is_marked(limit)

@@ -90,6 +90,7 @@ class OnnxTorchScript(OnnxTarget):
         symbolic=False,
         runs_forward=False,
         needs_data=True,
+        freezes_values=True,
         loses_view_writes=True,
     )
     pipelines = (TORCHSCRIPT,)
