@@ -31,9 +31,9 @@ Each model has its default attention and cache. The tiny ones have two layers an
 weights. Each has input sets of two batch sizes and lengths; a decoder has the prefill
 and decode calls of `generate`. `scripts/zoo.py` builds them.
 
-Each failure is repeated with plain torch, on the same inputs and dynamic shapes. So is each
-[limit](probes.md), on its `inputs`, or by loading the saved program in a new process. The script
-stops unless plain torch does what the report says.
+Each failure is repeated with plain torch, on the same inputs and dynamic shapes. So is
+each [limit](probes.md), on its `inputs`, or by loading the saved program in a new
+process. The script stops unless plain torch does what the report says.
 
 | Model | Family | Programs | `"fx"` | `"onnx"` | Limits |
 |---|---|---|---|---|---|
@@ -186,7 +186,8 @@ def write(rows: list[Row]) -> None:
         INTRODUCTION.format(versions=versions)
         + "".join(f"{row.cells}\n" for row in rows)
         + "\nThe number after `ok` is the largest absolute error against eager. "
-        + '"loading" is\nthe limit of `"fx"` that a process must register the output and cache '
+        + '"loading" is\nthe limit of `"fx"` that a process must register '
+        + "the output and cache "
         + "classes before it\ncan load the saved program.\n"
         + "\n## Who is at fault\n\n"
         + "[Faults](faults.md) has the fix for each kind.\n\n"
