@@ -40,7 +40,8 @@ def explore(model: object, inputs: object, **options: Any) -> Report:
             ``(module, args, kwargs=..., dynamic_shapes=..., **exporter_kwargs)``.
         exporter_kwargs: Passed on to the exporter, such as ``{"strict": True}``.
         dynamic_shapes: ``"infer"`` (the default) keeps dynamic what differs between
-            input sets. Or ``None``, or a ``torch.export`` specification.
+            input sets. Or ``None``, or a specification in any form that the
+            exporter takes. ``dynamic_axes`` goes in ``exporter_kwargs``.
         passes: Your own FX passes, to run after capture.
         decompose: For ``"fx"``, whether to show the passes to Core ATen as well.
         atol, rtol: The tolerances; by default from each result's scale and precision.

@@ -22,8 +22,8 @@ def as_module(forward, owner=None):
     module.forward = forward
     if owner is not None:
         module.training = owner.training
-        for name in {", ".join(map(repr, _MEMBERS))}:
-            vars(module)[name] = vars(owner)[name]
+        shared = {", ".join(map(repr, _MEMBERS))}
+        vars(module).update({{name: vars(owner)[name] for name in shared}})
     return module'''
 """``share_members`` for a script."""
 

@@ -136,6 +136,19 @@ SPECIALISED_BY_OPERATOR = Fault(
     "calls an operator that specialises a dynamic size: `{condition}`",
     _KEEP_THE_GUARD,
 )
+_ONE_EXPORT_EACH = "Or leave the int static, to get a program for each value."
+
+SPECIALISED_INT = Fault(
+    Kind.SPECIALISED,
+    "specialises a dynamic int to the example's value",
+    f"Use it with no `int()` or `range()` around it. {_ONE_EXPORT_EACH}",
+)
+INT_BRANCH = Fault(
+    Kind.SIZE_BRANCH,
+    "branches on a dynamic int",
+    "An export keeps only the branch that its example took. Use `torch.cond`. "
+    + _ONE_EXPORT_EACH,
+)
 STATIC_BY_OPTION = Fault(
     Kind.SPECIALISED,
     "was exported with axis {axis} of `{name}` fixed at {size}, as `{option}` asks",

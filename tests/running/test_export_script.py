@@ -366,10 +366,10 @@ def test_what_cannot_be_written_is_listed_and_left_unbound():
 
 @pytest.mark.slow
 def test_an_rnn_exports_again_in_the_process_that_explored_it():
-    lstm = nn.LSTM(4, 4, batch_first=True).eval()
+    rnn = nn.GRU(4, 4, batch_first=True).eval()
 
     def model(x):
-        return lstm(x)[0]
+        return rnn(x)[0]
 
     report = explore(model, SETS, exporter="onnx", probe=False)
 

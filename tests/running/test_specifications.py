@@ -14,7 +14,7 @@ from fxwidgets.running.job import prepare
 from fxwidgets.running.report_builder import ReportBuilder
 from fxwidgets.running.stages import eager_run
 from tests import tiny_models
-from tests.exploring import explore
+from tests.exploring import explore, is_marked
 
 ONNX = [pytest.param("onnx", marks=pytest.mark.slow), "torch_script"]
 BATCH = Dim("batch", max=8)
@@ -28,6 +28,17 @@ class Two(nn.Module):
 class Scale(nn.Module):
     def forward(self, x, n, power=1):
         return x**power * n
+
+
+def small_times(x, n):
+    x = x + 1
+    return x * n if n < 5 else x  # <- fault
+
+
+def repeated(x, n):
+    for _ in range(n):  # <- fault
+        x = x * 2
+    return x
 
 
 def pair(a, b):
@@ -246,6 +257,18 @@ def test_sets_that_differ_in_a_dynamic_int_share_a_program(exporter, tmp_path):
     assert [group.input_sets for group in report.groups] == [[0, 1], [2]]
     report.save(tmp_path / "report.json")
     assert fxwidgets.load_report(tmp_path / "report.json").dynamic_shapes == spec
+
+
+@pytest.mark.parametrize(
+    ("function", "kind"), [(small_times, "size-branch"), (repeated, "specialised")]
+)
+def test_a_guard_on_a_dynamic_int_has_its_line(function, kind):
+    sets = [(torch.rand(3), 3), (torch.rand(3), 7)]
+
+    (culprit,) = explore(function, sets, dynamic_shapes=(None, Dim.DYNAMIC)).culprits
+
+    assert (culprit.kind, is_marked(culprit)) == (kind, True)
+    assert "dynamic int" in culprit.reason
 
 
 def test_a_number_with_an_input_name_is_an_input_of_the_trace():

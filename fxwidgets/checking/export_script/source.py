@@ -29,6 +29,7 @@ class ExportScript(Script):
     reserved = (
         *("export", "model", "args", "kwargs", "dynamic_shapes", "forward", "function"),
         *("order", "sizes", "program", "original", "file", "name", "compiled"),
+        *("as_module", "flattened", "resized", "after_pass"),
     )
 
     def __init__(self, parts: dict[str, nn.Module], *, needs_grad: bool) -> None:

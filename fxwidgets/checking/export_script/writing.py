@@ -73,8 +73,13 @@ def export_script(
         contexts.append(SIZE_OBLIVIOUS)
     if contexts:
         body = [f"with {', '.join(contexts)}:\n" + indented("\n\n".join(body))]
+    headline = f"The export of {name_of(model)} with {context.target.title}."
+    if not context.has_data:
+        headline += (
+            " It was checked without weights: give inputs on the model's device."
+        )
     return script.with_export(
-        f"The export of {name_of(model)} with {context.target.title}.",
+        headline,
         _usage(model, request.eager_input_sets[request.example]),
         opening,
         [*_cache_setup(script, context), *body],
