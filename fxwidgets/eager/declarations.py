@@ -98,7 +98,7 @@ def declare(
         return given.declare(module, input_sets)
     example = next(iter(input_sets.values()))
     if isinstance(given, AdditionalInputs):
-        spec = given.dynamic_shapes(_binder(module), *example)  # type: ignore[no-untyped-call]
+        spec = given.dynamic_shapes(_binder(module), *example)
         return replace(read_spec(module, example, spec), verify=given.verify)
     return read_spec(module, example, given)
 

@@ -66,9 +66,9 @@ class CompiledProgram(CallableProgram):
                 text="Nothing was compiled: the whole model runs in eager mode",
                 effect=Effect.UNCHECKED,
                 module=place.modules[0] if place and len(place.modules) == 1 else None,
-                file=at and at.file,
-                line=at and at.line,
-                excerpt=at and excerpt(at.file, at.line),
+                file=at.file if at else None,
+                line=at.line if at else None,
+                excerpt=excerpt(at.file, at.line) if at else None,
                 evidence="The back end got no graph, so eager was compared with eager."
                 + (f" Graph break: {reason.rstrip('.')}." if reason else ""),
             )

@@ -23,8 +23,8 @@ def refused_script(search: ModuleSearch, result: ExportResult) -> list[Finding]:
         return []
     x = torch.ones(2)
     with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated.
-        if isinstance(module, torch.jit.TracedModule):
-            control = torch.jit.trace(nn.Tanh(), x)  # type: ignore[no-untyped-call]
+        if isinstance(module, torch.jit.TracedModule):  # type: ignore[attr-defined]
+            control = torch.jit.trace(nn.Tanh(), x)
         else:
             control = torch.jit.script(nn.Tanh())
     control = nn.Sequential(control) if path else control

@@ -12,6 +12,11 @@ from fxwidgets.compat.modules import children, uncompiled, uncompiled_source
 from fxwidgets.eager.models import FunctionModule
 from fxwidgets.values.inputs import InputSet, positional_names, signature_of
 
+_STARS: dict[Any, str] = {
+    inspect.Parameter.VAR_POSITIONAL: "*",
+    inspect.Parameter.VAR_KEYWORD: "**",
+}
+
 
 @dataclass(frozen=True)
 class Conversion:
@@ -62,8 +67,7 @@ def forwarding(module: nn.Module, example: InputSet, callee: str) -> str:
     signature = signature_of(module.forward)
     given = signature.bind(*example.args, **example.kwargs).arguments
     by_position = positional_names(signature, len(example.args))
-    stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
-    parameters = [stars.get(signature.parameters[n].kind, "") + n for n in given]
+    parameters = [_STARS.get(signature.parameters[n].kind, "") + n for n in given]
     passed = [
         name if name in by_position or name[0] == "*" else f"{name}={name}"
         for name in parameters

@@ -230,7 +230,7 @@ def _exported(module: nn.Module, args: Any, options: dict[str, Any]) -> Any:
 
     with tempfile.TemporaryDirectory(prefix="fxwidgets-") as folder:
         default = io.BytesIO() if _is_small(module) else Path(folder, "model.onnx")
-        file = options.pop("f", None) or default
+        file: Any = options.pop("f", None) or default
         with script_log_silenced():
             torch.onnx.export(module, args, file, dynamo=False, **options)
         if isinstance(file, io.BytesIO):
