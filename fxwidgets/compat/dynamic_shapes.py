@@ -17,6 +17,8 @@ def with_ints_wrapped(value: Any) -> Any:
 
 def without_names(spec: Any) -> Any:
     """``spec`` with ``Dim.DYNAMIC`` for each string, as ONNX's exporter reads it."""
+    if not pytree.tree_any(lambda leaf: isinstance(leaf, str), spec):
+        return spec
     return pytree.tree_map_only(str, lambda _: Dim.DYNAMIC, spec)
 
 
