@@ -10,7 +10,7 @@ def headlines(notebook):
     """The verdicts that it shows, which its prose goes on to discuss."""
     outputs = [o for cell in notebook.cells for o in cell.get("outputs", ())]
     texts = [o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs]
-    return [text.splitlines()[0] for text in texts if text[:1] in ("✓", "✕")]
+    return [text.splitlines()[0] for text in texts if text[:1] in ("✓", "!", "✕")]
 
 
 @pytest.mark.slow

@@ -8,9 +8,6 @@ from fxwidgets.records.display import Displayable
 from fxwidgets.records.live import live
 from fxwidgets.records.source import Excerpt, short_name
 
-PROBING = "Probing"
-"""How the name of each stage that looks for limits begins."""
-
 
 class Effect(StrEnum):
     """What happens past a limit."""

@@ -61,12 +61,11 @@ def remarks(report: Report) -> list[str]:
 
 
 def _checked_sizes(report: Report) -> Iterator[str]:
-    limited = {limit.group for limit in report.limits}
-    for number, group in enumerate(report.groups):
+    caveat = ", except where a limit applies" if report.limits else ""
+    for group in report.groups:
         if axes := ", ".join(map(str, checked_axes(group))):
             verb = "checked" if group.compared else "run"
             start = f"{group.label}: {verb}" if group.label else verb.capitalize()
-            caveat = ", except where a limit applies" if number in limited else ""
             yield f"{start} for {axes}{caveat}."
 
 

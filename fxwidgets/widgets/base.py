@@ -89,7 +89,7 @@ class ReportWidget(anywidget.AnyWidget):
         self.on_msg(self._receive)
         notebook.close_on_rerun(self)
         with self.hold_sync():
-            self._show(report, provisional=not final)
+            self._show(report, running=not final)
             self._finalise()
 
     def open(self) -> None:
@@ -140,11 +140,11 @@ class ReportWidget(anywidget.AnyWidget):
         display(self._static_bundle(), raw=True, display_id=self._static_id)
         self._has_static_html = True
 
-    def _show(self, report: Report, *, provisional: bool = False) -> None:
+    def _show(self, report: Report, *, running: bool = False) -> None:
         """Send what has changed, and go to the culprit if nothing is selected."""
         self._report = report
         with self.hold_sync():
-            changed = self._parts.changed(report, provisional=provisional)
+            changed = self._parts.changed(report, running=running)
             for name, part in changed.items():
                 setattr(self, f"_{name}", part)
             if changed:

@@ -8,9 +8,8 @@ from typing import Any
 import graphviz
 
 from fxwidgets.records.events import Event, Listener, Progress, advance
-from fxwidgets.records.limits import PROBING
 from fxwidgets.records.modules import ModuleRecord
-from fxwidgets.records.report import Outcome, Report
+from fxwidgets.records.report import Report
 from fxwidgets.run import export_alone, run
 from fxwidgets.running.job import prepare
 from fxwidgets.values.inputs import read_input_set
@@ -122,20 +121,16 @@ class ExportExplorer(ReportWidget):
     def _stream(self, report: Report, work: Callable[[Listener], Report]) -> Report:
         """Show the events of ``work`` as they come, and keep them if it is stopped."""
         progress = Progress("Starting")
-        # A pass is final once a stage other than probing has followed it.
-        is_final = report.outcome == Outcome.OK
 
         def update() -> None:
             with self.hold_sync():
                 self._send_progress(progress)
-                self._show(report, provisional=not is_final)
+                self._show(report, running=True)
 
         def listen(event: Event) -> None:
-            nonlocal report, progress, is_final
+            nonlocal report, progress
             report = advance(report, event)
-            if isinstance(event, Progress):
-                progress, passed = event, report.outcome == Outcome.OK
-                is_final = passed and not event.stage.startswith(PROBING)
+            progress = event if isinstance(event, Progress) else progress
             paced_update()
 
         paced_update = Pacer(update)

@@ -25,9 +25,9 @@ class Parts:
         self._built_from: dict[str, tuple[object, ...]] = {}
 
     @collector_paused()
-    def changed(self, report: Report, *, provisional: bool = False) -> Json:
+    def changed(self, report: Report, *, running: bool = False) -> Json:
         """The parts that changed since the last call. One that fails holds an error."""
-        builders = _builders(report, provisional)
+        builders = _builders(report, running)
         fresh: Json = {}
         for name in self._names:
             build, *records = builders[name]
@@ -43,7 +43,7 @@ class Parts:
 
 
 def _builders(
-    report: Report, provisional: bool
+    report: Report, running: bool
 ) -> dict[str, tuple[Callable[..., object], *tuple[object, ...]]]:
     """For each part, a function and the records that its result depends on."""
     result = (report.outcome, report.compared, report.culprits, report.groups)
@@ -52,8 +52,8 @@ def _builders(
     drawn = (report.passes, report.traced_graph, report.culprits, report.modules)
     return {
         "verdict": (
-            lambda *_: verdict_data(report, provisional=provisional),
-            *(provisional, *result, report.limits, *caveats, *run),
+            lambda *_: verdict_data(report, running=running),
+            *(running, *result, report.limits, *caveats, *run),
         ),
         "modules": (modules_data, report.modules),
         "passes": (passes_data, report.passes),

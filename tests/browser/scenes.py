@@ -30,6 +30,32 @@ def held_exporter(file):
     return held
 
 
+class PadsToFour(nn.Module):
+    def forward(self, x):
+        if x.shape[1] % 4:
+            x = nn.functional.pad(x, (0, 4 - x.shape[1] % 4))
+        return x.mean(1)
+
+
+class HoldsProbes(nn.Module):
+    """Waits for ``file`` when it gets a length that is in no input set."""
+
+    def __init__(self, file):
+        super().__init__()
+        self.file = file
+
+    def forward(self, x):
+        if not torch.compiler.is_exporting() and x.shape[1] not in (8, 16):
+            wait_for(self.file)
+        return x.tanh()
+
+
+def padding(first):
+    """A model whose export holds only for lengths that are multiples of four."""
+    model = nn.Sequential(first, PadsToFour()).eval()
+    return model, [torch.ones(2, 8), torch.ones(3, 16)]
+
+
 class Faulty(nn.Module):
     def forward(self, x):
         return x + 1

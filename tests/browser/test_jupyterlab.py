@@ -128,6 +128,37 @@ def test_buttons_export_one_module_and_switch_the_exporter(notebook):
     assert notebook.value("explorer.report.outcome") == "mismatch"
 
 
+def test_a_limit_is_never_green_and_a_click_makes_it_a_fault(notebook, tmp_path):
+    gate = tmp_path / "go"
+    cell = notebook.start(f"""
+        model, inputs = padding(HoldsProbes({str(gate)!r}))
+        (explorer := ExportExplorer(model, inputs, decompose=False))
+    """)
+    card = cell.locator(".verdict")
+    try:
+        expect(cell.locator(".activity")).to_contain_text("Probing", **SLOW)
+        expect(headline(cell)).to_contain_text("matches eager so far")
+        expect(card).to_have_attribute("data-tone", "neutral")
+    finally:
+        gate.touch()
+        notebook.wait(cell)
+    # Time at the gate counts against the probes' budget.
+    notebook.rerun(cell)
+    expect(card).to_have_attribute("data-tone", "caution")
+    limit = card.locator(".limit")
+    expect(limit).to_contain_text("refused seq must be a multiple of 4")
+    expect(limit.locator("[data-marked]")).to_contain_text("if x.shape[1] % 4:")
+    limit.get_by_role("button", name="scenes.py").click()
+    notebook.wait_until("explorer.selected_module == '1' and explorer.selected_line")
+    assert serious_findings(notebook.page) == []
+
+    limit.get_by_role("button", name="Add its inputs and run again").click()
+    expect(card.locator(".culprit")).to_contain_text("1 (PadsToFour)", **SLOW)
+    expect(card).to_contain_text("3 input sets")
+    expect(limit).to_have_count(0)
+    assert notebook.value("[explorer.run().outcome, len(inputs)]") == ["run_failed", 2]
+
+
 def test_a_wrong_operator_is_followed_from_its_line_to_onnx_accessibly(notebook):
     cell = notebook.run("ExportExplorer(*case('pool_divisor'), exporter='onnx')")
     history = cell.locator(".history")

@@ -6,7 +6,8 @@ import traitlets
 from IPython.core.formatters import DisplayFormatter
 
 from fxwidgets import BisectionView, ExportExplorer, GraphView, ModuleView, PassView
-from tests.browser.scenes import case
+from fxwidgets.widgets import explorer as explorer_module
+from tests.browser.scenes import case, padding
 from tests.widgets.reports import layered, worded
 
 
@@ -50,6 +51,40 @@ def test_observers_hear_of_the_culprit_and_a_module_exports_alone():
     assert explorer.report.modules["blocks.0"].status == "exported alone"
     assert heard == ["blocks.1.mixer"]
     assert "PeakLimiter" in explorer.to_graphviz().source
+
+
+def cards_of(explorer, monkeypatch):
+    """Each tone that the card has in a run, with the stage at which it appears."""
+    monkeypatch.setattr(explorer_module, "Pacer", lambda update: update)
+    shown = {}
+
+    def record(change):
+        shown.setdefault(change.new["value"]["tone"], explorer._progress["stage"])
+
+    explorer.observe(record, "_verdict")
+    explorer.run()
+    return shown
+
+
+def test_a_card_that_ends_amber_is_never_green(monkeypatch):
+    explorer = ExportExplorer(*padding(torch.nn.Tanh()), decompose=False)
+    assert [*cards_of(explorer, monkeypatch)] == ["neutral", "caution"]
+
+
+def test_a_healthy_card_turns_green_after_the_probes_and_before_the_end(monkeypatch):
+    explorer = ExportExplorer(torch.nn.Tanh(), [torch.ones(2), torch.ones(3)])
+    stage = cards_of(explorer, monkeypatch)["good"]
+    assert (stage is not None, bool(explorer.report.groups[0].checked)) == (True, True)
+
+
+def test_a_click_on_a_limit_that_a_later_run_replaced_adds_nothing():
+    explorer = ExportExplorer(*padding(torch.nn.Tanh()), decompose=False)
+    (limit,) = explorer.report.limits
+    explorer._execute("first", ["add inputs", 0, limit.text])
+    assert (explorer.report.outcome, len(explorer.report.inputs)) == ("run_failed", 3)
+    report = explorer.report
+    explorer._execute("second", ["add inputs", 0, limit.text])
+    assert explorer.report is report
 
 
 def test_selecting_a_module_that_is_not_there_suggests_one():

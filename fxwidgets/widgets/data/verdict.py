@@ -1,5 +1,7 @@
 """The card at the top: the answer, the culprits, the limits and what qualifies them."""
 
+from dataclasses import replace
+
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.limits import Effect, Limit
 from fxwidgets.records.notation import counted
@@ -30,9 +32,10 @@ _EFFECT_HINTS = {
 _UNKNOWN_HINT = "This effect is from a later fxwidgets. Upgrade."
 
 
-def verdict_data(report: Report, *, provisional: bool = False) -> Json:
-    """The card. While ``provisional``, the run may yet find a fault or a limit."""
-    return _answer(report, provisional) | {
+def verdict_data(report: Report, *, running: bool = False) -> Json:
+    answer = {"tone": tone(report), "mark": mark(report), "headline": headline(report)}
+    is_undecided = running and report.outcome == Outcome.INTERRUPTED
+    return (_undecided(report) if is_undecided else answer) | {
         "facts": facts(report),
         "exporter": report.exporter,
         "culprits": [
@@ -65,14 +68,15 @@ def facts(report: Report) -> str:
     return " · ".join(parts)
 
 
-def _answer(report: Report, provisional: bool) -> Json:
-    text = headline(report)
-    if provisional and report.outcome == Outcome.INTERRUPTED:
-        text = f"Exploring {report.model} with {report.exporter_title}"
-    elif provisional and tone(report) == "good":
-        text += " so far"
-    else:
-        return {"tone": tone(report), "mark": mark(report), "headline": text}
+def _undecided(report: Report) -> Json:
+    """A run has no outcome until its last probe, which may find a fault or a limit."""
+    groups, text = (
+        report.groups,
+        f"Exploring {report.model} with {report.exporter_title}",
+    )
+    if groups and all(g.outcome == Outcome.OK and g.compared for g in groups):
+        passed = replace(report, outcome=Outcome.OK, compared=True, limits=[])
+        text = f"{headline(passed)} so far"
     return {"tone": "neutral", "mark": "…", "headline": text}
 
 
