@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from fxwidgets.compat.stacks import excerpt
@@ -54,14 +55,17 @@ def untried_notes(untried: Sequence[Probe]) -> Iterator[str]:
 
 
 def merged(known: Sequence[Limit], new: Sequence[Limit], group: int) -> list[Limit]:
-    """``known``, and those of a group's limits that no earlier group has too."""
-    seen = {(each.text, each.effect, each.file, each.line) for each in known}
-    own = (
-        each
-        for each in new
-        if (each.text, each.effect, each.file, each.line) not in seen
+    """``known`` and a group's limits, with those that groups share listed once."""
+    key = attrgetter("text", "effect", "file", "line")
+    old_keys, new_keys = {*map(key, known)}, {*map(key, new)}
+    earlier = (
+        replace(each, later_groups=(*each.later_groups, group))
+        if key(each) in new_keys
+        else each
+        for each in known
     )
-    return [*known, *(replace(each, group=group) for each in own)]
+    own = (replace(each, group=group) for each in new if key(each) not in old_keys)
+    return [*earlier, *own]
 
 
 def _text(space: SizeSpace, failures: Sequence[Failure]) -> str:

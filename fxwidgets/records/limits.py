@@ -35,6 +35,7 @@ class Limit(Displayable):
         line: In ``file``. These three are ``None`` where they do not apply.
         evidence: What was run to confirm it, or why nothing was, in a sentence.
         group: The index of the group whose program has it.
+        later_groups: The indices of later groups whose programs have it too.
         inputs: An input set that shows it, to pass to ``explore``. It is not saved.
     """
 
@@ -46,12 +47,17 @@ class Limit(Displayable):
     excerpt: Excerpt | None = None
     evidence: str | None = None
     group: int = 0
+    later_groups: tuple[int, ...] = ()
     inputs: Any = live(picklable=True)
 
     @property
     def where(self) -> str | None:
         """The short form of ``file`` and ``line``."""
         return f"{short_name(self.file)}:{self.line}" if self.file else None
+
+    @property
+    def groups(self) -> tuple[int, ...]:
+        return self.group, *self.later_groups
 
     @property
     def label(self) -> str:

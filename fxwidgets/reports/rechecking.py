@@ -64,7 +64,7 @@ class Recheck:
 
     def _limit(self, limit: Limit) -> Iterator[str]:
         first, other = self._first, self._other
-        groups = first.groups[limit.group : limit.group + 1]
+        groups = [g for i, g in enumerate(first.groups) if i in limit.groups]
         yield from self._unfinished()
         if other.settings is None:
             yield "is from a release that did not look for limits"

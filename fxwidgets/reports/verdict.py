@@ -61,12 +61,11 @@ def remarks(report: Report) -> list[str]:
 
 
 def _checked_sizes(report: Report) -> Iterator[str]:
-    caveat = ", except where a limit applies" if report.limits else ""
     for group in report.groups:
         if axes := ", ".join(map(str, checked_axes(group))):
             verb = "checked" if group.compared else "run"
             start = f"{group.label}: {verb}" if group.label else verb.capitalize()
-            yield f"{start} for {axes}{caveat}."
+            yield f"{start} for {axes}."
 
 
 def checked_axes(group: Group) -> list[CheckedAxis]:
@@ -76,9 +75,9 @@ def checked_axes(group: Group) -> list[CheckedAxis]:
 
 
 def group_label(limit: Limit, report: Report) -> str:
-    """Which input sets' program has the limit; empty if there is only one program."""
-    is_known = 0 <= limit.group < len(report.groups)
-    return report.groups[limit.group].label if is_known else ""
+    """Which input sets' programs have the limit; empty if all of them do."""
+    labels = [g.label for i, g in enumerate(report.groups) if i in limit.groups]
+    return "; ".join(labels) if len(labels) < len(report.groups) else ""
 
 
 def export_code(report: Report) -> Iterator[tuple[str, str, str]]:

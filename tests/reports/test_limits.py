@@ -4,9 +4,10 @@ import json
 from dataclasses import replace
 
 import pytest
+import torch
 from bs4 import BeautifulSoup
 
-from fxwidgets import load_report
+from fxwidgets import explore, load_report
 from fxwidgets.records.limits import CheckedAxis
 from fxwidgets.records.report import Group, Outcome
 from fxwidgets.records.shapes import ShapeSpec
@@ -88,8 +89,7 @@ def test_a_range_claims_no_size_that_was_not_run(sizes, expected):
     assert str(CheckedAxis("seq", sizes)) == f"`seq` {expected}"
 
 
-def test_sizes_are_not_called_checked_past_a_limit_or_without_a_comparison():
-    assert "(4 sizes), except where a limit applies." in str(limited())
+def test_sizes_are_not_called_checked_without_a_comparison_that_passed():
     report = replace(with_group(limited(), compared=False), compared=False)
     assert "but has 2 limits; results were not compared" in str(report)
     assert ("Run for `batch`" in str(report), "Checked" in str(report)) == (True, False)
@@ -106,6 +106,25 @@ def test_a_failing_report_says_which_group_has_the_limit(form):
     assert "Input set 0 (prefill): checked for batch" in text
     assert "Input set 0 (prefill)" in text.partition("the output differs")[0]
     assert tone(report) == "bad"
+
+
+class Scaled(torch.nn.Module):
+    def forward(self, x, mode):
+        return x * 2 if mode != "plain" and x.shape[0] > 20 else x + 0
+
+
+@pytest.mark.parametrize(
+    ("modes", "start"),
+    [
+        (("a", "b"), "Limit"),
+        (("a", "plain", "b"), "Input sets 0–1 (mode='a'); Input sets 4–5 (mode='b'): "),
+    ],
+)
+def test_a_limit_names_every_group_that_has_it_unless_all_do(modes, start):
+    inputs = [(torch.rand(n), mode) for mode in modes for n in (2, 3)]
+    report = explore(Scaled().eval(), inputs, progress=False, decompose=False)
+    assert len(report.limits) == 1
+    assert str(report).splitlines()[1].strip().startswith(start)
 
 
 def test_a_limit_prints_alone():
