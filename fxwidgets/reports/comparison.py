@@ -218,7 +218,7 @@ def _split(
     found: list[Found], others: list[Found], *keys: Callable[[Found], Hashable]
 ) -> tuple[list[Found], list[Found]]:
     """Those that ``others`` lacks, and those that it has too, by any of the keys."""
-    own = found
+    own: list[Found] = found
     for key in keys:
         own, others = _unmatched(own, others, key), _unmatched(others, own, key)
     unmatched = {*map(id, own)}

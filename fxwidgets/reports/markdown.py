@@ -60,7 +60,7 @@ def _culprit(culprit: Culprit) -> Iterator[str]:
         "Module": culprit.module if culprit.pass_name else None,
         "Operator": culprit.op,
         "Node": ", ".join(culprit.nodes) or culprit.node,
-        "Difference": culprit.difference and str(culprit.difference),
+        "Difference": str(culprit.difference) if culprit.difference else None,
     }
     yield from _facts(facts)
     if culprit.excerpt:

@@ -9,7 +9,7 @@ from fxwidgets.checking.target import Target
 from fxwidgets.records.settings import Settings
 from fxwidgets.values.inputs import describe
 
-MAX_LENGTH = 200
+MAX_LENGTH = 2_000
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 

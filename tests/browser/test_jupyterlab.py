@@ -74,8 +74,9 @@ def test_a_pretrained_model_shows_its_verdict_shapes_and_diffs(notebook):
     expect(logits).to_contain_text("f32[1, seq, 50257]")
     cell.get_by_label("Input set").select_option("Input set 1")
     expect(logits).to_contain_text("f32[1, 5, 50257]")
-    cell.get_by_role("button", name="dynamic_shapes").click()
-    expect(cell.locator(".drawer")).to_contain_text("'input_ids': {1: Dim.DYNAMIC}")
+    cell.get_by_role("button", name="Export script").click()
+    expect(cell.locator(".drawer")).to_contain_text("seq = Dim('seq')")
+    expect(cell.locator(".drawer")).to_contain_text("register_cache_pytrees_for_model")
 
     panel = open_tab(cell, "Passes")
     expect(panel.get_by_role("treegrid")).to_contain_text("torch.export")
