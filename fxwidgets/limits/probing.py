@@ -37,7 +37,7 @@ class ProbeOutcome(Enum):
     INVALID = auto()
     """The model itself refuses the inputs."""
     NOT_COMPARED = auto()
-    """The program ran and drew random numbers, or it would have been recompiled."""
+    """The results prove nothing, or the program would have been compiled again."""
     UNTRIED = auto()
 
 
@@ -48,7 +48,7 @@ class Probe:
     Attributes:
         inputs: As the model takes them, and ``rewritten`` as the program does after
             any patches. They are not kept if the probe passed.
-        why_untried: The end of a sentence that starts "It was not tried".
+        why_untried: The end of a sentence that starts "It was not checked".
         is_step: Whether it was run only to estimate the cost of a larger one.
     """
 
@@ -102,6 +102,7 @@ class Prober:
             request.example_inputs
         )
         self._is_on_cpu = all(t.is_cpu for t in tensors_of(self._original))
+        self._is_informative: bool | None = None
         self._largest: dict[Direction, _Cost] = {}
         self._example = _Cost(0, space.example, 0.0, 0)
 
@@ -159,7 +160,7 @@ class Prober:
         self._example = _Cost(0, self._space.example, seconds, memory)
         if control.failed or control.outcome is ProbeOutcome.INVALID:
             return "because the example gives different results when it is run again"
-        return control.why_untried
+        return control.why_untried if control.outcome is ProbeOutcome.UNTRIED else ""
 
     def _approach(self, direction: Direction, value: int) -> Probe | None:
         """Measure sizes on the way to a large one. Return a probe if it ends there."""
@@ -243,15 +244,25 @@ class Prober:
                 actual = call(rewritten)
         except Exception as error:
             if is_recompilation(error):
-                return replace(probe, outcome=ProbeOutcome.NOT_COMPARED)
+                return _not_compared(probe, "it would be compiled again")
             return replace(probe, outcome=ProbeOutcome.REFUSED, error=error)
         if context.runner.draws_randomly and not program.is_eager:
-            return replace(probe, outcome=ProbeOutcome.NOT_COMPARED)
+            return _not_compared(probe, "the model draws random numbers")
         pair = CallPair(request.example, inputs, eager, actual)
-        largest = worst(compare_calls(context, request, program, pair)[0])
-        if largest and not largest.close:
+        differences, _ = compare_calls(context, request, program, pair)
+        if (largest := worst(differences)) and not largest.close:
             return replace(probe, outcome=ProbeOutcome.WRONG, difference=largest)
+        # Many results are constant at size 1, so it is the example's that count.
+        if self._is_informative is None:
+            self._is_informative = any(each.informative for each in differences)
+        if not self._is_informative:
+            return _not_compared(probe, "the outputs are empty, all NaN or constant")
         return probe
+
+
+def _not_compared(probe: Probe, reason: str) -> Probe:
+    why = f"because {reason}"
+    return replace(probe, outcome=ProbeOutcome.NOT_COMPARED, why_untried=why)
 
 
 def _shapes(input_set: InputSet) -> list[object]:

@@ -79,7 +79,7 @@ def find_limits(
             *building.from_draws(frozen_draws(context, result.request, loaded)),
             *loaded.program.limits(context.target.options),
         ],
-        _checked(space, prober) if result.differences else (),
+        _checked(space, prober) if result.compared else (),
         [fault.probe for fault in faults if fault],
         _fixed_axis(space, conditions) if result.observer.captured else None,
         [*building.untried_notes(search.untried)] if prober.is_enabled else [],

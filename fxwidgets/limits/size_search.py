@@ -1,6 +1,7 @@
 """Choosing the sizes to probe, from the export's guards and from common faults."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -146,8 +147,10 @@ class SizeSearch:
     ) -> None:
         direction, value, guard = crossing.direction, crossing.value, condition.guard
         is_larger = value > direction.start
-        if probe.outcome is ProbeOutcome.UNTRIED:
-            matters = guard.is_direct or self._enforces_guards
+        if probe.outcome in (ProbeOutcome.UNTRIED, ProbeOutcome.NOT_COMPARED):
+            may_refuse = self._enforces_guards and probe.outcome is ProbeOutcome.UNTRIED
+            probe = replace(probe, outcome=ProbeOutcome.UNTRIED)
+            matters = guard.is_direct or may_refuse
             if matters and not only_raises(guard.place.location):
                 cause = Cause(guard.place, condition)
                 self.failures.append(Failure(cause, self._prober.with_inputs(probe)))

@@ -108,9 +108,11 @@ def evidence(probe: Probe) -> str:
     """What a probe showed, in a sentence."""
     at, why = sizes(probe.moves), probe.why_untried
     if probe.outcome is ProbeOutcome.UNTRIED and at:
-        return f"The export assumes it. {at} was not tried, {why}."
+        return f"The export assumes it. {at} was not checked, {why}."
     if probe.outcome is ProbeOutcome.UNTRIED:
-        tried = f"were not tried, {why}" if why else "that were tried showed no effect"
+        tried = (
+            f"were not checked, {why}" if why else "that were tried showed no effect"
+        )
         return f"The tracer made it a constant. Other values {tried}."
     start = f"At {at}" if at else "On the example with other values"
     if probe.error is None:

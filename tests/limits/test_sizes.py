@@ -356,3 +356,13 @@ def test_a_guard_that_lowering_adds_is_a_limit_at_the_nodes_line():
 
     assert (limit.text, limit.module) == ("`seq` must be at most 699", "1")
     assert is_marked(limit)
+
+
+def test_a_probe_whose_outputs_are_constant_confirms_nothing():
+    model = after_tanh(Threshold(), nn.Linear(4, 4, bias=False))
+    nn.init.zeros_(model[2].weight)
+
+    report = explore(model, sets((2, 8, 4), (3, 16, 4)), exporter="torch_script")
+
+    assert [(x.module, x.effect) for x in report.limits] == [("1", "unchecked")]
+    assert checked(report) == {"batch": (2, 3), "seq": (8, 16)}
