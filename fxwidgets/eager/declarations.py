@@ -41,6 +41,7 @@ class Specification(ABC):
     """A form that becomes a ``dynamic_shapes`` only once the inputs are known."""
 
     option = "dynamic_shapes"
+    overrides_dynamic_shapes = True
 
     @abstractmethod
     def declare(
@@ -128,8 +129,18 @@ def read_spec(module: nn.Module, example: InputSet, spec: Any) -> Declaration:
         for position, leaf in enumerate(leaves_of(wrapped))
         if not isinstance(leaf, torch.Tensor) and _is_dynamic(entries.get(id(leaf)))
     }
-    flat = {(at, axis): dim for at, own in enumerate(dims) for axis, dim in own.items()}
-    return Declaration(spec, [(*sorted(own),) for own in dims], flat, integers)
+    declared, axes, notes = {}, [], []
+    for at, (tensor, own) in enumerate(zip(tensors, dims, strict=True)):
+        axes.append((*sorted({axis % tensor.dim() for axis in own}),))
+        for axis, dim in own.items():
+            if axis < 0 and not isinstance(dim, Dim):
+                notes.append(
+                    "Torch ignores a negative axis unless it has a named `Dim`. Write "
+                    f"{axis % tensor.dim()} for {axis}."
+                )
+            else:
+                declared[at, axis % tensor.dim()] = dim
+    return Declaration(spec, axes, declared, integers, notes)
 
 
 def option_name(given: Any) -> str:
@@ -187,15 +198,10 @@ def _ordered(input_set: InputSet) -> tuple[Any, ...]:
 def _dims_of(tensor: torch.Tensor, entry: Any) -> dict[int, Any]:
     pairs = entry.items() if isinstance(entry, dict) else enumerate(entry or ())
     dims = {axis: dim for axis, dim in pairs if _is_dynamic(dim)}
-    for axis, dim in dims.items():
+    for axis in dims:
         if not isinstance(axis, int) or not -tensor.dim() <= axis < tensor.dim():
             raise ValueError(f"A tensor of shape {[*tensor.shape]} has no axis {axis}.")
-        if axis < 0 and not isinstance(dim, Dim):
-            raise ValueError(
-                "torch reads a negative axis only for a named Dim. Write "
-                f"{axis % tensor.dim()} for {axis}."
-            )
-    return {axis % tensor.dim(): dim for axis, dim in dims.items()}
+    return dims
 
 
 def _is_dynamic(dim: Any) -> bool:

@@ -58,9 +58,15 @@ def find_limits(
     prober = Prober(context, result.request, loaded, space, seconds)
     if space.example:
         recover_guards(context, result, causes)
-    conditions = [] if context.target.capture.recompiles else conditions_of(result)
+    conditions, recompiles = conditions_of(result), context.target.capture.recompiles
     enforces = loaded.program.is_eager
-    search = SizeSearch(space, conditions, prober, causes, enforces_guards=enforces)
+    search = SizeSearch(
+        space,
+        [] if recompiles else conditions,
+        prober,
+        causes,
+        enforces_guards=enforces,
+    )
     search.run()
     failures = [*_value_failures(prober, causes, search.failures)]
     # Larger sizes are only for the card's ranges, so they get less time.
@@ -81,7 +87,9 @@ def find_limits(
         ],
         _checked(space, prober) if result.compared else (),
         [fault.probe for fault in faults if fault],
-        _fixed_axis(space, conditions) if result.observer.captured else None,
+        _fixed_axis(space, conditions)
+        if result.observer.captured or recompiles
+        else None,
         [*building.untried_notes(search.untried)] if prober.is_enabled else [],
     )
 

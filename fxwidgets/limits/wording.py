@@ -115,6 +115,8 @@ def evidence(probe: Probe) -> str:
         )
         return f"The tracer made it a constant. Other values {tried}."
     start = f"At {at}" if at else "On the example with other values"
+    if probe.difference and probe.difference.problem:
+        return f"{start}, the program's {probe.difference.name} is {probe.difference.problem}."
     if probe.error is None:
         return f"{start}, {probe.difference}."
     if is_guard_failure(probe.error) and len(str(probe.error)) > 2 * _MAX_EXPRESSION:

@@ -22,7 +22,7 @@ from fxwidgets.eager.weightless import WeightlessMode
 from fxwidgets.passes.runner import check_passes
 from fxwidgets.records.report import Report
 from fxwidgets.running.settings import settings_of
-from fxwidgets.running.shape_options import checked_shapes
+from fxwidgets.running.shape_options import checked_shapes, one_specification
 from fxwidgets.targets import registry
 from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import (
@@ -43,6 +43,7 @@ class Job:
             ``dynamic_shapes``.
         given: The options as the user gave them.
         conversion: How ``model`` was made of what the user gave.
+        notes: On options that the exporter ignores.
     """
 
     model: nn.Module
@@ -51,6 +52,7 @@ class Job:
     target: Target
     given: Mapping[str, Any]
     conversion: Conversion
+    notes: tuple[str, ...]
 
     def changed(self, options: Mapping[str, Any]) -> "Job":
         """The same job with some other options."""
@@ -77,6 +79,7 @@ class Job:
             model=name_of(self.model),
             exporter=self.target.name,
             exporter_title=self.target.title,
+            notes=self.notes,
             settings=settings_of(self.options, self.target),
             inputs=tuple(
                 describe_arguments(each, positional_names(signature, len(each.args)))
@@ -108,12 +111,14 @@ def _checked(
     conversion: Conversion,
 ) -> Job:
     options = _read_options(given)
-    target = registry.target_for(options.exporter, options.exporter_kwargs)
+    own = {k: v for k, v in options.exporter_kwargs.items() if k != "dynamic_shapes"}
+    target = registry.target_for(options.exporter, own)
     if target.capture.needs_data and WeightlessMode.of(model.modules(), input_sets):
         raise ValueError(
             f"exporter={target.name!r} runs the model on real values, and this model "
             'or its inputs have none. Load the weights, or use "fx" or "onnx_dynamo".'
         )
+    options, target, notes = one_specification(options, target)
     shapes = checked_shapes(model, input_sets, options, target)
     given = {**given, "passes": options.passes}  # It may have been an iterator.
     return Job(
@@ -123,6 +128,7 @@ def _checked(
         target,
         given,
         conversion,
+        tuple(notes),
     )
 
 
@@ -136,14 +142,7 @@ def _read_options(given: Mapping[str, Any]) -> Options:
     kwargs = values.get("exporter_kwargs")
     wanted = "a dict such as {'strict': True}"
     _require("exporter_kwargs", kwargs, Mapping | None, wanted)
-    values["exporter_kwargs"] = kwargs = dict(kwargs or {})
-    if "dynamic_shapes" in kwargs:
-        if not isinstance(values.get("dynamic_shapes", "infer"), str):
-            raise ValueError(
-                "dynamic_shapes is given twice: as an option and in exporter_kwargs. "
-                "Keep one."
-            )
-        values["dynamic_shapes"] = kwargs.pop("dynamic_shapes")
+    values["exporter_kwargs"] = dict(kwargs or {})
     values["passes"] = check_passes(values.get("passes", ()))
     values["patches"] = _patches(values.get("patches", ()))
     options = Options(**values)

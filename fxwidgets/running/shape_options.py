@@ -1,6 +1,7 @@
 """Finding the user's specification of shapes among the options, and checking it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
@@ -20,13 +21,35 @@ from fxwidgets.values.inputs import InputSet, grouped
 _FORMS = (str, dict, tuple, list, ShapesCollection, AdditionalInputs, type(None))
 
 
+def one_specification(
+    options: Options, target: Target
+) -> tuple[Options, Target, list[str]]:
+    """Keep only the specification that the exporter reads, with a note on any other."""
+    given = {} if options.infers_shapes else {"dynamic_shapes": options.dynamic_shapes}
+    kwargs, ignored = dict(options.exporter_kwargs), []
+    if "dynamic_shapes" in kwargs:
+        ignored += [
+            "The option `dynamic_shapes`, which `exporter_kwargs` has too,"
+        ] * bool(given)
+        given = {"dynamic_shapes": kwargs.pop("dynamic_shapes")}
+    if (own := target.specification()) and given.get("dynamic_shapes") is not None:
+        if own.overrides_dynamic_shapes:
+            ignored.append(f"`dynamic_shapes`, given together with `{own.option}`,")
+        else:
+            ignored.append(f"`{own.option}`, given together with `dynamic_shapes`,")
+            del kwargs[own.option]
+    options = replace(options, exporter_kwargs=kwargs, **given)
+    notes = [f"{each} has no effect." for each in ignored]
+    return options, target.with_options(kwargs), notes
+
+
 def checked_shapes(
     model: nn.Module, input_sets: Sequence[InputSet], options: Options, target: Target
 ) -> Any:
     """The run's ``dynamic_shapes``, in a form that ``declare`` takes, or ``"infer"``.
 
     Raises:
-        ValueError: If the exporter would refuse it, or would ignore it.
+        ValueError: If the exporter would refuse it.
     """
     given = options.dynamic_shapes
     if not isinstance(given, _FORMS) or (options.infers_shapes and given != "infer"):
@@ -37,11 +60,6 @@ def checked_shapes(
     if not options.infers_shapes and not target.takes_axis_names:
         _refuse_names(given, target)
     if own := target.specification():
-        if given is not None and not options.infers_shapes:
-            raise ValueError(
-                f"Both dynamic_shapes and {own.option} are given, and {target.title} "
-                "reads only one. Remove the other."
-            )
         given = own
     elif isinstance(given, ShapesCollection):
         given = CollectedShapes(given, model, input_sets)

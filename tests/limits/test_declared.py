@@ -8,7 +8,7 @@ from torch.export import Dim
 from tests.exploring import explore, is_marked
 from tests.limits.planted import Padding, Special, Threshold, after_tanh, sets
 
-pytestmark = pytest.mark.parametrize(
+each_exporter = pytest.mark.parametrize(
     "exporter", ["fx", "torch_script", pytest.param("onnx", marks=pytest.mark.slow)]
 )
 
@@ -18,6 +18,7 @@ class Averaging(nn.Module):
         return x / len(x)  # <- fault
 
 
+@each_exporter
 @pytest.mark.parametrize(
     ("module", "dims", "kind"),
     [
@@ -36,6 +37,7 @@ def test_one_input_set_is_enough_to_find_the_culprit(exporter, module, dims, kin
     assert (culprit.module, culprit.kind, is_marked(culprit)) == ("1", kind, True)
 
 
+@each_exporter
 def test_what_lies_outside_the_declared_sizes_is_neither_fault_nor_limit(exporter):
     model = after_tanh(Threshold(), Padding(), Special(1, axis=0))
     dims = {0: Dim("batch", min=2, max=6), 1: 4 * Dim("blocks", min=2, max=16)}
@@ -47,6 +49,7 @@ def test_what_lies_outside_the_declared_sizes_is_neither_fault_nor_limit(exporte
     assert ends == {"batch": (2, 6), "blocks": (2, 16)}
 
 
+@each_exporter
 def test_a_hint_declares_no_range(exporter):
     shapes = ({1: Dim.DYNAMIC},)
     report = explore(
@@ -56,6 +59,7 @@ def test_a_hint_declares_no_range(exporter):
     assert (report.outcome, len(report.limits)) == ("ok", 1)
 
 
+@each_exporter
 def test_an_axis_that_the_model_itself_fixes(exporter):
     model, shapes = after_tanh(nn.Linear(8, 2)), ({1: Dim("features")},)
 
@@ -64,3 +68,23 @@ def test_an_axis_that_the_model_itself_fixes(exporter):
     # The tracer leaves the input's axis dynamic, so its model refuses what eager does.
     found = [(culprit.module, culprit.kind) for culprit in report.culprits]
     assert found == ([] if exporter == "torch_script" else [("1", "specialised")])
+
+
+def test_torch_compile_may_not_fix_a_declared_axis_either():
+    class Unrolled(nn.Module):
+        def forward(self, x):
+            return sum(x[row] for row in range(x.shape[0]))  # <- fault
+
+    model = after_tanh(Unrolled())
+    options = {"exporter": "inductor", "exporter_kwargs": {"backend": "eager"}}
+
+    fixed = explore(model, sets()[0], dynamic_shapes=({0: Dim("batch")},), **options)
+    free = explore(model, sets()[0], dynamic_shapes=({1: Dim("seq")},), **options)
+
+    (culprit,) = fixed.culprits
+    assert (culprit.module, culprit.kind, is_marked(culprit)) == (
+        "1",
+        "specialised",
+        True,
+    )
+    assert free.outcome == "ok"

@@ -120,25 +120,49 @@ def test_each_form_gives_the_same_axes(options, declared, by_keyword):
         ({"dynamic_shapes": (None, {0: "rows"})}, r"Dim\('rows'\)"),
         ({"dynamic_shapes": (None, {2: BATCH})}, "has no axis 2"),
         ({"dynamic_shapes": collected(torch.ones(1), {})}, "in no input set"),
-        ({"dynamic_shapes": (None, {-2: Dim.DYNAMIC})}, "Write 0 for -2"),
-        (with_axes({"second": [-2]}, "torch_script"), "Write 0 for -2"),
         ({"dynamic_shapes": collected(SETS[0][0], ["rows", None])}, "string 'rows'"),
         ({"dynamic_shapes": BATCH}, "must be"),
-        (
-            {"dynamic_shapes": None, "exporter_kwargs": {"dynamic_shapes": {}}},
-            "given twice",
-        ),
-        (
-            {"dynamic_shapes": (None, None), **with_axes({"first": [0]}, "onnx")},
-            "reads only one",
-        ),
         (with_axes({"a": [0]}, "onnx", names=()), "each of the 2 inputs"),
         (with_axes({"first": 0}, "torch_script"), "a dict or a list"),
     ],
 )
-def test_what_torch_would_refuse_or_ignore_is_refused(options, message):
+def test_what_torch_would_refuse_is_refused(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         explore(Two(), SETS, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "outcome", "note"),
+    [
+        ({"dynamic_shapes": (None, {-2: Dim.DYNAMIC})}, "run_failed", "Write 0 for -2"),
+        (with_axes({"second": [-2]}, "torch_script"), "run_failed", "Write 0 for -2"),
+        (
+            {
+                "dynamic_shapes": None,
+                "exporter_kwargs": {"dynamic_shapes": (None, {0: BATCH})},
+            },
+            "ok",
+            "which `exporter_kwargs` has too, has no effect",
+        ),
+        (
+            {"dynamic_shapes": (None, {0: BATCH}), **with_axes({"first": [0]}, "onnx")},
+            "ok",
+            "`dynamic_axes`, given together with `dynamic_shapes`, has no effect",
+        ),
+        (
+            {
+                "dynamic_shapes": (None, None),
+                **with_axes({"second": [0]}, "torch_script"),
+            },
+            "ok",
+            "`dynamic_shapes`, given together with `dynamic_axes`, has no effect",
+        ),
+    ],
+)
+def test_what_torch_ignores_is_said(options, outcome, note):
+    report = explore(Two(), SETS, **options)
+
+    assert (report.outcome, note in str(report)) == (outcome, True)
 
 
 @pytest.mark.parametrize("exporter", ONNX)

@@ -49,7 +49,7 @@ class AxesByName(Specification):
             if (axes := self._axes.get(name))
         }
         found = declare_by_name(module, example, entries)
-        return replace(found, notes=[*self._unnamed(inputs.names)])
+        return replace(found, notes=[*found.notes, *self._unnamed(inputs.names)])
 
     def _unnamed(self, inputs: list[str]) -> Iterator[str]:
         given = [self._options.get(k) or () for k in ("input_names", "output_names")]
@@ -69,6 +69,8 @@ class AxesByName(Specification):
 class AxesInOrder(AxesByName):
     """As ``dynamo=True`` reads it: one entry for each input in turn, by position."""
 
+    overrides_dynamic_shapes = False
+
     def declare(
         self, module: nn.Module, input_sets: Mapping[int, InputSet]
     ) -> Declaration:
@@ -87,7 +89,9 @@ class AxesInOrder(AxesByName):
                 f"input_names, and any other key in output_names. {error}"
             ) from None
         found = read_spec(module, example, spec)
-        return replace(found, notes=[*self._surprises(module, input_sets, found)])
+        return replace(
+            found, notes=[*found.notes, *self._surprises(module, input_sets, found)]
+        )
 
     def _surprises(
         self, module: nn.Module, input_sets: Mapping[int, InputSet], found: Declaration
