@@ -9,7 +9,6 @@ from fxwidgets.blame.locators import (
     exceptions,
     fast_paths,
     guards,
-    integers,
     python_effects,
     scripted,
     weights,
@@ -34,7 +33,6 @@ _BEFORE_TARGETS: dict[Outcome, Sequence[Locator]] = {
     ),
     Outcome.RUN_FAILED: (
         boundary.static_by_option,
-        integers.guarded_integer,
         guards.broken_guard,
         guards.broken_assertion,
     ),
@@ -42,13 +40,11 @@ _BEFORE_TARGETS: dict[Outcome, Sequence[Locator]] = {
         boundary.dropped_update,
         weights.changed_by_export,
         fast_paths.eager_fast_path,
-        integers.guarded_integer,
     ),
 }
 _AFTER_TARGETS: dict[Outcome, Sequence[Locator]] = {
     Outcome.EXPORT_FAILED: (
         exceptions.raised_in_model,
-        integers.guarded_integer,
         guards.broken_guard,
         boundary.unregistered_outputs,
         exceptions.raised_at_node,

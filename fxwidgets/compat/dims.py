@@ -6,6 +6,8 @@ from typing import Any
 
 from torch.export import Dim
 
+from fxwidgets.compat.dynamic_shapes import linear_form
+
 
 @dataclass(frozen=True)
 class DeclaredDim:
@@ -32,13 +34,11 @@ def declared_dim(dim: Any) -> DeclaredDim:
         return DeclaredDim()
     if isinstance(dim, str):
         return DeclaredDim(dim if dim.isidentifier() else None, must_vary=True)
-    root: Any = getattr(dim, "root", dim)
+    root: Any
+    root, scale, offset = linear_form(dim)
     low = root.min or 0
     high = root.max if isinstance(root.max, int) else math.inf
-    if not isinstance(dim, Dim):
-        has_range = (root.min, root.max) != (None, None)
-        must_vary = dim.type != Dim.AUTO.type
-        return DeclaredDim(None, 1, 0, low, high, has_range, must_vary)
-    derive = getattr(dim, "fn", int)
-    scale, offset = derive(1) - derive(0), derive(0)
-    return DeclaredDim(root.__name__, scale, offset, low, high, True, True)
+    if isinstance(dim, Dim):
+        return DeclaredDim(root.__name__, scale, offset, low, high, True, True)
+    has_range = (root.min, root.max) != (None, None)
+    return DeclaredDim(None, 1, 0, low, high, has_range, dim.type != Dim.AUTO.type)

@@ -4,8 +4,9 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from fxwidgets.checking.dynamic_sizes import InputAxis
 from fxwidgets.checking.export import ExportResult
-from fxwidgets.checking.guards import Guards, InputAxis
+from fxwidgets.checking.guards import Guards
 from fxwidgets.checking.observer import Guard
 from fxwidgets.compat.symbols import Formula
 from fxwidgets.limits.directions import Direction, Sizes, SizeSpace

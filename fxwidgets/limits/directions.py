@@ -7,12 +7,11 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
-from fxwidgets.checking.guards import InputAxis
+from fxwidgets.checking.dynamic_sizes import DynamicSize, InputAxis, dynamic_sizes
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.dims import DeclaredDim, declared_dim
 from fxwidgets.eager.dimensions import Axis, role
-from fxwidgets.eager.shape_specs import sizes_by_axis, tensors_of
-from fxwidgets.values.results import named_inputs
+from fxwidgets.eager.shape_specs import tensors_of
 
 Sizes = Mapping[InputAxis, int]
 """The size of each dynamic axis."""
@@ -62,19 +61,20 @@ Moves = Mapping[Direction, int]
 """The directions that a probe changes, each with its new value."""
 
 
-@dataclass(eq=False)
 class _DynamicAxis:
-    """Its ``sizes`` are those in the example, and then in each input set."""
+    """A dynamic size, with those that must change when it does."""
 
-    key: InputAxis
-    tensor: str
-    role: str
-    sizes: tuple[int, ...]
-    declared: DeclaredDim
-    followers: list["_DynamicAxis"] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        return f"{self.tensor}.shape[{self.key[1]}]"
+    def __init__(self, position: int, size: DynamicSize) -> None:
+        self.key: InputAxis = position, size.axis
+        self.tensor, self.sizes, self.own_name = size.input, size.values, str(size)
+        self.declared = declared_dim(size.declared)
+        self.followers: list[_DynamicAxis] = []
+        if size.axis is None:
+            self.role = size.input
+        elif size.rank == 1 and "position" in size.input:
+            self.role = "seq"
+        else:
+            self.role = role(size.input, size.axis, size.rank)
 
 
 class SizeSpace:
@@ -90,7 +90,8 @@ class SizeSpace:
     """
 
     def __init__(self, request: ExportRequest, names: Mapping[Axis, str]) -> None:
-        self._axes = {axis.key: axis for axis in _dynamic_axes(request)}
+        sizes = dynamic_sizes(request, request.example_inputs)
+        self._axes = {key: _DynamicAxis(key[0], size) for key, size in sizes.items()}
         self._shapes = [t.shape for t in tensors_of(request.example_inputs)]
         self.example = {key: axis.sizes[0] for key, axis in self._axes.items()}
         alike: dict[Hashable, list[_DynamicAxis]] = defaultdict(list)
@@ -99,10 +100,10 @@ class SizeSpace:
         plain: list[Direction] = []
         for axes in alike.values():
             first, taken = axes[0], {each.name for each in plain}
-            listed = names.get((first.tensor, first.key[1]), first.role)
+            listed = names.get((first.tensor, first.key[1] or 0), first.role)
             name = first.declared.root or listed
             is_usable = name.isidentifier() and name not in taken
-            plain.append(_direction(name if is_usable else str(first), axes))
+            plain.append(_direction(name if is_usable else first.own_name, axes))
         self.directions = [_with_fallbacks(each, plain) for each in plain]
         self.splits = [split for axes in alike.values() for split in _splits(axes)]
 
@@ -125,43 +126,26 @@ class SizeSpace:
 
     def growth(self, sizes: Sizes, since: Sizes) -> float:
         """The largest factor by which the number of elements of an input grows."""
-        factors: dict[int, float] = defaultdict(lambda: 1.0)
+        factors: dict[str, float] = defaultdict(lambda: 1.0)
         for key, size in sizes.items():
-            factors[key[0]] *= max(1.0, size / max(since[key], 1))
+            factors[self._axes[key].tensor] *= max(1.0, size / max(since[key], 1))
         return max(factors.values(), default=1.0)
 
     def elements(self, sizes: Sizes) -> int:
         """The number of elements in the largest input."""
         return max(
             math.prod(sizes.get((at, axis), size) for axis, size in enumerate(shape))
-            for at, shape in enumerate(self._shapes)
+            for at, shape in enumerate([*self._shapes, ()])
         )
 
     def name(self, key: InputAxis) -> str:
         """The name of the direction that an axis equals, or else the axis's own."""
         axis = self._axes[key]
         equal = (d for d in self.directions if (d.start, *d.seen) == axis.sizes)
-        return next((d.name for d in equal if key in d.slopes), str(axis))
+        return next((d.name for d in equal if key in d.slopes), axis.own_name)
 
     def own_name(self, key: InputAxis) -> str:
-        return str(self._axes[key])
-
-
-def _dynamic_axes(request: ExportRequest) -> Iterator[_DynamicAxis]:
-    example = request.example_inputs.copy()  # A tensor that is passed twice is two.
-    names = {id(t): name for name, t in named_inputs(request.module, example).items()}
-    sizes = sizes_by_axis([example, *request.input_sets.values()])
-    for at, tensor in enumerate(tensors_of(example)):
-        name = names[id(tensor)]
-        for axis in request.axes[at]:
-            is_positions = tensor.dim() == 1 and "position" in name
-            yield _DynamicAxis(
-                (at, axis),
-                name,
-                "seq" if is_positions else role(name, axis, tensor.dim()),
-                sizes[at][axis],
-                declared_dim(request.declared.get((at, axis))),
-            )
+        return self._axes[key].own_name
 
 
 def _leaders(axes: Sequence[_DynamicAxis]) -> list[_DynamicAxis]:
@@ -191,7 +175,7 @@ def _followed(
         key=lambda each: (
             each.role != axis.role,
             ("decoder" in each.tensor) != is_decoder,
-            each.key > axis.key,
+            each.key[0] > axis.key[0],
             abs(each.key[0] - axis.key[0]),
         ),
     )
@@ -223,7 +207,7 @@ def _splits(axes: Sequence[_DynamicAxis]) -> Iterator[Direction]:
     if axes[0].declared.root is None:
         for axis in axes[1:] if len(axes) < 3 else axes:
             partner = next(each for each in axes if each is not axis)
-            yield replace(_direction(str(axis), [axis]), partner=str(partner))
+            yield replace(_direction(axis.own_name, [axis]), partner=partner.own_name)
 
 
 def _with_fallbacks(own: Direction, directions: Sequence[Direction]) -> Direction:

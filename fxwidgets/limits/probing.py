@@ -20,7 +20,7 @@ from fxwidgets.eager import interrupts
 from fxwidgets.eager.shape_specs import tensors_of
 from fxwidgets.limits.directions import Direction, Moves, Sizes, SizeSpace
 from fxwidgets.limits.dry_run import largest_activation
-from fxwidgets.limits.resizing import Change, changed, resizing
+from fxwidgets.limits.resizing import Change, resizing
 from fxwidgets.records.differences import Difference
 from fxwidgets.values.comparing import worst
 from fxwidgets.values.inputs import InputSet
@@ -128,7 +128,7 @@ class Prober:
         )
         if needed > self._context.options.memory_budget or not self._can_resize:
             return untried
-        inputs = changed(self._context.runner.model, self._original, resizing(sizes))
+        inputs = resizing(sizes)(self._context.runner.model, self._original)
         return replace(untried, inputs=inputs)
 
     def with_values(self, change: Change) -> Probe:
@@ -209,9 +209,9 @@ class Prober:
         runner, request, memory = self._context.runner, self._request, 0
         start = time.perf_counter()
         with self.spending():
-            inputs = rewritten = changed(runner.model, self._original, change)
+            inputs = rewritten = change(runner.model, self._original)
             if self._context.options.patches:
-                rewritten = changed(request.module, request.example_inputs, change)
+                rewritten = change(request.module, request.example_inputs)
             try:
                 if measures or not self._is_on_cpu:
                     memory = largest_activation(runner, inputs)

@@ -1,40 +1,42 @@
 """Making a probe's inputs from the user's own, so that ids and masks stay valid."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import nn
 
-from fxwidgets.eager.shape_specs import tensors_of
+from fxwidgets.eager.declarations import with_leaves_changed
+from fxwidgets.eager.shape_specs import tensor_names, tensors_of
 from fxwidgets.limits.directions import Sizes
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import mapped
-from fxwidgets.values.results import named_inputs
 
-Change = Callable[[int, str, torch.Tensor], torch.Tensor]
-"""Takes a tensor's position, its name and the tensor, and gives its replacement."""
+Change = Callable[[nn.Module, InputSet], InputSet]
+"""Makes a probe's input set from the example, as the given module takes it."""
 
 _MAX_BLEND = 0.25
 
 
-def changed(module: nn.Module, input_set: InputSet, change: Change) -> InputSet:
-    """A copy of the input set, with ``change`` applied to each tensor."""
-    own = input_set.copy()
-    names = {id(t): name for name, t in named_inputs(module, own).items()}
-    new = {
-        id(tensor): change(at, names[id(tensor)], tensor.detach()).requires_grad_(
-            tensor.requires_grad
-        )
-        for at, tensor in enumerate(tensors_of(own))
-    }
+def with_tensors(
+    module: nn.Module,
+    input_set: InputSet,
+    replacement: Callable[[int, str, torch.Tensor], torch.Tensor],
+) -> InputSet:
+    """A copy with ``replacement(position, name, tensor)`` for each tensor."""
+    own, new = input_set.copy(), {}
+    named = zip(tensor_names(module, own), tensors_of(own), strict=True)
+    for at, (name, tensor) in enumerate(named):
+        new[id(tensor)] = replacement(at, name, tensor.detach())
+        new[id(tensor)].requires_grad_(tensor.requires_grad)
     return InputSet(*mapped(lambda leaf: new.get(id(leaf), leaf), own[:]))
 
 
 def resizing(sizes: Sizes) -> Change:
-    """Cut or repeat each tensor along its dynamic axes."""
+    """Cut or repeat each tensor along its dynamic axes, and set each dynamic int."""
 
     def resize(at: int, name: str, tensor: torch.Tensor) -> torch.Tensor:
-        for axis, old in enumerate(tensor.shape):
+        for axis, old in enumerate(() if tensor.is_nested else tensor.shape):
             size = sizes.get((at, axis), old)
             if size < old:
                 start = old - size if _is_left_padded(name, tensor, axis) else 0
@@ -43,7 +45,13 @@ def resizing(sizes: Sizes) -> Change:
                 tensor = _repeated(name, tensor, axis, size)
         return tensor
 
-    return resize
+    def change(module: nn.Module, example: InputSet) -> InputSet:
+        positions = sorted(at for at, axis in sizes if axis is None)
+        values = (sizes[at, None] for at in positions)
+        resized = with_tensors(module, example, resize)
+        return with_leaves_changed(resized, positions, lambda _: next(values))
+
+    return change
 
 
 def scaling(factor: float) -> Change:
@@ -54,7 +62,7 @@ def scaling(factor: float) -> Change:
             return tensor
         return tensor * factor if factor else torch.zeros_like(tensor)
 
-    return scale
+    return partial(with_tensors, replacement=scale)
 
 
 def _is_left_padded(name: str, tensor: torch.Tensor, axis: int) -> bool:

@@ -13,7 +13,7 @@ from fxwidgets.checking.export import ExportResult
 from fxwidgets.compat.symbols import SymbolicTensors
 from fxwidgets.eager.observing import Forward, observed
 from fxwidgets.limits.causes import Causes, only_raises
-from fxwidgets.limits.resizing import changed
+from fxwidgets.limits.resizing import with_tensors
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import size_in_bytes
 
@@ -57,7 +57,7 @@ def recover_guards(context: RunContext, result: ExportResult, causes: Causes) ->
 
     # If a line raises on fake tensors, the guards before it are kept.
     with suppress(Exception, _Finished), context.patched(), runner.fresh():
-        example = changed(request.module, request.sample, symbolic)
+        example = with_tensors(request.module, request.sample, symbolic)
         with (
             observed(runner.paths, around),
             observer.observing(calls=True),

@@ -53,7 +53,7 @@ def from_guards(
 ) -> Clause:
     """What ``conditions`` require, given that ``value`` of ``direction`` breaks one."""
     axes = {axis for each in conditions for axis in each.axes.values()}
-    others = sorted(axes - direction.slopes.keys())
+    others = sorted(axes - direction.slopes.keys(), key=space.own_name)
     if others and len(conditions) == 1 and (clause := _relation(space, conditions[0])):
         return clause
 
@@ -115,8 +115,8 @@ def evidence(probe: Probe) -> str:
         )
         return f"The tracer made it a constant. Other values {tried}."
     start = f"At {at}" if at else "On the example with other values"
-    if probe.difference and probe.difference.problem:
-        return f"{start}, the program's {probe.difference.name} is {probe.difference.problem}."
+    if (difference := probe.difference) and difference.problem:
+        return f"{start}, the program's {difference.name} is {difference.problem}."
     if probe.error is None:
         return f"{start}, {probe.difference}."
     if is_guard_failure(probe.error) and len(str(probe.error)) > 2 * _MAX_EXPRESSION:

@@ -366,3 +366,18 @@ def test_a_probe_whose_outputs_are_constant_confirms_nothing():
 
     assert [(x.module, x.effect) for x in report.limits] == [("1", "unchecked")]
     assert checked(report) == {"batch": (2, 3), "seq": (8, 16)}
+
+
+@pytest.mark.parametrize("exporter", EXPORTERS)
+def test_a_dynamic_int_is_probed_as_an_axis_is(exporter):
+    class Steps(nn.Module):
+        def forward(self, x, steps):
+            return x * steps if steps < 20 else x + steps  # <- fault
+
+    inputs = [(torch.randn(3), 3), (torch.randn(5), 7)]
+    shapes = {"x": {0: Dim.DYNAMIC}, "steps": Dim.DYNAMIC}
+    report = explore(Steps().eval(), inputs, exporter=exporter, dynamic_shapes=shapes)
+
+    (limit,) = report.limits
+    assert (limit.text.startswith("`steps` "), is_marked(limit)) == (True, True)
+    assert limit.inputs.args[1] >= 20

@@ -41,10 +41,13 @@ def broken_assertion(search: ModuleSearch, result: ExportResult) -> list[Finding
 def finding_at(
     search: ModuleSearch, result: ExportResult, guard: Guard
 ) -> list[Finding]:
-    condition = guard.condition.text(Guards(result).names(guard))
+    guards = Guards(result)
+    condition = guard.condition.text(guards.names(guard))
     evidence = f"The export added the guard {condition} here."
     is_fixed = guard.condition.specialises and not guard.is_branch
-    if guard.is_direct:
+    if any(axis is None for _, axis in guards.input_axes(guard).values()):
+        fault = catalogue.SPECIALISED_INT if is_fixed else catalogue.INT_BRANCH
+    elif guard.is_direct:
         fault = catalogue.SPECIALISED if is_fixed else catalogue.SIZE_BRANCH
     elif is_fixed:
         fault = catalogue.SPECIALISED_BY_OPERATOR.format(condition=condition)

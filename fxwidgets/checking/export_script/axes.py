@@ -10,7 +10,11 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from fxwidgets.checking.export_script.dims import DimWriter, hint_source
-from fxwidgets.checking.export_script.source import ExportScript, listed, parts_of
+from fxwidgets.checking.export_script.source import (
+    ExportScript,
+    bracketed_compactly,
+    parts_of,
+)
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat import dynamic_shapes
 from fxwidgets.compat.constraints import InputSize, input_sizes
@@ -143,7 +147,7 @@ class ScriptAxes:
         arguments = bound_arguments(request.module, wrapped)
         spec = dynamic_shapes.spec_of_entries(arguments, entries)
         items = [f"{k!r}: {literal(v, self._special)}" for k, v in spec.items()]
-        return listed("dynamic_shapes = {", items, "}")
+        return bracketed_compactly("dynamic_shapes = {", items, "}")
 
     def _special(self, value: Any, _: int) -> str | None:
         if isinstance(value, _Entry):
@@ -154,7 +158,7 @@ class ScriptAxes:
             return (
                 f"[{items[0]}] * {len(items)}"
                 if is_uniform
-                else listed("[", items, "]")
+                else bracketed_compactly("[", items, "]")
             )
         if type(value) in (tuple, list, dict) or form_of(type(value)) == "leaf":
             return None

@@ -125,7 +125,7 @@ def compact(code: str) -> str:
     return line if is_flat and len(line) <= WIDTH - 8 else code
 
 
-def listed(opening: str, items: list[str], closing: str) -> str:
+def bracketed_compactly(opening: str, items: list[str], closing: str) -> str:
     return compact(bracketed(opening, items, closing))
 
 
@@ -133,7 +133,7 @@ def keywords_in_order(keywords: list[str]) -> list[str]:
     """The statement, if any is needed, that gives ``kwargs`` this order."""
     if len(keywords) < 2:
         return []
-    order = listed("order = [", [*map(repr, keywords)], "]")
+    order = bracketed_compactly("order = [", [*map(repr, keywords)], "]")
     return [f"{order}\nkwargs = {{name: kwargs[name] for name in order}} | kwargs"]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxwidgets.checking.export_script.source import listed
+from fxwidgets.checking.export_script.source import bracketed_compactly
 from fxwidgets.compat.modules import children, uncompiled, uncompiled_source
 from fxwidgets.eager.models import FunctionModule
 from fxwidgets.values.inputs import InputSet, positional_names, signature_of
@@ -72,5 +72,5 @@ def forwarding(module: nn.Module, example: InputSet, callee: str) -> str:
         name if name in by_position or name[0] == "*" else f"{name}={name}"
         for name in parameters
     ]
-    body = listed(f"return {callee}(", passed, ")").replace("\n", "\n    ")
-    return listed("def forward(", parameters, "):") + f"\n    {body}"
+    body = bracketed_compactly(f"return {callee}(", passed, ")").replace("\n", "\n    ")
+    return bracketed_compactly("def forward(", parameters, "):") + f"\n    {body}"

@@ -12,8 +12,8 @@ from fxwidgets.checking.export_script.extensions import pass_statements, patch_s
 from fxwidgets.checking.export_script.source import (
     WIDTH,
     ExportScript,
+    bracketed_compactly,
     keywords_in_order,
-    listed,
 )
 from fxwidgets.checking.export_script.wrappers import Conversion, forwarding, owner_of
 from fxwidgets.checking.request import ExportRequest
@@ -165,7 +165,7 @@ def _arguments(
         yield from keywords_in_order([*sample.kwargs])
         yield (
             "# Torch specialises the smallest sizes, so use the checked ones.\n"
-            f"{listed('sizes = [', sizes, ']')}\n"
+            f"{bracketed_compactly('sizes = [', sizes, ']')}\n"
             "args, kwargs = resized((args, kwargs), sizes)"
         )
 
