@@ -54,6 +54,7 @@ class ExportObserver:
     Attributes:
         lowering_guards: Those added later, while the graph was traced again.
         captured: What ``torch.export`` last returned, before any decomposition.
+        captures: How often it was called. ONNX's exporter retries in other ways.
     """
 
     def __init__(self, paths: ModulePaths) -> None:
@@ -62,6 +63,7 @@ class ExportObserver:
         self.warnings: list[TracerWarning] = []
         self.symbolic = SymbolicLog()
         self.captured: torch.export.ExportedProgram | None = None
+        self.captures = 0
         self._paths = paths
 
     @contextmanager
@@ -78,6 +80,7 @@ class ExportObserver:
 
     def _keeping_program(self, export: Callable[..., Any]) -> Callable[..., Any]:
         def keeping(*args: Any, **kwargs: Any) -> Any:
+            self.captures += 1
             self.captured = export(*args, **kwargs)
             return self.captured
 

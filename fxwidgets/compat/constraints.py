@@ -120,6 +120,9 @@ class _ConstraintReader:
         start = example % step if step > 1 else -int(min(shifts))
         root = sympy.Symbol("root", integer=True, positive=True)
         low, high = self._range(symbol)
+        is_oblivious = (
+            low < 2
+        )  # As in ONNX's exporter, which assumes nothing of 0 and 1.
         low = max(0, -((start - low) // step))
         high = None if high is None else (high - start) // step
         if (example - start) // step < 2 or (high is not None and high <= max(low, 2)):
@@ -131,11 +134,17 @@ class _ConstraintReader:
             guard.xreplace({root: sympy.S.One}) for guard in on_root
         ):
             low = 2  # The proofs assume it, as torch's do.
+        needs_min = is_oblivious and not all(
+            g.xreplace({root: sympy.S.Zero}) for g in on_root
+        )
+        low = max(low, int(needs_min))
         linear = {
             s: sympy.expand(s.xreplace({symbol: step * root + start})) for s in own
         }
         is_plain = step == 1 and all(s.subs(root, 0) >= 0 for s in linear.values())
-        bounds = SizeRange(None if is_plain and low <= 2 else low or None, high)
+        bounds = SizeRange(
+            None if is_plain and low <= 2 and not needs_min else low or None, high
+        )
         for size, each in linear.items():
             factor, offset = int(each.coeff(root)), int(each.subs(root, 0))
             yield size, InputSize(str(size), bounds, symbol.name, factor, offset)

@@ -1,7 +1,8 @@
 """Turning a module, function, method or exported program into an ``nn.Module``."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -81,6 +82,19 @@ def name_of(module: nn.Module) -> str:
     owner = getattr(module.forward, "__self__", None)
     name = getattr(module.forward, "__name__", "function")
     return name if owner is None else f"{type(owner).__name__}.{name}"
+
+
+def outer_values(modules: Iterable[nn.Module]) -> Iterator[Any]:
+    """The globals and closure variables that the modules' ``forward`` methods name."""
+    owners = (m for m in modules if not isinstance(m, torch.jit.ScriptModule))
+    forwards = (vars(m).get("forward", type(m).forward) for m in owners)
+    for wrapper in {*filter(inspect.isfunction, forwards)}:
+        if not inspect.isfunction(function := inspect.unwrap(wrapper)):
+            continue
+        yield from map(function.__globals__.get, function.__code__.co_names)
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # It is not bound yet.
+                yield cell.cell_contents
 
 
 def is_training(module: nn.Module) -> bool:

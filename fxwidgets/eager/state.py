@@ -13,6 +13,7 @@ from torch import nn
 
 from fxwidgets.compat.modules import own_tensors
 from fxwidgets.compat.tensors import GRADIENT_HOOKS, dense_parts, rebind, storage_key
+from fxwidgets.eager.models import outer_values
 from fxwidgets.values.nested import ATOMS, form_of, has_data, slots_of
 from fxwidgets.values.randomness import generator_state, set_generator_state
 from fxwidgets.values.storages import StorageCopy
@@ -71,6 +72,9 @@ class ModelState:
             if isinstance(module, torch.jit.ScriptModule):  # Its tables are in C++.
                 for tensor in own_tensors(module):
                     self._keep(tensor, 1)
+        for value in outer_values(self._modules):
+            if isinstance(value, torch.Tensor):
+                self._keep(value, 1)
         self.writes: WriteLog = writes or self._new_write_log(outer)
 
     @contextmanager

@@ -24,7 +24,7 @@ _FROZEN_VALUE = "Tracing froze a value that is read from a tensor"
 
 def from_failures(space: SizeSpace, failures: Sequence[Failure]) -> Limit:
     """One limit for the failures of one cause. The worst of them is its evidence."""
-    cause, probe = min(failures, key=lambda f: [*_EFFECTS].index(f.probe.outcome))
+    cause, probe, _ = min(failures, key=lambda f: [*_EFFECTS].index(f.probe.outcome))
     evidence = wording.evidence(probe)
     if cause.is_guess:
         evidence += " Of the lines that could cause it, this is the first."
@@ -70,15 +70,17 @@ def merged(known: Sequence[Limit], new: Sequence[Limit], group: int) -> list[Lim
 
 def _text(space: SizeSpace, failures: Sequence[Failure]) -> str:
     guarded: dict[str, tuple[Direction, int, list[Condition]]] = {}
-    for cause, probe in failures:
+    for cause, probe, _ in failures:
         for direction, value in probe.moves.items():
             if cause.condition and cause.condition.reads(direction):
                 entry = guarded.setdefault(direction.name, (direction, value, []))
                 entry[2].append(cause.condition)
     clauses = [wording.from_guards(space, c, d, v) for d, v, c in guarded.values()]
-    clauses += wording.from_probes(
-        f.probe.moves for f in failures if not f.cause.condition
-    )
+    bounds = {
+        d: v - 1 for f in failures if f.is_bound for d, v in f.probe.moves.items()
+    }
+    others = (f.probe.moves for f in failures if not f.cause.condition)
+    clauses += wording.from_probes(others, bounds)
     return wording.sentence(clauses)
 
 

@@ -106,6 +106,9 @@ class Causes:
         suspects = [c for c in self.frozen_values if c.key in changed]
         suspects += [Cause(c.guard.place, c) for c in broken if c.guard.is_direct]
         suspects += [Cause(place) for place in self.example.forks(path)]
+        # A size that the tracer made a number shows only in its warning.
+        warnings = () if suspects else self._result.observer.warnings
+        suspects += [Cause(w.place) for w in warnings if "boolean" not in w.message]
         first: dict[Hashable, Cause] = {}
         for suspect in suspects:
             first.setdefault(suspect.key, suspect)

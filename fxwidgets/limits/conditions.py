@@ -82,11 +82,18 @@ class Condition:
 
 
 def conditions_of(result: ExportResult) -> list[Condition]:
-    """The distinct guards on dynamic axes, those of the user's own code first."""
+    """The distinct guards on dynamic axes, those of the user's own code first.
+
+    One that a passing input set breaks is left out. It is from an abandoned trace, or
+    makes no difference.
+    """
     guards = Guards(result)
     found: dict[Formula, Condition] = {}
+    harmless = (
+        {g.condition for g in guards.broken(None)} if result.differences else set()
+    )
     seen = (*result.observer.guards, *result.observer.lowering_guards)
     for guard in sorted(seen, key=lambda g: not g.is_direct):
-        if axes := guards.input_axes(guard):
+        if guard.condition not in harmless and (axes := guards.input_axes(guard)):
             found.setdefault(guard.condition, Condition(guard, axes))
     return [*found.values()]

@@ -1,17 +1,16 @@
 """Draws from ``random`` and NumPy, whose results an export keeps as constants."""
 
-import inspect
 import random
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from fxwidgets.blame.line_traces import changes
 from fxwidgets.checking.calling import LoadedProgram
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.request import ExportRequest
+from fxwidgets.eager.models import outer_values
 from fxwidgets.eager.places import Place
 from fxwidgets.values.randomness import generator_state, set_generator_state
 
@@ -23,7 +22,7 @@ def frozen_draws(
 ) -> list[Place]:
     """The lines at which the model draws, if a call of the program draws nothing."""
     modules = context.modules.values()
-    shared = [*_generators(_globals_used({type(m): m for m in modules}.values()))]
+    shared = [*_generators(outer_values(modules))]
     if not (context.eager_run.is_stateful or shared):
         return []
     generators = [*shared, *_generators(v for m in modules for v in vars(m).values())]
@@ -51,10 +50,3 @@ def frozen_draws(
 def _generators(values: Iterable[Any]) -> Iterator[Any]:
     found = (value for value in values if isinstance(value, _GENERATORS))
     return (each for each in found if not isinstance(each, random.SystemRandom))
-
-
-def _globals_used(modules: Iterable[nn.Module]) -> Iterator[Any]:
-    for module in modules:
-        function = inspect.unwrap(getattr(module, "forward", id))
-        if inspect.isfunction(function := getattr(function, "__func__", function)):
-            yield from map(function.__globals__.get, function.__code__.co_names)

@@ -1,6 +1,6 @@
-"""An eager run before a probe, which measures its memory and checks its indices."""
+"""Eager runs that inspect a probe's operators: for memory, indices and ties."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -18,7 +18,30 @@ def largest_activation(runner: ModelRunner, input_set: InputSet) -> int:
             that would be a device-side assertion, after which the GPU is unusable.
         Exception: Whatever the model raises.
     """
-    meter = OperatorMeter(_check_indices)
+    return _metered(runner, input_set, _check_indices).largest
+
+
+def has_ties(runner: ModelRunner, input_set: InputSet) -> bool:
+    """Whether ``topk`` or ``sort`` meets equal elements, whose order is free."""
+    found = []
+
+    def check(operator: str, arguments: dict[str, Any]) -> None:
+        if operator in ("aten::topk", "aten::sort") and arguments["self"].dim():
+            axis, descending = arguments.get("dim", -1), arguments.get("largest", True)
+            ordered = arguments["self"].sort(axis, descending).values.movedim(axis, 0)
+            kept = ordered[: arguments.get("k", len(ordered)) + 1]
+            found.append(bool((kept[1:] == kept[:-1]).any()))
+
+    _metered(runner, input_set, check)
+    return any(found)
+
+
+def _metered(
+    runner: ModelRunner,
+    input_set: InputSet,
+    check: Callable[[str, dict[str, Any]], None],
+) -> OperatorMeter:
+    meter = OperatorMeter(check)
 
     def run(*args: Any, **kwargs: Any) -> None:
         with meter:
@@ -26,7 +49,7 @@ def largest_activation(runner: ModelRunner, input_set: InputSet) -> int:
 
     with runner.fresh():
         runner.call(run, input_set.copy())
-    return meter.largest
+    return meter
 
 
 def _check_indices(operator: str, arguments: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ from fxwidgets.compat.errors import is_recompilation
 from fxwidgets.eager import interrupts
 from fxwidgets.eager.shape_specs import tensors_of
 from fxwidgets.limits.directions import Direction, Moves, Sizes, SizeSpace
-from fxwidgets.limits.dry_run import largest_activation
+from fxwidgets.limits.dry_run import has_ties, largest_activation
 from fxwidgets.limits.resizing import Change, resizing
 from fxwidgets.records.differences import Difference
 from fxwidgets.values.comparing import worst
@@ -251,6 +251,8 @@ class Prober:
         pair = CallPair(request.example, inputs, eager, actual)
         differences, _ = compare_calls(context, request, program, pair)
         if (largest := worst(differences)) and not largest.close:
+            if self._made_ties(inputs) and not largest.problem:
+                return _not_compared(probe, "repeating the inputs made ties")
             return replace(probe, outcome=ProbeOutcome.WRONG, difference=largest)
         # Many results are constant at size 1, so it is the example's that count.
         if self._is_informative is None:
@@ -258,6 +260,10 @@ class Prober:
         if not self._is_informative:
             return _not_compared(probe, "the outputs are empty, all NaN or constant")
         return probe
+
+    def _made_ties(self, inputs: InputSet) -> bool:
+        runner = self._context.runner
+        return has_ties(runner, inputs) and not has_ties(runner, self._original)
 
 
 def _not_compared(probe: Probe, reason: str) -> Probe:

@@ -70,8 +70,11 @@ def find_limits(
     search.run()
     failures = [*_value_failures(prober, causes, search.failures)]
     # Larger sizes are only for the card's ranges, so they get less time.
-    prober.seconds -= seconds - max(share / 2, MIN_WIDENING_SECONDS)
+    reserved = seconds - max(share / 2, MIN_WIDENING_SECONDS)
+    prober.seconds -= reserved
     search.widen()
+    prober.seconds += reserved
+    search.narrow()
     by_cause: dict[Hashable, list[Failure]] = defaultdict(list)
     for failure in (*search.failures, *failures):
         by_cause[failure.cause.key].append(failure)
@@ -79,17 +82,19 @@ def find_limits(
         next(filter(lambda f: _is_fault(space, f), fs), None)
         for fs in by_cause.values()
     )
+    checked, observer = _checked(space, prober), result.observer
+    # Guards that were recovered, or that a retry has dropped, need a probe to count.
+    is_sure = observer.captures == 1 or prober.is_enabled
+    has_own_guards = recompiles or (observer.captured is not None and is_sure)
     return LimitResult(
         [
             *(building.from_failures(space, each) for each in by_cause.values()),
             *building.from_draws(frozen_draws(context, result.request, loaded)),
             *loaded.program.limits(context.target.options),
         ],
-        _checked(space, prober) if result.compared else (),
+        checked if result.compared else (),
         [fault.probe for fault in faults if fault],
-        _fixed_axis(space, conditions)
-        if result.observer.captured or recompiles
-        else None,
+        _fixed_axis(space, conditions, checked) if has_own_guards else None,
         [*building.untried_notes(search.untried)] if prober.is_enabled else [],
     )
 
@@ -127,10 +132,12 @@ def _is_fault(space: SizeSpace, failure: Failure) -> bool:
 
 
 def _fixed_axis(
-    space: SizeSpace, conditions: Sequence[Condition]
+    space: SizeSpace, conditions: Sequence[Condition], checked: Sequence[CheckedAxis]
 ) -> FixedAxisError | None:
-    for direction in (d for d in space.directions if d.declared.must_vary):
-        if any(condition.fixes(space, direction) for condition in conditions):
+    varied = {axis.name for axis in checked if len(axis.sizes) > 1}
+    for direction in space.directions:
+        is_suspect = direction.declared.must_vary and direction.name not in varied
+        if is_suspect and any(each.fixes(space, direction) for each in conditions):
             return FixedAxisError(
                 f"`{direction.name}` was declared dynamic, and the exporter fixed it "
                 f"at {direction.start}."

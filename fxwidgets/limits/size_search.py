@@ -18,10 +18,15 @@ _LARGE = {"batch": 64, "seq": 512, "past": 512}
 
 
 class Failure(NamedTuple):
-    """A probe that failed, or that was not tried though a guard says it would fail."""
+    """A probe that failed, or that was not tried though a guard says it would fail.
+
+    Attributes:
+        is_bound: Whether the size below passed, and no size above did.
+    """
 
     cause: Cause
     probe: Probe
+    is_bound: bool = False
 
 
 class _Crossing(NamedTuple):
@@ -85,6 +90,39 @@ class SizeSearch:
             aligned = large + (direction.start - large) % direction.stride
             if not self._try(direction, large):
                 self._try(direction, aligned)
+        # Torch records no guard after a test for size 1, as in `b == 1 and n > 8`.
+        for batch in (d for d in self._space.directions if d.is_first_axis):
+            for other in (d for d in self._space.directions if d is not batch):
+                if {1} <= self._agreed(batch) and self._agreed(other):
+                    self._probe({batch: 1, other: max(self._agreed(other))})
+
+    def narrow(self) -> None:
+        """Bisect for the bound below each failure that no guard describes."""
+        for index, (cause, probe, _) in enumerate(self.failures):
+            is_described = cause.condition and cause.condition not in self._harmless
+            if is_described or not probe.failed or len(probe.moves) != 1:
+                continue
+            ((direction, high),) = probe.moves.items()
+            low = max({*direction.seen, *self._agreed(direction)})
+            if direction.partner or cause.freezes_value or high < low:
+                continue
+            while high - low > 1:
+                middle = self._prober.at({direction: (value := (low + high) // 2)})
+                if middle.failed:
+                    probe, high = middle, value
+                elif middle.outcome is ProbeOutcome.AGREES:
+                    low = value
+                else:
+                    break
+            is_bound = high - low == 1 and self._prober.at({direction: high + 1}).failed
+            self.failures[index] = Failure(
+                replace(cause, condition=None), probe, is_bound
+            )
+
+    def _agreed(self, direction: Direction) -> set[int]:
+        probes = self._prober.probes.values()
+        agreed = (p.moves for p in probes if p.outcome is ProbeOutcome.AGREES)
+        return {moves[direction] for moves in agreed if [*moves] == [direction]}
 
     def _common_sizes(self) -> Iterator[tuple[Direction, int]]:
         for direction in self._space.directions:
@@ -93,6 +131,8 @@ class SizeSearch:
             yield split, split.start + 1
         for direction in self._space.directions:
             yield from ((direction, max(direction.seen) + step) for step in (1, 2))
+            if min(direction.seen) > 3:  # Below a window's width, say.
+                yield direction, 3
 
     def _try_all(self, sizes: Iterable[tuple[Direction, int]]) -> None:
         probes = (self._try(direction, value) for direction, value in sizes)

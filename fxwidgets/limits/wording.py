@@ -78,8 +78,9 @@ def from_guards(
     return Clause(direction.name, text)
 
 
-def from_probes(failed: Iterable[Moves]) -> Iterator[Clause]:
-    """What is known of sizes that failed, where no guard describes them."""
+def from_probes(failed: Iterable[Moves], bounds: Moves) -> Iterator[Clause]:
+    """What is known of failed sizes and upper bounds, with no guard to read."""
+    yield from (Clause(d.name, f"must be at most {v}") for d, v in bounds.items())
     values: dict[str, set[int]] = defaultdict(set)
     for moves in failed:
         (direction, value), *rest = moves.items()
@@ -88,7 +89,7 @@ def from_probes(failed: Iterable[Moves]) -> Iterator[Clause]:
             yield Clause(direction.name, f"cannot be {value} when {others}")
         elif direction.partner:
             yield Clause(direction.partner, f"must equal `{direction.name}`")
-        else:
+        elif value <= bounds.get(direction, value):
             values[direction.name].add(value)
     for name, own in values.items():
         excluded = f"cannot be {listed(sorted(own)[:_MAX_LISTED], 'or')}"

@@ -24,7 +24,7 @@ class Averaging(nn.Module):
     [
         (Threshold(), {1: Dim("seq", min=2, max=512)}, "size-branch"),
         (Special(1, axis=0), {0: Dim("batch", min=1, max=8)}, "size-branch"),
-        (Averaging(), {0: Dim.DYNAMIC}, "specialised"),
+        (Averaging(), {0: Dim("batch")}, "specialised"),
     ],
 )
 def test_one_input_set_is_enough_to_find_the_culprit(exporter, module, dims, kind):
@@ -88,3 +88,28 @@ def test_torch_compile_may_not_fix_a_declared_axis_either():
         True,
     )
     assert free.outcome == "ok"
+
+
+@pytest.mark.slow
+def test_an_axis_that_onnxs_strict_retry_keeps_dynamic_is_so_in_the_script_too():
+    model, shapes = after_tanh(Averaging()), ({0: Dim.DYNAMIC},)
+    report = explore(model, sets()[0], exporter="onnx", dynamic_shapes=shapes)
+    script = {}
+    exec(report.export_script(), script)
+
+    (output,) = script["export"](model, sets()[0])(x := torch.randn(5, 8))
+
+    assert (report.outcome, report.limits) == ("ok", [])
+    torch.testing.assert_close(output, model(x))
+
+
+@pytest.mark.slow
+def test_an_onnx_script_states_a_minimum_where_size_zero_breaks_a_guard():
+    def model(x):
+        return torch.cat([part.softmax(1) for part in x.split(32, 1)], 1)
+
+    script = {}
+    exec(explore(model, sets(), exporter="onnx").export_script(), script)
+
+    (output,) = script["export"](model, sets()[0])(x := torch.randn(5, 30))
+    torch.testing.assert_close(output, model(x))

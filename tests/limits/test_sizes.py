@@ -1,5 +1,7 @@
 """Limits on sizes: what is probed, how it is worded, and what is no limit."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -188,7 +190,7 @@ def test_a_healthy_model_has_no_limit_and_says_what_was_checked():
     assert (report.limits, report.notes) == ([], ())
     assert checked(report) == {
         "batch": (1, 2, 3, 4, 5, 64),
-        "seq": (1, 8, 16, 17, 18, 512),
+        "seq": (1, 3, 8, 16, 17, 18, 512),
     }
 
 
@@ -381,3 +383,39 @@ def test_a_dynamic_int_is_probed_as_an_axis_is(exporter):
     (limit,) = report.limits
     assert (limit.text.startswith("`steps` "), is_marked(limit)) == (True, True)
     assert limit.inputs.args[1] >= 20
+
+
+class Rounded(nn.Module):
+    def forward(self, x):
+        size = math.ceil(x.shape[1] / 16) * 16  # <- fault
+        return F.pad(x, (0, size - x.shape[1])).mean(1)
+
+
+class Best(nn.Module):
+    def forward(self, x):
+        return x.topk(min(20, x.shape[1]), 1).values  # <- fault
+
+
+@pytest.mark.parametrize(("module", "most"), [(Rounded(), 16), (Best(), 20)])
+def test_a_bound_that_no_guard_describes_is_found_by_bisection(module, most):
+    inputs = sets((2, 8), (3, 12))
+    (limit,) = explore(after_tanh(module), inputs, exporter="torch_script").limits
+
+    assert (limit.text, is_marked(limit)) == (f"`seq` must be at most {most}", True)
+    assert limit.inputs.args[0].shape[1] == most + 1
+
+
+def test_a_branch_on_a_long_input_of_batch_one_is_found():
+    (limit,) = explore(Branching(lambda b, n: b == 1 and n > 16).eval(), sets()).limits
+
+    assert (limit.effect, limit.inputs.args[0].shape) == ("wrong", (1, 512))
+
+
+def test_ties_among_repeated_ids_are_no_limit():
+    table = nn.Embedding(1000, 4)
+    inputs = [torch.randperm(1000)[: 2 * n].view(2, n) for n in (8, 12)]
+
+    def best(ids):
+        return table(ids).sum(-1).topk(3).indices
+
+    assert texts(explore(best, inputs, exporter="torch_script")) == []

@@ -366,3 +366,29 @@ def test_a_healthy_fx_run_copies_no_weight(monkeypatch):
 
     assert copied == []
     assert program.state_dict["0.weight"].data_ptr() == model[0].weight.data_ptr()
+
+
+SCALE = torch.linspace(0.1, 0.9, 4)
+
+
+def scaling_by_a_closure():
+    scale = nn.Parameter(SCALE.clone())
+    return scale, lambda x: x * scale
+
+
+@pytest.mark.parametrize(
+    ("scale", "model"), [(SCALE, lambda x: x * SCALE), scaling_by_a_closure()]
+)
+def test_a_tensor_that_a_function_reads_from_outside_is_a_weight_too(scale, model):
+    def rounding(graph, inputs):
+        for tensor in inputs:
+            if tensor.dim() == 1:
+                tensor.data.round_()
+        return graph
+
+    before = scale.clone()
+    report = explore(
+        model, X, exporter="inductor", exporter_kwargs={"backend": rounding}
+    )
+
+    assert (report.outcome, torch.equal(scale, before)) == ("mismatch", True)

@@ -56,7 +56,9 @@ def export_script(
     """
     model, request = context.runner.model, result.request
     script = ExportScript(_parts(model), needs_grad=context.runner.needs_grad)
-    axes = ScriptAxes(request, table, result.observer.captured)
+    # After a retry, a named Dim would lead the exporter to retry in another way.
+    was_retried = result.observer.captures > 1 + bool(context.options.passes)
+    axes = ScriptAxes(request, table, None if was_retried else result.observer.captured)
     opening = [*_conversion(script, conversion, model, request)]
     contexts, body = patch_sources(script, context, request)
     body += _arguments(script, context, request, axes)
