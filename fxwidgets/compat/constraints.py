@@ -14,6 +14,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
+from fxwidgets.compat.symbols import Formula
+
 MAX_STEP = 4096
 
 
@@ -88,7 +90,10 @@ class _ConstraintReader:
     def __init__(self, program: ExportedProgram, env: Any, sizes: set[Any]) -> None:
         self._env, self._ranges = env, program.range_constraints
         self._guards: dict[Any, set[Any]] = defaultdict(set)
-        for guard in {guard.expr for guard in env.guards}:
+        # ONNX's exporter defers its guards to runtime assertions.
+        deferred = env.deferred_runtime_asserts.get(None, ())
+        self._all_guards = {guard.expr for guard in (*env.guards, *deferred)}
+        for guard in self._all_guards:
             if env._maybe_evaluate_static(guard, axioms=()) is None:
                 simple = env.simplify(guard)
                 self._guards[frozenset(simple.free_symbols)].add(simple)
@@ -120,9 +125,6 @@ class _ConstraintReader:
         start = example % step if step > 1 else -int(min(shifts))
         root = sympy.Symbol("root", integer=True, positive=True)
         low, high = self._range(symbol)
-        is_oblivious = (
-            low < 2
-        )  # As in ONNX's exporter, which assumes nothing of 0 and 1.
         low = max(0, -((start - low) // step))
         high = None if high is None else (high - start) // step
         if (example - start) // step < 2 or (high is not None and high <= max(low, 2)):
@@ -134,9 +136,9 @@ class _ConstraintReader:
             guard.xreplace({root: sympy.S.One}) for guard in on_root
         ):
             low = 2  # The proofs assume it, as torch's do.
-        needs_min = is_oblivious and not all(
-            g.xreplace({root: sympy.S.Zero}) for g in on_root
-        )
+        # ONNX's exporter assumes nothing of sizes 0 and 1, and would fix the axis.
+        alone = [guard for guard in self._all_guards if guard.free_symbols == {symbol}]
+        needs_min = not all(_holds(guard, symbol, start) for guard in alone)
         low = max(low, int(needs_min))
         linear = {
             s: sympy.expand(s.xreplace({symbol: step * root + start})) for s in own
@@ -158,6 +160,10 @@ class _ConstraintReader:
         return bool(
             self._env._maybe_evaluate_static(guard, axioms=(), var_to_range=known)
         )
+
+
+def _holds(guard: Any, symbol: Any, size: int) -> bool:
+    return Formula(guard).value({symbol.name: size}) != 0
 
 
 def _is_increasing_and_linear(size: Any) -> bool:

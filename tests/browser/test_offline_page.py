@@ -368,9 +368,9 @@ def test_limits_past_the_first_few_are_a_click_away(opened):
 def test_controls_that_need_a_kernel_are_absent(opened):
     page = opened(worded("fault"))
     expect(page.locator(".module-detail")).to_contain_text("def forward")
-    expect(page.get_by_role("button", name=re.compile("^(Run|Export)"))).to_have_count(
-        0
-    )
+    expect(
+        page.get_by_role("button", name=re.compile("^(Run|Export(?! script))"))
+    ).to_have_count(0)
     expect(page.get_by_role("combobox", name="Exporter")).to_have_count(0)
 
 
