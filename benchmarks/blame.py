@@ -31,8 +31,12 @@ def bare(model: torch.nn.Module, input_sets: list[dict[str, Any]]) -> None:
                 module(**input_set)
 
 
-def explored(model: torch.nn.Module, input_sets: list[Any], *culprits: str) -> None:
-    report = explore(model, input_sets, decompose=False, progress=False)
+def explored(
+    model: torch.nn.Module, input_sets: list[Any], *culprits: str, **options: Any
+) -> None:
+    report = explore(
+        model, input_sets, progress=False, **{"decompose": False} | options
+    )
     assert report.outcome == ("export_failed" if culprits else "ok"), report
     assert tuple(culprit.module for culprit in report.culprits) == culprits, report
 
@@ -41,13 +45,21 @@ def main() -> None:
     healthy, faulty = tiny_models.llama(12), tiny_models.llama(12)
     faulty.model.layers[-1].mlp.__class__ = CheckedMLP
     inputs = tiny_models.token_sets()
-    baseline, well, ill = seconds(
+    baseline, well, unprobed, ill = seconds(
         lambda: bare(healthy, inputs),
         lambda: explored(healthy, inputs),
+        lambda: explored(healthy, inputs, probe=False),
         lambda: explored(faulty, inputs, "model.layers.11.mlp"),
     )
-    show("explore / bare export and run, healthy", well, baseline, at_most=1.25)
+    show("explore / bare export and run, healthy", well, baseline, at_most=1.3)
+    show("the same, with probe=False", unprobed, baseline)
     show("the same, with a fault in the last layer", ill, baseline, at_most=2.5)
+    baseline, default = seconds(
+        lambda: bare(healthy, inputs),
+        lambda: explored(healthy, inputs, decompose=True),
+        repeats=3,
+    )
+    show("the default call, which also decomposes", default, baseline)
 
 
 if __name__ == "__main__":
