@@ -79,7 +79,7 @@ class Prober:
     """Runs each probe once, and only if its time and memory are expected to fit.
 
     Attributes:
-        seconds: The time that is left. Only running probes uses it up.
+        is_enabled: Whether the options and the model allow any probe.
         probes: Those of sizes that were run, in order.
     """
 
@@ -91,7 +91,7 @@ class Prober:
         space: SizeSpace,
         seconds: float,
     ) -> None:
-        self.seconds = seconds
+        self._budget = self._seconds = seconds  # The second is what is left.
         options = context.options
         self.is_enabled = options.probe and options.check and context.has_data
         self.probes: dict[tuple[int, ...], Probe] = {}
@@ -138,13 +138,23 @@ class Prober:
         return self._run(change, {})[0]
 
     @contextmanager
-    def spending(self) -> Iterator[None]:
+    def limited_to(self, seconds: float) -> Iterator[None]:
+        """Probe in the block only until all probes together have taken this long."""
+        withheld = self._budget - seconds
+        self._seconds -= withheld
+        try:
+            yield
+        finally:
+            self._seconds += withheld
+
+    @contextmanager
+    def _spending(self) -> Iterator[None]:
         """Count the block's time against the budget."""
         start = time.perf_counter()
         try:
             yield
         finally:
-            self.seconds -= time.perf_counter() - start
+            self._seconds -= time.perf_counter() - start
 
     @cached_property
     def _obstacle(self) -> str:
@@ -197,7 +207,7 @@ class Prober:
         needed = _LIVE_TENSORS * known.memory * growth**2
         if growth > 1 and needed > self._context.options.memory_budget:
             return "because it may need more than `memory_budget`"
-        if known.seconds * growth**2 > self.seconds:
+        if known.seconds * growth**2 > self._seconds:
             return "because it may take too long"
         return ""
 
@@ -208,7 +218,7 @@ class Prober:
         interrupts.stop_if_asked()
         runner, request, memory = self._context.runner, self._request, 0
         start = time.perf_counter()
-        with self.spending():
+        with self._spending():
             inputs = rewritten = change(runner.model, self._original)
             if self._context.options.patches:
                 rewritten = change(request.module, request.example_inputs)
@@ -218,7 +228,7 @@ class Prober:
             except (Exception, SystemExit):
                 return Probe(ProbeOutcome.INVALID, moves), math.inf, 0
             if (
-                3 * (time.perf_counter() - start) > self.seconds
+                3 * (time.perf_counter() - start) > self._seconds
             ):  # Two runs are to come.
                 why = "because it may take too long"
                 return Probe(ProbeOutcome.UNTRIED, moves, why_untried=why), math.inf, 0

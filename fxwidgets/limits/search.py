@@ -52,51 +52,57 @@ def find_limits(
     export_seconds: float,
 ) -> LimitResult:
     """Read the export's guards and warnings, and probe its program."""
-    share = SHARE_OF_EXPORT * export_seconds
-    seconds = max(share, MIN_SECONDS)
     space, causes = SizeSpace(result.request, names), Causes(context, result)
-    prober = Prober(context, result.request, loaded, space, seconds)
     if space.example:
         recover_guards(context, result, causes)
-    conditions, recompiles = conditions_of(result), context.target.capture.recompiles
-    enforces = loaded.program.is_eager
+    conditions, share = conditions_of(result), SHARE_OF_EXPORT * export_seconds
+    prober = Prober(context, result.request, loaded, space, max(share, MIN_SECONDS))
     search = SizeSearch(
         space,
-        [] if recompiles else conditions,
+        [] if context.target.capture.recompiles else conditions,
         prober,
         causes,
-        enforces_guards=enforces,
+        enforces_guards=loaded.program.is_eager,
     )
     search.run()
-    failures = [*_value_failures(prober, causes, search.failures)]
-    # Larger sizes are only for the card's ranges, so they get less time.
-    reserved = seconds - max(share / 2, MIN_WIDENING_SECONDS)
-    prober.seconds -= reserved
-    search.widen()
-    prober.seconds += reserved
+    frozen = [*_value_failures(prober, causes, search.failures)]
+    with prober.limited_to(max(share / 2, MIN_WIDENING_SECONDS)):
+        search.widen()
     search.narrow()
-    by_cause: dict[Hashable, list[Failure]] = defaultdict(list)
-    for failure in (*search.failures, *failures):
-        by_cause[failure.cause.key].append(failure)
-    faults = (
-        next(filter(lambda f: _is_fault(space, f), fs), None)
-        for fs in by_cause.values()
-    )
-    checked, observer = _checked(space, prober), result.observer
-    # Guards that were recovered, or that a retry has dropped, need a probe to count.
-    is_sure = observer.captures == 1 or prober.is_enabled
-    has_own_guards = recompiles or (observer.captured is not None and is_sure)
+
+    by_cause, checked = _by_cause([*search.failures, *frozen]), _checked(space, prober)
+    faults = ([f.probe for f in each if _is_fault(space, f)] for each in by_cause)
+    is_final = _are_final(context, result, is_probed=prober.is_enabled)
     return LimitResult(
-        [
-            *(building.from_failures(space, each) for each in by_cause.values()),
+        limits=[
+            *(building.from_failures(space, each) for each in by_cause),
             *building.from_draws(frozen_draws(context, result.request, loaded)),
             *loaded.program.limits(context.target.options),
         ],
-        checked if result.compared else (),
-        [fault.probe for fault in faults if fault],
-        _fixed_axis(space, conditions, checked) if has_own_guards else None,
-        [*building.untried_notes(search.untried)] if prober.is_enabled else [],
+        checked=checked if result.compared else (),
+        faults=[probes[0] for probes in faults if probes],
+        fixed_axis=_fixed_axis(space, conditions, checked) if is_final else None,
+        notes=[*building.untried_notes(search.untried)] if prober.is_enabled else [],
     )
+
+
+def _by_cause(failures: Sequence[Failure]) -> list[list[Failure]]:
+    found: dict[Hashable, list[Failure]] = defaultdict(list)
+    for failure in failures:
+        found[failure.cause.key].append(failure)
+    return [*found.values()]
+
+
+def _are_final(context: RunContext, result: ExportResult, *, is_probed: bool) -> bool:
+    """Whether the guards are the program's own, unless a probe has shown otherwise.
+
+    Those of TorchScript are recovered, and a retry may drop those of the first capture.
+    """
+    observer = result.observer
+    is_captured = observer.captured is not None and (
+        observer.captures == 1 or is_probed
+    )
+    return is_captured or context.target.capture.recompiles
 
 
 def _value_failures(

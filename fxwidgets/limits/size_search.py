@@ -93,7 +93,7 @@ class SizeSearch:
         # Torch records no guard after a test for size 1, as in `b == 1 and n > 8`.
         for batch in (d for d in self._space.directions if d.is_first_axis):
             for other in (d for d in self._space.directions if d is not batch):
-                if {1} <= self._agreed(batch) and self._agreed(other):
+                if 1 in self._agreed(batch) and self._agreed(other):
                     self._probe({batch: 1, other: max(self._agreed(other))})
 
     def narrow(self) -> None:
