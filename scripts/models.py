@@ -21,6 +21,9 @@ from scripts.zoo import ZOO
 
 PAGE = Path(__file__).parents[1] / "docs/models.md"
 EXPORTERS = {"fx": torch.export.export, "onnx": torch.onnx.export}
+UNREGISTERED = re.compile(
+    r"(\w+) in pytree is not registered|failed to resolve \S+\.(\w+)\.default"
+)
 
 INTRODUCTION = """\
 # Verdicts on transformers models
@@ -107,7 +110,10 @@ def confirmed_limits(
     for limit in report.limits:
         program = plain_export(model, inputs, exporter, report.groups[limit.group])
         if limit.text.startswith("To load"):
-            assert "in pytree is not registered" in loading_error(program), limit
+            error = loading_error(program)
+            lacks = UNREGISTERED.search(error)
+            assert lacks, (limit, error)
+            assert (lacks[1] or lacks[2]) in limit.text, (limit, error)
             cells.append("loading")
             continue
         runnable = program.module() if exporter == "fx" else program

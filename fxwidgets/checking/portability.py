@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torch.export import ExportedProgram
 
-from fxwidgets.compat.saving import graph_error, pytree_classes
+from fxwidgets.compat.saving import custom_operators, graph_error, pytree_classes
 from fxwidgets.diagnostics import clipped, root_cause, summary
 from fxwidgets.records.limits import Effect, Limit
 from fxwidgets.records.notation import listed
@@ -20,9 +20,11 @@ def saving_limits(program: ExportedProgram) -> Iterator[Limit]:
     if failure := graph_error(program):
         yield _refusal("`torch.export.save` refuses the program's graph", failure)
     if names := [f"`{cls.__name__}`" for cls in classes if cls not in errors]:
+        parts = [f"{listed(names, 'and')} as {'pytrees' if names[1:] else 'a pytree'}"]
+        parts += [f"the operator `{name}`" for name in custom_operators(program)[:3]]
         yield Limit(
-            text=f"To load the saved program, a process must first register "
-            f"{listed(names, 'and')} as {'pytrees' if names[1:] else 'a pytree'}",
+            text="To load the saved program, a process must first register "
+            + ", and ".join(parts),
             effect=Effect.UNCHECKED,
             evidence="The program's signature names classes that torch does not "
             "register itself, and `torch.export.load` looks each one up.",

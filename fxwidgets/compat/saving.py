@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch._export.serde.serialize import GraphModuleSerializer
+from torch._library.custom_ops import OPDEFS
+from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
@@ -32,6 +34,18 @@ def pytree_classes(program: ExportedProgram) -> dict[type, Exception | None]:
             if package not in _BUILT_IN or node.type is namedtuple:
                 classes[cls] = classes.get(cls) or _error(node, cls, is_input=is_input)
     return classes
+
+
+def custom_operators(program: ExportedProgram) -> list[str]:
+    """The operators in its graph that were made with ``torch.library.custom_op``."""
+    names = {
+        node.target.name()
+        for node in program.graph.nodes
+        if isinstance(node.target, OpOverload)
+    }
+    return sorted(
+        name for name in names if name in OPDEFS and not name.startswith("aten::")
+    )
 
 
 def graph_error(program: ExportedProgram) -> Exception | None:
