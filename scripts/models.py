@@ -117,7 +117,9 @@ def confirmed_limits(
             cells.append("loading")
             continue
         runnable = program.module() if exporter == "fx" else program
-        effect = effect_of(model, runnable, limit.inputs)
+        effect = (
+            effect_of(model, runnable, limit.inputs) if limit.inputs else "too large"
+        )
         assert limit.effect in (effect, "unchecked"), (limit, effect)
         shown = effect if effect == limit.effect else f"unchecked; in fact {effect}"
         cells.append(f'`"{exporter}"`: {limit.text} ({shown})')
@@ -130,7 +132,10 @@ def effect_of(model: Any, program: Any, inputs: Any) -> str:
         with torch.no_grad():
             return function(*args, **kwargs)[0]
 
-    expected = first_output(model)
+    try:
+        expected = first_output(model)
+    except Exception:
+        return "refused by the model too"
     try:
         actual = first_output(program)
     except Exception:

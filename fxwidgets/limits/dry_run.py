@@ -1,12 +1,15 @@
-"""Eager runs that inspect a probe's operators: for memory, indices and ties."""
+"""Runs of the model alone on a probe's inputs: for memory, indices, ties and shapes."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
+from fxwidgets.checking.context import RunContext
 from fxwidgets.compat.dispatch import OperatorMeter
+from fxwidgets.compat.symbols import SymbolicTensors
 from fxwidgets.eager.runner import ModelRunner
+from fxwidgets.limits.resizing import with_tensors
 from fxwidgets.values.inputs import InputSet
 
 
@@ -34,6 +37,21 @@ def has_ties(runner: ModelRunner, input_set: InputSet) -> bool:
 
     _metered(runner, input_set, check)
     return any(found)
+
+
+def runs_on_fake_tensors(context: RunContext, input_set: InputSet) -> bool:
+    """Whether the model takes these sizes, found with no arithmetic and no memory."""
+    runner, tensors = context.runner, SymbolicTensors(keeps_values=False)
+    try:
+        with runner.fresh(), context.target.capture.flags(), torch.no_grad():
+            fake = with_tensors(
+                runner.model, input_set, lambda _, __, t: tensors.like(t, ())
+            )
+            with tensors.mode:
+                runner.model(*fake.args, **fake.kwargs)
+    except Exception:
+        return False
+    return True
 
 
 def _metered(

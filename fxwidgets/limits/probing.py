@@ -19,7 +19,7 @@ from fxwidgets.compat.errors import is_recompilation
 from fxwidgets.eager import interrupts
 from fxwidgets.eager.shape_specs import tensors_of
 from fxwidgets.limits.directions import Direction, Moves, Sizes, SizeSpace
-from fxwidgets.limits.dry_run import has_ties, largest_activation
+from fxwidgets.limits.dry_run import has_ties, largest_activation, runs_on_fake_tensors
 from fxwidgets.limits.resizing import Change, resizing
 from fxwidgets.records.differences import Difference
 from fxwidgets.values.comparing import worst
@@ -130,6 +130,16 @@ class Prober:
             return untried
         inputs = resizing(sizes)(self._context.runner.model, self._original)
         return replace(untried, inputs=inputs)
+
+    def is_refused_by_model(self, untried: Probe) -> bool:
+        """Whether fake tensors show that eager refuses inputs that were not tried."""
+        context, inputs = self._context, untried.inputs
+        return (
+            self.is_enabled
+            and inputs is not None
+            and not runs_on_fake_tensors(context, inputs)
+            and runs_on_fake_tensors(context, self._original)
+        )
 
     def with_values(self, change: Change) -> Probe:
         """Probe the example with some values changed."""

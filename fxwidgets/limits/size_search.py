@@ -192,8 +192,9 @@ class SizeSearch:
             probe = replace(probe, outcome=ProbeOutcome.UNTRIED)
             matters = guard.is_direct or may_refuse
             if matters and not only_raises(guard.place.location):
-                cause = Cause(guard.place, condition)
-                self.failures.append(Failure(cause, self._prober.with_inputs(probe)))
+                probe = self._prober.with_inputs(probe)
+                if not self._prober.is_refused_by_model(probe):
+                    self.failures.append(Failure(Cause(guard.place, condition), probe))
         elif probe.failed:
             self._probe({direction: value - 1 if is_larger else value + 1})
         elif guard.is_direct:  # Two branches may differ too little at their border.

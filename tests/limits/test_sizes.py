@@ -419,3 +419,15 @@ def test_ties_among_repeated_ids_are_no_limit():
         return table(ids).sum(-1).topk(3).indices
 
     assert texts(explore(best, inputs, exporter="torch_script")) == []
+
+
+def test_a_size_too_large_to_try_is_no_limit_if_the_model_refuses_it():
+    class Positions(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("table", torch.randn(2000))
+
+        def forward(self, x):
+            return x + self.table[: x.shape[1]]
+
+    assert texts(explore(after_tanh(Positions()), sets(), memory_budget=20_000)) == []
