@@ -135,7 +135,7 @@ def read_spec(module: nn.Module, example: InputSet, spec: Any) -> Declaration:
         for axis, dim in own.items():
             if axis < 0 and not isinstance(dim, Dim):
                 notes.append(
-                    "Torch ignores a negative axis unless it has a named `Dim`. Write "
+                    "A negative axis has no effect unless it has a named `Dim`. Write "
                     f"{axis % tensor.dim()} for {axis}."
                 )
             else:

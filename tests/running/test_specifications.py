@@ -1,6 +1,7 @@
 """Every form in which a user can say what is dynamic."""
 
 import io
+from unittest import mock
 
 import onnx
 import pytest
@@ -311,3 +312,14 @@ def test_a_dict_as_the_last_argument_is_not_taken_for_keywords():
     assert (
         explore(lambda batch: batch["a"] + 1, inputs, exporter="onnx").outcome == "ok"
     )
+
+
+def test_a_negative_axis_never_reaches_torchscripts_exporter():
+    options = with_axes({"second": [0, -1]}, "torch_script")
+
+    real = torch.onnx.export
+    with mock.patch("torch.onnx.export", autospec=True, side_effect=real) as export:
+        report = explore(Two(), SETS, **options)
+
+    assert report.outcome == "ok"
+    assert [*export.call_args.kwargs["dynamic_axes"]["second"]] == [0]

@@ -21,6 +21,18 @@ from fxwidgets.targets.onnx.inputs import traced_inputs
 from fxwidgets.values.inputs import InputSet, by_name, signature_of
 
 
+def without_negative_axes(dynamic_axes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with no negative axis, which can make TorchScript's exporter abort."""
+
+    def kept(axes: Any) -> Any:
+        if not axes:
+            return axes
+        valid = [axis for axis in axes if not (isinstance(axis, int) and axis < 0)]
+        return {axis: axes[axis] for axis in valid} if isinstance(axes, dict) else valid
+
+    return {name: kept(axes) for name, axes in dynamic_axes.items()}
+
+
 class AxesByName(Specification):
     """As TorchScript's exporter reads it: each key names an input or an output."""
 

@@ -33,7 +33,7 @@ from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.targets.onnx.base import OnnxTarget
-from fxwidgets.targets.onnx.dynamic_axes import AxesByName
+from fxwidgets.targets.onnx.dynamic_axes import AxesByName, without_negative_axes
 from fxwidgets.targets.onnx.inputs import OnnxInputs, traced_inputs, with_defaults
 from fxwidgets.targets.onnx.pipelines import TORCHSCRIPT
 from fxwidgets.targets.onnx.program import OnnxProgram
@@ -123,9 +123,10 @@ class OnnxTorchScript(OnnxTarget):
         # Further ones name the weights.
         further = [*(self.options.get("input_names") or ())][len(inputs.names) :]
         options: dict[str, Any] = {"input_names": [*inputs.names, *further]}
-        # A copy, since the exporter rewrites a list of axes in place.
         given = self.options.get("dynamic_axes")
-        options["dynamic_axes"] = axes if given is None else dict(given)
+        options["dynamic_axes"] = (
+            axes if given is None else without_negative_axes(given)
+        )
         if any(map(is_training, request.module.modules())):
             # EVAL would switch the model to eval mode, and TRAIN all of it to training.
             options["training"] = torch.onnx.TrainingMode.PRESERVE
