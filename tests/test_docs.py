@@ -63,6 +63,7 @@ def test_the_example_of_a_check_in_pytest_passes(exporter, tmp_path):
     assert not (tmp_path / "export.html").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
 def test_the_examples_in_docstrings_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

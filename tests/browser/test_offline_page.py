@@ -104,6 +104,7 @@ def test_filtering_by_a_shown_status_finds_exactly_the_rows_that_show_it(opened)
 
 
 # 600 is about what JupyterLab, with its sidebar open, leaves of a 1,000 px window.
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1400, 1000, 600])
 def test_no_status_or_shape_is_cut_off(opened, page, width):
     page.set_viewport_size({"width": width, "height": 900})
@@ -302,6 +303,7 @@ def test_a_reproducer_downloads_as_it_is(opened):
     assert started.value.path().read_text("utf-8") == report.culprits[0].reproducer()
 
 
+@pytest.mark.slow
 def test_a_limit_turns_the_card_amber_and_its_module_and_line_select(opened):
     page = opened(limited())
     expect(page.locator(".verdict")).to_have_attribute("data-tone", "caution")
@@ -322,6 +324,7 @@ def test_a_limit_turns_the_card_amber_and_its_module_and_line_select(opened):
     expect(page.get_by_label("Deselect the line line 6")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_module_that_causes_a_limit_is_marked_and_never_folded_away(opened):
     limit = replace(limited().limits[0], module="layers.4")
     page = opened(replace(layered(12), limits=[limit]))
@@ -330,6 +333,7 @@ def test_a_module_that_causes_a_limit_is_marked_and_never_folded_away(opened):
     assert paths(page) == ["", "layers", "layers.0", "layers.4", "layers.5"]
 
 
+@pytest.mark.slow
 def test_a_healthy_card_is_green_and_has_its_sizes_and_its_script(opened):
     page = opened(replace(limited(), limits=[], setup="register(Cache)"))
     card = page.locator(".verdict")
@@ -348,6 +352,7 @@ def test_a_healthy_card_is_green_and_has_its_sizes_and_its_script(opened):
     assert page.evaluate("navigator.clipboard.readText()") == SCRIPT
 
 
+@pytest.mark.slow
 def test_a_released_report_keeps_its_snippets(opened):
     page = opened(load_report(REPOSITORY / "tests/reports/saved_every_field.json"))
     page.get_by_role("button", name="Your own export needs this first").click()
@@ -357,6 +362,7 @@ def test_a_released_report_keeps_its_snippets(opened):
     expect(page.get_by_role("button", name="Export script")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_limits_past_the_first_few_are_a_click_away(opened):
     report = limited()
     page = opened(replace(report, limits=report.limits * 3))

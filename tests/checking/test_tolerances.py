@@ -99,6 +99,7 @@ SCALES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCALES)
 def test_an_error_of_one_percent_is_found_at_any_scale(culprits, name):
     model = then(SCALES[name])
@@ -106,6 +107,7 @@ def test_an_error_of_one_percent_is_found_at_any_scale(culprits, name):
     assert culprits(model, RIGHT_SINE) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_an_output_that_is_only_cancellation_noise_agrees(culprits, scale, dtype):
@@ -137,6 +139,7 @@ def test_noise_is_measured_past_an_operator_with_no_float64_kernel(culprits):
     assert culprits(model, RIGHT_SUM) == []
 
 
+@pytest.mark.slow
 def test_noise_in_one_output_hides_no_error_in_another(culprits):
     model = then(lambda y: ((y - y.mean(-1, keepdim=True)).sum(-1), y * 1e-7))
     assert culprits(model, lambda graph: WRONG_SINE(RIGHT_SUM(graph))) == ["1"]
@@ -172,6 +175,7 @@ USED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", UNUSED)
 def test_half_precision_that_an_output_did_not_go_through_loosens_nothing(
     culprits, use
@@ -179,6 +183,7 @@ def test_half_precision_that_an_output_did_not_go_through_loosens_nothing(
     assert culprits(Halves(UNUSED[use]).eval(), WRONG_SINE) == ["wave"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", USED)
 def test_half_precision_that_an_output_went_through_counts(culprits, use):
     model = Halves(USED[use]).eval()
@@ -186,6 +191,7 @@ def test_half_precision_that_an_output_went_through_counts(culprits, use):
     assert culprits(model, rewriting(aten.sin.default, aten.cos.default)) == ["wave"]
 
 
+@pytest.mark.slow
 def test_a_given_tolerance_is_neither_tightened_nor_widened(culprits):
     assert culprits(then(SCALES["small"]), WRONG_SINE, atol=1e-6) == []
     assert culprits(then(SCALES["small"]), WRONG_SINE, rtol=0.02) == []
@@ -193,6 +199,7 @@ def test_a_given_tolerance_is_neither_tightened_nor_widened(culprits):
     assert culprits(noise, RIGHT_SUM, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_given_tolerance_never_applies_to_booleans(culprits):
     flipped = rewriting(aten.gt.Scalar, aten.lt.Scalar)
     assert culprits(then(lambda y: y > 0), flipped, atol=2, rtol=2) == ["2"]

@@ -31,6 +31,7 @@ VACUOUS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("search", [in_explore, in_minimize])
 @pytest.mark.parametrize("name", VACUOUS)
 def test_a_fault_behind_them_is_found(search, name):

@@ -18,6 +18,7 @@ class Averaging(nn.Module):
         return x / len(x)  # <- fault
 
 
+@pytest.mark.slow
 @each_exporter
 @pytest.mark.parametrize(
     ("module", "dims", "kind"),

@@ -61,6 +61,7 @@ def test_a_branch_on_size_one_is_found_though_torch_records_nothing(exporter):
     assert limit.inputs.args[0].shape == (1, 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("test", "text"),
     [

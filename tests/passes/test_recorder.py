@@ -54,6 +54,7 @@ def test_the_installed_torch_has_the_seam(seam):
     assert callable(getattr(*seam.find()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_and_decomposition_add_up_and_are_unchanged(strict):
     def pipeline():
@@ -77,6 +78,7 @@ def test_export_and_decomposition_add_up_and_are_unchanged(strict):
     assert program.graph_module.code == pipeline().graph_module.code
 
 
+@pytest.mark.slow
 def test_an_onnx_export_is_recorded_from_the_trace_to_the_optimiser():
     model = Branching().eval()
     with record_passes() as log:

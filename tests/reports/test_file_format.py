@@ -177,6 +177,7 @@ def places(holder):
             yield from places(holder[key])
 
 
+@pytest.mark.slow
 def test_a_file_with_any_value_changed_is_refused_or_can_be_shown(file):
     rng, original, loaded = random.Random(0), load_report(SAVED), 0
     strays = [

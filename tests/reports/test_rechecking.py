@@ -122,6 +122,7 @@ def test_a_narrower_declared_range_fixes_nothing():
     assert reasons(before, replace(passing(), settings=wide)) == [None]
 
 
+@pytest.mark.slow
 def test_a_looser_tolerance_fixes_nothing_unless_the_error_is_gone():
     assert reasons(failing(Drifts), run(Drifts(), atol=10.0)) == [
         "the later run compared `output` with a looser tolerance"

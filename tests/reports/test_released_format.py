@@ -196,6 +196,7 @@ def test_a_kind_that_is_not_text_is_damage(kind, later):
         load_report(later)
 
 
+@pytest.mark.slow
 def test_the_offline_page_shows_unknown_values(later, tmp_path):
     load_report(later).to_html(tmp_path / "report.html")
     # Only a collapsed module has a badge, and a small graph starts with none.

@@ -213,6 +213,7 @@ def swap_to_meta(module):
         torch.utils.swap_tensors(weight, nn.Parameter(weight.detach().to("meta")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wreck", [halve_all, nn.Module.half, free, swap_to_meta])
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
 def test_an_export_that_ends_half_way_leaves_no_trace(wreck, error):
@@ -268,6 +269,7 @@ def test_what_the_model_does_in_a_warm_up_call_is_not_the_exporters_doing():
     assert (report.outcome, report.program) == ("ok", model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tidies_up", [True, False])
 @pytest.mark.parametrize("halve", [through_a_pointer, rebinding_data, replacing])
 def test_a_patch_changes_the_program_and_not_the_reference(halve, tidies_up):

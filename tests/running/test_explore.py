@@ -56,6 +56,7 @@ def test_the_export_proves_what_two_input_sets_cannot_tell():
     assert output.dims == ("batch", "seq+1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build",
     [
@@ -87,6 +88,7 @@ def test_where_torch_accepts_no_specification_a_diagnostic_says_so():
     assert any("**kwargs" in found.message for found in report.diagnostics)
 
 
+@pytest.mark.slow
 def test_prefill_and_decode_are_exported_as_two_groups():
     model = tiny_models.llama(1)
     with fxwidgets.record_calls(model) as calls:
@@ -195,6 +197,7 @@ class Delegating(nn.Module):
         return self.base(x) if x.sum() > 0 else x  # <- fault
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "path"),
     [
@@ -265,6 +268,7 @@ def test_the_outcome_covers_the_users_passes():
     assert explore(model, inputs, passes=idle, exporter="onnx").outcome == "ok"
 
 
+@pytest.mark.slow
 def test_a_failed_decomposition_leaves_the_outcome_and_gives_the_line():
     report = explore(tiny_models.gpt2(1), tiny_models.token_sets(), decompose=True)
 

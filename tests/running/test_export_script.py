@@ -82,6 +82,7 @@ def options_for(exporter):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exporter", ["fx", ONNX, "torch_script", "inductor"])
 def test_each_exporter_gets_the_axes_by_the_tables_names(exporter):
     model = Net()
@@ -108,6 +109,7 @@ def accepts(program, *sizes):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "sizes", "line"),
     [
@@ -131,6 +133,7 @@ def test_its_program_takes_the_same_sizes_as_the_checked_one(function, sizes, li
         assert accepts(program, size) == accepts(report.program, size), size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "sizes", "entries"),
     [
@@ -212,6 +215,7 @@ class Caller:
         return self.model(x) + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrap",
     [
@@ -249,6 +253,7 @@ def test_it_takes_a_scripted_model():
     assert_exports(model, explore(model, SETS, exporter="torch_script"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exporter", ["fx", ONNX, "torch_script", "inductor"])
 def test_arguments_may_go_into_kwargs_in_any_order(exporter):
     model = Flexible()
@@ -277,6 +282,7 @@ def test_containers_keep_classes_that_cannot_be_imported():
     torch.testing.assert_close(called(program, *other), function(*other))
 
 
+@pytest.mark.slow
 def test_a_callable_exporter_is_copied_with_its_options():
     def decomposed(module, args, *, kwargs, dynamic_shapes, table):
         given = {"dynamic_shapes": dynamic_shapes}
@@ -306,6 +312,7 @@ def test_a_patch_reaches_a_class_that_cannot_be_imported():
     assert Limiter.forward is not exportable
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rewrite",
     [

@@ -32,6 +32,7 @@ def test_an_interrupt_at_any_moment_leaves_no_trace():
     assert [changed for _, _, changed in runs if changed] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_an_interrupted_explorer_keeps_what_it_found_and_runs_again(wrapped):
     armed = [True]
@@ -159,6 +160,7 @@ def dispatch_keys():
         yield read  # A failure stays out of other tests.
 
 
+@pytest.mark.slow
 def test_an_interrupt_that_skips_make_fxs_exit_leaves_the_dispatch_keys(
     dispatch_keys, monkeypatch
 ):

@@ -132,6 +132,7 @@ def test_what_torch_would_refuse_is_refused(options, message):
         explore(Two(), SETS, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "outcome", "note"),
     [

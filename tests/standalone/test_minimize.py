@@ -294,6 +294,7 @@ def test_no_memory_budget_changes_no_finding(method):
     assert found(search) == ["sin", "exp"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case", [c for c in CASES if not c.culprits], ids=lambda c: c.name
 )

@@ -14,6 +14,7 @@ def chain(length):
     return nn.Sequential(*(nn.ReLU() for _ in range(length))), torch.ones(2)
 
 
+@pytest.mark.slow
 def test_a_quadratic_pass_is_flagged_and_neither_a_linear_one_nor_their_manager(
     monkeypatch,
 ):

@@ -80,6 +80,7 @@ def registered(monkeypatch):
     registry.register(Chip())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exporter", ["bare", "chip"])
 def test_a_rejected_operator_gets_its_module_operator_and_line(exporter):
     report = explore(around(Squash()), INPUTS, exporter=exporter)
@@ -107,6 +108,7 @@ def test_a_fault_of_the_capture_keeps_the_catalogues_advice():
     assert "torch.where" in culprit.advice
 
 
+@pytest.mark.slow
 def test_its_options_advice_and_script_reach_the_culprit(tmp_path):
     options = {"exporter": "chip", "exporter_kwargs": {"lacks": "exp"}}
 

@@ -25,6 +25,7 @@ def pool(x):
     return F.avg_pool2d(x, 3, 1, 1, divisor_override=2)
 
 
+@pytest.mark.slow
 def test_every_untranslated_operator_is_listed_at_once():
     def three(x):
         low = torch.cummin(x, 1).values
@@ -264,6 +265,7 @@ def test_an_operator_in_a_branch_of_cond_is_named():
     assert blamed(explored(branching)) == [("wrong-operator", "1", "aten.avg_pool2d")]
 
 
+@pytest.mark.slow
 def test_a_tiny_memory_budget_changes_no_finding():
     model = around(lambda x: pool(x.cos()).sin())
     report = explore(
