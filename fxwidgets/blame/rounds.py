@@ -8,15 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from fxwidgets.blame import locating
-from fxwidgets.blame.line_traces import call_site
-from fxwidgets.blame.locators.boundary import definition, unregistered_outputs
+from fxwidgets.blame.details import with_details
+from fxwidgets.blame.locators.boundary import unregistered_outputs
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.blame.requests import has_custom_axes
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.request import ModulePlan
-from fxwidgets.eager.models import name_of
 from fxwidgets.eager.shape_specs import tensors_of
-from fxwidgets.faults.culprits import with_location
 from fxwidgets.records.culprits import Culprit, Kind
 from fxwidgets.records.report import Outcome
 
@@ -55,7 +53,7 @@ def find_culprits(
 
     def add(findings: Sequence[Finding]) -> bool:
         count = len(blame.culprits)
-        found = [_with_module_details(search, finding.culprit) for finding in findings]
+        found = [with_details(search, finding.culprit) for finding in findings]
         blame.culprits = distinct([*blame.culprits, *found])
         if is_new := len(blame.culprits) > count:
             update(blame)
@@ -120,19 +118,6 @@ def distinct(culprits: Sequence[Culprit]) -> list[Culprit]:
             onnx_nodes = dict.fromkeys(n for c in both for n in c.onnx_nodes)
             known[key] = replace(earlier, nodes=(*nodes,), onnx_nodes=(*onnx_nodes,))
     return [*known.values()]
-
-
-def _with_module_details(search: ModuleSearch, culprit: Culprit) -> Culprit:
-    if culprit.module is None or culprit.module not in search.modules:
-        return culprit
-    module = search.modules[culprit.module]
-    culprit = replace(culprit, module_type=name_of(module))
-    # A library module exported alone has no user frame, so use its call site.
-    if culprit.line is None and culprit.module and definition(module) is None:
-        input_sets = search.request.eager_input_sets.values()
-        site = call_site(search.runner, culprit.module, input_sets)
-        return with_location(culprit, site)
-    return culprit
 
 
 def _may_hide_a_fault(search: ModuleSearch, passed: ExportResult) -> bool:

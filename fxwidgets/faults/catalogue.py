@@ -285,6 +285,11 @@ FAILS_ONCE_OPTIMISED = replace(
     WRONG_ONCE_OPTIMISED,
     reason="{uses}, on which {backend}'s optimiser fails: `{error}`",
 )
+TIE = Fault(
+    Kind.TIE,
+    "{uses} on equal values, among which {backend} chooses in another order than eager",
+    "Both answers are right. {remedy}",
+)
 ROUNDING = Fault(
     Kind.ROUNDING,
     "differs only by rounding, which adds up or which the model amplifies",

@@ -20,6 +20,7 @@ from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.targets.onnx.advice import TABLE, advice
 from fxwidgets.targets.onnx.base import OnnxTarget, wrong_results
+from fxwidgets.targets.onnx.capture_advice import for_onnx
 from fxwidgets.targets.onnx.dynamic_axes import AxesInOrder
 from fxwidgets.targets.onnx.pipelines import ONNX
 from fxwidgets.targets.onnx.program import OnnxProgram
@@ -92,7 +93,7 @@ class OnnxDynamo(OnnxTarget):
         return [] if result.error else wrong_results(search, result)
 
     def advice(self, fault: Fault, node: Node | None) -> str | None:
-        return advice(fault, node, self.options)
+        return for_onnx(fault) or advice(fault, node, self.options)
 
     def script(self, script: Script) -> str:
         excluded = self.whole_model_options

@@ -29,10 +29,10 @@ from fxwidgets.compat.pytrees import (
 from fxwidgets.eager.declarations import Specification, declared_name
 from fxwidgets.eager.models import FunctionModule, is_training
 from fxwidgets.eager.shape_specs import AxisNames, tensor_names
-from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.targets.onnx.base import OnnxTarget
+from fxwidgets.targets.onnx.capture_advice import for_tracer
 from fxwidgets.targets.onnx.dynamic_axes import AxesByName, without_negative_axes
 from fxwidgets.targets.onnx.inputs import OnnxInputs, traced_inputs, with_defaults
 from fxwidgets.targets.onnx.pipelines import TORCHSCRIPT
@@ -135,11 +135,7 @@ class OnnxTorchScript(OnnxTarget):
         return options | {k: v for k, v in self.options.items() if k not in own}
 
     def advice(self, fault: Fault, node: Node | None) -> str | None:
-        if fault.details.get("is_cache"):
-            return 'Pass `use_cache=False`, or use `exporter="onnx_dynamo"`.'
-        if fault in (catalogue.INPUT_CLASS, catalogue.OUTPUT_CLASS):
-            return "Use tensors in tuples, lists, dicts or named tuples."
-        return None
+        return for_tracer(fault)
 
     def script(self, script: Script) -> str:
         script.imports.update(["import io", "import onnxruntime", IMPORT_TREE_LEAVES])
