@@ -95,14 +95,14 @@ MEMBERS = {
         expression()""",
     "culprit": """kind reason advice module module_type file line excerpt op node nodes
         onnx_nodes pass_name pass_index difference evidence traceback script exception
-        title where reproducer() save_reproducer(path)""",
+        title where caller reproducer() save_reproducer(path)""",
     "culprit.kind": """value VALUE_BRANCH VALUE_AS_SIZE ESCAPE INPUT_CLASS OUTPUT_CLASS
         SPECIALISED SIZE_BRANCH PYTHON_STATE TRACED_CONSTANT LOST_WRITE NO_FAKE_KERNEL
         UNTRACEABLE VIEW_LAYOUT NO_TRANSLATION NO_RUNTIME_KERNEL OPERATOR_CRASH
         WRONG_OPERATOR WRONG_PASS FAILED_PASS RUNTIME_OPTIMISER ROUNDING EAGER_ERROR
         CRASH OTHER""",
     "culprit.script": "script values values_name",
-    "culprit.excerpt": "file first_line lines numbered(marked=None)",
+    "culprit.excerpt": "file first_line lines cell changed numbered(marked=None)",
     "culprit.difference": """name close absolute relative atol rtol wrong size problem
         worst input_set""",
     "culprit.difference.worst[0]": "index expected actual",
@@ -115,7 +115,7 @@ MEMBERS = {
     "module.calls[0].inputs[0]": "name shape dims dtype device min max finite proved",
     "report.diagnostics": "records to_frame()",
     "report.diagnostics[0]": "rule level message location sections count level_name",
-    "report.diagnostics[0].location": "file line text",
+    "report.diagnostics[0].location": "file line text cell changed",
     "report.diagnostics[0].sections[0]": "title text sections",
     "report.passes": "records diagnostics culprits graph_module leaves() to_frame()",
     "report.passes[0]": """name stage depth seconds before after kind error difference

@@ -1,25 +1,30 @@
 """Finding the user's line in a stack, and the source around it."""
 
 import inspect
-import linecache
 import re
 import sys
 import sysconfig
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import PurePath
 from types import CodeType
 
+from fxwidgets.compat.code_objects import line_range
+from fxwidgets.compat.prompts import is_generated, is_typed
+from fxwidgets.compat.sources import PACKAGE_FOLDERS, source_of
 from fxwidgets.records.source import Excerpt, Location
 
 MAX_SOURCE_LINES = 200
 
 _OWN_FOLDER = PurePath(__file__).parents[1]
 _STANDARD_LIBRARY = PurePath(sysconfig.get_path("stdlib"))
-_FRAME = re.compile(r'File "(.+)", line (\d+)')
-_SCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
-_GENERATED = re.compile(r"<(eval_with_key|string>|frozen|attrs|dataclass)")
+_FRAME = re.compile(r'File "(.+)", line (\d+)(?:, in (\S+))?')
+_SCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): (\S+)$", re.MULTILINE)
+_TRACERS = re.compile(r"torch[/\\](jit|export)[/\\]_trace\.py$")
+_ENTRY_POINTS = str(_OWN_FOLDER / "run.py"), str(_OWN_FOLDER / "standalone")
+# The last holds the code that transformers downloads with a model.
+_INSTALLED_FOLDERS = frozenset({*PACKAGE_FOLDERS, "transformers_modules"})
 
 # Packages that a model calls into but is never written in.
 _LIBRARIES = (
@@ -44,15 +49,14 @@ def is_user_file(file: str) -> bool:
     """Whether a model's own code can be in ``file``, even in an installed package."""
     if file.startswith("<"):
         # Generated code, such as a dataclass's or a graph's, cannot be edited.
-        is_typed = file.startswith(("<ipython-input", "<stdin", "<doctest"))
-        return is_typed or (file in linecache.cache and not _GENERATED.match(file))
+        return is_typed(file)
     path = PurePath(file)
     if path.is_relative_to(_OWN_FOLDER):
         return path.is_relative_to(_OWN_FOLDER / "demos")
     if _DECORATOR_FILES.search(path.as_posix()) or _is_in_loaded_library(path):
         return False
     # The stacks in a saved program name the folders of the machine that made it.
-    for folder in ("site-packages", "dist-packages"):
+    for folder in PACKAGE_FOLDERS:
         if folder in path.parts:
             package = path.parts[path.parts.index(folder) + 1]
             return package.removesuffix(".py") not in _LIBRARIES
@@ -70,8 +74,26 @@ def _is_in_loaded_library(path: PurePath) -> bool:
     )
 
 
+def is_library_file(file: str) -> bool:
+    """Whether it is installed code, which a user would sooner patch than edit."""
+    path = PurePath(file)
+    is_installed = not _INSTALLED_FOLDERS.isdisjoint(path.parts)
+    return is_installed and not path.is_relative_to(_OWN_FOLDER)
+
+
+def is_entry_point(file: str) -> bool:
+    """Whether a run starts in it, so that all frames above are outside the model."""
+    return file.startswith(_ENTRY_POINTS)
+
+
 def location(file: str, line: int) -> Location:
-    return Location(file, line, linecache.getline(file, line).strip())
+    source = source_of(file)
+    text = (source.text(line) or "").strip()
+    return _shared_location(file, line, text, source.cell, source.has_changed_at(line))
+
+
+# A saved report writes a location once for each object.
+_shared_location = lru_cache(maxsize=4096)(Location)
 
 
 def user_location(frames: Iterable[tuple[str, int]]) -> Location | None:
@@ -80,51 +102,80 @@ def user_location(frames: Iterable[tuple[str, int]]) -> Location | None:
     return location(*found[-1]) if found else None
 
 
+def own_location(frames: Iterable[tuple[str, int]]) -> Location | None:
+    """As ``user_location``, but not in a library."""
+    return user_location(frame for frame in frames if not is_library_file(frame[0]))
+
+
 def printed_frames(stack_trace: str) -> list[tuple[str, int]]:
-    """The (file, line) pairs of a formatted stack, such as a node's ``stack_trace``."""
-    return [(file, int(line)) for file, line in _FRAME.findall(stack_trace)]
+    """The model's (file, line) pairs in a formatted stack, such as a node's."""
+    return _inside_model(_FRAME.findall(stack_trace))
 
 
 def script_frames(source_range: str) -> list[tuple[str, int]]:
-    """The (file, line) pairs of a traced or scripted node, outermost first."""
-    traced = [(f, int(line)) for f, line in _SCRIPT_FRAME.findall(source_range)]
-    return traced[::-1] or printed_frames(source_range)
+    """The model's (file, line) pairs of a traced or scripted node, outermost first."""
+    traced = _SCRIPT_FRAME.findall(source_range)
+    return _inside_model(traced[::-1]) if traced else printed_frames(source_range)
 
 
-@lru_cache(maxsize=4096)
+def _inside_model(frames: Sequence[tuple[str, str, str]]) -> list[tuple[str, int]]:
+    """Drop the frames that led to the export: a tracer records the whole stack."""
+    files = [file for file, _, _ in frames]
+    start = max((i for i, file in enumerate(files) if is_entry_point(file)), default=0)
+    tracers = (i for i in range(start, len(files)) if _TRACERS.search(files[i]))
+    return [
+        (file, int(line))
+        for file, line, function in frames[next(tracers, start) :]
+        if not is_generated(file, int(line), function)
+    ]
+
+
 def printed_location(stack_trace: str) -> Location | None:
     """The innermost line of user code in a formatted stack."""
-    return user_location(printed_frames(stack_trace))
+    return user_location(_cached_frames(stack_trace))
+
+
+_cached_frames = lru_cache(maxsize=4096)(printed_frames)
 
 
 def excerpt(file: str, line: int, *, before: int = 2, after: int = 1) -> Excerpt | None:
     """The lines around ``line``, stopping at blank ones, if the source is there."""
-    lines = linecache.getlines(file)
-    if not 0 < line <= len(lines):
-        return None
+    source = source_of(file)
     first = last = line
-    while first > max(1, line - before) and lines[first - 2].strip():
+    while first > line - before and (source.text(first - 1) or "").strip():
         first -= 1
-    while last < min(len(lines), line + after) and lines[last].strip():
+    while last < line + after and (source.text(last + 1) or "").strip():
         last += 1
-    return _dedented(file, first, lines[first - 1 : last])
+    return _excerpt(file, range(first, last + 1), line)
+
+
+def function_lines(function: object) -> tuple[str, range] | None:
+    """The file and the line numbers of a function, past its decorators' wrappers."""
+    code = getattr(inspect.unwrap(function), "__code__", None)  # type: ignore[arg-type]
+    return (code.co_filename, _line_range(code)) if isinstance(code, CodeType) else None
+
+
+_line_range = lru_cache(maxsize=1024)(line_range)
 
 
 def function_source(function: object) -> Excerpt | None:
     """The source of a function, past its decorators' wrappers."""
-    code = getattr(inspect.unwrap(function), "__code__", None)  # type: ignore[arg-type]
-    return _code_source(code, code.co_filename) if isinstance(code, CodeType) else None
+    if (found := function_lines(function)) is None:
+        return None
+    file, numbers = found
+    return _excerpt(file, numbers[:MAX_SOURCE_LINES], numbers[0])
+
+
+def _excerpt(file: str, numbers: range, line: int) -> Excerpt | None:
+    """With no lines if an edit has lost any of them, so that views can say so."""
+    source = source_of(file)
+    texts, changed = [*map(source.text, numbers)], source.has_changed_at(line)
+    if None in texts:
+        return Excerpt(file, line, (), changed=True) if changed else None
+    lines = _dedented("".join(filter(None, texts)))
+    return Excerpt(file, numbers[0], lines, source.cell, changed)
 
 
 @lru_cache(maxsize=1024)
-def _code_source(code: CodeType, file: str) -> Excerpt | None:
-    # Equal code objects can come from different files, so the file is part of the key.
-    first = code.co_firstlineno
-    last = max(end or first for _, end, _, _ in code.co_positions())
-    lines = linecache.getlines(file)[first - 1 : last][:MAX_SOURCE_LINES]
-    return _dedented(file, first, lines) if lines else None
-
-
-def _dedented(file: str, first_line: int, lines: list[str]) -> Excerpt:
-    text = textwrap.dedent("".join(lines))
-    return Excerpt(file, first_line, tuple(text.splitlines()))
+def _dedented(text: str) -> tuple[str, ...]:
+    return tuple(textwrap.dedent(text).splitlines())

@@ -5,12 +5,24 @@ import inspect
 import traceback
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from types import FrameType
+
+from torch.fx import Node
 
 from fxwidgets.compat.capture import dynamo_frames
 from fxwidgets.compat.errors import causes
 from fxwidgets.compat.modules import is_call_frame, is_input_check
-from fxwidgets.compat.stacks import function_source, is_user_file, user_location
+from fxwidgets.compat.prompts import is_generated
+from fxwidgets.compat.stacks import (
+    function_lines,
+    is_entry_point,
+    is_library_file,
+    is_user_file,
+    own_location,
+    printed_frames,
+    user_location,
+)
 from fxwidgets.eager.observing import ModulePaths
 from fxwidgets.records.source import Location
 
@@ -60,22 +72,64 @@ def _is_raised_by_user(error: BaseException) -> bool:
 
 def place_of_frame(frame: FrameType | None, paths: ModulePaths) -> Place | None:
     """Where the running code is; ``None`` if outside the model."""
-    return _place([*traceback.walk_stack(frame)][::-1], dynamo_frames(), paths)
+    return _place(_frames_of_run(frame), dynamo_frames(), paths)
+
+
+def running_lines(frame: FrameType | None) -> _Lines:
+    """The stack below the call that began the run, such as ``explore``."""
+    return _lines(_frames_of_run(frame))
+
+
+def caller_of(
+    at: Location | None, error: BaseException | None, node: Node | None
+) -> Location | None:
+    """The user's own line above a library's, from the error's or the node's stack."""
+    if at is None or not is_library_file(at.file):
+        return None
+    stacks = [_raising_lines(link) for link in causes(error)] if error else []
+    stacks += [printed_frames(node.meta.get("stack_trace") or "")] if node else []
+    for stack in stacks:
+        if (line := (at.file, at.line)) in stack:
+            return own_location(stack[: stack.index(line)])
+    return None
+
+
+def _raising_lines(error: BaseException) -> _Lines:
+    """From the first call of a module on, since the user's exporter may be above it."""
+    frames = [*traceback.walk_tb(error.__traceback__)]
+    calls = (i for i, (f, _) in enumerate(frames) if is_call_frame(f.f_code.co_name))
+    return [*_lines(frames[next(calls, len(frames)) :]), *dynamo_frames(error)]
+
+
+def _frames_of_run(frame: FrameType | None) -> _Frames:
+    """Not the whole stack: a method of the model itself may have called ``explore``."""
+    stack = traceback.walk_stack(frame)
+    return [*takewhile(lambda f: not is_entry_point(f[0].f_code.co_filename), stack)][
+        ::-1
+    ]
+
+
+def _lines(frames: _Frames) -> _Lines:
+    return [
+        (frame.f_code.co_filename, line)
+        for frame, line in frames
+        if not is_generated(frame.f_code.co_filename, line, frame.f_code.co_name)
+    ]
 
 
 def place_of_lines(lines: _Lines, paths: ModulePaths) -> Place | None:
     """The place of a stack that is known only by (file, line), outermost first."""
-    sources = {
-        path: source
+    forwards = {
+        path: found
         for path, module in paths.modules.items()
         if inspect.isroutine(getattr(module, "forward", None))
-        and (source := function_source(module.forward))
+        and (found := function_lines(module.forward))
     }
     owners = [
         tuple(
             path
-            for path, source in sources.items()
-            if source.file == file and 0 <= line - source.first_line < len(source.lines)
+            for path, (home, numbers) in forwards.items()
+            if home == file and line in numbers
         )
         for file, line in lines
     ]
@@ -92,7 +146,7 @@ def _place(frames: _Frames, traced: _Lines, paths: ModulePaths) -> Place | None:
     if not owned or (inner and inner.location and owned[-1][1] not in inner.modules):
         return inner
     calls = [path for i, path in owned if is_call_frame(frames[i][0].f_code.co_name)]
-    lines = [(f.f_code.co_filename, line) for f, line in frames[owned[0][0] :]]
+    lines = _lines(frames[owned[0][0] :])
     call = calls[-1] if calls else None
     return Place((owned[-1][1],), call, user_location([*lines, *traced]))
 

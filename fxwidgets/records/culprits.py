@@ -9,7 +9,7 @@ from fxwidgets.records.atomic import write_atomically
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.live import live
-from fxwidgets.records.source import Excerpt, short_name
+from fxwidgets.records.source import Excerpt, Location, excerpt_text, label, located
 
 
 class Kind(StrEnum):
@@ -73,7 +73,8 @@ class Culprit(Displayable):
     Attributes:
         reason: What it does, worded to follow its name: "branches on a tensor's value".
         module: A ``named_modules()`` path; the root is ``""``.
-        line: In ``file``, the user's code. ``None`` if none could be established.
+        line: In ``file``, the model's code. ``None`` if none could be established.
+        caller: The innermost line of the user's own code, if ``file`` is in a library.
         op: The operator, without its overload, such as ``aten.cummax``.
         node: The FX node; the last of ``nodes`` if it takes several together.
         pass_index: The index of ``pass_name`` in the report's passes.
@@ -90,6 +91,7 @@ class Culprit(Displayable):
     file: str | None = None
     line: int | None = None
     excerpt: Excerpt | None = None
+    caller: Location | None = None
     op: str | None = None
     node: str | None = None
     nodes: tuple[str, ...] = ()
@@ -116,7 +118,8 @@ class Culprit(Displayable):
     @property
     def where(self) -> str | None:
         """The short form of ``file`` and ``line``."""
-        return f"{short_name(self.file)}:{self.line}" if self.file else None
+        at = located(self.file, self.line, self.excerpt)
+        return label(at) if at else None
 
     def reproducer(self) -> str:
         """The text of a script that shows this fault."""
@@ -138,7 +141,11 @@ class Culprit(Displayable):
         return written
 
     def __str__(self) -> str:
-        place = f"{self.file}:{self.line}" if self.file else "No line was established."
-        excerpt = self.excerpt.numbered(self.line).splitlines() if self.excerpt else []
-        details = [place, *excerpt, *(self.advice or "").splitlines()]
+        at = located(self.file, self.line, self.excerpt)
+        details = [label(at, full=True) if at else "No line was established."]
+        details += excerpt_text(self.excerpt, self.line)
+        if caller := self.caller:
+            text = caller.text and f": {caller.text}"
+            details.append(f"Called from {label(caller, full=True)}{text}")
+        details += (self.advice or "").splitlines()
         return "\n  ".join([f"{self.title} {self.reason}", *details])

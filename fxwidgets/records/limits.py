@@ -6,7 +6,7 @@ from typing import Any
 
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.live import live
-from fxwidgets.records.source import Excerpt, short_name
+from fxwidgets.records.source import Excerpt, excerpt_text, label, located
 
 
 class Effect(StrEnum):
@@ -53,7 +53,8 @@ class Limit(Displayable):
     @property
     def where(self) -> str | None:
         """The short form of ``file`` and ``line``."""
-        return f"{short_name(self.file)}:{self.line}" if self.file else None
+        at = located(self.file, self.line, self.excerpt)
+        return label(at) if at else None
 
     @property
     def groups(self) -> tuple[int, ...]:
@@ -66,9 +67,10 @@ class Limit(Displayable):
 
     def __str__(self) -> str:
         module = None if self.module is None else self.module or "the model itself"
-        place = [module, self.file and f"{self.file}:{self.line}"]
+        at = located(self.file, self.line, self.excerpt)
+        place = [module, label(at, full=True) if at else None]
         cause = ", at ".join(filter(None, place))
-        excerpt = self.excerpt.numbered(self.line).splitlines() if self.excerpt else []
+        excerpt = excerpt_text(self.excerpt, self.line)
         details = [cause and f"Caused by {cause}", *excerpt, self.evidence]
         heading = f"Limit ({self.label}): {self.text}"
         return "\n  ".join([heading, *filter(None, details)])

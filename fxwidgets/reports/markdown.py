@@ -8,6 +8,7 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.limits import Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
+from fxwidgets.records.source import Excerpt, change_notice
 from fxwidgets.reports.verdict import (
     checked_axes,
     export_code,
@@ -63,8 +64,10 @@ def _culprit(culprit: Culprit) -> Iterator[str]:
         "Difference": str(culprit.difference) if culprit.difference else None,
     }
     yield from _facts(facts)
-    if culprit.excerpt:
-        yield _fenced(culprit.excerpt.numbered(culprit.line), "text")
+    yield from _excerpt(culprit.excerpt, culprit.line)
+    if caller := culprit.caller:
+        text = caller.text and f": {_code(caller.text)}"
+        yield f"Called from {_code(str(caller))}{text}"
     yield from map(_prose, filter(None, (culprit.advice, culprit.evidence)))
     if script := culprit.reproducer():
         yield "Reproducer:"
@@ -80,10 +83,16 @@ def _culprit(culprit: Culprit) -> Iterator[str]:
 def _limit(limit: Limit, group: str) -> Iterator[str]:
     yield f"### Limit ({_text(limit.label)}): {_prose(limit.text)}"
     yield from _facts({"Line": limit.where, "Module": limit.module, "Group": group})
-    if limit.excerpt:
-        yield _fenced(limit.excerpt.numbered(limit.line), "text")
+    yield from _excerpt(limit.excerpt, limit.line)
     if limit.evidence:
         yield _prose(limit.evidence)
+
+
+def _excerpt(excerpt: Excerpt | None, marked: int | None) -> Iterator[str]:
+    if excerpt and excerpt.lines:
+        yield _fenced(excerpt.numbered(marked), "text")
+    if notice := change_notice(excerpt):
+        yield _text(notice)
 
 
 def _facts(facts: Mapping[str, str | None]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
-from fxwidgets.records.source import Excerpt, Location, short_name
+from fxwidgets.records.source import Excerpt, Location, change_notice, short_name
 from fxwidgets.widgets.data.encoding import Json, finite
 
 
@@ -22,9 +22,10 @@ def excerpt_data(excerpt: Excerpt | None) -> Json | None:
         return None
     return {
         "file": excerpt.file,
-        "name": short_name(excerpt.file),
+        "name": short_name(excerpt),
         "first": excerpt.first_line,
         "lines": excerpt.lines,
+        "notice": change_notice(excerpt),
     }
 
 

@@ -6,7 +6,7 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.limits import Effect, Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group, Outcome, Report
-from fxwidgets.records.source import Location
+from fxwidgets.records.source import located
 from fxwidgets.reports.verdict import (
     by_fault,
     checked_axes,
@@ -81,11 +81,12 @@ def _undecided(report: Report) -> Json:
 
 
 def _culprit(culprit: Culprit, report: Report) -> Json:
-    file, line, script = culprit.file, culprit.line, culprit.script
+    at, script = located(culprit.file, culprit.line, culprit.excerpt), culprit.script
     return source.culprit_summary(culprit) | {
         "advice": culprit.advice,
         "evidence": culprit.evidence,
-        "line": source.line_data(Location(file, line)) if file and line else None,
+        "line": source.line_data(at),
+        "caller": source.line_data(culprit.caller),
         "excerpt": source.excerpt_data(culprit.excerpt),
         "op": culprit.op,
         "nodes": culprit.nodes or ((culprit.node,) if culprit.node else ()),
@@ -105,7 +106,6 @@ def _other(culprit: Culprit, report: Report) -> Json:
 
 def _limit(index: int, report: Report) -> Json:
     limit = report.limits[index]
-    file, line = limit.file, limit.line
     return {
         "index": index,
         "text": limit.text,
@@ -113,7 +113,7 @@ def _limit(index: int, report: Report) -> Json:
         "hint": _EFFECT_HINTS.get(limit.effect, _UNKNOWN_HINT),
         "group": group_label(limit, report),
         "module": _module_title(limit, report),
-        "line": source.line_data(Location(file, line)) if file and line else None,
+        "line": source.line_data(located(limit.file, limit.line, limit.excerpt)),
         "excerpt": source.excerpt_data(limit.excerpt),
         "evidence": limit.evidence,
         "hasInputs": limit.inputs is not None,

@@ -93,7 +93,15 @@ declare namespace Fx {
   // Source and numbers
 
   type Line = { file: string; line: number; label: string; text: string };
-  type Excerpt = { file: string; name: string; first: number; lines: string[] };
+
+  interface Excerpt {
+    file: string;
+    name: string;
+    first: number;
+    lines: string[];
+    /** Says that the file has changed since it was imported. */
+    notice: string | null;
+  }
 
   interface Difference {
     name: string;
@@ -130,6 +138,7 @@ declare namespace Fx {
     advice: string | null;
     evidence: string | null;
     line: Line | null;
+    caller: Line | null;
     excerpt: Excerpt | null;
     op: string | null;
     nodes: string[];

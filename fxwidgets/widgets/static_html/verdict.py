@@ -8,6 +8,7 @@ from fxwidgets.records.differences import Difference
 from fxwidgets.records.limits import Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
+from fxwidgets.records.source import Excerpt, change_notice
 from fxwidgets.reports.verdict import (
     by_fault,
     checked_axes,
@@ -47,8 +48,10 @@ def culprit_html(culprit: Culprit, others: Sequence[Culprit] = ()) -> Markup:
     title, reason = tag("b", "", culprit.title), prose(culprit.reason)
     where = tag("span", "quiet", f"  ·  {culprit.where or 'no line was established'}")
     parts = [tag("div", "paragraph", title, " ", reason, where)]
-    if culprit.excerpt:
-        parts.append(_excerpt(culprit.excerpt.numbered(culprit.line), "removed"))
+    parts += _excerpt(culprit.excerpt, culprit.line, "removed")
+    if caller := culprit.caller:
+        text = [": ", tag("code", "code", caller.text)] if caller.text else []
+        parts.append(tag("div", "paragraph", f"Called from {caller}", *text))
     if also := ", ".join(map(short_label, others[:MAX_LISTED])):
         parts.append(tag("div", "quiet", f"The same in {len(others)} more: {also}"))
     if culprit.advice:
@@ -67,8 +70,7 @@ def limit_html(limit: Limit, group: str = "") -> Markup:
     module = None if limit.module is None else limit.module or "(root)"
     place = "".join(f"  ·  {part}" for part in (group, module, limit.where) if part)
     parts = [tag("div", "paragraph", effect, " ", text, tag("span", "quiet", place))]
-    if limit.excerpt:
-        parts.append(_excerpt(limit.excerpt.numbered(limit.line), "limiting"))
+    parts += _excerpt(limit.excerpt, limit.line, "limiting")
     if limit.evidence:
         parts.append(tag("div", "paragraph", prose(limit.evidence)))
     return joined(parts)
@@ -84,10 +86,13 @@ def _differences(differences: Sequence[Difference]) -> Markup:
     return markup.table(columns, rows)
 
 
-def _excerpt(numbered: str, style: str) -> Markup:
-    lines = (line + "\n" for line in numbered.splitlines())
-    marked = (tag("span", style, s) if s.startswith("▸") else s for s in lines)
-    return tag("pre", "block", *marked)
+def _excerpt(excerpt: Excerpt | None, line: int | None, style: str) -> Iterator[Markup]:
+    if excerpt and excerpt.lines:
+        lines = (text + "\n" for text in excerpt.numbered(line).splitlines())
+        marked = (tag("span", style, s) if s.startswith("▸") else s for s in lines)
+        yield tag("pre", "block", *marked)
+    if notice := change_notice(excerpt):
+        yield tag("div", "paragraph", tag("span", "limiting", notice))
 
 
 def _details(report: Report) -> Iterator[Markup]:

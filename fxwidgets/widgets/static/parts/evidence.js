@@ -37,12 +37,12 @@ export function download(name, content) {
 }
 
 /**
- * Numbered lines of source.
+ * Numbered lines of source, and a notice if its file has changed.
  * @param {Fx.Excerpt} excerpt
  * @param {{marked?: number, tone?: Fx.Tone, pick?: (line: number) => void}} options
  *   With no `tone`, the marked line shows as selected.
  */
-export function excerptView({ first, lines }, { marked, tone, pick }) {
+export function excerptView({ first, lines, notice }, { marked, tone, pick }) {
   const rows = lines.map((text, place) => {
     const line = first + place;
     const number = pick
@@ -50,11 +50,15 @@ export function excerptView({ first, lines }, { marked, tone, pick }) {
       : h("span", {}, String(line));
     return h("div", { "data-marked": line === marked }, number, text);
   });
-  return h(
-    "div",
-    { class: "excerpt", "data-tone": tone, tabindex: 0 },
-    h("div", {}, rows),
-  );
+  return [
+    rows.length > 0 &&
+      h(
+        "div",
+        { class: "excerpt", "data-tone": tone, tabindex: 0 },
+        h("div", {}, rows),
+      ),
+    notice && h("p", { class: "changed", "data-tone": "caution" }, notice),
+  ];
 }
 
 /**

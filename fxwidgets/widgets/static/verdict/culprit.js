@@ -42,6 +42,7 @@ export function culpritView(culprit, session, opened) {
     { class: "culprit" },
     h("p", { class: "reason" }, h("span", {}, name, " ", prose(culprit.reason)), where),
     excerpt && excerptView(excerpt, { marked: line?.line, tone: "bad" }),
+    culprit.caller && callerView(culprit.caller),
     others(culprit, session),
     advice && h("p", { class: "advice" }, h("b", {}, "Fix: "), prose(advice)),
     drawers(
@@ -59,6 +60,20 @@ export function culpritView(culprit, session, opened) {
         jump("graph", "Show in the graph"),
       ],
     ),
+  );
+}
+
+/**
+ * The user's own line that leads to a line in a library.
+ * @param {Fx.Line} caller
+ */
+function callerView({ file, label, text }) {
+  return h(
+    "p",
+    { class: "caller" },
+    "Called from ",
+    h("b", { title: file }, label),
+    text && [": ", h("code", {}, text)],
   );
 }
 
