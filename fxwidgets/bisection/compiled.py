@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node, map_arg
 
 from fxwidgets.bisection.node_search import NodeSearch
-from fxwidgets.bisection.reference import GraphReference
+from fxwidgets.bisection.reference import GraphReference, outputs_with
 from fxwidgets.bisection.rounding import note_rounding
 from fxwidgets.bisection.slice_runner import SliceResult, SliceRunner
 from fxwidgets.bisection.units import select
@@ -19,6 +19,7 @@ from fxwidgets.compat.fx_nodes import label_of, node_value
 from fxwidgets.eager.graphs import BoundGraph, NodeError, bind_graph, bind_program
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import ignore
+from fxwidgets.values.comparing import compare_nested
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import tensors_in
 
@@ -27,19 +28,36 @@ MAX_FINDINGS = 32
 
 _STEP_OPS = ("aten.round", "aten.floor", "aten.ceil", "aten.trunc", "aten.sign")
 _FLIPPED_SHARE = 0.1
+_SIMPLEST_CALLS = (
+    (torch.ops.aten.neg.default, (2,)),
+    (torch.ops.aten.exp.default, (2, 2)),
+    (torch.ops.aten.relu.default, (1, 2, 2, 2)),
+)
 
 
 def faulty_operators(
-    program: ExportedProgram, input_sets: Mapping[int, InputSet], context: RunContext
+    program: ExportedProgram,
+    input_sets: Mapping[int, InputSet],
+    context: RunContext,
+    failure: BaseException | None = None,
 ) -> list[Culprit]:
-    """The operators of a captured program that the target crashes on or gets wrong."""
+    """The operators of a captured program that the target crashes on or gets wrong.
+
+    Args:
+        failure: What the target raised on the model, which the culprits must explain.
+    """
     if not context.has_data or not compiles_anything(context.target):
         return []
-    return faulty_nodes(bind_program(program, input_sets), context.target, context)
+    bound = bind_program(program, input_sets)
+    return faulty_nodes(bound, context.target, context, failure=failure)
 
 
 def faulty_nodes(
-    bound: BoundGraph, backend: Target, context: RunContext, skip: Iterable[Node] = ()
+    bound: BoundGraph,
+    backend: Target,
+    context: RunContext,
+    skip: Iterable[Node] = (),
+    failure: BaseException | None = None,
 ) -> list[Culprit]:
     """Every node, or smallest group, that fails by more than rounding."""
     tolerance, budget = context.tolerance, context.options.memory_budget
@@ -53,21 +71,33 @@ def faulty_nodes(
 
     def judge(result: SliceResult) -> Culprit | None:
         *others, last = search.operators(result)
-        if others and _is_flipped(last, result):
+        if search.tie(result):
+            if not _reaches_an_output(result, reference):
+                search.notes.append(f"A tie at {last.name} does not reach the outputs.")
+                return None
+        elif others and _is_flipped(last, result):
             runner.saw_rounding = True
             search.notes.append(f"Rounding flips a few elements of {last.name}.")
             return None
         return narrowed(search.culprit(result), result, backend, context)
 
-    culprits = search.run(judge, most=MAX_FINDINGS).culprits
+    culprits = search.run(judge, most=MAX_FINDINGS, failure=failure).culprits
     if runner.saw_rounding and not culprits:
         note_rounding(context.diagnostics, backend.backend_title)
     return culprits
 
 
+def _reaches_an_output(result: SliceResult, reference: GraphReference) -> bool:
+    index = result.input_set
+    outputs = outputs_with(reference.bound, index, result.wrong_values())
+    expected = reference.values[index].outputs
+    differences = compare_nested("output", expected, outputs, reference.tolerance)
+    return not all(difference.close for difference in differences)
+
+
 def _is_flipped(last: Node, result: SliceResult) -> bool:
     """Whether the group ends in a discontinuous operator that one ULP has flipped."""
-    if result.difference is None or result.difference.problem:
+    if result.error or result.difference is None or result.difference.problem:
         return False
     reads = tensors_in([node_value(read) for read in last.all_input_nodes])
     is_float, results = torch.is_floating_point, tensors_in(node_value(last))
@@ -96,13 +126,13 @@ def narrowed(
 
 def compiles_anything(backend: Target) -> bool:
     """False for a back end that is wholly broken, like Inductor with no compiler."""
-    # Either operator may be the faulty one, so it is enough that one of them compiles.
-    for operator in (torch.ops.aten.neg.default, torch.ops.aten.exp.default):
+    # A back end may lack any one operator or rank, so it is enough that one compiles.
+    for operator, shape in _SIMPLEST_CALLS:
         graph = torch.fx.Graph()
         graph.output((graph.call_function(operator, (graph.placeholder("x"),)),))
         try:
             module = torch.fx.GraphModule({}, graph)
-            backend.compile(module, [torch.ones(2)])(torch.ones(2))
+            backend.compile(module, [torch.ones(shape)])(torch.ones(shape))
         except Exception:
             continue
         return True

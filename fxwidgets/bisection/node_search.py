@@ -1,19 +1,22 @@
 """A search over the nodes of a graph: its steps, notes and culprits."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from torch.fx import Node
 
 from fxwidgets.bisection import methods
+from fxwidgets.bisection.cuts import Crash, Symptom, own_crashes
 from fxwidgets.bisection.reproducer import result_reproducer
 from fxwidgets.bisection.search import Search, ranges_of
 from fxwidgets.bisection.slice_runner import SliceResult, SliceRunner, paired_values
+from fxwidgets.bisection.ties import tie_fault
 from fxwidgets.bisection.units import Selection, Unit, is_getitem, nodes_of, units_of
 from fxwidgets.diagnostics import clipped, root_cause, summary
 from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.culprits import culprit, reworded, uses
 from fxwidgets.records.bisections import Bisection
 from fxwidgets.records.culprits import Culprit
@@ -55,19 +58,26 @@ class NodeSearch(Search):
         self.notes = unrepeatable_notes(reference.unrepeatable - selection.skipped)
         self._items = list(items := self._bound.items())
         self._verdicts: dict[tuple[Unit, ...], bool] = {}
+        self._symptoms: dict[tuple[Unit, ...], Symptom] = {}
         self._failure: tuple[tuple[Unit, ...], SliceResult] | None = None
         start = Bisection("nodes", method, title, items, tolerance=reference.atol)
         super().__init__(start, listen)
 
     def run(
-        self, judge: Callable[[SliceResult], Culprit | None], *, most: int | None = None
+        self,
+        judge: Callable[[SliceResult], Culprit | None],
+        *,
+        most: int | None = None,
+        failure: BaseException | None = None,
     ) -> Bisection:
         """Search to the end, or until there are ``most`` culprits.
 
         Args:
             judge: Gives the culprit for a failing slice, or ``None`` to ignore it.
+            failure: What the candidate raised on the model, if not on this very graph.
         """
         culprits: list[Culprit] = []
+        crashes: dict[Crash, Culprit] = {}
         finished = False
         try:
             for result in map(self._failing, self._groups()):
@@ -75,12 +85,19 @@ class NodeSearch(Search):
                     what = describe_nodes(self.operators(result))
                     self.notes.append(f"There is no verdict on {what}: {result.doubt}.")
                 elif result.failed and (found := judge(result)):
+                    if result.error and self._method == "binary":
+                        crash = Crash(result.piece.nodes, Symptom.of(result.error))
+                        crashes[crash] = found
+                        if not crash.symptom.is_like(self._symptom_of(failure)):
+                            continue  # It is shown only once it is confirmed.
                     culprits.append(found)
                     self.update(culprits=list(culprits))
                 if len(culprits) == most:
                     if self._method != "range":
                         self.notes.append(_stopped_note(most))
                     break
+            if crashes:
+                self.update(culprits=self._confirmed(culprits, crashes, failure)[:most])
             if self.units and not (self._failure or self._runner.saw_information):
                 self.notes.append(VACUOUS_NOTE)
             finished = True
@@ -97,12 +114,15 @@ class NodeSearch(Search):
     def culprit(self, result: SliceResult) -> Culprit:
         """The culprit for a failing slice, with its reproducer."""
         backend, nodes = self._runner.candidate, self.operators(result)
-        fault = catalogue.WRONG_OPERATOR
+        evidence, tie = self._evidence(len(nodes), result.input_set), self.tie(result)
+        fault = tie or catalogue.WRONG_OPERATOR
+        if tie:
+            nodes, evidence = nodes[-1:], f"{evidence} {catalogue.TIE_EVIDENCE}"
         if error := result.error:
             fault = catalogue.OPERATOR_CRASH.format(error=summary(root_cause(error)))
         found = culprit(
             fault.format(uses=uses(nodes), backend=backend.backend_title),
-            self._evidence(len(nodes), result.input_set),
+            evidence,
             target=backend,
             nodes=nodes,
             error=error,
@@ -118,6 +138,13 @@ class NodeSearch(Search):
             found, fault.format(backend=backend.backend_title), evidence=evidence
         )
 
+    def tie(self, result: SliceResult) -> Fault | None:
+        """The fault, if a slice differs only in its last operator's choice in a tie."""
+        if result.difference is None or any(d.problem for d in result.differences):
+            return None
+        values = self._runner.reference.values[result.input_set]
+        return tie_fault(self.operators(result)[-1], values, result.wrong_values())
+
     def intermediates(self) -> list[dict[str, tuple[Any, Any]]]:
         """Every searched value, from a separate run: outputs prevent fusions."""
         nodes, upstream = nodes_of(self._bound, self.units), self._upstream(self.units)
@@ -125,6 +152,28 @@ class NodeSearch(Search):
             paired_values(self._runner.run_on(index, nodes, upstream, set(nodes)))
             for index in self._bound.input_sets
         ]
+
+    def _confirmed(
+        self,
+        shown: Sequence[Culprit],
+        crashes: Mapping[Crash, Culprit],
+        failure: BaseException | None,
+    ) -> list[Culprit]:
+        """The culprits, less those that crash only because the graph was cut there."""
+        symptom, boundary_error = self._symptom_of(failure), self._runner.boundary_error
+        own = own_crashes(crashes, symptom, self._symptom_without, boundary_error)
+        self.notes += [_cut_note(crashes[c]) for c in crashes if c not in own]
+        others = [found for found in shown if found not in crashes.values()]
+        order = {node.name: place for node, place in self._bound.position.items()}
+        culprits = [*others, *(crashes[crash] for crash in own)]
+        return sorted(culprits, key=lambda found: order[found.nodes[0]])
+
+    def _symptom_of(self, failure: BaseException | None) -> Symptom | None:
+        return Symptom.of(failure) if failure else self._symptom_without(())
+
+    def _symptom_without(self, nodes: Collection[Node]) -> Symptom | None:
+        rest = tuple(unit for unit in self.units if unit[0] not in nodes)
+        return self._symptoms.get(rest) if rest and self._fails(rest) else None
 
     def _evidence(self, size: int, input_set: int) -> str:
         if self._method == "range":
@@ -157,6 +206,8 @@ class NodeSearch(Search):
             self._record_slice(group, result)
             # An inconclusive slice is narrowed down too, so the rest gets a verdict.
             self._verdicts[key] = result.failed or result.doubt is not None
+            if result.error:
+                self._symptoms[key] = Symptom.of(result.error)
             if self._verdicts[key]:
                 self._failure = key, result  # Only one is kept: it holds tensors.
         return self._verdicts[key]
@@ -213,6 +264,13 @@ def unrepeatable_notes(nodes: Iterable[Node]) -> list[str]:
         "uninitialised memory. That was not compared: both sides were fed the same "
         "values from there."
     ]
+
+
+def _cut_note(found: Culprit) -> str:
+    return (
+        f"As a slice, node {found.node} {found.reason}. That was not seen to be the "
+        "model's failure, and may come from cutting the graph there."
+    )
 
 
 def _stopped_note(most: int) -> str:

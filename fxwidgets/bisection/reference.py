@@ -46,6 +46,9 @@ class Execution:
     Before a node writes to a storage, the run moves every view that it still needs
     onto a copy. So values that were handed out stay as they were, and so do the
     caller's weights and inputs.
+
+    Attributes:
+        varying: The nodes so far whose values depend on an input, or on a write of one.
     """
 
     def __init__(self, bound: BoundGraph, input_set: int) -> None:
@@ -53,7 +56,9 @@ class Execution:
         self._live: Feed = {}
         self._holders: dict[int | None, set[Node]] = defaultdict(set)
         self.done = 0
-        for node, value in (bound.constants | bound.inputs(input_set)).items():
+        inputs = bound.inputs(input_set)
+        self.varying = set(inputs)
+        for node, value in (bound.constants | inputs).items():
             self.assign(node, mapped(_alias, value))
 
     def assign(self, node: Node, value: Any) -> None:
@@ -70,11 +75,15 @@ class Execution:
         node = self._bound.nodes[self.done]
         read = {n: mapped(_alias, self._live[n]) for n in node.all_input_nodes}
         targets = _may_write(node, *map_arg((node.args, node.kwargs), read.__getitem__))
-        for tensor in {storage_key(t): t for t in targets}.values():
+        written = {storage_key(t): t for t in targets}
+        aliases = [holder for key in written for holder in self._holders[key]]
+        for tensor in written.values():
             self._copy_on_write(tensor)
         result, drew = _evaluate(self._bound, node, self._live)
         if _is_uninitialised(node):
             result.zero_()
+        if drew or not self.varying.isdisjoint(read):
+            self.varying.update([node], aliases)
         self.assign(node, result)
         for held in (*node.all_input_nodes, node):
             if self._bound.last_use.get(held, 0) <= self.done:
@@ -111,6 +120,7 @@ class ReferenceValues:
         sizes: The bytes that each node returns.
         multi_output: Nodes that return several tensors.
         numeric: Nodes that return one tensor or number.
+        constant: Nodes whose tensors are computed from no input.
         outputs: The value of each of the graph's ``results``.
 
     Raises:
@@ -135,6 +145,7 @@ class ReferenceValues:
             except Exception as error:
                 raise NodeError(node) from error
         self.outputs = self._run.outputs()
+        self.constant = self.numeric - self._run.varying - self.unrepeatable
 
     def calls(self, nodes: Iterable[Node]) -> Iterator[tuple[Node, NodeCall]]:
         """The calls of ``nodes``, which come in the graph's order."""

@@ -9,10 +9,16 @@ from torch.fx import GraphModule, Node
 
 from fxwidgets.bisection.reference import GraphReference
 from fxwidgets.bisection.rounding import exact_results, is_rounding, slice_tolerance
-from fxwidgets.bisection.slices import Slice, last_informative, same_data, slice_of
+from fxwidgets.bisection.slices import (
+    Slice,
+    boundary_of,
+    last_informative,
+    same_data,
+    slice_of,
+)
 from fxwidgets.checking.target import ContractError, Target
 from fxwidgets.diagnostics import summary
-from fxwidgets.eager.graphs import NodeError
+from fxwidgets.eager.graphs import Feed, NodeError
 from fxwidgets.records.differences import Difference
 from fxwidgets.values.comparing import (
     Tolerance,
@@ -63,6 +69,16 @@ class SliceResult:
     def difference(self) -> Difference | None:
         return worst(self.differences)
 
+    def wrong_values(self) -> Feed:
+        """The candidate's values that differ, by node; none if a write differs."""
+        pairs, wrong = paired_values(self), {}
+        names = {d.name for d in self.differences if not d.close}
+        for node, value in self.piece.results.items() if pairs else ():
+            own = {name for name, _ in numbers_in(value, node.name)}
+            if own & names:
+                wrong[node], names = pairs[node.name][1], names - own
+        return {} if names else wrong
+
 
 @dataclass
 class SliceRunner:
@@ -108,6 +124,18 @@ class SliceRunner:
             if result.failed or result.doubt:
                 break
         return replace(result, differences=differences, remark=remark)
+
+    def boundary_error(self, nodes: Sequence[Node]) -> Exception | None:
+        """What the candidate raises on a slice's inputs and outputs with no node."""
+        values = self.reference.values
+        index = next(iter(values)) if self._last_failed is None else self._last_failed
+        module, arguments = boundary_of(slice_of(nodes, values[index]))
+        try:
+            with torch.no_grad():
+                self.candidate.compile(module, arguments)(*arguments)
+        except Exception as error:
+            return error
+        return None
 
     def _run_informatively(
         self, index: int, nodes: Sequence[Node], upstream: Sequence[Node] | None

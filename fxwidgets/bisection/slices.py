@@ -32,14 +32,16 @@ _VALUE_META = ("val", "example_value", "tensor_meta")
 class Slice:
     """Some nodes of a graph, and what they read from the rest on one input set.
 
-    Sizes and other Python values are written into the slice, and weights stay its
-    attributes, so a back end sees what it would see in the whole graph.
+    Sizes and other Python values are written into the slice. Weights, and tensors that
+    are computed from no input, are its attributes. So what is constant for a back end
+    in the whole graph is constant here.
 
     Attributes:
         given: The values that enter, each as it was when the slice first read it.
         results: The nodes whose values leave, with the reference's values.
         written: The given values that the slice overwrites. It returns them too, since
             a back end need not be able to write to its inputs.
+        folded: The given tensors that the graph computes from no input.
     """
 
     bound: BoundGraph
@@ -47,22 +49,24 @@ class Slice:
     given: Feed
     results: Feed
     written: tuple[Node, ...] = ()
+    folded: frozenset[Node] = frozenset()
 
     @cached_property
     def inputs(self) -> list[Node]:
         """The given values that are arguments of the slice."""
+        constants = set(self.constants)
         return [
             node
             for node, value in self.given.items()
-            if node in self.written
-            or not (node in self.bound.constants or _is_literal(value))
+            if node in self.written or not (node in constants or _is_literal(value))
         ]
 
     @property
     def constants(self) -> list[Node]:
         """The given values that are attributes of the slice."""
         weights = self.bound.constants
-        return [n for n in self.given if n in weights and n not in self.written]
+        fixed = (n for n in self.given if n in weights or n in self.folded)
+        return [node for node in fixed if node not in self.written]
 
     @property
     def output_names(self) -> list[str]:
@@ -107,8 +111,8 @@ class Slice:
             if attributes.keys().isdisjoint(_parents(name))
         }
         for node in self.constants:
-            name = _target(node)
-            if name in owned and isinstance(self.bound.constants[node], nn.Parameter):
+            name, weight = _target(node), self.bound.constants.get(node)
+            if name in owned and isinstance(weight, nn.Parameter):
                 owned[name] = nn.Parameter(owned[name], requires_grad=False)
         module = GraphModule(_module_with(owned), self.graph(), "Slice")
         module.training = False
@@ -146,13 +150,22 @@ def slice_of(
         leaves = node in exposed or not node.users or not inside.issuperset(node.users)
         if leaves and numbers_in(made.result):
             results[node] = made.result
-    piece = Slice(values.bound, tuple(nodes), given, results)
+    folded = {n for n in given.keys() & values.constant if torch.is_tensor(given[n])}
+    piece = Slice(values.bound, tuple(nodes), given, results, folded=frozenset(folded))
     if inside.isdisjoint(values.impure):
         return piece
     tensors = tuple(node for node, value in given.items() if tensors_in(value))
     after = zip(tensors, replace(piece, results={}, written=tensors).run(), strict=True)
     written = (node for node, value in after if not same_data(given[node], value))
     return replace(piece, written=tuple(written))
+
+
+def boundary_of(piece: Slice) -> tuple[GraphModule, list[Any]]:
+    """A graph with a slice's inputs and outputs but no operator, and its arguments."""
+    outputs = {n: v for n, v in piece.results.items() if torch.is_tensor(v)}
+    given = {node: piece.given[node] for node in piece.inputs} | outputs
+    empty = Slice(piece.bound, (), given, outputs, folded=frozenset(outputs))
+    return empty.module(), empty.arguments()
 
 
 def last_informative(piece: Slice, values: ReferenceValues) -> set[Node] | None:
@@ -191,7 +204,10 @@ def _equal_but_for_nan(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def _target(node: Node) -> str:
-    return str(node.target) if node.op == "get_attr" else node.name
+    if node.op == "get_attr":
+        return str(node.target)
+    # A computed node may be named after a method of ``nn.Module``, such as ``to``.
+    return node.name if node.op == "placeholder" else f"constant_{node.name}"
 
 
 def _parents(path: str) -> Iterable[str]:

@@ -290,6 +290,7 @@ TIE = Fault(
     "{uses} on equal values, among which {backend} chooses in another order than eager",
     "Both answers are right. {remedy}",
 )
+TIE_EVIDENCE = "Its indices select the same values as eager's."
 ROUNDING = Fault(
     Kind.ROUNDING,
     "differs only by rounding, which adds up or which the model amplifies",

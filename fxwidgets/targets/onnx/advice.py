@@ -36,7 +36,7 @@ def advice(fault: Fault, node: Node | None, options: Mapping[str, Any]) -> str |
             "`GraphOptimizationLevel.ORT_DISABLE_ALL`, or compute this step with other "
             f"operators. {REPORT_IT}"
         )
-    if node is None or fault == catalogue.NO_KERNEL_FOR_DTYPE:
+    if node is None or fault in (catalogue.NO_KERNEL_FOR_DTYPE, catalogue.TIE):
         return None
     if fault in (catalogue.NO_KERNEL, catalogue.TRANSLATION_REFUSED):
         return _for_missing_kernel(node)

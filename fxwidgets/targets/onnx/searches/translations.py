@@ -15,6 +15,7 @@ from fxwidgets.bisection.rounding import exact_results, is_rounding
 from fxwidgets.bisection.search import Search, StepOutcome, ranges_of
 from fxwidgets.bisection.slice_runner import as_kind_of
 from fxwidgets.bisection.slices import Slice, slice_of
+from fxwidgets.bisection.ties import may_tie, tie_fault
 from fxwidgets.bisection.units import is_getitem
 from fxwidgets.checking.target import Target
 from fxwidgets.faults import catalogue
@@ -124,10 +125,11 @@ class TranslationSearch:
     def _culprit(self, suspect: Suspect) -> Culprit:
         onnx_nodes = self._aligned.onnx_nodes(suspect.values)
         nodes = self._origins(suspect, onnx_nodes)
+        tie = self._tie(suspect)
         found = onnx_culprit(
-            _fault(suspect).format(uses=uses(nodes)),
+            (tie or _fault(suspect)).format(uses=uses(nodes)),
             f"On input set {suspect.input_set}, its ONNX nodes fail even when fed the "
-            "reference's inputs.",
+            "reference's inputs." + (f" {catalogue.TIE_EVIDENCE}" if tie else ""),
             self._context,
             onnx_nodes,
             nodes=nodes,
@@ -136,6 +138,22 @@ class TranslationSearch:
         )
         region = with_getitems(self._aligned.region([suspect.node]))
         return self._confirmed(found, region, suspect.input_set)
+
+    def _tie(self, suspect: Suspect) -> Fault | None:
+        """The fault, if the operator differs only by ties, on every input set."""
+        wrong: dict[int, list[Node]] = {}
+        for node in suspect.values:
+            for difference in self._errors.own[node]:
+                if not difference.close:
+                    wrong.setdefault(difference.input_set, []).append(node)
+        if suspect.error or not wrong or not may_tie(suspect.node):
+            return None
+        faults = [
+            tie_fault(suspect.node, self._values[i], self._errors.alone(nodes, i))
+            for i, nodes in wrong.items()
+        ]
+        first = faults[0] if all(faults) else None
+        return first and first.format(backend="ONNX")
 
     def _confirmed(self, found: Culprit, nodes: list[Node], index: int) -> Culprit:
         """The culprit with its reproducer, or the node within it that fails alone.
