@@ -4,10 +4,10 @@ Find one, replace it with a stub, and export again, until the rest passes. That
 takes about one export for each fault, and shows that there is no other.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from fxwidgets.blame import locating
+from fxwidgets.blame import locating, recovered
 from fxwidgets.blame.details import with_details
 from fxwidgets.blame.locators.boundary import unregistered_outputs
 from fxwidgets.blame.module_search import Finding, ModuleSearch
@@ -66,15 +66,17 @@ def find_culprits(
         findings = _locate(search, current, first)
         plan = current.plan.stubbing(finding.stub for finding in findings)
         if is_new := add(findings):
-            repeats = locating.in_later_instances(search, plan, findings[0])
-            plan = plan.stubbing(finding.stub for finding in repeats)
-            add(repeats)
+            for further in _further_findings(search, current, plan, findings[0]):
+                plan = plan.stubbing(finding.stub for finding in further)
+                add(further)
         is_same_export = current.executed is not None and plan == current.plan
         if not is_new or is_same_export or blame.blames_pipeline:
             if current is not first:
                 search.note_untested(f"Exporting {plan} fails too", current.error)
             break
-        current = _export_rest(search, plan)
+        recovery = current.recovery
+        current = recovery and recovered.rest_as_recovered(search, recovery, plan)
+        current = current or _export_rest(search, plan)
     passed = current if current and not current.failed else None
     if passed and passed.executed is not None and not _may_hide_a_fault(search, passed):
         blame.cleared = passed.executed
@@ -95,6 +97,15 @@ def _locate(
     is_familiar = type(current.error) is type(first.error)
     findings = locating.by_search(search, current)
     return [f for f in findings if is_familiar or f.culprit.line is not None]
+
+
+def _further_findings(
+    search: ModuleSearch, failed: ExportResult, plan: ModulePlan, found: Finding
+) -> Iterable[list[Finding]]:
+    """The culprits besides ``found`` that cost less than a round each."""
+    if failed.recovery:
+        return recovered.later_findings(search, failed.recovery, plan)
+    return [locating.in_later_instances(search, plan, found)]
 
 
 def _hidden_by_harness(

@@ -9,10 +9,13 @@ from fxwidgets.checking.calling import keep_changes
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.observer import ExportObserver
 from fxwidgets.checking.programs import Program
+from fxwidgets.checking.recovery import Recovery
 from fxwidgets.checking.request import ExportRequest, ModulePlan
 from fxwidgets.checking.target import ContractError, Target
+from fxwidgets.compat.errors import causes
 from fxwidgets.compat.symbols import size_oblivious
 from fxwidgets.diagnostics import root_cause, summary
+from fxwidgets.eager import interrupts
 from fxwidgets.eager.runner import Checkpoint
 from fxwidgets.eager.shape_specs import small_axes, widened
 from fxwidgets.passes.recorder import Recorder
@@ -34,6 +37,7 @@ class ExportResult:
         plan: The part of the model that was exported.
         executed: The modules whose own code ran, if it was exported through a harness.
         with_module_values: The export that showed a mismatch which the outputs hide.
+        recovery: What the export found after its first error, if it carried on.
     """
 
     request: ExportRequest
@@ -48,6 +52,7 @@ class ExportResult:
     plan: ModulePlan = field(default_factory=ModulePlan)
     executed: set[str] | None = None
     with_module_values: "ExportResult | None" = None
+    recovery: Recovery | None = None
 
     @property
     def failed(self) -> bool:
@@ -73,12 +78,17 @@ def export(
     request: ExportRequest,
     recorder: Recorder | None = None,
     group: int = 0,
+    *,
+    recover: bool = False,
 ) -> ExportResult:
     """Make the program. The ``recorder`` gets the passes, as those of ``group``."""
     if context.target.writes_weights:
         context.runner.state.writes.back_up()
     with context.patched():
         result = ExportResult(_widened(context, request), ExportObserver(context.paths))
+        if recover and recorder:
+            parts = result.request, result.observer, recorder.timeline
+            result.recovery = Recovery(context, *parts)
         try:
             with context.runner.resumed(Checkpoint()) as save:
                 with request.call_context():
@@ -94,6 +104,24 @@ def export(
     return result
 
 
+def export_past_errors(
+    context: RunContext, request: ExportRequest, recorder: Recorder, group: int
+) -> ExportResult:
+    """As ``export``, with the same outcome, and with a ``recovery`` if there is one."""
+    recorded = len(recorder.log)
+    result = export(context, request, recorder, group, recover=True)
+    recovery = result.recovery
+    if recovery is None or not recovery.caught:
+        return replace(result, recovery=None)
+    interrupts.stop_if_asked(result.error)
+    if not recovery.fails_the_model():
+        recorder.timeline.truncate(recorded)
+        return export(context, request, recorder, group)
+    # The exporter may have tried again in another way, and got further.
+    is_cause = result.error and recovery.caught[0].error in causes(result.error)
+    return result if is_cause else replace(result, recovery=None)
+
+
 def _program(
     context: RunContext, result: ExportResult, recorder: Recorder | None, group: int
 ) -> Program:
@@ -102,7 +130,10 @@ def _program(
     def run(target: Target, *, observe_calls: bool) -> Program:
         calls = observe_calls and target.capture.runs_forward
         recording = recorder.recording(group) if recorder else nullcontext()
-        with result.observer.observing(calls=calls), recording:
+        recovery = result.recovery if calls else None
+        inner = recovery.around if recovery else None
+        recovering = recovery.active() if recovery else nullcontext()
+        with result.observer.observing(calls=calls, inner=inner), recovering, recording:
             return target.export(request)
 
     with ExitStack() as stack:

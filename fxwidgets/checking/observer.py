@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -16,7 +17,7 @@ from fxwidgets.compat.errors import running_node
 from fxwidgets.compat.fx_nodes import node_location, node_module
 from fxwidgets.compat.patching import patched
 from fxwidgets.compat.symbols import Formula, guard_origin, guards_reported
-from fxwidgets.eager.observing import ModulePaths, observed
+from fxwidgets.eager.observing import Around, ModulePaths, observed
 from fxwidgets.eager.places import Place, place_of_frame
 from fxwidgets.eager.symbolic import SymbolicLog
 
@@ -67,16 +68,32 @@ class ExportObserver:
         self._paths = paths
 
     @contextmanager
-    def observing(self, *, calls: bool) -> Iterator[None]:
-        """Observe an export, and also each module's ``forward`` if ``calls`` is set."""
+    def observing(self, *, calls: bool, inner: Around | None = None) -> Iterator[None]:
+        """Observe an export, and also each module's ``forward`` if ``calls`` is set.
+
+        Args:
+            inner: Makes each of those calls, so it may replace the result.
+        """
         with ExitStack() as stack:
             stack.enter_context(guards_reported(self._note_guard))
             stack.enter_context(helper_lines_kept())
             stack.enter_context(patched(torch.export, "export", self._keeping_program))
             stack.enter_context(patched(warnings, "showwarning", self._noting_warnings))
             if calls:
-                stack.enter_context(observed(self._paths, self.symbolic.around))
+                around = partial(self.symbolic.around, inner=inner)
+                stack.enter_context(observed(self._paths, around))
             yield
+
+    @contextmanager
+    def off_the_record(self) -> Iterator[None]:
+        """Forget afterwards what is observed in the block."""
+        guards, lowering_guards = [*self.guards], [*self.lowering_guards]
+        shapes, nodes = dict(self.symbolic.shapes), dict(self.symbolic.nodes)
+        try:
+            yield
+        finally:
+            self.guards, self.lowering_guards = guards, lowering_guards
+            self.symbolic.shapes, self.symbolic.nodes = shapes, nodes
 
     def _keeping_program(self, export: Callable[..., Any]) -> Callable[..., Any]:
         def keeping(*args: Any, **kwargs: Any) -> Any:

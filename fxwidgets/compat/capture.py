@@ -3,6 +3,8 @@
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -55,6 +57,27 @@ def node_of(tensor: torch.Tensor) -> torch.fx.Node | None:
     mode = proxy_tensor.get_proxy_mode()
     slot = mode and proxy_tensor.get_proxy_slot(tensor, mode.tracer, None)
     return slot.proxy.node if slot else None
+
+
+def captures_wrapped(
+    around: Callable[[Callable[[], Any]], Any],
+) -> AbstractContextManager[None]:
+    """Run each capture as ``around(capture)``, inside ``torch.export.export``.
+
+    So what ``around`` raises gets torch's own additions to the message.
+    """
+
+    def wrap(capture: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, **kwargs: around(partial(capture, *args, **kwargs))
+
+    return patched(import_module("torch.export._trace"), "_export", wrap)
+
+
+def forget_pending_symbols() -> None:
+    """Drop the unbacked symbols of an operator that raised, or the next one fails."""
+    mode = torch._guards.detect_fake_mode()
+    if mode and mode.shape_env:
+        mode.shape_env.pending_fresh_unbacked_symbols.clear()
 
 
 def forget_recurrent_kernels() -> None:

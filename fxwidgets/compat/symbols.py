@@ -96,6 +96,11 @@ def formula_of(size: int | torch.SymInt, *, settled: bool) -> Formula | int:
     return int(expression) if expression.is_number else Formula(expression)
 
 
+def is_backed(size: int | torch.SymInt) -> bool:
+    """Whether a size is symbolic, and follows from the sizes of the inputs alone."""
+    return isinstance(size, torch.SymInt) and size.node.has_hint()
+
+
 def input_symbols(program: torch.export.ExportedProgram) -> list[dict[int, str]]:
     """For each input tensor, the symbol that was made for each dynamic axis."""
     given = program.graph_signature.user_inputs

@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fxwidgets.compat.tensors import functions_unobserved, version
 from fxwidgets.eager.observing import Forward
+from fxwidgets.eager.outlines import outline
 from fxwidgets.values.inputs import (
     InputSet,
     by_name,
@@ -22,7 +23,7 @@ from fxwidgets.values.inputs import (
     positional_names,
     signature_of,
 )
-from fxwidgets.values.nested import ATOMS, arrays_by_name, has_data
+from fxwidgets.values.nested import ATOMS, FlatValue, arrays_by_name, has_data
 
 MAX_CALLS = 1_000_000
 # A cache with every layer's tensors is passed to every layer. Without a limit, the
@@ -48,6 +49,7 @@ class ObservedCall:
     Attributes:
         nth: How many calls of the same module began before it on this input set.
         outputs: ``None`` if it raised.
+        result: The outline of what it returned, if that was kept.
     """
 
     path: str
@@ -59,6 +61,7 @@ class ObservedCall:
     other_inputs: tuple[tuple[str, str], ...] = ()
     outputs: dict[str, TensorSummary] | None = None
     flops: int | None = None
+    result: FlatValue | None = None
 
 
 def named_arguments(forward: Forward, arguments: InputSet) -> dict[str, Any]:
@@ -91,15 +94,20 @@ def named_tensors(path: str, name: str, value: Any) -> Iterable[tuple[str, Any]]
 class CallLog:
     """Keeps a description of every call. It keeps no tensor alive.
 
+    Args:
+        outlines: Whether to keep the outline of each submodule's result.
+
     Attributes:
         module_calls: In the order in which they began.
         is_full: Whether calls went unrecorded because there were too many.
     """
 
-    def __init__(self, flops: FlopCounterMode | None = None) -> None:
+    def __init__(
+        self, flops: FlopCounterMode | None = None, *, outlines: bool = False
+    ) -> None:
         self.module_calls: list[ObservedCall] = []
         self.is_full = False
-        self._flops = flops
+        self._flops, self._outlines = flops, outlines
         self._memo: dict[int, tuple[weakref.ref[torch.Tensor], int, TensorSummary]] = {}
         self.begin(0)
 
@@ -133,6 +141,9 @@ class CallLog:
         with functions_unobserved():
             outputs = named_tensors(path, "", result)
             call.outputs = {label: self._summarise(tensor) for label, tensor in outputs}
+            is_small = len(call.outputs) < MAX_TENSORS_OF_AN_ARGUMENT
+            if self._outlines and path and is_small:
+                call.result = outline(result)
         return result
 
     def _describe_inputs(self, call: ObservedCall, arguments: dict[str, Any]) -> None:

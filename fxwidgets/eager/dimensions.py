@@ -45,7 +45,7 @@ class Dimensions:
         if len(set(sizes)) == 1:
             return str(sizes[0])
         if (key := (sizes, axis == 0)) not in self._formulas:
-            self._formulas[key] = next(_formulas(sizes, self._named, axis == 0), "?")
+            self._formulas[key] = next(formulas(sizes, self._named, axis == 0), "?")
         return self._formulas[key]
 
     def _name(self, sizes: Sizes, wanted: str) -> str:
@@ -79,7 +79,7 @@ def role(name: str, axis: int, rank: int) -> str:
     return "seq" if axis == 1 or rank <= 4 else "dim"
 
 
-def _formulas(sizes: Sizes, named: dict[str, Sizes], is_first: bool) -> Iterator[str]:
+def formulas(sizes: Sizes, named: dict[str, Sizes], is_first: bool) -> Iterator[str]:
     """Formulas that fit, the likeliest first, since few input sets allow many."""
     yield from (name for name, known in named.items() if known == sizes)
     related = dict([*named.items()][:_MAX_RELATED])

@@ -11,7 +11,7 @@ from fxwidgets.compat.symbols import Formula, formula_of
 from fxwidgets.compat.tensors import functions_unobserved
 from fxwidgets.eager.calls import TensorSummary, named_arguments, named_tensors
 from fxwidgets.eager.dimensions import Axis
-from fxwidgets.eager.observing import Forward
+from fxwidgets.eager.observing import Around, Forward
 from fxwidgets.values.inputs import InputSet
 
 TensorKey = tuple[str, int, str, str]
@@ -23,19 +23,26 @@ class SymbolicLog:
 
     Attributes:
         nodes: The graph node of each output.
+        shapes: The sizes of each tensor, in the order in which they were seen.
     """
 
     def __init__(self) -> None:
         self.nodes: dict[TensorKey, torch.fx.Node] = {}
-        self._shapes: dict[TensorKey, torch.Size] = {}
+        self.shapes: dict[TensorKey, torch.Size] = {}
         self._counts: Counter[str] = Counter()
         self._depth = 0
         self._earlier_symbols: dict[str, Axis] = {}
 
-    def around(self, path: str, forward: Forward, arguments: InputSet) -> Any:
+    def around(
+        self,
+        path: str,
+        forward: Forward,
+        arguments: InputSet,
+        inner: Around | None = None,
+    ) -> Any:
         if not self._depth:  # An exporter may trace twice; the last trace counts.
             self._earlier_symbols = self.symbols()  # Their guards are kept.
-            self._shapes.clear()
+            self.shapes.clear()
             self._counts.clear()
             self.nodes.clear()
         nth = self._counts[path]
@@ -44,7 +51,10 @@ class SymbolicLog:
             self._keep(path, nth, "in", name, value)
         self._depth += 1
         try:
-            result = forward(*arguments.args, **arguments.kwargs)
+            if inner:
+                result = inner(path, forward, arguments)
+            else:
+                result = forward(*arguments.args, **arguments.kwargs)
         finally:
             self._depth -= 1
         self._keep(path, nth, "out", "", result)
@@ -53,7 +63,7 @@ class SymbolicLog:
     def symbols(self) -> dict[str, Axis]:
         """The axis of the model's inputs that each symbol was made for."""
         found: dict[str, Axis] = {}
-        for (path, nth, side, name), shape in self._shapes.items():
+        for (path, nth, side, name), shape in self.shapes.items():
             if (path, nth, side) != ("", 0, "in"):
                 continue
             for axis, size in enumerate(shape):
@@ -73,13 +83,13 @@ class SymbolicLog:
                 settled[id(size.node)] = formula_of(size, settled=True)
             return settled[id(size.node)]
 
-        return {key: tuple(map(formula, shape)) for key, shape in self._shapes.items()}
+        return {key: tuple(map(formula, shape)) for key, shape in self.shapes.items()}
 
     def _keep(self, path: str, nth: int, side: str, name: str, value: Any) -> None:
         with functions_unobserved():
             for label, tensor in named_tensors(path, name, value):
                 if isinstance(tensor, torch.Tensor) and not tensor.is_nested:
-                    self._shapes[path, nth, side, label] = tensor.shape
+                    self.shapes[path, nth, side, label] = tensor.shape
                     if side == "out" and (node := node_of(tensor)) is not None:
                         self.nodes[path, nth, side, label] = node
 

@@ -66,7 +66,7 @@ def trace_modules(model: object, inputs: object, *, flops: bool = False) -> Modu
 
 
 def run_eagerly(runner: ModelRunner, *, flops: bool, for_export: bool) -> EagerRun:
-    """Run every input set; ``for_export`` adds state changes and output classes."""
+    """Run every input set; ``for_export`` adds what only an export needs."""
     run = _run(runner, flops, for_export)
     if run.error is not None and "grad" in str(run.error):
         runner.needs_grad = True
@@ -85,7 +85,7 @@ def _has_fast_path(error: BaseException) -> bool:
 
 def _run(runner: ModelRunner, flops: bool, for_export: bool) -> EagerRun:
     counter = FlopCounterMode(display=False) if flops else None
-    log = CallLog(counter)
+    log = CallLog(counter, outlines=for_export)
     classes: dict[type, Any] = {}
     error, index = None, 0
     numbered = [*enumerate(runner.input_sets)]

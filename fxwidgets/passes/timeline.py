@@ -171,6 +171,18 @@ class Timeline:
                 self._last = step
                 self._publish()
 
+    def fail_inside(self, step: PassRun | None, error: BaseException) -> None:
+        """End the passes inside ``step`` with ``error``, and record no more in it."""
+        if step in self._open:
+            while self._open[-1] is not step:
+                self.end(self._open[-1], error)
+            step.hides_nested = True
+
+    def truncate(self, count: int) -> None:
+        """Forget all but the first ``count`` steps. None may be open."""
+        del self.steps[count:], self.records[count:]
+        self._last = None
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Exclude the block from the time of every pass."""

@@ -1,0 +1,170 @@
+"""Carrying a non-strict export on past the errors that its modules raise.
+
+An error is caught where it leaves a module's ``forward``, and the call returns a
+stand-in. So one trace meets every such fault. At its end the first error is raised
+after all, and the exporter sees the failure that it would have seen anyway.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import takewhile
+from traceback import walk_stack
+from types import FrameType
+from typing import Any, NamedTuple
+
+from torch.export import ExportedProgram
+
+from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.observer import ExportObserver
+from fxwidgets.checking.request import ExportRequest
+from fxwidgets.compat.capture import captures_wrapped, forget_pending_symbols
+from fxwidgets.compat.errors import causes
+from fxwidgets.compat.handlers import extend_traceback, is_in_try_except
+from fxwidgets.compat.stacks import is_user_file
+from fxwidgets.eager import interrupts
+from fxwidgets.eager.addresses import Address, CallStack
+from fxwidgets.eager.calls import named_arguments
+from fxwidgets.eager.observing import Forward
+from fxwidgets.eager.stand_ins import StandIns
+from fxwidgets.passes.timeline import Timeline
+from fxwidgets.records.events import Progress
+from fxwidgets.values.inputs import InputSet
+
+
+class Caught(NamedTuple):
+    """An error, with the traceback of the whole trace, and the call that it left."""
+
+    error: Exception
+    address: Address
+
+
+class Recovery:
+    """Recovers from errors in the first ``torch.export`` that an exporter runs.
+
+    Attributes:
+        caught: The errors in order, one for each module. Only the first is certainly
+            the model's own: a stand-in may have caused a later one.
+        last_error: What ended the export after those, if anything did.
+        program: What was captured with the stand-ins, if nothing did.
+    """
+
+    def __init__(
+        self,
+        context: RunContext,
+        request: ExportRequest,
+        observer: ExportObserver,
+        timeline: Timeline,
+    ) -> None:
+        calls = context.eager_run.trace.module_calls
+        self.stand_ins = StandIns(calls, request.input_sets, observer.symbolic)
+        self.caught: list[Caught] = []
+        self.last_error: Exception | None = None
+        self.program: ExportedProgram | None = None
+        self._context, self._request = context, request
+        self._observer, self._timeline = observer, timeline
+        self._stack, self._failed = CallStack(), set[str]()
+        self._has_begun = False
+        self._entry: FrameType | None = None  # Where the capture began, while it runs.
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Recover in the block, in which modules' calls must go through ``around``."""
+        with captures_wrapped(self._capture):
+            yield
+
+    def around(self, path: str, forward: Forward, arguments: InputSet) -> Any:
+        if self._entry is None:
+            return forward(*arguments.args, **arguments.kwargs)
+        with self._stack.entered(path) as address:
+            if path in self._failed:
+                with suppress(Exception):
+                    return self._stand_in(address, forward, arguments)
+            try:
+                return forward(*arguments.args, **arguments.kwargs)
+            except Exception as error:
+                interrupts.stop_if_asked(error)
+                if not (results := self._recover(error, address, forward, arguments)):
+                    raise
+                return results[0]
+
+    def fails_the_model(self) -> bool:
+        """Whether the first error, raised by the same call in eager mode, gets out.
+
+        If the model deals with it, then its export does not fail there at all.
+        """
+        (error, failing), runner = self.caught[0], self._context.runner
+        stack, probe = CallStack(), _alike(error)
+
+        def around(path: str, forward: Forward, arguments: InputSet) -> Any:
+            with stack.entered(path) as address:
+                if address == failing:
+                    raise probe
+                return forward(*arguments.args, **arguments.kwargs)
+
+        flags = self._context.target.capture.flags
+        try:
+            with self._context.patched(), runner.observed(around), flags():
+                runner.call(self._request.module, self._request.sample.copy())
+        except Exception as raised:
+            return raised is probe
+        return False
+
+    def _capture(self, capture: Callable[[], ExportedProgram]) -> ExportedProgram:
+        if self._has_begun:  # Such as ONNX's second attempt, with strict=True.
+            return capture()
+        self._has_begun, self._step = True, self._timeline.current
+        with ExitStack() as self._after_first_error:
+            try:
+                self._entry = sys._getframe()
+                program = capture()
+            except Exception as error:
+                if not self.caught:
+                    raise
+                interrupts.stop_if_asked(error)
+                self.last_error = error
+            else:
+                if not self.caught:
+                    return program
+                self.program = program
+            finally:
+                self._entry = None
+        raise self.caught[0].error
+
+    def _recover(
+        self, error: Exception, address: Address, forward: Forward, arguments: InputSet
+    ) -> list[Any]:
+        """The call's stand-in, in a list that is empty if the error must go on."""
+        path, frames = address[-1][0], (f for f, _ in walk_stack(sys._getframe(2)))
+        callers = [*takewhile(lambda frame: frame is not self._entry, frames)]
+        own = (frame for frame in callers if is_user_file(frame.f_code.co_filename))
+        is_fatal = any(
+            isinstance(e, RecursionError | MemoryError) for e in causes(error)
+        )
+        if not path or is_fatal or any(map(is_in_try_except, own)):
+            return []
+        try:
+            forget_pending_symbols()
+            result = self._stand_in(address, forward, arguments)
+        except Exception:  # The caller's result may be easier to work out.
+            return []
+        extend_traceback(error, callers)
+        if not self.caught:
+            # The report describes the user's export, which ends here.
+            self._after_first_error.enter_context(self._observer.off_the_record())
+            self._timeline.fail_inside(self._step, error)
+        self.caught.append(Caught(error, address))
+        self._failed.add(path)
+        self._context.listen(Progress(f"Exporting on past an error in {path}", (path,)))
+        return [result]
+
+    def _stand_in(self, address: Address, forward: Forward, arguments: InputSet) -> Any:
+        return self.stand_ins.make(address, named_arguments(forward, arguments))
+
+
+def _alike(error: Exception) -> Exception:
+    """An error that the same handlers catch. Raising ``error`` would change it."""
+    other = type(error).__new__(type(error))
+    other.args = error.args
+    vars(other).update(vars(error))
+    return other
