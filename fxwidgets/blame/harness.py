@@ -15,11 +15,12 @@ import torch
 from torch import nn
 
 from fxwidgets.blame.recording import RecordedCall, ReplayedCall, StubbedCall
+from fxwidgets.blame.stubs import is_special, special_holders
 from fxwidgets.blame.templates import FlatRecording, HarnessInput, ValueTemplate
 from fxwidgets.checking.request import ModulePlan
 from fxwidgets.compat.capture import dynamo_frames
 from fxwidgets.compat.errors import causes
-from fxwidgets.compat.modules import adopt, share_members, silence_hooks
+from fxwidgets.compat.modules import adopt, hide_members, share_members, silence_hooks
 from fxwidgets.compat.patching import patch, patch_scope
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.compat.tensors import version
@@ -81,6 +82,11 @@ class Harness(nn.Module):
     def output_specs(self) -> list[HarnessOutput]:
         return self.replayer().output_specs or []
 
+    def keep_members(self) -> bool:
+        """Leave stubbed modules all that they hold, and say if that is a change."""
+        holders, self.replayer().holders = self.replayer().holders, []
+        return bool(holders)
+
     def reset_output_specs(self) -> None:
         self.replayer().output_specs = None
 
@@ -107,12 +113,16 @@ class _Replayer:
             for call, template in templates.items()
             if isinstance(call, ReplayedCall)
         ]
+        replayed = {path for path, *_ in self._replays}
+        self.holders = [*special_holders(modules, plan.stubs, replayed)]
         self._is_installed = False
 
     def install(self) -> None:
         if self._is_installed:
             return
         patch(self, "_is_installed", lambda _: True)
+        for module in self.holders:
+            hide_members(module, is_special)
         for path, module in self._modules.items():
             if path in self._plan.stubs:
                 silence_hooks(module)

@@ -1,6 +1,6 @@
 """What an export that carried on past its errors shows: culprits, and a sound rest."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -148,8 +148,9 @@ class _RecoveredRun:
         return replace(result, plan=plan, executed=self._executed)
 
     def _replay(self, call: StandIn, arguments: Tensors, empties: Tensors) -> Tensors:
-        given = dict(zip(call.arguments, arguments, strict=True))
-        self._own.arguments[call.address] = copied(given)
+        if not self._is_hidden(call.address):
+            given = dict(zip(call.arguments, arguments, strict=True))
+            self._own.arguments[call.address] = copied(given)
         recorded = tensors_in(self._eager.results[call.address])
         pairs = [*zip(empties, recorded, strict=True)]
         if any((a.shape, a.dtype) != (b.shape, b.dtype) for a, b in pairs):
@@ -171,28 +172,26 @@ class _RecoveredRun:
                 return copied(value)
 
         def around(path: str, forward: Forward, arguments: InputSet) -> Any:
-            call: Callable[[], Any] = lambda: forward(
-                *arguments.args, **arguments.kwargs
-            )  # noqa: E731
+            args, kwargs = arguments
             with stack.entered(path) as address:
-                if any(caller in self._paths for caller, _ in address[:-1]):
-                    return call()
                 if path not in self._paths:
-                    self._executed.add(path)
-                    return call()
+                    self._executed.update([] if self._is_hidden(address) else [path])
+                    return forward(*args, **kwargs)
                 named = named_arguments(forward, arguments)
                 values.arguments[address] = kept(tensor_arguments(path, named))
                 if stubs:
                     return copied(stubs.results[address])
-                values.results[address] = kept(result := call())
+                values.results[address] = kept(result := forward(*args, **kwargs))
                 return result
 
-        runner = search.runner
-        with search.eager.export_flags(), search.context.patched():
-            with runner.observed(around):
-                output = runner.call(search.request.module, input_set.copy())
-                values.output = copied(output)
+        context, runner = search.context, search.runner
+        with search.eager.export_flags(), context.patched(), runner.observed(around):
+            values.output = copied(runner.call(search.request.module, input_set.copy()))
         return values
+
+    def _is_hidden(self, address: Address) -> bool:
+        """Whether it is inside a replaced call, so that its result goes unused."""
+        return any(caller in self._paths for caller, _ in address[:-1])
 
     def _agreement(self, reference: _Values, index: int) -> list[Difference]:
         """The differences from the reference, if all are within the tolerance."""

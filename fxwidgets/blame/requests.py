@@ -24,7 +24,12 @@ def harness_request(harness: Harness, primary: int, eager: EagerRuns) -> ExportR
             runner.call(harness, harness.input_sets[index].copy())
         return harness.input_sets[index]
 
-    input_sets = {primary: run(primary)}
+    try:
+        input_sets = {primary: run(primary)}
+    except Exception:  # A caller may read the weights of a module that is stubbed.
+        if not harness.keep_members():
+            raise
+        input_sets = {primary: run(primary)}
     for index in harness.input_sets.keys() - {primary}:
         with suppress(Exception):
             input_sets[index] = run(index)

@@ -1,7 +1,8 @@
 """Finding all the culprits of a failed export.
 
-Find one, replace it with a stub, and export again, until the rest passes. That
-takes about one export for each fault, and shows that there is no other.
+An export that carried on past its errors has met most of them already. For the others:
+find one, replace it with a stub, and export again, until the rest passes. That takes
+about one export for each fault, and shows that there is no other.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -12,10 +13,13 @@ from fxwidgets.blame.details import with_details
 from fxwidgets.blame.locators.boundary import unregistered_outputs
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.blame.requests import has_custom_axes
-from fxwidgets.checking.export import ExportResult
-from fxwidgets.checking.request import ModulePlan
+from fxwidgets.blame.stubs import Holder
+from fxwidgets.checking.export import ExportResult, export
+from fxwidgets.checking.request import ExportRequest, ModulePlan
+from fxwidgets.eager.places import place_of_error
 from fxwidgets.eager.shape_specs import tensors_of
 from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.records.modules import is_within
 from fxwidgets.records.report import Outcome
 
 
@@ -46,17 +50,20 @@ class BlameResult:
 
 
 def find_culprits(
-    search: ModuleSearch, first: ExportResult, update: Callable[[BlameResult], None]
-) -> BlameResult:
-    """Find the culprits of ``first``, calling ``update`` as they are found."""
-    blame, first = BlameResult(), first.with_module_values or first
+    search: ModuleSearch,
+    first: ExportResult,
+    blame: BlameResult,
+    update: Callable[[], None],
+) -> None:
+    """Put the culprits of ``first`` in ``blame``, and call ``update`` for each."""
+    first = first.with_module_values or first
 
     def add(findings: Sequence[Finding]) -> bool:
         count = len(blame.culprits)
         found = [with_details(search, finding.culprit) for finding in findings]
         blame.culprits = distinct([*blame.culprits, *found])
         if is_new := len(blame.culprits) > count:
-            update(blame)
+            update()
         return is_new
 
     if first.failed_set is not None:
@@ -83,7 +90,6 @@ def find_culprits(
         blame.is_complete = passed.plan.stubs <= blame.blamed
     if first.outcome == Outcome.EXPORT_FAILED and not blame.blames_pipeline:
         add(_hidden_by_harness(search, first, blame))
-    return blame
 
 
 def _locate(
@@ -96,7 +102,29 @@ def _locate(
     # A new kind of error with no line of the user's may come from the harness itself.
     is_familiar = type(current.error) is type(first.error)
     findings = locating.by_search(search, current)
-    return [f for f in findings if is_familiar or f.culprit.line is not None]
+    findings = [f for f in findings if is_familiar or f.culprit.line is not None]
+    return [f for f in findings if not _may_be_a_stubs_fault(search, current, f)]
+
+
+def _may_be_a_stubs_fault(
+    search: ModuleSearch, failed: ExportResult, finding: Finding
+) -> bool:
+    """Whether the stubs inside the blamed module fail with no code around them.
+
+    The exporter then refuses what a stubbed module holds, or what it returns.
+    """
+    found, error = finding.culprit, failed.error
+    if failed.outcome != Outcome.EXPORT_FAILED or found.module is None or found.op:
+        return False
+    if error is None or place_of_error(error, search.context.paths):
+        return False
+    inside = [s for s in sorted(failed.plan.stubs) if is_within(s, found.module)]
+    if not inside:
+        return False
+    holder = Holder([search.modules[stub] for stub in inside])
+    control = ExportRequest.static(holder, failed.request.sample)
+    control = replace(control, call_context=failed.request.call_context)
+    return export(search.context, control).failed
 
 
 def _further_findings(

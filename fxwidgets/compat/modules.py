@@ -1,7 +1,8 @@
 """Private APIs of ``nn.Module`` and of the wrappers that torch puts around one."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -69,6 +70,25 @@ def silence_hooks(module: nn.Module) -> None:
     """Turn the module's forward hooks off until the patch scope ends."""
     for table in _FORWARD_HOOKS:
         patch(module, table, lambda hooks: type(hooks)())
+
+
+def hide_members(module: nn.Module, is_hidden: Callable[[Any], bool]) -> None:
+    """Take away some weights and attributes of a module until the patch scope ends."""
+    found = False
+    for table in ("_parameters", "_buffers"):
+        members = vars(module)[table]
+        kept = {name: each for name, each in members.items() if not is_hidden(each)}
+        if len(kept) < len(members):
+            found = True
+            patch(module, table, partial(lambda new, _: new, kept))
+    for name, value in [*vars(module).items()]:
+        if name not in _MEMBERS and is_hidden(value):
+            found = True
+            patch(module, name, lambda _: object())
+    if found:  # Exporters call these, and a module's own versions read its weights.
+        for method in ("_save_to_state_dict", "extra_repr"):
+            default = partial(getattr(nn.Module, method), module)
+            patch(module, method, partial(lambda new, _: new, default))
 
 
 def uncompiled(model: Any) -> Any:

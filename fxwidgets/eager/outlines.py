@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fxwidgets.values.nested import FlatValue, TooComplexError, flatten, has_data
+from fxwidgets.values.nested import FlatValue, TooComplexError, flatten, is_dense
 
 MAX_LEAVES = 256
 
@@ -33,9 +33,7 @@ def outline(result: Any) -> FlatValue | None:
 def _has_outline(leaf: Any) -> bool:
     if not isinstance(leaf, torch.Tensor):
         return not isinstance(leaf, np.ndarray)
-    is_plain = type(leaf) in (torch.Tensor, torch.nn.Parameter) or not has_data(leaf)
-    is_dense = leaf.layout == torch.strided and not leaf.is_nested
-    return is_plain and is_dense and not leaf.is_quantized
+    return is_dense(leaf)
 
 
 def _outlined(leaf: Any) -> Any:

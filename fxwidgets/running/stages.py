@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from fxwidgets.bisection.user_passes import user_pass_search
 from fxwidgets.blame.module_search import ModuleSearch
+from fxwidgets.blame.obstacles import ObstacleLog
 from fxwidgets.blame.reproducers import with_reproducers
 from fxwidgets.blame.rounds import BlameResult, distinct, find_culprits
 from fxwidgets.blame.statuses import marked
@@ -217,8 +218,15 @@ class Stages:
         self._set_outcome()
         if result.program is None and self._builder.report.traced_graph is None:
             self._draw_eager_run(result.request.example)
-        with self._surviving("looking for the culprit"):
-            self._blame(number, result)
+        was_complete, self._is_complete = self._is_complete, False
+        log, blame = ObstacleLog(self._context.diagnostics), BlameResult()
+        with log.surviving("looking for the culprit"):
+            self._blame(number, result, log, blame)
+            self._is_complete = was_complete and blame.is_complete
+        note = log.statement(has_culprit=bool(blame.culprits))
+        if note and not (blame.is_complete and blame.culprits):
+            label = self._labels[number]
+            self._builder.note(f"{label}: {note}" if label else note)
         self._builder.found(diagnostics=self._context.diagnostics.result())
 
     def conclude(self) -> None:
@@ -245,26 +253,28 @@ class Stages:
         outcome = min((g.outcome for g in groups), key=[*Outcome].index)
         self._builder.found(outcome=outcome, compared=all(g.compared for g in groups))
 
-    def _blame(self, number: int, result: ExportResult) -> None:
-        builder, was_complete = self._builder, self._is_complete
-        self._is_complete = False
-        earlier = builder.report.culprits
+    def _blame(
+        self, number: int, result: ExportResult, log: DiagnosticLog, blame: BlameResult
+    ) -> None:
+        builder, earlier = self._builder, self._builder.report.culprits
         if result.pass_culprits:
-            user_pass_search(self._recorder.log, result.pass_culprits, builder.emit)
+            blame.culprits = result.pass_culprits
             self._show_culprits(earlier, result.pass_culprits)
+            user_pass_search(self._recorder.log, result.pass_culprits, builder.emit)
             return
-        search = ModuleSearch(self._context, result.request)
+        search = ModuleSearch(replace(self._context, diagnostics=log), result.request)
         builder.begin("Looking for the culprit")
         search.show(result, search.call_order, "the whole model")
 
-        def update(blame: BlameResult) -> None:
+        def update() -> None:
             culprits = [self._with_log_index(c, number) for c in blame.culprits]
             search.bisection.update(culprits=culprits)
             self._show_culprits(earlier, culprits)
 
-        blame = find_culprits(search, result, update)
+        with log.surviving("looking for the culprit"):  # Those found so far stand.
+            find_culprits(search, result, blame, update)
         blame.culprits = self._with_scripts(blame.culprits, result.request.input_sets)
-        update(blame)
+        update()
         search.bisection.update(finished=True)
         measured = [i for each in builder.report.bisections for i in each.items]
         errors = {
@@ -275,7 +285,6 @@ class Stages:
         errors |= search.errors
         tree = marked(self._modules, exported=blame.cleared, errors=errors)
         builder.found(modules=tree)
-        self._is_complete = was_complete and blame.is_complete
 
     def _show_culprits(self, earlier: list[Culprit], new: list[Culprit]) -> None:
         tree = marked(self._modules, culprits=new)

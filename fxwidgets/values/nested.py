@@ -166,6 +166,13 @@ def has_data(tensor: torch.Tensor) -> bool:
     return not (is_fake or tensor.is_meta)
 
 
+def is_dense(tensor: torch.Tensor) -> bool:
+    """False for sparse, nested and quantised tensors, and for subclasses."""
+    is_plain = type(tensor) in _PLAIN or not has_data(tensor)
+    is_strided = tensor.layout == torch.strided and not tensor.is_nested
+    return is_plain and is_strided and not tensor.is_quantized
+
+
 @lru_cache(maxsize=512)
 def leaf_names(layout: Layout, name: str = "") -> tuple[str, ...]:
     return tuple(_names(layout, name))
