@@ -114,7 +114,7 @@ class _Replayer:
             if isinstance(call, ReplayedCall)
         ]
         replayed = {path for path, *_ in self._replays}
-        self.holders = [*special_holders(modules, plan.stubs, replayed)]
+        self.holders = special_holders(modules, plan.stubs, replayed)
         self._is_installed = False
 
     def install(self) -> None:

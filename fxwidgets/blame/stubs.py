@@ -3,7 +3,8 @@
 An exporter reads every submodule's weights and attributes, whether it is called or not.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -15,14 +16,16 @@ from fxwidgets.values.nested import is_dense
 
 def special_holders(
     modules: Mapping[str, nn.Module], stubs: Collection[str], replayed: Collection[str]
-) -> Iterator[nn.Module]:
-    """The modules that hold something special, and that a stub keeps from running."""
+) -> list[nn.Module]:
+    """The modules that a stub keeps from running, and that hold something special."""
+    found: dict[str, nn.Module] = {}
     for path, module in modules.items() if stubs else ():
         outwards = (path, *reversed(ancestors(path)))
-        nearest = next((p for p in outwards if p in stubs or p in replayed), None)
-        can_hide = nearest in stubs and not isinstance(module, torch.jit.ScriptModule)
-        if can_hide and any(map(is_special, vars(module).values())):
-            yield module
+        idle = [*takewhile(lambda p: p not in stubs and p not in replayed, outwards)]
+        chain = outwards[: len(idle) + 1]
+        if chain[-1] in stubs and any(map(is_special, vars(module).values())):
+            found |= {each: modules[each] for each in chain}
+    return [m for m in found.values() if not isinstance(m, torch.jit.ScriptModule)]
 
 
 def is_special(value: Any) -> bool:

@@ -74,21 +74,18 @@ def silence_hooks(module: nn.Module) -> None:
 
 def hide_members(module: nn.Module, is_hidden: Callable[[Any], bool]) -> None:
     """Take away some weights and attributes of a module until the patch scope ends."""
-    found = False
-    for table in ("_parameters", "_buffers"):
-        members = vars(module)[table]
-        kept = {name: each for name, each in members.items() if not is_hidden(each)}
-        if len(kept) < len(members):
-            found = True
-            patch(module, table, partial(lambda new, _: new, kept))
+
+    def put(name: str, value: object) -> None:
+        patch(module, name, lambda _: value)
+
     for name, value in [*vars(module).items()]:
-        if name not in _MEMBERS and is_hidden(value):
-            found = True
-            patch(module, name, lambda _: object())
-    if found:  # Exporters call these, and a module's own versions read its weights.
-        for method in ("_save_to_state_dict", "extra_repr"):
-            default = partial(getattr(nn.Module, method), module)
-            patch(module, method, partial(lambda new, _: new, default))
+        if name in ("_parameters", "_buffers"):
+            put(name, {k: each for k, each in value.items() if not is_hidden(each)})
+        elif is_hidden(value):
+            put(name, object())
+    # Exporters call these, and a module's own versions may read its weights.
+    for method in ("_save_to_state_dict", "extra_repr"):
+        put(method, partial(getattr(nn.Module, method), module))
 
 
 def uncompiled(model: Any) -> Any:
