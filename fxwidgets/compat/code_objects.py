@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from inspect import CO_OPTIMIZED
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 
 _MAX_DEPTH = 8  # Of decorators, which may form a cycle.
 
@@ -31,7 +31,7 @@ def loaded_functions(
             assert isinstance(value, FunctionType)
             yield value
             inner = [vars(value).get("__wrapped__")]
-        elif kind in (staticmethod, classmethod, property, cached_property):
+        elif kind in (MethodType, staticmethod, classmethod, property, cached_property):
             inner = [getattr(value, n, None) for n in ("__func__", "fget", "func")]
         elif issubclass(kind, type):
             inner = [v for v in vars(value).values() if not issubclass(type(v), type)]

@@ -8,13 +8,15 @@ import linecache
 import sys
 import time
 import tokenize
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+
+from torch import nn
 
 from fxwidgets.compat.code_objects import (
     compiled_functions,
@@ -29,7 +31,7 @@ PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _IMPORTED_AT = time.time()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     """A file or a cell, as it was when its code was loaded.
 
@@ -41,6 +43,10 @@ class Source:
     lines: Sequence[str | None] = ()
     cell: int | None = None
     changed: bool = False
+
+    @property
+    def is_intact(self) -> bool:
+        return not self.changed and None not in self.lines
 
     def text(self, line: int) -> str | None:
         return self.lines[line - 1] if 0 < line <= len(self.lines) else None
@@ -63,10 +69,12 @@ _intact: dict[str, tuple[object, Source]] = {}
 
 
 @contextmanager
-def running(classes: Iterable[type]) -> Iterator[None]:
-    """Check files against these classes too: a model outlives a module's reload."""
-    bases = {base for cls in set(classes) for base in cls.__mro__}
-    _runs.append(_Run([*loaded_functions(bases)]))
+def running(model: nn.Module) -> Iterator[None]:
+    """Check files against the model's own code too, which a reload does not replace."""
+    modules = [*model.modules()]
+    classes = {base for cls in {*map(type, modules)} for base in cls.__mro__}
+    forwards = [vars(module).get("forward") for module in modules]
+    _runs.append(_Run([*loaded_functions([*classes, *forwards])]))
     try:
         yield
     finally:
@@ -104,9 +112,9 @@ def _read(file: str) -> Source:
     lines = _lines_on_disk(file)
     functions = [] if is_settled else _functions_in(file)
     source = _as_loaded(lines, functions)
-    if not source.changed and None not in source.lines:
+    if source.is_intact:
         _intact[file] = state, source
-    elif earlier.lines and _as_loaded(earlier.lines, functions) == earlier:
+    elif earlier.lines and _as_loaded(earlier.lines, functions).is_intact:
         return Source(earlier.lines, changed=True)
     return source
 

@@ -8,12 +8,13 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import PurePath
+from traceback import FrameSummary, TracebackException
 from types import CodeType
 
 from fxwidgets.compat.code_objects import line_range
 from fxwidgets.compat.prompts import is_generated, is_typed
-from fxwidgets.compat.sources import PACKAGE_FOLDERS, source_of
-from fxwidgets.records.source import Excerpt, Location
+from fxwidgets.compat.sources import PACKAGE_FOLDERS, Source, source_of
+from fxwidgets.records.source import Excerpt, Location, short_name
 
 MAX_SOURCE_LINES = 200
 
@@ -30,7 +31,7 @@ _INSTALLED_FOLDERS = frozenset({*PACKAGE_FOLDERS, "transformers_modules"})
 _LIBRARIES = (
     {"torch", "functorch", "numpy", "scipy", "sympy", "einops", "opt_einsum"}
     | {"onnx", "onnx_ir", "onnxscript", "onnxruntime", "typing_extensions"}
-    | {"IPython", "ipykernel", "_pytest", "pluggy"}
+    | {"IPython", "ipykernel", "_pytest", "pluggy", "hypothesis"}
 )
 # Decorators that transformers puts around a model's own ``forward``.
 _DECORATOR_FILES = re.compile(
@@ -146,7 +147,7 @@ def excerpt(file: str, line: int, *, before: int = 2, after: int = 1) -> Excerpt
         first -= 1
     while last < line + after and (source.text(last + 1) or "").strip():
         last += 1
-    return _excerpt(file, range(first, last + 1), line)
+    return _excerpt(source, file, range(first, last + 1), line)
 
 
 def function_lines(function: object) -> tuple[str, range] | None:
@@ -163,19 +164,34 @@ def function_source(function: object) -> Excerpt | None:
     if (found := function_lines(function)) is None:
         return None
     file, numbers = found
-    return _excerpt(file, numbers[:MAX_SOURCE_LINES], numbers[0])
-
-
-def _excerpt(file: str, numbers: range, line: int) -> Excerpt | None:
-    """With no lines if an edit has lost any of them, so that views can say so."""
-    source = source_of(file)
-    texts, changed = [*map(source.text, numbers)], source.has_changed_at(line)
-    if None in texts:
-        return Excerpt(file, line, (), changed=True) if changed else None
-    lines = _dedented("".join(filter(None, texts)))
-    return Excerpt(file, numbers[0], lines, source.cell, changed)
+    return _excerpt(source_of(file), file, numbers[:MAX_SOURCE_LINES], numbers[0])
 
 
 @lru_cache(maxsize=1024)
-def _dedented(text: str) -> tuple[str, ...]:
-    return tuple(textwrap.dedent(text).splitlines())
+def _excerpt(source: Source, file: str, numbers: range, line: int) -> Excerpt | None:
+    """With no lines if an edit has lost any of them, so that views can say so."""
+    texts, changed = [*map(source.text, numbers)], source.has_changed_at(line)
+    if None in texts:
+        return Excerpt(file, line, (), changed=True) if changed else None
+    lines = textwrap.dedent("".join(filter(None, texts))).splitlines()
+    return Excerpt(file, numbers[0], tuple(lines), source.cell, changed)
+
+
+def formatted_exception(error: BaseException) -> str:
+    """As Python prints it, but with cells by their names and the lines that ran."""
+    whole = TracebackException.from_exception(error, compact=True)
+    link: TracebackException | None = whole
+    while link is not None:
+        link.stack[:] = map(_as_it_ran, link.stack)
+        link = link.__cause__ or link.__context__
+    return "".join(whole.format())
+
+
+def _as_it_ran(frame: FrameSummary) -> FrameSummary:
+    if not is_user_file(frame.filename):
+        return frame
+    at = location(frame.filename, frame.lineno or 0)
+    if at.cell is None and not at.changed and at.text == frame.line:
+        return frame
+    file = at.file if at.cell is None else short_name(at)
+    return FrameSummary(file, at.line, frame.name, line=at.text)

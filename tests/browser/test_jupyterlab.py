@@ -59,6 +59,18 @@ def line_of(text):
     return next(number for number, line in enumerate(lines, 1) if text in line)
 
 
+def test_a_line_in_a_cell_is_named_as_its_prompt_is(notebook):
+    defined = notebook.run("""
+        class Gate(torch.nn.Module):
+            def forward(self, x):
+                return x if x.sum() > 0 else -x
+    """)
+    cell = notebook.run("display(ExportExplorer(Gate().eval(), torch.ones(2)))")
+
+    prompt = defined.locator(".jp-InputPrompt").inner_text().rstrip(":")
+    expect(cell.locator(".culprit .where")).to_have_text(f"In {prompt}, line 3")
+
+
 def test_a_pretrained_model_shows_its_verdict_shapes_and_diffs(notebook):
     cell = notebook.run("""
         from transformers import AutoModelForCausalLM, AutoTokenizer
