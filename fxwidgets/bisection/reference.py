@@ -91,6 +91,11 @@ class Execution:
         self.done += 1
         return NodeCall(read, mapped(_alias, result)), bool(targets), drew
 
+    def skip(self) -> None:
+        """Go on past a node that raised. Its readers get ``None``."""
+        self.assign(self._bound.nodes[self.done], None)
+        self.done += 1
+
     def _copy_on_write(self, written: torch.Tensor) -> None:
         key = storage_key(written)
         if key is None:

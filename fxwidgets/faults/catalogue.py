@@ -275,6 +275,31 @@ INHERITED_MISMATCH = Fault(
     "own error.",
 )
 INHERITED_CRASH = replace(INHERITED_MISMATCH, kind=Kind.OPERATOR_CRASH)
+LOWERED_FOR_EXAMPLE = Fault(
+    Kind.SPECIALISED,
+    "{uses}, whose decomposition holds for the example's sizes and not for those of "
+    "input set {input_set}",
+    "Export once for each size, or compute this step with other operators.",
+)
+BROKEN_LOWERING = replace(
+    LOWERED_FOR_EXAMPLE,
+    reason="{uses}, whose decomposition assumes `{condition}` of its input `x`. Input "
+    "set {input_set} breaks that, and the exported model does not check it",
+)
+FAILS_ON_OTHERS = Fault(
+    Kind.SPECIALISED,
+    "{uses} that runs on the example, and on which {backend} raises for input set "
+    "{input_set}: `{error}`",
+    "The trace has kept something of the example. Compute the sizes that this step "
+    "uses from `x.shape[i]`, with no `int()` or `len()`, and keep none between calls.",
+)
+CHANGING_RANK = Fault(
+    Kind.SIZE_BRANCH,
+    "{uses}, whose result has rank {traced} on the example and rank {rank} on input "
+    "set {input_set}",
+    "An export fixes every tensor's rank. Squeeze only axes whose size is always 1, by "
+    "naming them, as in `x.squeeze(-1)`. If there is none, remove the `squeeze`.",
+)
 WRONG_ONCE_OPTIMISED = Fault(
     Kind.RUNTIME_OPTIMISER,
     "{uses}, which is wrong only once {backend} has optimised the graph",

@@ -118,9 +118,22 @@ ADVICE = {
     ),
     "scatter mean": (mean_by_scatter, ("wrong-operator", "scatter_add"), mean_by_sums),
     "pool divisor": (
-        pool,
-        ("wrong-operator", "kernel's size over the divisor"),
-        lambda x: F.avg_pool2d(x, 3, 1, 1) * 9 / 2,
+        lambda x: F.avg_pool2d(x, 3, 2, 1, True, False, 2),
+        (
+            "wrong-operator",
+            "`F.avg_pool2d(F.pad(x, (0, 1, 0, 1)), (3, 3), (2, 2), (1, 1)) * 9 / 2`",
+        ),
+        lambda x: F.avg_pool2d(F.pad(x, (0, 1, 0, 1)), (3, 3), (2, 2), (1, 1)) * 9 / 2,
+    ),
+    "idle squeeze": (
+        lambda x: x.tanh().squeeze(1),
+        ("operator-crash", "Axis 1 does not have size 1"),
+        lambda x: x.tanh(),
+    ),
+    "mixed dtypes": (
+        lambda x: torch.stack([x > 0, x]),
+        ("operator-crash", "`.to(torch.float32)`"),
+        lambda x: torch.stack([(x > 0).to(torch.float32), x.to(torch.float32)]),
     ),
     "masked row": (
         attend,

@@ -63,6 +63,15 @@ class OnnxProgram(Program):
         with self._session(self.model) as run:
             yield lambda *args, **kwargs: self._structured(run(InputSet(args, kwargs)))
 
+    def feed(
+        self, given: InputSet, model: "ir.Model | None" = None
+    ) -> dict["ir.Value", Any]:
+        """A value for each input of its model, or of a copy of that."""
+        from fxwidgets.targets.onnx.session import feed
+
+        parts = leaves(self._inputs.arranged(given)[:])
+        return feed(self.model if model is None else model, parts, self._inputs.names)
+
     def keep_weights(self, weights: ChangedWeights) -> None:
         import onnx_ir as ir
 
@@ -98,14 +107,10 @@ class OnnxProgram(Program):
 
     @contextmanager
     def _session(self, model: "ir.Model") -> Iterator[Callable[[InputSet], list[Any]]]:
-        from fxwidgets.targets.onnx.session import feed, onnx_session
-
-        def run(given: InputSet) -> list[Any]:
-            parts = leaves(self._inputs.arranged(given)[:])
-            return session(feed(model, parts, self._inputs.names))
+        from fxwidgets.targets.onnx.session import onnx_session
 
         with onnx_session(model) as session:
-            yield run
+            yield lambda given: session(self.feed(given, model))
 
     def _structured(self, outputs: list[Any]) -> Any:
         """Flat outputs in the model's output classes, if those can be rebuilt."""

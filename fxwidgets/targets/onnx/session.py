@@ -134,8 +134,9 @@ def load_error(model: ir.Model, *, optimise: bool = True) -> Exception | None:
 
 def ort_message(error: BaseException) -> str:
     """An onnxruntime error's message, without its status code and C++ location."""
-    text = _ERROR_NOISE.sub("", str(error).strip().partition("\n")[0])
-    return clipped(text.strip(), 300)
+    # For an input of another size, the axis and both sizes come on later lines.
+    lines = (_ERROR_NOISE.sub("", line) for line in str(error).strip().splitlines())
+    return clipped(" ".join(" ".join(lines).split()), 300)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from fxwidgets.compat.fx_nodes import node_module, node_value
 from fxwidgets.compat.onnx_translation import fx_text, onnx_dtype, traced_module
 from fxwidgets.eager.graphs import BoundGraph
 from fxwidgets.records.bisections import Item
+from fxwidgets.targets.onnx.searches.ranks import earliest
 from fxwidgets.targets.onnx.searches.submodels import Submodel, ancestors, submodel
 from fxwidgets.targets.onnx.session import feed, onnx_session, result_or_error
 
@@ -78,10 +79,7 @@ class Alignment:
 
     def mistyped_before(self, node: Node) -> Node | None:
         """The node at which the dtype of one of ``node``'s inputs first went wrong."""
-        found = None
-        while mistyped := [n for n in node.all_input_nodes if self._is_mistyped(n)]:
-            found = node = mistyped[0]
-        return found
+        return earliest(node, lambda n: filter(self._is_mistyped, n.all_input_nodes))
 
     def onnx_nodes(self, nodes: Iterable[Node]) -> list[ir.Node]:
         """What computes these nodes' values from those of other FX nodes."""
@@ -106,7 +104,10 @@ class Alignment:
                 the ONNX nodes before it.
         """
         outputs = [self.values[node] for node in nodes]
-        return submodel(self.model, outputs, lambda v: alone and v in self.nodes)
+        # Refusing a fed value for its shape would be no failure of the model's.
+        return submodel(
+            self.model, outputs, lambda v: alone and v in self.nodes, shapes=not alone
+        )
 
     def feed(self, input_set: int) -> dict[ir.Value, Any]:
         bound = self.bound.inputs(input_set)

@@ -50,9 +50,12 @@ class WrongPasses:
     def in_lowering(self, captured: BoundGraph, eager: Outputs) -> list[Culprit]:
         """The operators that decomposition or type promotion gets wrong."""
 
-        def run(graph: GraphModule) -> Outputs:
+        def run(graph: GraphModule) -> Outputs | None:
             bound = self.reference.bound.with_graph(graph)
-            return [outputs_with(bound, s, {}) for s in bound.input_sets]
+            try:
+                return [outputs_with(bound, s, {}) for s in bound.input_sets]
+            except Exception:  # It still has the assertions that ONNX drops.
+                return None
 
         title, context = (
             "Passes that lower the program for ONNX",

@@ -18,6 +18,7 @@ from fxwidgets.eager.graphs import NodeError, bind_program
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.targets.onnx.program import OnnxProgram
+from fxwidgets.targets.onnx.searches.assumptions import broken_assumptions
 from fxwidgets.targets.onnx.searches.backends import onnx_backend
 from fxwidgets.targets.onnx.searches.history import PassHistory
 from fxwidgets.targets.onnx.searches.passes import WrongPasses
@@ -43,10 +44,12 @@ def wrong_stages(
     """
     captured = bind_program(program, input_sets)
     lowered = onnx_program.lowered
+    bound = bind_lowered(lowered or program, program, input_sets)
     try:
-        bound = bind_lowered(lowered or program, program, input_sets)
         reference = LoweredReference(bound, context)
     except NodeError:
+        if lowered and (broken := broken_assumptions(captured, bound, context)):
+            return broken
         lowered = None
     if lowered is None:  # Nothing to align with, so export slices instead.
         return faulty_nodes(captured, onnx_backend(context.target), context)
@@ -54,8 +57,9 @@ def wrong_stages(
     passes = WrongPasses(reference, PassHistory(export_again))
     eager = [outputs_with(captured, s, {}) for s in input_sets]
     culprits: list[Culprit] = []
-    if reference.differ(eager, reference.outputs):
-        culprits += passes.in_lowering(captured, eager)
+    if is_lowered_wrongly := reference.differ(eager, reference.outputs):
+        culprits += broken_assumptions(captured, bound, context)
+        culprits = culprits or passes.in_lowering(captured, eager)
 
     final = onnx_program.model
     built, as_run = reference.run(final), reference.run(final, optimise=True)
@@ -69,6 +73,7 @@ def wrong_stages(
         culprits += ort_optimiser_culprits(final, reference)
 
     is_unexplained = not culprits and reference.mismatch(eager, as_run)
-    if is_unexplained and (search.only_rounding or not reference.differ(eager, as_run)):
+    only_rounding = search.only_rounding and not is_lowered_wrongly
+    if is_unexplained and (only_rounding or not reference.differ(eager, as_run)):
         note_rounding(context.diagnostics, "ONNX")
     return culprits

@@ -45,10 +45,15 @@ def ancestors(outputs: Iterable[ir.Value], is_fed: IsFed) -> list[ir.Node]:
     return list(done)
 
 
-def submodel(model: ir.Model, outputs: Sequence[ir.Value], is_fed: IsFed) -> Submodel:
+def submodel(
+    model: ir.Model, outputs: Sequence[ir.Value], is_fed: IsFed, *, shapes: bool = True
+) -> Submodel:
     """The part that computes ``outputs``. Every read of a fed value becomes an input.
 
     A value can be both: its node then computes it, and its readers get what is fed.
+
+    Args:
+        shapes: Whether values declare their shapes, which onnxruntime then enforces.
     """
     nodes = ancestors(outputs, is_fed)
     opsets = dict(model.opset_imports)
@@ -60,7 +65,9 @@ def submodel(model: ir.Model, outputs: Sequence[ir.Value], is_fed: IsFed) -> Sub
 
     def like(value: ir.Value) -> ir.Value:
         name = f"{value.name}#{next(numbers)}"
-        return ir.Value(name=name, type=value.type, shape=value.shape)
+        return ir.Value(
+            name=name, type=value.type, shape=value.shape if shapes else None
+        )
 
     def read(value: ir.Value) -> ir.Value:
         if value in computed and not is_fed(value):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import onnx_ir as ir
 from torch.fx import Node
@@ -27,6 +28,7 @@ from fxwidgets.records.differences import Difference
 from fxwidgets.targets.onnx.searches.alignment import Alignment
 from fxwidgets.targets.onnx.searches.backends import onnx_culprit
 from fxwidgets.targets.onnx.searches.errors import NodeErrors
+from fxwidgets.targets.onnx.searches.ranks import ChangedRanks
 from fxwidgets.targets.onnx.searches.reference import LoweredReference
 from fxwidgets.targets.onnx.searches.reproducing import exported_alone, with_getitems
 from fxwidgets.targets.onnx.session import ort_message
@@ -96,7 +98,7 @@ class TranslationSearch:
         region = self._aligned.region
         suspects = [s for s in self._suspects() if known.isdisjoint(region([s.node]))]
         known.update(suspect.node for suspect in suspects)
-        found = map(self._culprit, suspects)
+        found = (self._changed_rank(s) or self._culprit(s) for s in suspects)
         culprits = [c if c.exception else with_error(c, error) for c in found]
         self._search.finish(culprits, notes=tuple(dict.fromkeys(self._notes)))
         return culprits
@@ -121,6 +123,25 @@ class TranslationSearch:
             if suspect.node not in found and is_worth and self._matters(suspect, share):
                 found[suspect.node] = suspect
         return [found[node] for node in sorted(found)]
+
+    @cached_property
+    def _ranks(self) -> dict[int, ChangedRanks]:
+        return {
+            index: ChangedRanks(self._bound, index) for index in [*self._values][1:]
+        }
+
+    def _changed_rank(self, suspect: Suspect) -> Culprit | None:
+        """The culprit, if the operator changes a rank, or fails only once one has."""
+        failing = [
+            d for v in suspect.values for d in self._errors.own[v] if not d.close
+        ]
+        sets = {suspect.input_set, *(difference.input_set for difference in failing)}
+        for index, ranks in self._ranks.items():
+            found = ranks.culprit_for(suspect.node, self._context)
+            is_cause = index in sets and sets <= self._ranks.keys()
+            if found and (is_cause or found.node == suspect.node.name):
+                return found
+        return None
 
     def _culprit(self, suspect: Suspect) -> Culprit:
         onnx_nodes = self._aligned.onnx_nodes(suspect.values)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import onnx_ir as ir
 from torch.export import ExportedProgram
@@ -10,8 +9,7 @@ from torch.fx import Node
 
 from fxwidgets.checking.context import RunContext
 from fxwidgets.compat.fx_nodes import node_value
-from fxwidgets.compat.onnx_translation import traced_location, traced_module
-from fxwidgets.eager.graphs import NodeError
+from fxwidgets.eager.graphs import NodeError, bind_program
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import uses, with_error
 from fxwidgets.passes.recorder import Recorder
@@ -19,9 +17,11 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.targets.onnx.program import OnnxProgram
 from fxwidgets.targets.onnx.reader import torch_name
 from fxwidgets.targets.onnx.searches.alignment import Alignment
+from fxwidgets.targets.onnx.searches.assumptions import broken_assumptions
 from fxwidgets.targets.onnx.searches.backends import onnx_culprit, retranslated
 from fxwidgets.targets.onnx.searches.history import PassHistory
 from fxwidgets.targets.onnx.searches.loading import LoadFailure, unloadable_nodes
+from fxwidgets.targets.onnx.searches.named_node import place
 from fxwidgets.targets.onnx.searches.passes import breaking_pass
 from fxwidgets.targets.onnx.searches.provenance import bind_lowered
 from fxwidgets.targets.onnx.searches.reference import LoweredReference
@@ -59,6 +59,9 @@ def unrunnable(
     if lowered is None or program is None:
         return [] if loads else _unloadable(model, None, error, context)
     final = Alignment(bind_lowered(lowered, program, input_sets), model)
+    captured = bind_program(program, input_sets)
+    if loads and (assumed := broken_assumptions(captured, final.bound, context)):
+        return [with_error(found, error) for found in assumed]
     if loads and not all(map(final.bound.accepts, input_sets)):
         return []
     again = retranslated(lowered, context.target)
@@ -129,12 +132,6 @@ def _refused(
         fault = catalogue.FAILS_ONCE_OPTIMISED
     elif not any(sign in str(first.error) for sign in _NO_KERNEL):
         fault = catalogue.TRANSLATION_REFUSED
-    place: dict[str, Any] = {
-        "module": traced_module(node),
-        "location": traced_location(node),
-        "op": f"onnx.{node.op_type}",
-        "node": node.name,
-    }
     return onnx_culprit(
         fault.format(
             uses=uses(sources),
@@ -147,7 +144,7 @@ def _refused(
         "onnxruntime refuses a model of nothing but these ONNX nodes.",
         context,
         [node for failure in failures for node in failure.nodes],
-        **({"nodes": sources} if sources else place),
+        **({"nodes": sources} if sources else place(node)),
     )
 
 
