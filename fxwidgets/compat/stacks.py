@@ -75,6 +75,7 @@ def _is_in_loaded_library(path: PurePath) -> bool:
     )
 
 
+@cache
 def is_library_file(file: str) -> bool:
     """Whether it is installed code, which a user would sooner patch than edit."""
     path = PurePath(file)

@@ -27,7 +27,7 @@ def with_patch_advice(culprit: Culprit) -> Culprit:
 
 
 def _how_to_patch(file: str, line: int) -> str:
-    start = "This line is in an installed library. To leave that as it is,"
+    start = "This line is in an installed library. Instead of editing it there,"
     name = _function_at(file, line)
     if not name or not (targets := _patch_targets(file, name)):
         return f"{start} swap in your own version of the code with `patches=`."

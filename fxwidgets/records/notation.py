@@ -1,5 +1,6 @@
 """Short forms of types and counts, shared by every view and printout."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -35,3 +36,8 @@ def listed(items: Sequence[object], conjunction: str) -> str:
     """``a, b and c``."""
     *others, last = [*map(str, items)] or [""]
     return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def single_backticks(text: str) -> str:
+    """Torch's messages, which reasons quote, mark code as reStructuredText does."""
+    return re.sub(r"``([^`\n]+)``", r"`\1`", text)

@@ -6,7 +6,7 @@ from itertools import islice
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.limits import Limit
-from fxwidgets.records.notation import counted
+from fxwidgets.records.notation import counted, single_backticks
 from fxwidgets.records.report import Report
 from fxwidgets.records.source import Excerpt, change_notice
 from fxwidgets.reports.verdict import (
@@ -22,11 +22,13 @@ MAX_CULPRITS = 10
 MAX_LIMITS = 10
 MAX_INPUT_SETS = 8
 MAX_TRACEBACK_LINES = 40
+MAX_HEADING = 120
 
 # Markup anywhere, the start of a bare link or a mention, and the start of a list.
 _MARKUP = re.compile(
     r"[\\`*_\[\]<>&|~#$@]|:(?=//)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)"
 )
+_CLAUSE_END = re.compile(r"`[^`]*`|([:.] )")  # Not inside code.
 _BACKTICKS = re.compile(r"`+")
 _CODE = re.compile(r"`([^`]+)`")
 
@@ -55,7 +57,10 @@ def to_markdown(report: Report) -> str:
 
 
 def _culprit(culprit: Culprit) -> Iterator[str]:
-    yield f"### {_text(culprit.title)} {_prose(culprit.reason)}"
+    reason, quoted = _split_reason(culprit.reason)
+    yield f"### {_text(culprit.title)} {_prose(reason)}"
+    if quoted:
+        yield f"> {_prose(quoted)}"
     facts = {
         "Line": culprit.where,
         "Module": culprit.module if culprit.pass_name else None,
@@ -78,6 +83,14 @@ def _culprit(culprit: Culprit) -> Iterator[str]:
         yield "<details><summary>Traceback</summary>"
         yield _fenced("\n".join([*ellipsis, *lines[-MAX_TRACEBACK_LINES:]]), "text")
         yield "</details>"
+
+
+def _split_reason(reason: str) -> tuple[str, str]:
+    """What fits a heading, and the rest, which is mostly a quoted error."""
+    ends = (m for m in _CLAUSE_END.finditer(reason) if m.group(1))
+    if len(reason) <= MAX_HEADING or (end := next(ends, None)) is None:
+        return reason, ""
+    return reason[: end.start()], reason[end.end() :]
 
 
 def _limit(limit: Limit, group: str) -> Iterator[str]:
@@ -119,7 +132,7 @@ def _inputs(report: Report) -> Iterator[str]:
 
 def _prose(text: str) -> str:
     """Text on one line, in which only `code` keeps its meaning."""
-    pieces = _CODE.split(_one_line(text).replace("``", "` `"))
+    pieces = _CODE.split(single_backticks(_one_line(text)).replace("``", "` `"))
     return "".join(
         _code(piece) if index % 2 else _MARKUP.sub(r"\\\g<0>", piece)
         for index, piece in enumerate(pieces)

@@ -4,9 +4,9 @@ import pytest
 import torch
 from markdown_it import MarkdownIt
 
-from fxwidgets.records.culprits import Reproducer
+from fxwidgets.records.culprits import Culprit, Kind, Reproducer
 from fxwidgets.records.limits import CheckedAxis, Effect, Limit
-from fxwidgets.records.report import Group, Outcome
+from fxwidgets.records.report import Group, Outcome, Report
 from fxwidgets.records.source import Excerpt
 from tests.reports import samples
 
@@ -105,3 +105,13 @@ def test_a_users_text_stays_text(text):
     report = written_with(text)
     assert markup(report) == markup(written_with("plain"))
     assert " ".join(text.split()) in contents(report, "text")
+
+
+def test_a_long_reason_is_quoted_below_its_heading():
+    error = "See ``torch.cond``. " + "It is long. " * 12
+    found = Culprit(kind=Kind.OTHER, reason=f"calls `a: b`, which fails: {error}")
+
+    blocks = Report(culprits=[found]).to_markdown().split("\n\n")
+
+    assert blocks[1] == "### The export calls `a: b`, which fails"
+    assert blocks[2].startswith("> See `torch.cond`. It is long.")

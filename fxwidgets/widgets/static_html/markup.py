@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 
-from fxwidgets.records.notation import counted
+from fxwidgets.records.notation import counted, single_backticks
 from fxwidgets.widgets import assets
 
 MAX_TEXT = 6_000
@@ -44,7 +44,7 @@ def sheet(*children: str | None, name: str = "") -> Markup:
 
 def prose(text: str) -> Markup:
     """A sentence whose `backticks` mark code."""
-    pieces = re.split(r"`([^`\n]+)`", text)
+    pieces = re.split(r"`([^`\n]+)`", single_backticks(text))
     return joined(
         tag("code", "code", piece) if index % 2 else piece
         for index, piece in enumerate(pieces)

@@ -35,7 +35,10 @@ def verdict_html(report: Report) -> Markup:
         f"card {tone(report)}",
         tag("div", "headline", answer),
         tag("div", "quiet", facts(report)),
-        *(culprit_html(first, others) for first, *others in faults[:MAX_FAULTS]),
+        *(
+            tag("div", "fault", culprit_html(first, others))
+            for first, *others in faults[:MAX_FAULTS]
+        ),
         left_out(len(faults) - MAX_FAULTS, "more fault"),
         *(limit_html(limit, group_label(limit, report)) for limit in limits),
         left_out(len(report.limits) - len(limits), "more limit"),

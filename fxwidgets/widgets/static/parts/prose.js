@@ -17,11 +17,14 @@ const GLOSSARY = {
   stub: "A stub replaces a module and returns its recorded outputs, so that the rest of the model can be tested without it.",
   ATen: "ATen is PyTorch's library of basic operators, which exported graphs are made of.",
 };
+/** Torch's messages, which reasons quote, mark code as reStructuredText does. */
+const DOUBLED = /``([^`\n]+)``/g;
 const TERM = new RegExp(`\\b((?:${Object.keys(GLOSSARY).join("|")})[a-z]*)\\b`);
 
 /** @param {string} text @returns {Fx.Child} */
 export function prose(text) {
   return text
+    .replace(DOUBLED, "`$1`")
     .split(/`([^`\n]+)`/)
     .map((piece, place) => (place % 2 ? h("code", {}, piece) : explained(piece)));
 }
