@@ -29,6 +29,9 @@ from fxwidgets.compat.prompts import cell_number, typed_lines
 PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 
 _IMPORTED_AT = time.time()
+# %autoreload compiles an edited method by itself, in this class. Its line numbers are
+# then not those of its file.
+_AUTORELOADED = "__autoreload_class__."
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,11 +164,12 @@ def _as_loaded(
     changed = not written
     for function in functions:
         code = function.__code__
-        if code.co_qualname not in written:
+        candidates = written.get(code.co_qualname, [])
+        if not candidates and not code.co_qualname.startswith(_AUTORELOADED):
             # A reload leaves such a function behind, so it shows no change by itself.
             removed.update(line_range(code))
             continue
-        offset = _offset(function, written[code.co_qualname])
+        offset = _offset(function, candidates)
         changed |= offset != 0
         for number in line_range(code):
             text = None if offset is None else Source(lines).text(number + offset)

@@ -85,7 +85,7 @@ def change_notice(excerpt: Excerpt | None) -> str | None:
     effect = (
         "This is the code that ran, with the line numbers that it had then"
         if excerpt.lines
-        else "The code that ran is no longer in it, so it cannot be shown"
+        else "The line that ran cannot be found in it, so it is not shown"
     )
     return (
         f"{short_name(excerpt)} has changed since it was imported. {effect}. To check "

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from IPython.core.compilerop import CachingCompiler
+from IPython.extensions.deduperreload.deduperreload import DeduperReloader
 from torch import nn
 
 import fxwidgets
@@ -161,6 +162,19 @@ def test_a_reloaded_file_gives_its_new_text(imported):
 
     at = stacks.location(str(file), 6)
     assert (at.changed, at.text) == (False, "return y")
+
+
+@pytest.mark.slow
+def test_a_method_that_autoreload_patched_has_none_of_the_files_lines(imported):
+    module, file = imported
+    patcher = DeduperReloader()
+    patcher.update_sources()
+    file.write_text(GATE.replace("> 0", "> 1"))
+
+    assert patcher.maybe_reload_module(module)
+
+    at = stacks.location(str(file), module.Gate.forward.__code__.co_firstlineno + 1)
+    assert (at.changed, at.text) == (True, "")
 
 
 def test_a_file_that_pytest_rewrote_has_not_changed():
