@@ -54,7 +54,8 @@ class EagerRuns:
                 for index, input_set in input_sets.items():
                     values[index] = recorder.begin()
                     runner.call(model, input_set.copy())
-            return RecordedValues(values, recorder.executed, recorder.classes)
+            found = recorder.executed, recorder.classes, recorder.constants
+            return RecordedValues(values, *found)
 
         # Operators such as attention choose their kernel, and so their result's
         # strides, by which values require gradients.

@@ -62,13 +62,14 @@ class Harness(nn.Module):
         output_specs: What each output is. The first run fixes them, and a later run
             that does not compute one returns NaN in its place.
         root_inputs: The position of each input that is one of the model's own.
+        plan: The part of the model that it runs.
     """
 
     def __init__(
         self, modules: Mapping[str, nn.Module], plan: ModulePlan, flat: FlatRecording
     ) -> None:
         super().__init__()
-        self.training = False
+        self.training, self.plan = False, plan
         _mirror(self, modules, plan.roots)
         self.input_sets = {i: InputSet((*t,), {}) for i, t in flat.tensors.items()}
         root = flat.templates.get(ReplayedCall("", "", 0))

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Set
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
 
+from fxwidgets.blame.constants import ConstantTracker
 from fxwidgets.checking.request import ModulePlan
 from fxwidgets.compat.pytrees import unregistered
 from fxwidgets.compat.tensors import functions_unobserved
@@ -63,11 +64,13 @@ class RecordedValues:
     Attributes:
         executed: For each root, the modules whose own code runs in the harness.
         classes: Those in the roots' arguments and results that are not pytrees.
+        constants: The ``id`` of each scalar tensor made from Python numbers alone.
     """
 
     values: Mapping[int, dict[RecordedCall, Any]]
     executed: Mapping[str, set[str]]
     classes: Set[str] = frozenset()
+    constants: Set[int] = frozenset()
 
     def only(self, roots: Collection[str]) -> "RecordedValues":
         """The values that just these roots need."""
@@ -95,16 +98,20 @@ class ValueRecorder:
     def __init__(self, runner: ModelRunner, plan: ModulePlan, budget: int) -> None:
         self.executed: dict[str, set[str]] = {root: set() for root in plan.roots}
         self.classes: set[str] = set()
+        self.constants: set[int] = set()
         self._modules = runner.paths.modules
         self._weightless = runner.weightless
         self._stubs = plan.stubs
         self._budget = budget
+        # A stub cuts the flow of constants. Some models run only with no mode active.
+        self._tracks = bool(plan.stubs) and runner.is_watching
 
     def begin(self) -> dict[RecordedCall, Any]:
         self._values: dict[RecordedCall, Any] = {}
         self._calls: Counter[str] = Counter()
         self._alike: Counter[Any] = Counter()
         self._scope: _Scope | None = None
+        self._tracker = ConstantTracker()
         return self._values
 
     def around(self, path: str, forward: Forward, arguments: InputSet) -> Any:
@@ -114,7 +121,8 @@ class ValueRecorder:
         attributes = vars(self._modules[path])
         before = dict(attributes) if path in self._stubs else {}
         try:
-            result = forward(*arguments.args, **arguments.kwargs)
+            with self._tracker if self._tracks and not path else nullcontext():
+                result = forward(*arguments.args, **arguments.kwargs)
         finally:
             self._scope = outer
         if outer is None and path in self.executed:
@@ -164,5 +172,7 @@ class ValueRecorder:
         copy = (
             self._weightless.export_copy(leaf) if self._weightless else copy_leaf(leaf)
         )
+        if isinstance(leaf, torch.Tensor) and self._tracker.is_constant(leaf):
+            self.constants.add(id(copy))
         is_tracked = isinstance(leaf, torch.Tensor) and leaf.requires_grad
         return copy.requires_grad_() if is_tracked else copy

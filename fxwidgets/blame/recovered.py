@@ -38,14 +38,17 @@ def later_findings(
 
     A stand-in lacks data just as the real result would in an export, so an error that
     asks for data stands. Any other must occur again on recorded values, with the
-    module exported alone. So must all, if skipped code may have changed state.
+    module exported alone. So must all, if skipped code may have changed the model's
+    state, or made a constant that later code can read.
     """
-    errors = [caught.error for caught in recovery.caught[1:]]
-    for error in filter(None, (*errors, recovery.last_error)):
-        place = place_of_error(error, search.context.paths)
-        if place is None or place.call is None or place.call in plan.stubs:
+    errors = [*(caught.error for caught in recovery.caught[1:]), recovery.last_error]
+    is_faithful = not search.context.eager_run.is_stateful
+    for before, error in zip(recovery.caught, errors, strict=True):
+        is_faithful = is_faithful and not before.may_be_constant
+        place = error and place_of_error(error, search.context.paths)
+        if not (error and place) or place.call is None or place.call in plan.stubs:
             continue
-        if lacks_data(root_cause(error)) and not search.context.eager_run.is_stateful:
+        if is_faithful and lacks_data(root_cause(error)):
             result: ExportResult | None = ExportResult(
                 search.request,
                 ExportObserver(search.context.paths),
@@ -90,6 +93,7 @@ def rest_as_recovered(
         return None
     if result is None or result.executed is None:
         return None
+    search.show(result, result.executed, str(plan))
     callers = plan.stubs & {path for path, called in search.callees.items() if called}
     hidden = {callee for path in callers for callee in search.callees[path]}
     if hidden - plan.stubs:
@@ -97,8 +101,6 @@ def rest_as_recovered(
         if callees is None or callees.failed or callees.executed is None:
             return None
         result = replace(result, executed=result.executed | callees.executed)
-    assert result.executed is not None
-    search.show(result, result.executed, str(plan))
     return result
 
 
@@ -139,6 +141,7 @@ class _RecoveredRun:
                 self._own.output = call(input_set).output
             # A call's side effects, such as a cache update, were traced only if they
             # came before its error. So the reference is tried with and without them.
+            # Values that only the program has are not compared.
             found = self._agreement(self._eager, index) or self._agreement(
                 self._run_eagerly(input_set, self._eager), index
             )

@@ -44,6 +44,7 @@ def harness_request(harness: Harness, primary: int, eager: EagerRuns) -> ExportR
         call_context=harness.call_context,
         export_flags=eager.export_flags,
         fast_paths=False,
+        recovers=harness.plan.roots == ("",) and not harness.plan.outputs,
     )
 
 

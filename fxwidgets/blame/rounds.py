@@ -16,6 +16,8 @@ from fxwidgets.blame.requests import has_custom_axes
 from fxwidgets.blame.stubs import Holder
 from fxwidgets.checking.export import ExportResult, export
 from fxwidgets.checking.request import ExportRequest, ModulePlan
+from fxwidgets.compat.capture import unfinished_call
+from fxwidgets.diagnostics import root_cause
 from fxwidgets.eager.places import place_of_error
 from fxwidgets.eager.shape_specs import tensors_of
 from fxwidgets.records.culprits import Culprit, Kind
@@ -81,9 +83,9 @@ def find_culprits(
             if current is not first:
                 search.note_untested(f"Exporting {plan} fails too", current.error)
             break
-        recovery = current.recovery
-        current = recovery and recovered.rest_as_recovered(search, recovery, plan)
-        current = current or _export_rest(search, plan)
+        recovery = current.recovery if current is first else None
+        rest = recovered.rest_as_recovered(search, recovery, plan) if recovery else None
+        current = rest or _export_rest(search, plan)
     passed = current if current and not current.failed else None
     if passed and passed.executed is not None and not _may_hide_a_fault(search, passed):
         blame.cleared = passed.executed
@@ -97,6 +99,8 @@ def _locate(
 ) -> list[Finding]:
     if current is first and first.pass_culprits:
         return [Finding(found, None) for found in first.pass_culprits]
+    if findings := _caught_by_the_model(search, current):
+        return findings
     if findings := locating.by_evidence(search, current):
         return findings
     # A new kind of error with no line of the user's may come from the harness itself.
@@ -104,6 +108,15 @@ def _locate(
     findings = locating.by_search(search, current)
     findings = [f for f in findings if is_familiar or f.culprit.line is not None]
     return [f for f in findings if not _may_be_a_stubs_fault(search, current, f)]
+
+
+def _caught_by_the_model(search: ModuleSearch, failed: ExportResult) -> list[Finding]:
+    """A caller caught a module's error, and the tracer failed further up for that."""
+    path = unfinished_call(root_cause(failed.error)) if failed.error else None
+    if path is None or path not in search.modules or path in failed.plan.stubs:
+        return []
+    alone = search.export(ModulePlan((path,), failed.plan.stubs))
+    return locating.by_evidence(search, alone) if alone and alone.failed else []
 
 
 def _may_be_a_stubs_fault(

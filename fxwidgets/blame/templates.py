@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fxwidgets.blame.constants import ConstantTensor
 from fxwidgets.blame.recording import RecordedCall, RecordedValues
 from fxwidgets.values.inputs import leaf_kind
 from fxwidgets.values.nested import FlatValue, Layout, flatten, rebuild
@@ -30,6 +31,8 @@ class ValueTemplate:
 
     def filled(self, inputs: Sequence[torch.Tensor], *, fresh: bool = False) -> Any:
         def leaf(part: Any) -> Any:
+            if isinstance(part, ConstantTensor):
+                return part.build()
             if not isinstance(part, HarnessInput):
                 return part
             tensor = inputs[part.position]
@@ -62,6 +65,7 @@ class FlatRecording:
         self.tensors: dict[int, list[torch.Tensor]] = {i: [] for i in recording.values}
         self.has_sizes = False
         self.primary = primary
+        self._constants = recording.constants
         self._parts = {
             index: {call: flatten(value) for call, value in values.items()}
             for index, values in recording.values.items()
@@ -101,6 +105,10 @@ class FlatRecording:
     def _leaf(self, call: RecordedCall, column: dict[int, Any]) -> Any:
         leaf, offset = column[self.primary], None
         values = (*column.values(),)
+        if all(id(value) in self._constants for value in values):
+            constant, *others = map(ConstantTensor.of, values)
+            if all(other == constant for other in others):
+                return constant
         # An integer that tracks a tensor's size would be symbolic in an export.
         if type(leaf) is int and len({*values}) > 1 and values in self._sizes:
             self.has_sizes = True

@@ -78,17 +78,38 @@ def export(
     request: ExportRequest,
     recorder: Recorder | None = None,
     group: int = 0,
-    *,
-    recover: bool = False,
 ) -> ExportResult:
-    """Make the program. The ``recorder`` gets the passes, as those of ``group``."""
+    """Make the program. The ``recorder`` gets the passes, as those of ``group``.
+
+    With ``request.recovers`` the outcome is the same, and a failure may come with a
+    ``recovery``.
+    """
+    recorded = len(recorder.log) if recorder else 0
+    result = _export(context, request, recorder, group)
+    recovery = result.recovery
+    if recovery is None or not recovery.caught:
+        return replace(result, recovery=None)
+    interrupts.stop_if_asked(result.error)
+    if not recovery.fails_the_model():
+        if recorder:
+            recorder.timeline.truncate(recorded)
+        return _export(context, replace(request, recovers=False), recorder, group)
+    # The exporter may have tried again in another way, and got further.
+    is_cause = result.error and recovery.caught[0].error in causes(result.error)
+    return result if is_cause else replace(result, recovery=None)
+
+
+def _export(
+    context: RunContext, request: ExportRequest, recorder: Recorder | None, group: int
+) -> ExportResult:
     if context.target.writes_weights:
         context.runner.state.writes.back_up()
     with context.patched():
-        result = ExportResult(_widened(context, request), ExportObserver(context.paths))
-        if recover and recorder:
-            parts = result.request, result.observer, recorder.timeline
-            result.recovery = Recovery(context, *parts)
+        plain = replace(_widened(context, request), recovers=False)
+        result = ExportResult(plain, ExportObserver(context.paths))
+        if request.recovers:
+            timeline = recorder.timeline if recorder else None
+            result.recovery = Recovery(context, plain, result.observer, timeline)
         try:
             with context.runner.resumed(Checkpoint()) as save:
                 with request.call_context():
@@ -102,24 +123,6 @@ def export(
         except Exception as error:
             result.outcome, result.error = Outcome.EXPORT_FAILED, error
     return result
-
-
-def export_past_errors(
-    context: RunContext, request: ExportRequest, recorder: Recorder, group: int
-) -> ExportResult:
-    """As ``export``, with the same outcome, and with a ``recovery`` if there is one."""
-    recorded = len(recorder.log)
-    result = export(context, request, recorder, group, recover=True)
-    recovery = result.recovery
-    if recovery is None or not recovery.caught:
-        return replace(result, recovery=None)
-    interrupts.stop_if_asked(result.error)
-    if not recovery.fails_the_model():
-        recorder.timeline.truncate(recorded)
-        return export(context, request, recorder, group)
-    # The exporter may have tried again in another way, and got further.
-    is_cause = result.error and recovery.caught[0].error in causes(result.error)
-    return result if is_cause else replace(result, recovery=None)
 
 
 def _program(

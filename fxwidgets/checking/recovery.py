@@ -6,7 +6,7 @@ after all, and the exporter sees the failure that it would have seen anyway.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import takewhile
 from traceback import walk_stack
@@ -18,25 +18,37 @@ from torch.export import ExportedProgram
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.observer import ExportObserver
 from fxwidgets.checking.request import ExportRequest
-from fxwidgets.compat.capture import captures_wrapped, forget_pending_symbols
+from fxwidgets.compat.capture import (
+    captures_wrapped,
+    module_stack_depth,
+    resume_after_error,
+)
 from fxwidgets.compat.errors import causes
 from fxwidgets.compat.handlers import extend_traceback, is_in_try_except
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.eager import interrupts
 from fxwidgets.eager.addresses import Address, CallStack
 from fxwidgets.eager.calls import named_arguments
-from fxwidgets.eager.observing import Forward
+from fxwidgets.eager.observing import Forward, observed
 from fxwidgets.eager.stand_ins import StandIns
 from fxwidgets.passes.timeline import Timeline
 from fxwidgets.records.events import Progress
 from fxwidgets.values.inputs import InputSet
 
+_NO_RESULT = object()
+
 
 class Caught(NamedTuple):
-    """An error, with the traceback of the whole trace, and the call that it left."""
+    """An error, with the traceback of the whole trace, and the call that it left.
+
+    Attributes:
+        may_be_constant: Whether its stand-in has a tensor whose value the export might
+            have known. Healthy code that reads that value then fails.
+    """
 
     error: Exception
     address: Address
+    may_be_constant: bool
 
 
 class Recovery:
@@ -54,7 +66,7 @@ class Recovery:
         context: RunContext,
         request: ExportRequest,
         observer: ExportObserver,
-        timeline: Timeline,
+        timeline: Timeline | None,
     ) -> None:
         calls = context.eager_run.trace.module_calls
         self.stand_ins = StandIns(calls, request.input_sets, observer.symbolic)
@@ -79,21 +91,34 @@ class Recovery:
         with self._stack.entered(path) as address:
             if path in self._failed:
                 with suppress(Exception):
-                    return self._stand_in(address, forward, arguments)
+                    return self._maker(address, forward, arguments)()
+            depth = module_stack_depth()
             try:
                 return forward(*arguments.args, **arguments.kwargs)
             except Exception as error:
                 interrupts.stop_if_asked(error)
-                if not (results := self._recover(error, address, forward, arguments)):
+                callers = self._callers(sys._getframe(1))
+                if not path or not _may_recover(error, callers):
                     raise
-                return results[0]
+                try:
+                    make = self._maker(address, forward, arguments)
+                    resume_after_error(depth)
+                    result = make()
+                except Exception:  # The caller's result may be easier to work out.
+                    result = _NO_RESULT
+                if result is _NO_RESULT:
+                    raise
+                extend_traceback(error, callers)
+                self._keep(error, address)
+                return result
 
     def fails_the_model(self) -> bool:
         """Whether the first error, raised by the same call in eager mode, gets out.
 
         If the model deals with it, then its export does not fail there at all.
         """
-        (error, failing), runner = self.caught[0], self._context.runner
+        context, runner, request = self._context, self._context.runner, self._request
+        error, failing, _ = self.caught[0]
         stack, probe = CallStack(), _alike(error)
 
         def around(path: str, forward: Forward, arguments: InputSet) -> Any:
@@ -102,10 +127,15 @@ class Recovery:
                     raise probe
                 return forward(*arguments.args, **arguments.kwargs)
 
-        flags = self._context.target.capture.flags
         try:
-            with self._context.patched(), runner.observed(around), flags():
-                runner.call(self._request.module, self._request.sample.copy())
+            with (
+                context.patched(),
+                runner.fresh(),
+                request.call_context(),
+                observed(context.paths, around),
+                context.target.capture.flags(),
+            ):
+                runner.call(request.module, request.sample.copy())
         except Exception as raised:
             return raised is probe
         return False
@@ -113,7 +143,8 @@ class Recovery:
     def _capture(self, capture: Callable[[], ExportedProgram]) -> ExportedProgram:
         if self._has_begun:  # Such as ONNX's second attempt, with strict=True.
             return capture()
-        self._has_begun, self._step = True, self._timeline.current
+        self._has_begun = True
+        self._step = self._timeline.current if self._timeline else None
         with ExitStack() as self._after_first_error:
             try:
                 self._entry = sys._getframe()
@@ -131,35 +162,35 @@ class Recovery:
                 self._entry = None
         raise self.caught[0].error
 
-    def _recover(
-        self, error: Exception, address: Address, forward: Forward, arguments: InputSet
-    ) -> list[Any]:
-        """The call's stand-in, in a list that is empty if the error must go on."""
-        path, frames = address[-1][0], (f for f, _ in walk_stack(sys._getframe(2)))
-        callers = [*takewhile(lambda frame: frame is not self._entry, frames)]
-        own = (frame for frame in callers if is_user_file(frame.f_code.co_filename))
-        is_fatal = any(
-            isinstance(e, RecursionError | MemoryError) for e in causes(error)
-        )
-        if not path or is_fatal or any(map(is_in_try_except, own)):
-            return []
-        try:
-            forget_pending_symbols()
-            result = self._stand_in(address, forward, arguments)
-        except Exception:  # The caller's result may be easier to work out.
-            return []
-        extend_traceback(error, callers)
+    def _callers(self, innermost: FrameType) -> list[FrameType]:
+        frames = (frame for frame, _ in walk_stack(innermost))
+        return [*takewhile(lambda frame: frame is not self._entry, frames)]
+
+    def _keep(self, error: Exception, address: Address) -> None:
+        path = address[-1][0]
         if not self.caught:
             # The report describes the user's export, which ends here.
             self._after_first_error.enter_context(self._observer.off_the_record())
-            self._timeline.fail_inside(self._step, error)
-        self.caught.append(Caught(error, address))
+            if self._timeline:
+                self._timeline.fail_inside(self._step, error)
+        self.caught.append(
+            Caught(error, address, self.stand_ins.made[-1].may_be_constant)
+        )
         self._failed.add(path)
         self._context.listen(Progress(f"Exporting on past an error in {path}", (path,)))
-        return [result]
 
-    def _stand_in(self, address: Address, forward: Forward, arguments: InputSet) -> Any:
-        return self.stand_ins.make(address, named_arguments(forward, arguments))
+    def _maker(
+        self, address: Address, forward: Forward, arguments: InputSet
+    ) -> Callable[[], Any]:
+        return self.stand_ins.maker(address, named_arguments(forward, arguments))
+
+
+def _may_recover(error: Exception, callers: Sequence[FrameType]) -> bool:
+    """False if the process is short of resources, or the model may catch the error."""
+    if any(isinstance(link, RecursionError | MemoryError) for link in causes(error)):
+        return False
+    own = (frame for frame in callers if is_user_file(frame.f_code.co_filename))
+    return not any(map(is_in_try_except, own))
 
 
 def _alike(error: Exception) -> Exception:

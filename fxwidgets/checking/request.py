@@ -74,6 +74,7 @@ class ExportRequest:
         call_context: The context in which ``module`` can be called.
         export_flags: A further context for its eager calls.
         fast_paths: Whether those may take torch's fast paths, as no export does.
+        recovers: Whether to trace on past the errors of modules, to find the others.
     """
 
     module: nn.Module
@@ -90,6 +91,7 @@ class ExportRequest:
     verify: Callable[[ExportedProgram], None] | None = None
     notes: Sequence[str] = ()
     fast_paths: bool = True
+    recovers: bool = False
 
     @staticmethod
     def static(module: nn.Module, example: InputSet, index: int = 0) -> "ExportRequest":

@@ -1,5 +1,6 @@
 """Private APIs of torch's graph capture, both non-strict tracing and Dynamo."""
 
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -73,11 +74,34 @@ def captures_wrapped(
     return patched(import_module("torch.export._trace"), "_export", wrap)
 
 
-def forget_pending_symbols() -> None:
-    """Drop the unbacked symbols of an operator that raised, or the next one fails."""
+def module_stack_depth() -> int:
+    """How many calls of modules the running non-strict export is inside."""
+    return len(_module_stack())
+
+
+def resume_after_error(depth: int) -> None:
+    """Clear what an error has left in the tracer, back to a ``module_stack_depth``.
+
+    That is the calls that it ended, and the unbacked symbols of its operator.
+    """
+    stack = _module_stack()
+    while len(stack) > depth:
+        stack.popitem()
     mode = torch._guards.detect_fake_mode()
     if mode and mode.shape_env:
         mode.shape_env.pending_fresh_unbacked_symbols.clear()
+
+
+def _module_stack() -> dict[str, Any]:
+    mode = proxy_tensor.get_proxy_mode()
+    return getattr(mode and mode.tracer, "module_stack", {})
+
+
+def unfinished_call(error: BaseException) -> str | None:
+    """The module whose error the model caught, if that made the tracer fail later."""
+    key = re.compile(r"Unexpected key _export_root\.(\S+?)(@\d+)?, expected ")
+    found = isinstance(error, AssertionError) and key.match(str(error))
+    return found[1] if found else None
 
 
 def forget_recurrent_kernels() -> None:

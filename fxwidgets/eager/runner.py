@@ -47,6 +47,7 @@ class ModelRunner:
         own_changes: The places that the model changes itself when it is called.
         own_weights: The paths of the tensors that it replaces itself.
         is_stateful: Whether a call may differ from the one before.
+        is_watching: Whether its runs may have a ``TorchFunctionMode`` active.
     """
 
     def __init__(self, model: nn.Module, input_sets: list[InputSet]) -> None:
@@ -69,7 +70,7 @@ class ModelRunner:
         self.own_changes: set[Hashable] = set()
         self.own_weights: set[str] = set()
         self.is_stateful = False
-        self._is_watching = True
+        self.is_watching = True
         self._writes_nothing = False  # Whether its run on the input sets showed that.
         self._host_random = HostRandomState()
 
@@ -153,7 +154,7 @@ class ModelRunner:
     def stop_watching(self) -> None:
         """Run with no ``TorchFunctionMode`` from now on, at the cost of a full copy."""
         self.state.writes.back_up()
-        self._is_watching = False
+        self.is_watching = False
 
     def call(
         self, function: Callable[..., Any], arguments: InputSet, *, eager: bool = True
@@ -163,7 +164,7 @@ class ModelRunner:
         Args:
             eager: False for compiled code, which would try to compile our modes.
         """
-        modes = self._eager_modes(self.state if self._is_watching else None)
+        modes = self._eager_modes(self.state if self.is_watching else None)
         return self._call(function, arguments, modes if eager else nullcontext())
 
     def call_plainly(
@@ -176,7 +177,7 @@ class ModelRunner:
         to save the tensors that it writes to.
         """
         is_own = function is self.model and any(given is s for s in self.input_sets)
-        if self._is_watching and not (is_own and self._writes_nothing):
+        if self.is_watching and not (is_own and self._writes_nothing):
             state, random = self._nested_state(), HostRandomState()
             with state.restoring(), suppress(Exception):
                 self._call(function, given.copy(), self._eager_modes(state))

@@ -4,6 +4,7 @@ A stand-in has the structure of the call's eager result. Each size that differs 
 input sets is written in terms of the symbolic sizes that the export has seen.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -29,10 +30,15 @@ class NoStandInError(Exception):
 
 
 class StandIn(NamedTuple):
-    """A call that was replaced, and the names of the tensors that it was given."""
+    """A call that was replaced, and the names of the tensors that it was given.
+
+    Attributes:
+        may_be_constant: Whether it returns a tensor of one element.
+    """
 
     address: Address
     arguments: tuple[str, ...]
+    may_be_constant: bool
 
     @property
     def path(self) -> str:
@@ -55,9 +61,15 @@ class StandIns:
         self.made: list[StandIn] = []
         self._all_calls, self._input_sets, self._log = calls, input_sets, log
 
-    def make(self, address: Address, arguments: Mapping[str, Any]) -> Any:
-        """A result for the call. Raises ``NoStandInError`` if it is not known."""
-        calls = self._calls.get(address, [])
+    def maker(
+        self, address: Address, arguments: Mapping[str, Any]
+    ) -> Callable[[], Any]:
+        """A function that adds the call's stand-in to the trace, and returns it.
+
+        Raises:
+            NoStandInError: If its result is not known. The trace is then untouched.
+        """
+        calls = self._calls.get(self._in_model(address), [])
         results = [call.result for call in calls if call.result is not None]
         if len(results) < len(self._input_sets):
             raise NoStandInError
@@ -68,11 +80,23 @@ class StandIns:
         own = [*_symbolic_sizes(given, calls)]
         leaves = [self._leaf(column, own) for column in columns]
         traced = {name: t for name, t in given.items() if node_of(t) is not None}
-        empties = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-        made = iter(_operator()([*traced.values()], empties, len(self.made)) or ())
-        self.made.append(StandIn(address, (*traced,)))
-        filled = (next(made) if isinstance(x, torch.Tensor) else x for x in leaves)
-        return rebuild(results[0].layout, filled)
+        shapes = (x.shape for x in results[0].leaves if isinstance(x, TensorOutline))
+        has_scalar = any(math.prod(shape) == 1 for shape in shapes)
+
+        def make() -> Any:
+            empties = [_empty(x) for x in leaves if isinstance(x, TensorOutline)]
+            made = iter(_operator()([*traced.values()], empties, len(self.made)) or ())
+            self.made.append(StandIn(address, (*traced,), has_scalar))
+            filled = (next(made) if isinstance(x, TensorOutline) else x for x in leaves)
+            return rebuild(results[0].layout, filled)
+
+        return make
+
+    def _in_model(self, address: Address) -> Address:
+        """The full address of a call below one that a harness makes directly."""
+        (path, nth), *rest = address
+        own = [each for each in self._calls if each[-1][0] == path] if path else []
+        return (*own[nth], *rest) if nth < len(own) else address
 
     @cached_property
     def _calls(self) -> dict[Address, list[ObservedCall]]:
@@ -102,11 +126,8 @@ class StandIns:
         by_axis = zip(*(each.shape for each in column), strict=True)
         shape = [self._size(sizes, axis, own) for axis, sizes in enumerate(by_axis)]
         # An axis of size 1 has an arbitrary stride, so the largest tensor is read.
-        strides = max(column, key=lambda each: sorted(each.shape)).strides
-        order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-        return torch.empty_permuted(
-            shape, order, dtype=first.dtype, device=first.device
-        )
+        largest = max(column, key=lambda each: sorted(each.shape))
+        return largest._replace(shape=(*shape,))
 
     def _size(self, sizes: Sizes, axis: int | None, own: Sequence["_Size"]) -> Any:
         """An int or ``SymInt`` that takes these values on the input sets."""
@@ -139,6 +160,12 @@ class _Size(NamedTuple):
     axis: int
     symbolic: torch.SymInt
     sizes: Sizes
+
+
+def _empty(outline: TensorOutline) -> torch.Tensor:
+    shape, strides, dtype, device = outline
+    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    return torch.empty_permuted(shape, order, dtype=dtype, device=device)
 
 
 def _symbolic_sizes(

@@ -16,7 +16,7 @@ from fxwidgets.blame.vacuous_outputs import compare_modules_instead
 from fxwidgets.checking.calling import LoadedProgram
 from fxwidgets.checking.check import check_loaded
 from fxwidgets.checking.context import MAX_GROUPS, RunContext, run_context
-from fxwidgets.checking.export import ExportResult, export_past_errors
+from fxwidgets.checking.export import ExportResult, export
 from fxwidgets.checking.export_script.wrappers import Conversion
 from fxwidgets.checking.export_script.writing import export_script
 from fxwidgets.checking.module_errors import module_errors
@@ -135,7 +135,8 @@ class Stages:
         self._builder.begin(f"Exporting with {self._context.target.title}{which}")
         self._group, request = plan_export(self._context, self._context.groups[number])
         start = time.perf_counter()
-        result = export_past_errors(self._context, request, self._recorder, number)
+        request = replace(request, recovers=True)
+        result = export(self._context, request, self._recorder, number)
         self._export_seconds = time.perf_counter() - start
         return result
 
