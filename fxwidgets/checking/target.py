@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 from torch.fx import GraphModule, Node
 
 from fxwidgets.checking.export_script.axes import ScriptAxes
-from fxwidgets.checking.export_script.source import ExportScript
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.capture import as_if_exported
@@ -81,6 +80,7 @@ class Target(Protocol):
             or file, and so are left out when a part of it is exported.
         neutral_options: The options that hide no fault: they name things, write files
             or are a remedy. Runs that differ only in these check the same.
+        file_options: The options that name a file to write, which no reproducer does.
         pipelines: Where its passes can be recorded, besides those of ``torch.export``.
         packages: What it needs besides torch, from the pip extra ``extra``. Their
             versions are reported, and their code is never taken for the user's.
@@ -95,6 +95,7 @@ class Target(Protocol):
     options: Mapping[str, Any] = {}
     whole_model_options: Collection[str] = ()
     neutral_options: Collection[str] = ()
+    file_options: Collection[str] = ()
     capture: Capture = Capture()
     pipelines: Sequence[Pipeline] = ()
     packages: Sequence[str] = ()
@@ -158,20 +159,24 @@ class Target(Protocol):
         return None
 
     def script(self, script: Script) -> str:
-        """A reproducer's statements that export, and bind the callable ``exported``.
+        """Statements that export a slice of a graph, and bind the callable ``exported``.
 
         They may read ``module``, ``args``, ``kwargs`` and ``dynamic_shapes``.
         """
         script.missing.append(f"`exported`, which is `module` as {self.title} runs it.")
         return "exported = ..."
 
-    def export_source(self, script: ExportScript, axes: ScriptAxes) -> list[str]:
+    def export_source(self, script: Script, axes: ScriptAxes) -> list[str]:
         """``export`` as paragraphs of an export script, which return ``Program.raw``.
 
         They may read ``model``, ``args`` and ``kwargs``.
         """
         script.missing.append(f"the call that exports `model` with {self.title}.")
         return [axes.define_shapes(script), "return ..."]
+
+    def load_source(self, script: Script, request: ExportRequest) -> str:
+        """An expression for ``program``, which ``export_source`` made, as a function."""
+        return "program.module()"
 
 
 def keywords_of(function: Callable[..., Any]) -> list[str]:

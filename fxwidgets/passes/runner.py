@@ -14,6 +14,7 @@ from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.eager import interrupts
 from fxwidgets.passes.applying import UserPassRunner
 from fxwidgets.passes.recorder import Recorder
+from fxwidgets.passes.reproducer import with_graph_reproducer
 from fxwidgets.passes.transform import collecting_diagnostics
 from fxwidgets.passes.wrapping import pass_name
 from fxwidgets.records.passes import PassLog
@@ -69,10 +70,16 @@ def run_passes(
     recorder = Recorder(diagnostics)
     with interrupts.guarded():
         ran = apply_passes(module, passes, input_sets, recorder, tolerance, diagnostics)
+        culprits = [*ran.culprits]
+        for index, found in enumerate(culprits):
+            with diagnostics.surviving("writing a reproducer"):
+                culprits[index] = with_graph_reproducer(
+                    found, module, passes, input_sets
+                )
     return replace(
         recorder.log,
         diagnostics=diagnostics.result(),
-        culprits=ran.culprits,
+        culprits=culprits,
         graph_module=ran.graph_module,
     )
 

@@ -259,8 +259,9 @@ class Stages:
     ) -> None:
         builder, earlier = self._builder, self._builder.report.culprits
         if result.pass_culprits:
-            blame.culprits = result.pass_culprits
-            self._show_culprits(earlier, result.pass_culprits)
+            found = self._with_scripts(result.pass_culprits, result.request.input_sets)
+            blame.culprits = found
+            self._show_culprits(earlier, found)
             user_pass_search(self._recorder.log, result.pass_culprits, builder.emit)
             return
         search = ModuleSearch(replace(self._context, diagnostics=log), result.request)

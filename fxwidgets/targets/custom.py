@@ -7,7 +7,6 @@ from torch.fx import GraphModule, Node
 
 from fxwidgets.blame.module_search import Locator
 from fxwidgets.checking.export_script.axes import ScriptAxes
-from fxwidgets.checking.export_script.source import ExportScript
 from fxwidgets.checking.programs import CallableProgram, Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, ContractError, Target
@@ -17,7 +16,17 @@ from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.records.report import Outcome
 from fxwidgets.targets.inductor import TorchCompile
 from fxwidgets.targets.onnx.dynamic_axes import AxesByName
+from fxwidgets.targets.onnx.loader import onnx_function
 from fxwidgets.values.inputs import signature_of
+
+_LOAD = '''\
+def load(program):
+    """Whatever the exporter returned, as a function."""
+    if isinstance(program, torch.export.ExportedProgram):
+        return program.module()
+    if hasattr(program, "model_proto") or not callable(program):
+        return {onnx}
+    return program'''
 
 
 class CustomExporter(Target):
@@ -83,15 +92,15 @@ class CustomExporter(Target):
         return [*dict.fromkeys(locators)]
 
     def script(self, script: Script) -> str:
-        function = script.name_of(self._function, "export")
+        function = script.callable_source(self._function, "exporter")
         arguments = "module", "args", "kwargs=kwargs", "dynamic_shapes=dynamic_shapes"
-        return (
-            f"exported = {script.call(function, *arguments, options=self.options)}\n"
-            "if isinstance(exported, torch.export.ExportedProgram):\n"
-            "    exported = exported.module()"
-        )
+        call = script.call(function, *arguments, options=self.options)
+        return f"program = {call}\nexported = {_loaded(script, self.options)}"
 
-    def export_source(self, script: ExportScript, axes: ScriptAxes) -> list[str]:
+    def load_source(self, script: Script, request: ExportRequest) -> str:
+        return _loaded(script, self.options)
+
+    def export_source(self, script: Script, axes: ScriptAxes) -> list[str]:
         function = script.callable_source(self._function, "exporter")
         arguments = "model", "args", "kwargs=kwargs", "dynamic_shapes=dynamic_shapes"
         call = script.call(function, *arguments, options=self.options)
@@ -100,6 +109,13 @@ class CustomExporter(Target):
         # It gets names as strings only if the user wrote them so.
         has_strings = any(isinstance(d, str) for d in axes.request.declared.values())
         return [axes.define_shapes(script, strings=has_strings), f"return {call}"]
+
+
+def _loaded(script: Script, options: Mapping[str, Any]) -> str:
+    names = script.source([*(options.get("input_names") or ())])
+    onnx = onnx_function(script, "program", "" if names == "[]" else names)
+    script.helpers[_LOAD.format(onnx=onnx)] = None
+    return "load(program)"
 
 
 class CustomBackend(TorchCompile):
@@ -129,7 +145,7 @@ class CustomBackend(TorchCompile):
         return None
 
     def script(self, script: Script) -> str:
-        function = script.name_of(self.options["backend"], "backend")
+        function = script.callable_source(self.options["backend"], "backend")
         return (
             "graph = torch.fx.symbolic_trace(copy.deepcopy(module))\n"
             f"exported = {function}(graph, list(args))"

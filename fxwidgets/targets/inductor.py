@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 from fxwidgets.blame.module_search import Finding, Locator, ModuleSearch
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.export_script.axes import ScriptAxes
-from fxwidgets.checking.export_script.source import ExportScript, parts_of
+from fxwidgets.checking.export_script.source import parts_of
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, Target, keywords_of
@@ -21,7 +21,8 @@ from fxwidgets.compat.pass_seams import SEAMS, inductor_caches_off
 from fxwidgets.eager.shape_specs import Axes, tensors_of
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
-from fxwidgets.faults.scripts.writer import Script, comment
+from fxwidgets.faults.scripts.layout import comment
+from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.passes.pipelines import Pipeline
 from fxwidgets.records.report import Outcome
 from fxwidgets.targets.compiled import CompiledProgram
@@ -114,7 +115,7 @@ class TorchCompile(Target):
         call = script.call("torch.compile", "module", options=self.options)
         return f"exported = {call}"
 
-    def export_source(self, script: ExportScript, axes: ScriptAxes) -> list[str]:
+    def export_source(self, script: Script, axes: ScriptAxes) -> list[str]:
         request, example = axes.request, axes.request.sample.copy()
         sources = {id(part): source for source, part in parts_of(example)}
         marks = [
@@ -127,6 +128,9 @@ class TorchCompile(Target):
         ]
         call = script.call("torch.compile", "model", options=self.options)
         return ["\n".join(marks), _COMPILE.format(call=call, grad=script.needs_grad)]
+
+    def load_source(self, script: Script, request: ExportRequest) -> str:
+        return "program"
 
 
 def _compiled_operators(search: ModuleSearch, result: ExportResult) -> list[Finding]:

@@ -9,7 +9,6 @@ from torch.export import ExportedProgram
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.export_script.axes import ScriptAxes
-from fxwidgets.checking.export_script.source import ExportScript
 from fxwidgets.checking.programs import GraphProgram, Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, Target, keywords_of
@@ -54,7 +53,7 @@ class TorchExport(Target):
         call = script.call("torch.export.export", *arguments, options=self.options)
         return f"exported = {call}.module()"
 
-    def export_source(self, script: ExportScript, axes: ScriptAxes) -> list[str]:
+    def export_source(self, script: Script, axes: ScriptAxes) -> list[str]:
         arguments = "model", "args", "kwargs", "dynamic_shapes=dynamic_shapes"
         call = script.call("torch.export.export", *arguments, options=self.options)
         return [axes.define_shapes(script), f"return {call}"]

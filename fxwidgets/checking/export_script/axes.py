@@ -10,11 +10,7 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from fxwidgets.checking.export_script.dims import DimWriter, hint_source
-from fxwidgets.checking.export_script.source import (
-    ExportScript,
-    bracketed_compactly,
-    parts_of,
-)
+from fxwidgets.checking.export_script.source import parts_of
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat import dynamic_shapes
 from fxwidgets.compat.constraints import InputSize, input_sizes
@@ -28,7 +24,9 @@ from fxwidgets.eager.shape_specs import (
     tensor_names,
     tensors_of,
 )
+from fxwidgets.faults.scripts.layout import bracketed_compactly
 from fxwidgets.faults.scripts.literals import literal
+from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import form_of
 
@@ -81,7 +79,7 @@ class ScriptAxes:
                     return True
         return False
 
-    def define_shapes(self, script: ExportScript, *, strings: bool = False) -> str:
+    def define_shapes(self, script: Script, *, strings: bool = False) -> str:
         """Statements that bind ``dynamic_shapes``.
 
         Args:

@@ -1,43 +1,36 @@
 """The user's patches and passes, as statements of a script."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from fxwidgets.checking import patches
 from fxwidgets.checking.context import RunContext
-from fxwidgets.checking.export_script.source import ExportScript
 from fxwidgets.checking.request import ExportRequest
+from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.passes.analysis import Analysis
+from fxwidgets.passes.reproducer import pass_calls
 from fxwidgets.values.inputs import InputSet, read_input_set
 
-_AFTER_PASS = '''\
-def after_pass(run, graph_module):
-    """The graph that a pass returns, or else the one that it edited in place."""
-    result = run(graph_module)
-    if isinstance(result, torch.export.ExportedProgram):
-        result = result.module()
-    elif isinstance(result, torch.fx.Graph):
-        graph_module.graph = result
-    result = getattr(result, "graph_module", result)
-    result = result if isinstance(result, torch.fx.GraphModule) else graph_module
-    result.recompile()
-    return result'''
-
-_CAPTURE = """\
+CAPTURE = """\
 program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
 model = copy.deepcopy(program.module())  # A pass may write to the weights."""
 
 
-def patch_sources(
-    script: ExportScript, context: RunContext, request: ExportRequest
-) -> tuple[list[str], list[str]]:
-    """The items of a ``with`` that enters the patches, and their rewrites' calls."""
-    given = context.options.patches
-    items = [
+def patch_items(script: Script, given: Sequence[patches.Patch]) -> list[str]:
+    """The items of a ``with`` that enters the patches."""
+    return [
         f"{script.callable_source(each, f'patch_{i}')}()"
         for i, each in enumerate(given)
     ]
+
+
+def patch_sources(
+    script: Script, context: RunContext, request: ExportRequest
+) -> tuple[list[str], list[str]]:
+    """The items of a ``with`` that enters the patches, and their rewrites' calls."""
+    given = context.options.patches
+    items = patch_items(script, given)
     original = request.eager_input_sets[request.example]
     if original is request.example_inputs:
         return items, []
@@ -80,14 +73,13 @@ def _as_pair(result: Any, read: InputSet) -> str:
     return "{}, {{}}" if is_args else "{}"
 
 
-def pass_statements(script: ExportScript, context: RunContext) -> str:
+def pass_statements(script: Script, passes: Sequence[Any]) -> str:
     """Statements after which ``model`` is the graph that the passes leave."""
     script.imports.add("import copy")
-    script.helpers[_AFTER_PASS] = None
-    lines = [_CAPTURE]
-    for index, each in enumerate(context.options.passes):
-        is_class = isinstance(each, type)
-        if not issubclass(each if is_class else type(each), Analysis):
-            source = script.callable_source(each, f"pass_{index}") + "()" * is_class
-            lines.append(f"model = after_pass({source}, model)")
-    return "\n".join(lines)
+    classes = [each if isinstance(each, type) else type(each) for each in passes]
+    calls = (
+        pass_calls(script, [each], index)[0]
+        for index, each in enumerate(passes)
+        if not issubclass(classes[index], Analysis)
+    )
+    return "\n".join([CAPTURE, *calls])

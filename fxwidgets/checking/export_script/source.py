@@ -1,58 +1,28 @@
 """The script writer, adapted to code that runs beside the user's own model."""
 
-import functools
-import os
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-import torch
 from torch import nn
 
-from fxwidgets.faults.scripts import definitions
-from fxwidgets.faults.scripts.writer import Script, bracketed, indented
-from fxwidgets.values.inputs import InputSet, describe, signature_of
+from fxwidgets.faults.scripts.layout import bracketed_compactly, indented
+from fxwidgets.faults.scripts.writer import Script
+from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import MAX_DEPTH, attributes_of, form_of
-
-WIDTH = 84  # Of a line in the body of ``export``.
 
 
 class ExportScript(Script):
     """It takes from ``model`` what cannot be imported, and makes up no values.
 
     Attributes:
-        helpers: The script's own functions, which come before ``export``.
-        needs_grad: Whether the model was run with autograd.
         bindings: Statements that name parts of ``model`` for the user's code.
     """
 
-    reserved = (
-        *("export", "model", "args", "kwargs", "dynamic_shapes", "forward", "function"),
-        *("order", "sizes", "program", "original", "file", "name", "compiled"),
-        *("as_module", "flattened", "resized", "after_pass"),
-    )
-
     def __init__(self, parts: dict[str, nn.Module], *, needs_grad: bool) -> None:
         """``parts`` has the model's modules, by an expression that reaches each."""
-        super().__init__()
-        self.imports, self.imports_model = {"import torch"}, True
-        self.helpers: dict[str, None] = {}
+        super().__init__(needs_grad=needs_grad)
         self.bindings: list[str] = []
-        self.needs_grad = needs_grad
         self._parts = parts
-
-    def call(self, function: str, *arguments: str, options: Any) -> str:
-        return compact(super().call(function, *arguments, options=options))
-
-    def callable_source(self, value: Any, fallback: str) -> str:
-        """An expression for a function of the user's, or an object that acts as one."""
-        if type(value) is functools.partial:
-            return self.source(value)
-        cls = type(value)
-        is_stateless = form_of(cls) == "object" and not attributes_of(value)
-        if is_stateless and not signature_of(cls).parameters:
-            return f"{self.name_of(cls, fallback)}()"
-        return self.name_of(value, fallback)
 
     def with_export(
         self, headline: str, docstring: str, opening: list[str], body: list[str]
@@ -69,64 +39,20 @@ class ExportScript(Script):
         paragraphs = "\n\n".join(filter(None, [*opening, *body]))
         code = indented(f'"""{docstring}"""\n{paragraphs}')
         export = f"def export(model, *args, **kwargs):\n{code}"
-        return self.text(headline, [*self.helpers, export])
-
-    def _special(self, value: Any, depth: int) -> str | None:
-        if isinstance(value, torch.Tensor | np.ndarray):
-            self.missing.append(f"your {describe(value)}, where the script has `...`.")
-            return "..."
-        if isinstance(value, os.PathLike):
-            return repr(os.fspath(value))
-        if isinstance(value, set | frozenset):
-            return f"set({self.source([*value])})"
-        if type(value) is functools.partial:
-            self.imports.add("import functools")
-            given = map(self.source, (value.func, *value.args))
-            return self.call("functools.partial", *given, options=value.keywords)
-        for name, member in getattr(type(value), "__members__", {}).items():
-            if member == value and (cls := self._enum_name(type(value))):
-                return f"{cls}.{name}"
-        return super()._special(value, depth)
-
-    def _enum_name(self, cls: type) -> str | None:
-        is_onnx = getattr(torch.onnx, cls.__name__, None) is cls
-        return f"torch.onnx.{cls.__name__}" if is_onnx else self.imported(cls)
+        return self.text(headline, [export])
 
     def _define(self, name: str, value: Any) -> None:
-        if name in self._defined:
-            return
-        line = definitions.import_of(name, value)
-        if line and line.split()[1].partition(".")[0] == "fxwidgets":
-            self._leave_undefined(name)
-        elif not line and (source := self._in_model(value)):
+        source = None if self.can_import(value) else self._in_model(value)
+        if source:
             self.bindings.append(f"{name} = {source}")
         else:
             super()._define(name, value)
-        self._defined[name] = value
 
     def _in_model(self, value: Any) -> str | None:
         for source, module in self._parts.items():
             if value is module or value is type(module):
                 return source if value is module else f"type({source})"
         return None
-
-    def _leave_undefined(self, name: str) -> None:
-        # Pasted into a notebook, a placeholder would replace the real thing.
-        self.missing.append(f"your `{name}`, which the script uses and cannot define.")
-
-
-def compact(code: str) -> str:
-    """A bracketed list on one line, if it fits."""
-    first, *items = code.split("\n")
-    if len(items) < 2:
-        return code
-    line = first + " ".join(map(str.strip, items[:-1])).removesuffix(",") + items[-1]
-    is_flat = all(item.endswith(",") for item in items[:-1])
-    return line if is_flat and len(line) <= WIDTH - 8 else code
-
-
-def bracketed_compactly(opening: str, items: list[str], closing: str) -> str:
-    return compact(bracketed(opening, items, closing))
 
 
 def keywords_in_order(keywords: list[str]) -> list[str]:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxwidgets.checking.export_script.source import bracketed_compactly
 from fxwidgets.compat.modules import children, uncompiled, uncompiled_source
 from fxwidgets.eager.models import FunctionModule
+from fxwidgets.faults.scripts.layout import bracketed_compactly
 from fxwidgets.values.inputs import InputSet, positional_names, signature_of
 
 _STARS: dict[Any, str] = {

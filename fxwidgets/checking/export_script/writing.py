@@ -1,7 +1,8 @@
 """Writing a group's ``export`` function, step by step as the run made its program."""
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from torch import nn
 
@@ -10,20 +11,20 @@ from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.export_script.axes import ScriptAxes
 from fxwidgets.checking.export_script.extensions import pass_statements, patch_sources
 from fxwidgets.checking.export_script.source import (
-    WIDTH,
     ExportScript,
-    bracketed_compactly,
     keywords_in_order,
 )
 from fxwidgets.checking.export_script.wrappers import Conversion, forwarding, owner_of
 from fxwidgets.checking.request import ExportRequest
+from fxwidgets.checking.target import Target
 from fxwidgets.compat.dynamic_shapes import SIZE_OBLIVIOUS
 from fxwidgets.compat.modules import AS_MODULE
 from fxwidgets.compat.pytrees import IMPORT_PYTREE, cache_definers, leaves
 from fxwidgets.eager.dimensions import Axis
 from fxwidgets.eager.models import FunctionModule, name_of
 from fxwidgets.eager.shape_specs import small_axes, tensors_of
-from fxwidgets.faults.scripts.writer import indented
+from fxwidgets.faults.scripts.layout import WIDTH, bracketed_compactly, indented
+from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.values.inputs import InputSet, positional_names, signature_of
 
 _RESIZED = '''\
@@ -62,12 +63,10 @@ def export_script(
     opening = [*_conversion(script, conversion, model, request)]
     contexts, body = patch_sources(script, context, request)
     body += _arguments(script, context, request, axes)
-    if request.module is not model:
-        body.append(_with_named_arguments(script, request))
-    if context.options.passes:
-        body += [axes.define_shapes(script), pass_statements(script, context)]
-    # The passes may have defined the same ``dynamic_shapes``, or the same order.
-    body += [p for p in context.target.export_source(script, axes) if p not in body]
+    is_wrapped = request.module is not model
+    body += export_steps(
+        script, context.target, context.options.passes, axes, is_wrapped
+    )
     if context.target.capture.symbolic and any(
         small_axes(request.sample, request.axes)
     ):
@@ -84,8 +83,27 @@ def export_script(
         headline,
         _usage(model, request.eager_input_sets[request.example]),
         opening,
-        [*_cache_setup(script, context), *body],
+        [*cache_setup(script, context.setup, model), *body],
     )
+
+
+def export_steps(
+    script: Script,
+    target: Target,
+    passes: Sequence[Any],
+    axes: ScriptAxes,
+    is_wrapped: bool,
+) -> list[str]:
+    """The paragraphs that make and return the program of ``model``.
+
+    Args:
+        is_wrapped: Whether the request is for a wrapper that names each argument.
+    """
+    steps = [with_named_arguments(script, axes.request)] if is_wrapped else []
+    if passes:
+        steps += [axes.define_shapes(script), pass_statements(script, passes)]
+    # The passes may have defined the same ``dynamic_shapes``.
+    return steps + [p for p in target.export_source(script, axes) if p not in steps]
 
 
 def _parts(model: nn.Module) -> dict[str, nn.Module]:
@@ -125,16 +143,19 @@ def _conversion(
     yield "\n".join(["model = as_module(forward)", *members])
 
 
-def _cache_setup(script: ExportScript, context: RunContext) -> Iterator[str]:
-    if context.setup:
-        imported, call = context.setup.split("\n")
-        script.imports.add(imported)
-        yield "\n".join(
-            call.replace("(model)", f"(model.get_submodule({path!r}))")
-            if path
-            else call
-            for path in cache_definers(context.runner.model)
-        )
+def cache_setup(
+    script: Script, setup: str | None, model: nn.Module | None
+) -> list[str]:
+    """``RunContext.setup``, for each module of ``model`` that may define a cache."""
+    if not setup:
+        return []
+    imported, call = setup.split("\n")
+    script.imports.add(imported)
+    calls = (
+        call.replace("(model)", f"(model.get_submodule({path!r}))") if path else call
+        for path in (cache_definers(model) if model else [""])
+    )
+    return ["\n".join(calls)]
 
 
 def _arguments(
@@ -172,7 +193,7 @@ def _arguments(
         )
 
 
-def _with_named_arguments(script: ExportScript, request: ExportRequest) -> str:
+def with_named_arguments(script: Script, request: ExportRequest) -> str:
     script.helpers[AS_MODULE] = None
     return (
         "# dynamic_shapes cannot describe **kwargs, so name each argument.\n"

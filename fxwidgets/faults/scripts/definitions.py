@@ -1,99 +1,109 @@
-"""Defining a user's object in a script: by an import, a literal or its source."""
+"""Which of the user's objects a script can import, or write as a literal."""
 
-import ast
 import dataclasses
 import inspect
 import sys
-import textwrap
-from types import CodeType, FunctionType, ModuleType
+import sysconfig
+from functools import cache
+from importlib import metadata
+from pathlib import PurePath
+from types import FunctionType, ModuleType
 from typing import Any
 
+import torch
+
 from fxwidgets.compat.fx_graphs import namespace_of
-from fxwidgets.compat.pytrees import is_cache
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.faults.scripts.literals import LITERALS, literal
-from fxwidgets.values.nested import flatten
+
+MAX_DEPTH = 8
+
+_OWN_PACKAGE = __name__.partition(".")[0]
 
 
-def import_of(name: str, value: Any) -> str | None:
-    """An import that binds ``name``, if the value comes from an installed library."""
-    if isinstance(value, ModuleType):
-        if value.__name__.startswith("torch.ops"):
-            return None  # An operator namespace is not an importable module.
-        alias = "" if value.__name__ == name else f" as {name}"
-        return f"import {value.__name__}{alias}"
+def is_own(module_name: str) -> bool:
+    """Whether it is a module of fxwidgets, which no script imports."""
+    return module_name.partition(".")[0] == _OWN_PACKAGE
+
+
+@cache
+def is_installed(module_name: str) -> bool:
+    """Whether a new process can import this module, whichever folder it starts in."""
+    package = module_name.partition(".")[0]
+    if package == "__main__" or is_own(package) or package not in sys.modules:
+        return False
+    module = sys.modules[package]
+    file = getattr(module, "__file__", None)
+    place = file or next(iter(getattr(module, "__path__", ())), None)
+    if place is None:
+        return package in sys.stdlib_module_names
+    path = PurePath(place)
+    if {"site-packages", "dist-packages"} & {*path.parts} or not is_user_file(place):
+        return True
+    # An editable install is outside those folders.
+    folders = [sysconfig.get_path("purelib")]
+    return any(True for _ in metadata.distributions(name=package, path=folders))
+
+
+def home_of(value: Any) -> tuple[str, str] | None:
+    """The module and the name under which a value can be imported in this process."""
     home, own = getattr(value, "__module__", ""), getattr(value, "__name__", "")
     if type(value).__module__.startswith("onnxscript") and hasattr(value, "version"):
         home, own = "onnxscript", f"opset{value.version}"
-    module = sys.modules.get(str(home))
-    if module is None or home == "__main__" or getattr(module, own, None) is not value:
+    if not (isinstance(home, str) and isinstance(own, str)) or home == "__main__":
         return None
-    if isinstance(value, FunctionType) and is_user_file(value.__code__.co_filename):
+    if not all(part.isidentifier() for part in (*home.split("."), own)):
         return None
-    if not all(part.isidentifier() for part in (*str(home).split("."), own)):
+    # The shortest path is the public one, and outlasts a library's reorganisation.
+    parts = home.split(".")
+    for module in (".".join(parts[: end + 1]) for end in range(len(parts))):
+        if getattr(sys.modules.get(module), "__dict__", {}).get(own) is value:
+            return module, own
+    return None
+
+
+def import_of(name: str, value: Any) -> str | None:
+    """An import that binds ``name``, unless the value is a function of the user's."""
+    if isinstance(value, ModuleType):
+        if value.__name__.startswith("torch.ops"):
+            return None  # An operator namespace is not an importable module.
+        package, _, own = value.__name__.rpartition(".")
+        if own == name:
+            return f"from {package} import {own}" if package else f"import {own}"
+        return f"import {value.__name__} as {name}"
+    if (home := home_of(value)) is None:
         return None
-    return f"from {home} import {own}" + ("" if own == name else f" as {name}")
+    is_users = isinstance(value, FunctionType) and not is_installed(home[0])
+    if is_users and is_user_file(inspect.unwrap(value).__code__.co_filename):
+        return None
+    return f"from {home[0]} import {home[1]}" + (f" as {name}" * (home[1] != name))
+
+
+def module_in(import_line: str) -> str:
+    return import_line.split()[1]
 
 
 def constant_source(value: Any) -> str | None:
     if isinstance(value, ModuleType):
-        return value.__name__
+        return value.__name__ if value.__name__.startswith("torch.ops") else None
     if namespace_of(value):
         return literal(value)
     if isinstance(value, set | frozenset):
         inner = constant_source(list(value))
         return inner and f"set({inner})"
-    plain = isinstance(value, (tuple, list, dict, *LITERALS)) and all(
-        isinstance(leaf, LITERALS) or namespace_of(leaf)
-        for leaf in flatten(value).leaves
-    )
-    return literal(value) if plain else None
+    return literal(value) if is_constant(value) else None
 
 
-def syntax_tree(function: FunctionType) -> ast.FunctionDef | ast.Lambda | None:
-    """A function's syntax tree, unless its source is gone."""
-    try:
-        if function.__name__ != "<lambda>":
-            first = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
-            return first if isinstance(first, ast.FunctionDef) else None
-        tree = ast.parse("".join(inspect.findsource(function)[0]))
-    except (OSError, SyntaxError):
-        return None
-    lambdas = [node for node in ast.walk(tree) if isinstance(node, ast.Lambda)]
-    # One line can hold several. ``ast.walk`` yields the innermost of nested ones last.
-    return next((n for n in reversed(lambdas) if _spans(n, function.__code__)), None)
-
-
-def _spans(node: ast.Lambda, code: CodeType) -> bool:
-    """Whether all of a function's instructions come from this lambda's body."""
-    start = (node.body.lineno, node.body.col_offset)
-    end = (node.body.end_lineno or 0, node.body.end_col_offset or 0)
-    places = [
-        (line, column or 0)
-        for line, _, column, end_column in code.co_positions()
-        if line and end_column
-    ]
-    inside = [start <= place < end for place in places]
-    return node.lineno == code.co_firstlineno and bool(inside) and all(inside)
-
-
-def free_variables(function: FunctionType, tree: ast.AST) -> dict[str, Any]:
-    """The globals and closure variables that a function's source refers to."""
-    scope = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
-    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
-    local = {node.id for node in names if isinstance(node.ctx, ast.Store)}
-    local |= {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
-    used = ({node.id for node in names} - local) & scope.keys()
-    return {name: scope[name] for name in sorted(used)}
+def is_constant(value: Any, depth: int = 0) -> bool:
+    """Whether ``literal`` writes it exactly."""
+    if type(value) in (tuple, list, dict, torch.Size) and depth < MAX_DEPTH:
+        parts = [*value, *value.values()] if isinstance(value, dict) else value
+        return all(is_constant(part, depth + 1) for part in parts)
+    return type(value) in LITERALS or bool(namespace_of(value))
 
 
 def constructor_arguments(value: Any) -> dict[str, Any] | None:
     """The keyword arguments that rebuild an object, if its class exposes them."""
-    if is_cache(value) and type(value).__name__ == "DynamicCache":
-        if any(type(layer).__name__ != "DynamicLayer" for layer in value.layers):
-            return None
-        layers = [(x.keys, x.values) for x in value.layers if x.keys is not None]
-        return {"ddp_cache_data": layers or None}
     if isinstance(value, type):
         return None
     if hasattr(value, "to_diff_dict"):  # A transformers configuration.

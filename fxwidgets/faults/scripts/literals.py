@@ -14,7 +14,7 @@ from torch.fx import Graph, Node, map_arg
 from fxwidgets.compat.fx_graphs import qualified_name
 
 LITERALS = (
-    *(bool, int, float, complex, str, slice, type(None), type(...)),
+    *(bool, int, float, complex, str, bytes, slice, type(None), type(...)),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
 """The types of leaf that ``literal`` can write."""
@@ -26,7 +26,7 @@ class _Source(str):
     """Text that is source already."""
 
 
-def graph_lines(graph: Graph) -> list[str]:
+def graph_lines(graph: Graph, functions: Mapping[Any, str] | None = None) -> list[str]:
     """A graph as a ``forward``. Its attributes are named by ``attribute_name``."""
     nodes = list(graph.nodes)
     return forward_lines(
@@ -34,6 +34,7 @@ def graph_lines(graph: Graph) -> list[str]:
         [node for node in nodes if node.op.startswith("call")],
         graph.output_node().args[0],
         {n: f"self.{attribute_name(n.target)}" for n in nodes if n.op == "get_attr"},
+        functions,
     )
 
 
@@ -42,18 +43,21 @@ def forward_lines(
     nodes: Iterable[Node],
     outputs: Any,
     spelled: Mapping[Node, str],
+    functions: Mapping[Any, str] | None = None,
 ) -> list[str]:
     """Some nodes as a ``forward``.
 
     Args:
         spelled: The source for each value that is neither an input nor made here.
+        functions: The source for functions that do not go by their qualified names.
     """
 
     def source(node: Node) -> Any:
         return _Source(spelled.get(node, node.name))
 
     body = [
-        f"{n.name} = {_expression(n, *map_arg((n.args, n.kwargs), source))}"
+        f"{n.name} = "
+        + _expression(n, *map_arg((n.args, n.kwargs), source), functions or {})
         for n in nodes
     ]
     body.append(f"return {literal(map_arg(outputs, source))}")
@@ -103,7 +107,10 @@ def literal(value: Any, special: Special | None = None, depth: int = 0) -> str:
 
 
 def _expression(
-    node: Node, positional: Iterable[Any], keywords: Mapping[str, Any]
+    node: Node,
+    positional: Iterable[Any],
+    keywords: Mapping[str, Any],
+    functions: Mapping[Any, str],
 ) -> str:
     args = [literal(argument) for argument in positional]
     args += [f"{name}={literal(value)}" for name, value in keywords.items()]
@@ -113,4 +120,5 @@ def _expression(
         return f"{args[0]}.{node.target}({', '.join(args[1:])})"
     if node.target is operator.getitem:
         return f"{args[0]}[{args[1]}]"
-    return f"{qualified_name(node.target)}({', '.join(args)})"
+    function = functions.get(node.target) or qualified_name(node.target)
+    return f"{function}({', '.join(args)})"

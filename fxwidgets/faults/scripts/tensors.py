@@ -6,6 +6,8 @@ import torch
 from fxwidgets.faults.scripts.literals import literal
 from fxwidgets.values.nested import has_data
 
+_MOST_READ = 1 << 16  # The elements that tell the range of a tensor's floats.
+
 
 def tensor_source(tensor: torch.Tensor, most: int) -> str:
     """An expression for the tensor, which is exact up to ``most`` elements."""
@@ -19,6 +21,8 @@ def tensor_source(tensor: torch.Tensor, most: int) -> str:
     is_known = is_readable and tensor.numel() > 0
     is_exact = is_known and tensor.numel() <= most
     text = _exactly(tensor) if is_exact else _similar(tensor, is_known=is_known)
+    if tensor.layout == torch.strided:
+        text += _memory_order(tensor)
     stays = tensor.device.type in ("cpu", "meta")
     return text if stays else f'{text}.to("{tensor.device}")'
 
@@ -30,12 +34,17 @@ def _exactly(tensor: torch.Tensor) -> str:
     shape = list(tensor.shape)
     if len(numbers) > 1 and len({repr(number) for number in numbers}) == 1:
         return f"torch.full({shape}, {literal(numbers[0])}, dtype={tensor.dtype})"
-    order = sorted(range(len(shape)), key=lambda axis: -tensor.stride()[axis])
-    text = f"torch.tensor({literal(numbers)}, dtype={tensor.dtype}).reshape({shape})"
+    text = f"torch.tensor({literal(numbers)}, dtype={tensor.dtype})"
+    return text if len(shape) == 1 else f"{text}.reshape({shape})"
+
+
+def _memory_order(tensor: torch.Tensor) -> str:
+    """The calls that give a contiguous tensor this one's order of strides."""
+    order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride()[axis])
     if tensor.is_contiguous() or 0 in tensor.stride() or order == sorted(order):
-        return text
-    back = [order.index(axis) for axis in range(len(shape))]
-    return f"{text}.permute({order}).contiguous().permute({back})"
+        return ""
+    back = [order.index(axis) for axis in range(tensor.dim())]
+    return f".permute({order}).contiguous().permute({back})"
 
 
 def _similar(tensor: torch.Tensor, *, is_known: bool) -> str:
@@ -44,8 +53,14 @@ def _similar(tensor: torch.Tensor, *, is_known: bool) -> str:
     if dtype.is_complex:
         return f"torch.randn({shape}, dtype={dtype})"
     if dtype.is_floating_point:
-        positive = is_known and bool((tensor.float() >= 0).all())
+        positive = is_known and bool((_some_of(tensor).float() >= 0).all())
         text = f"torch.{'rand' if positive else 'randn'}({shape})"
         return text if dtype == torch.float32 else f"{text}.to({dtype})"
     low, high = map(int, tensor.long().aminmax()) if is_known else (0, 0)
     return f"torch.randint({low}, {high + 1}, {shape}).to({dtype})"
+
+
+def _some_of(tensor: torch.Tensor) -> torch.Tensor:
+    while tensor.numel() > _MOST_READ:
+        tensor = tensor[0] if tensor.dim() > 1 else tensor[:_MOST_READ]
+    return tensor.detach()

@@ -1,68 +1,51 @@
 """Building a script: its imports, its definitions, and source for any value."""
 
-import ast
-import textwrap
+import functools
+import keyword
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from types import FunctionType
+from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from fxwidgets.compat.fx_graphs import namespace_of
-from fxwidgets.compat.pytrees import IMPORT_TREE_LEAVES
 from fxwidgets.faults.scripts import definitions
+from fxwidgets.faults.scripts.functions import copied_function
+from fxwidgets.faults.scripts.layout import bracketed_compactly, comment
 from fxwidgets.faults.scripts.literals import LITERALS, attribute_name, literal
-from fxwidgets.faults.scripts.tensors import tensor_source
-from fxwidgets.values.inputs import describe
-
-MAX_DEPTH = 8
-MAX_EXACT_INTEGERS = 16
-
-# The operator namespaces that torch registers itself.
-_BUILT_IN = ("aten", "prims", "higher_order", "quantized", "onnx", "onnx_symbolic")
-
-_ASSERT_CLOSE = """\
-def assert_close(actual, expected):
-    got, wanted = (
-        [x for x in tree_leaves(each) if isinstance(x, (torch.Tensor, Number))]
-        for each in (actual, expected)
-    )
-    if len(got) != len(wanted):  # An exporter may drop plain numbers.
-        wanted = [*filter(torch.is_tensor, wanted)]
-    assert len(got) == len(wanted), f"{{len(got)}} outputs, not {{len(wanted)}}"
-    for a, b in zip(map(torch.as_tensor, got), map(torch.as_tensor, wanted)):
-        if b.is_complex() and not a.is_complex():
-            b = torch.view_as_real(b.resolve_conj())
-        torch.testing.assert_close(
-            a, b, atol={atol}, rtol={rtol}, equal_nan=True, check_device=False
-        )"""
+from fxwidgets.values.inputs import describe, signature_of
+from fxwidgets.values.nested import attributes_of, form_of
 
 
 class Script:
     """Collects what the statements of a script need before them.
 
+    It imports what this process can, and copies the user's functions. Anything else is
+    left for the reader to fill in.
+
     Attributes:
         blocks: Definitions, which come after the imports.
+        helpers: The script's own functions, which come before its statements.
         missing: What could not be written, for the reader to fill in.
-        operators: The custom operators that it has imported or declared.
-        imports_model: Whether it imports the model's code, and so any operator.
+        needs_grad: Whether the model was run with autograd.
         reserved: The variable names that its statements use themselves.
     """
 
     reserved: Sequence[str] = (
-        *("module", "args", "kwargs", "exported"),
-        *("inputs", "values", "check", "calls"),
+        *("export", "model", "args", "kwargs", "dynamic_shapes", "forward", "function"),
+        *("order", "sizes", "program", "original", "file", "name", "compiled"),
+        *("as_module", "flattened", "resized", "after_pass"),
     )
 
-    def __init__(self) -> None:
-        self.imports = {"import copy", "import torch"}
+    def __init__(self, *, needs_grad: bool = False) -> None:
+        self.imports = {"import torch"}
         self.blocks: list[str] = []
+        self.helpers: dict[str, None] = {}
         self.missing: list[str] = []
-        self.operators: set[Any] = set()
-        self.imports_model = False
-        self._defined: dict[str, Any] = {}
+        self.needs_grad = needs_grad
+        self._bound: dict[str, Any] = {}
 
     def text(self, headline: str, statements: Iterable[str]) -> str:
         """The whole script, under a comment."""
@@ -70,7 +53,7 @@ class Script:
         first = f"{headline} Seen with torch {torch.__version__}."
         header = "\n".join(map(comment, (first, *notes)))
         imports = sorted(self.imports, key=lambda line: (line.startswith("from"), line))
-        parts = ["\n".join(imports), *self.blocks, *statements]
+        parts = ["\n".join(imports), *self._definitions(), *statements]
         return f"{header}\n" + "\n\n\n".join(parts) + "\n"
 
     def source(self, value: Any) -> str:
@@ -79,105 +62,131 @@ class Script:
 
     def call(self, function: str, *arguments: str, options: Mapping[str, Any]) -> str:
         """A call with these arguments as source, and these options as keywords."""
-        keywords = [
-            f"{k}={self.source(v)}" if k.isidentifier() else f"**{self.source({k: v})}"
-            for k, v in options.items()
-        ]
-        return bracketed(f"{function}(", [*arguments, *keywords], ")")
+        sources = {name: self.source(value) for name, value in options.items()}
+        return call_source(function, arguments, sources)
 
     def name_of(self, value: Any, fallback: str) -> str:
-        """Define a function in the script, and return what it is called there."""
+        """Define a function or class in the script, and return its name there."""
         name = getattr(value, "__name__", "")
         name = attribute_name(name if str(name).isidentifier() else fallback)
-        while name in self.reserved or self._defined.get(name, value) is not value:
-            name += "_"
-        self._define(name, value)
+        return self.bind(self._unused(name, value), value)
+
+    def callable_source(self, value: Any, fallback: str) -> str:
+        """An expression for a function of the user's, or an object that acts as one."""
+        if type(value) is functools.partial:
+            return self.source(value)
+        cls = type(value)
+        is_stateless = form_of(cls) == "object" and not attributes_of(value)
+        if is_stateless and not signature_of(cls).parameters:
+            return f"{self.name_of(cls, fallback)}()"
+        return self.name_of(value, fallback)
+
+    def bind(self, name: str, value: Any, *, later: bool = False) -> str:
+        """Define a variable that the user's code reads, and return its name here.
+
+        Args:
+            later: Whether it is read only once the script's definitions have all run.
+        """
+        if name not in self._bound:
+            self._bound[name] = value
+            self._define(name, value)
         return name
 
-    def imported(self, cls: type) -> str | None:
-        """Import a class and return its name, if a fresh process could."""
-        if line := definitions.import_of(cls.__name__, cls):
-            self.imports.add(line)
-        return line and cls.__name__
+    def can_import(self, value: Any) -> bool:
+        """Whether the script may import this module, class or function."""
+        line = definitions.import_of("name", value)
+        if line is None:
+            return isinstance(value, ModuleType)  # A namespace of operators.
+        return self._has_module(definitions.module_in(line))
+
+    def define_operator(self, operator: Any) -> None:
+        """See to it that ``torch.ops`` has this operator when the script runs."""
 
     def has_operator(self, operator: Any) -> bool:
-        """Whether ``torch.ops`` will have this operator when the script runs."""
-        is_built_in = namespace_of(operator) in (None, *_BUILT_IN)
-        return is_built_in or self.imports_model or operator in self.operators
+        """Whether it will. Beside the user's model, every operator is there."""
+        return True
 
-    def define_assert_close(self, atol: float, rtol: float) -> None:
-        """Define ``assert_close(actual, expected)``, for nested results."""
-        self.imports.update([IMPORT_TREE_LEAVES, "from numbers import Number"])
-        self.blocks.append(_ASSERT_CLOSE.format(atol=atol, rtol=rtol))
+    def _has_module(self, name: str) -> bool:
+        return not definitions.is_own(name)
+
+    def _definitions(self) -> list[str]:
+        return [*self.blocks, *self.helpers]
+
+    def _unused(self, name: str, value: Any) -> str:
+        while name in self.reserved or self._bound.get(name, value) is not value:
+            name += "_"
+        return name
 
     def _special(self, value: Any, depth: int) -> str | None:
         """Source for what is not a plain literal or container."""
-        if isinstance(value, torch.Tensor):
-            return getattr(value, "source", None) or similar_source(value)
-        if isinstance(value, np.ndarray):
-            self.imports.add("import numpy as np")
-            return f"np.ones({value.shape}, {value.dtype.name!r})"
-        if type(value) in LITERALS or namespace_of(value):
+        cls = type(value)
+        if cls in LITERALS or namespace_of(value):
             return None
-        if depth < MAX_DEPTH and not isinstance(value, nn.Module):
-            if type(value) in (tuple, list, dict, torch.Size):
-                return None
-            if (arguments := definitions.constructor_arguments(value)) is not None:
-                if name := self.imported(type(value)):
-                    return f"{name}(**{literal(arguments, self._special, depth)})"
-            elif callable(value):
-                return self.name_of(value, "function")
-        self.missing.append(f"a {describe(value)}, where the script has `...`.")
+        if cls in (tuple, list, dict, torch.Size) and depth < definitions.MAX_DEPTH:
+            return None
+        return self._simple(value) or self._object(value, depth) or self._left(value)
+
+    def _simple(self, value: Any) -> str | None:
+        cls = type(value)
+        if isinstance(value, os.PathLike):
+            return repr(os.fspath(value))
+        if cls in (set, frozenset):
+            return f"{cls.__name__}({self.source([*value])})"
+        if cls is functools.partial:
+            self.imports.add("import functools")
+            given = map(self.source, (value.func, *value.args))
+            return self.call("functools.partial", *given, options=value.keywords)
+        for name, member in getattr(cls, "__members__", {}).items():
+            if member == value and name.isidentifier():
+                is_onnx = getattr(torch.onnx, cls.__name__, None) is cls
+                owner = f"torch.onnx.{cls.__name__}" if is_onnx else None
+                return f"{owner or self.name_of(cls, 'Choice')}.{name}"
+        return None
+
+    def _object(self, value: Any, depth: int) -> str | None:
+        if depth >= definitions.MAX_DEPTH or isinstance(value, nn.Module):
+            return None
+        arguments = definitions.constructor_arguments(value)
+        if arguments is None:
+            return self.name_of(value, "function") if callable(value) else None
+        if not self.can_import(type(value)):
+            return None
+        name = self.name_of(type(value), "Class")
+        return f"{name}(**{literal(arguments, self._special, depth)})"
+
+    def _left(self, value: Any) -> str:
+        self.missing.append(f"your {describe(value)}, where the script has `...`.")
         return "..."
 
     def _define(self, name: str, value: Any) -> None:
-        if name in self._defined:
-            return
-        self._defined[name] = value
-        if line := definitions.import_of(name, value):
-            self.imports.add(line)
-        elif text := definitions.constant_source(value):
-            self.blocks.append(f"{name} = {text}")
-        elif not self._copy_source(name, value):
-            self._leave_undefined(name)
+        if not self._imported(name, value):
+            text = definitions.constant_source(value)
+            block = f"{name} = {text}" if text else copied_function(self, value, name)
+            if block:
+                self.blocks.append(block)
+            else:
+                # Pasted into a notebook, a placeholder would replace the real thing.
+                note = f"your `{name}`, which the script uses and cannot define."
+                self.missing.append(note)
 
-    def _leave_undefined(self, name: str) -> None:
-        self.missing.append(f"your `{name}`, where the script has `...`.")
-        self.blocks.append(f"{name} = ...")
-
-    def _copy_source(self, name: str, value: Any) -> bool:
-        # A decorator such as ``onnxscript.script`` keeps the function that it wraps.
-        function = getattr(value, "function", value)
-        is_function = isinstance(function, FunctionType)
-        if not is_function or (tree := definitions.syntax_tree(function)) is None:
+    def _imported(self, name: str, value: Any) -> bool:
+        line = definitions.import_of(name, value)
+        if line is None or not self.can_import(value):
             return False
-        for variable, held in definitions.free_variables(function, tree).items():
-            self._define(variable, held)
-        if isinstance(tree, ast.Lambda):
-            self.blocks.append(f"{name} = {ast.unparse(tree)}")
-        else:
-            tree.name = name
-            self.blocks.append(ast.unparse(tree))
+        if line != f"from builtins import {name}":
+            self.imports.add(line)
         return True
 
 
-def similar_source(tensor: torch.Tensor) -> str:
-    """Source for a tensor like this one. A few integers, often indices, are exact."""
-    is_float = tensor.is_floating_point() or tensor.is_complex()
-    return tensor_source(tensor, 0 if is_float else MAX_EXACT_INTEGERS)
+def call_source(
+    function: str, arguments: Sequence[str], keywords: Mapping[str, str]
+) -> str:
+    """A call, from the source of its parts. A keyword can be any string."""
+    named = [
+        f"{k}={v}" if is_name(k) else f"**{{{k!r}: {v}}}" for k, v in keywords.items()
+    ]
+    return bracketed_compactly(f"{function}(", [*arguments, *named], ")")
 
 
-def bracketed(opening: str, items: Sequence[str], closing: str) -> str:
-    """Items in brackets, one on each line."""
-    body = "".join(f"{indented(item)},\n" for item in items)
-    return f"{opening}\n{body}{closing}" if items else opening + closing
-
-
-def indented(code: str) -> str:
-    return "\n".join(f"    {line}" if line else "" for line in code.split("\n"))
-
-
-def comment(text: str) -> str:
-    """A line break in a user's text would end the comment, so none is kept."""
-    printable = "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))
-    return textwrap.fill(printable, 88, initial_indent="# ", subsequent_indent="# ")
+def is_name(text: str) -> bool:
+    return text.isidentifier() and not keyword.iskeyword(text)

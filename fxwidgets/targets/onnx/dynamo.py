@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.export_script.axes import ScriptAxes
-from fxwidgets.checking.export_script.source import ExportScript, keywords_in_order
+from fxwidgets.checking.export_script.source import keywords_in_order
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.capture import FORGET_RECURRENT_KERNELS, forget_recurrent_kernels
@@ -22,6 +22,7 @@ from fxwidgets.targets.onnx.advice import TABLE, advice
 from fxwidgets.targets.onnx.base import OnnxTarget, wrong_results
 from fxwidgets.targets.onnx.capture_advice import for_onnx
 from fxwidgets.targets.onnx.dynamic_axes import AxesInOrder
+from fxwidgets.targets.onnx.loader import onnx_function
 from fxwidgets.targets.onnx.pipelines import ONNX
 from fxwidgets.targets.onnx.program import OnnxProgram
 from fxwidgets.values.comparing import is_numeric
@@ -44,6 +45,7 @@ class OnnxDynamo(OnnxTarget):
     aliases = ("onnx",)
     title = "torch.onnx.export"
     pipelines = (ONNX,)
+    file_options = ("f",)
     writes_weights = False
 
     def __init__(self, *, dynamic: bool = False) -> None:
@@ -105,7 +107,10 @@ class OnnxDynamo(OnnxTarget):
         call = script.call("torch.onnx.export", *arguments, options=options)
         return f"exported = {call}"
 
-    def export_source(self, script: ExportScript, axes: ScriptAxes) -> list[str]:
+    def load_source(self, script: Script, request: ExportRequest) -> str:
+        return onnx_function(script, "program")
+
+    def export_source(self, script: Script, axes: ScriptAxes) -> list[str]:
         request, sample = axes.request, axes.request.sample
         arguments = ["model", "(*args, {})" if _ends_in_a_dict(sample) else "args"]
         arguments.append("kwargs=kwargs")

@@ -12,7 +12,7 @@ from torch import nn
 from torch.fx import Node
 
 from fxwidgets.checking.export_script.axes import ScriptAxes
-from fxwidgets.checking.export_script.source import ExportScript, keywords_in_order
+from fxwidgets.checking.export_script.source import keywords_in_order
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture
@@ -21,7 +21,6 @@ from fxwidgets.compat.modules import AS_MODULE
 from fxwidgets.compat.patching import patch, patch_scope
 from fxwidgets.compat.pytrees import (
     IMPORT_PYTREE,
-    IMPORT_TREE_LEAVES,
     leaves,
     untraceable,
     with_leaves,
@@ -35,6 +34,7 @@ from fxwidgets.targets.onnx.base import OnnxTarget
 from fxwidgets.targets.onnx.capture_advice import for_tracer
 from fxwidgets.targets.onnx.dynamic_axes import AxesByName, without_negative_axes
 from fxwidgets.targets.onnx.inputs import OnnxInputs, traced_inputs, with_defaults
+from fxwidgets.targets.onnx.loader import onnx_function
 from fxwidgets.targets.onnx.pipelines import TORCHSCRIPT
 from fxwidgets.targets.onnx.program import OnnxProgram
 from fxwidgets.values.inputs import signature_of
@@ -44,18 +44,11 @@ _IN_MEMORY_BYTES = 1 << 30  # Past 2 GB the exporter needs a folder for the weig
 
 
 _SCRIPT = """\
-def tensors(args, kwargs):
-    leaves = tree_leaves((args, kwargs))
-    return {f"in{i}": t for i, t in enumerate(leaves) if isinstance(t, torch.Tensor)}
-
-def exported(*args, **kwargs):
-    given = tensors(args, kwargs)
-    feeds = {each.name: given[each.name].numpy() for each in session.get_inputs()}
-    return [torch.from_numpy(array) for array in session.run(None, feeds)]
-
-example, file = tensors(args, kwargs), io.BytesIO()
-EXPORT
-session = onnxruntime.InferenceSession(file.getvalue())"""
+example = filter(torch.is_tensor, tree_leaves((args, kwargs)))
+tensors, file = {{f"in{{i}}": t for i, t in enumerate(example)}}, io.BytesIO()
+{export}
+program = onnx.load_model_from_string(file.getvalue())
+exported = {function}"""
 
 _FLATTENED = '''\
 def flattened(model, args, kwargs, traced):
@@ -94,6 +87,7 @@ class OnnxTorchScript(OnnxTarget):
         loses_view_writes=True,
     )
     pipelines = (TORCHSCRIPT,)
+    file_options = ("f",)
 
     def export(self, request: ExportRequest) -> Program:
         if refused := untraceable(request.sample[:]):
@@ -138,18 +132,22 @@ class OnnxTorchScript(OnnxTarget):
         return for_tracer(fault)
 
     def script(self, script: Script) -> str:
-        script.imports.update(["import io", "import onnxruntime", IMPORT_TREE_LEAVES])
+        script.imports.update(["import io", "import onnx"])
         ours = {"input_names", "dynamic_axes", "f"}
         export = script.call(
             "torch.onnx.export",
             *("module", "args", "file", "kwargs=kwargs", "dynamo=False"),
-            "input_names=list(example)",
-            "dynamic_axes={name: list(range(t.dim())) for name, t in example.items()}",
+            "input_names=list(tensors)",
+            "dynamic_axes={name: list(range(t.dim())) for name, t in tensors.items()}",
             options={k: v for k, v in self.options.items() if k not in ours},
         )
-        return _SCRIPT.replace("EXPORT", export)
+        function = onnx_function(script, "program", "list(tensors)")
+        return _SCRIPT.format(export=export, function=function)
 
-    def export_source(self, script: ExportScript, axes: ScriptAxes) -> list[str]:
+    def load_source(self, script: Script, request: ExportRequest) -> str:
+        return onnx_function(script, "program", repr(self._inputs(request).names))
+
+    def export_source(self, script: Script, axes: ScriptAxes) -> list[str]:
         request, inputs = axes.request, self._inputs(axes.request)
         options = self._all_options(request, inputs, axes.names)
         given = options.pop("f", None)
@@ -196,7 +194,7 @@ def _flat_call(request: ExportRequest, inputs: OnnxInputs) -> tuple[nn.Module, A
 
 
 def _flat_call_source(
-    script: ExportScript, request: ExportRequest, inputs: OnnxInputs
+    script: Script, request: ExportRequest, inputs: OnnxInputs
 ) -> tuple[list[str], tuple[str, str]]:
     """``_flat_call`` as statements, and the source of its two results."""
     module, example = request.module, request.sample
