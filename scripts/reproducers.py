@@ -1,4 +1,4 @@
-"""Run the reproducer of every culprit of every faulty case in the tables.
+"""Run the reproducer of every culprit of the faulty test cases and library models.
 
     python -m scripts.reproducers [--keep FOLDER] [part of a case's name ...]
 
@@ -10,16 +10,21 @@ or by a comparison of results.
 
 import argparse
 import json
+import random
+import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from torch import nn
 
 import fxwidgets
 from fxwidgets.diagnostics import root_cause
 from fxwidgets.records.culprits import Culprit
-from tests import export_cases, field_cases, more_cases
+from scripts.zoo import ZOO
+from tests import export_cases, field_cases, more_cases, tiny_models
 
 SERVER = """
 import json, os, runpy, sys, traceback
@@ -31,9 +36,8 @@ answers = os.fdopen(os.dup(1), "w")
 for line in sys.stdin:
     path = line.strip()
     if pid := os.fork():
-        status = os.waitpid(pid, 0)[1]
-        if status:
-            print(json.dumps({"types": ["crash"], "text": ""}), file=answers, flush=True)
+        if os.waitpid(pid, 0)[1]:
+            print('{"types": ["crash"], "text": ""}', file=answers, flush=True)
         continue
     log = os.open(path + ".log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     os.dup2(log, 1), os.dup2(log, 2), os.chdir(os.path.dirname(path))
@@ -80,31 +84,85 @@ def problem(culprit: Culprit, runner: Runner, folder: Path) -> str | None:
     if not types:
         return "it passes"
     said = f"it raises {' from '.join(types)}: {text.strip().splitlines()[-1:]}"[:300]
+    if culprit.kind == "crash":
+        return None if types == ["crash"] else said
     if culprit.exception is None:
         differs = types[0] == "AssertionError" and any(d in text for d in DIFFERENCES)
         return None if differs else said
     if type(root_cause(culprit.exception)).__name__ not in types:
         return said
-    guilty = (
-        culprit.excerpt
-        and culprit.excerpt.lines[culprit.line - culprit.excerpt.first_line]
-    )
-    code = (guilty or "").partition("#")[0].strip().replace('"', "'")
-    was_seen = code in (culprit.traceback or "").replace('"', "'")
-    return (
-        None if code in text.replace('"', "'") or not was_seen else f"{said}, elsewhere"
-    )
+    return None if _passes_line(culprit, text) else f"{said}, at another line"
 
 
-def faulty_cases(names: list[str]) -> Iterator[tuple[str, object, dict]]:
+def _passes_line(culprit: Culprit, traceback: str) -> bool:
+    """Whether a traceback shows the culprit's line, if the original one did."""
+
+    def plain(code: str) -> str:
+        return re.sub(r"#.*|[ ()'\"]", "", code)
+
+    excerpt = culprit.excerpt
+    guilty = plain(excerpt.lines[culprit.line - excerpt.first_line]) if excerpt else ""
+    # A lambda has a line of its own in the script.
+    lambdas = re.findall(r"=(lambda.+)", plain(traceback))
+    is_shown = guilty in plain(traceback) or any(each in guilty for each in lambdas)
+    return is_shown or guilty not in plain(culprit.traceback or "")
+
+
+class Checked(nn.Module):
+    """Wraps a layer of Llama, and plants a fault on what it returns."""
+
+    def __init__(self, inner: nn.Module, fault: Callable) -> None:
+        super().__init__()
+        self.inner, self.fault = inner, fault
+
+    def forward(self, x):
+        return self.fault(self.inner(x))
+
+
+def planted(path: str, fault: Callable | type) -> Callable:
+    """Builds a Llama with a fault in that module of each layer."""
+
+    def build():
+        model = tiny_models.llama()
+        for layer in model.model.layers:
+            if isinstance(fault, type):
+                getattr(layer, path).__class__ = fault
+            else:
+                setattr(layer, path, Checked(getattr(layer, path), fault).eval())
+        return model, tiny_models.token_sets()
+
+    return build
+
+
+def library_cases() -> Iterator[tuple[str, Callable, dict]]:
+    """The transformers models that fail, and a Llama with faults planted in it."""
+    onnx, traced = {"exporter": "onnx"}, {"exporter": "torch_script"}
+    for name, options in (
+        ("T5ForConditionalGeneration", onnx),
+        ("MixtralForCausalLM", onnx),
+        ("Qwen2MoeForCausalLM", onnx),
+        ("MambaForCausalLM", {}),
+        ("MambaForCausalLM", onnx),
+    ):
+        yield f"{name}.{options.get('exporter', 'fx')}", ZOO[name][1], options
+    yield "llama_attention", planted("self_attn", tiny_models.CheckedAttention), {}
+    yield "llama_size_branch", planted("mlp", lambda x: x if x.shape[1] < 8 else -x), {}
+    yield "llama_cummax", planted("mlp", lambda x: x.cummax(1).values), onnx
+    yield "llama_random", planted("mlp", lambda x: x + random.random()), {}
+    yield "llama_traced", planted("mlp", lambda x: x), traced
+
+
+def faulty_cases() -> Iterator[tuple[str, Callable, dict]]:
     for table in (export_cases, more_cases, field_cases):
         for case in table.CASES:
             options = dict(getattr(case, "options", {}))
             if hasattr(case, "exporter"):
                 options["exporter"] = case.exporter
             name = f"{table.__name__.removeprefix('tests.')}.{case.name}"
-            if case.outcome != "ok" and any(part in name for part in names or [""]):
-                yield name, case, options
+            if case.outcome != "ok":
+                yield name, case.build, options
+    for name, build, options in library_cases():
+        yield f"transformers.{name}", build, options
 
 
 def main() -> int:
@@ -113,9 +171,11 @@ def main() -> int:
     parser.add_argument("--keep", type=Path, help="a folder for the scripts and logs")
     given, runner, problems = parser.parse_args(), Runner(), []
     with tempfile.TemporaryDirectory() as temporary:
-        for name, case, options in faulty_cases(given.names):
+        for name, build, options in faulty_cases():
+            if not any(part in name for part in given.names or [""]):
+                continue
             quiet = {"progress": False, "decompose": False}
-            report = fxwidgets.explore(*case.build(), **quiet | options)
+            report = fxwidgets.explore(*build(), **quiet | options)
             if not report.culprits:
                 problems.append("it has no culprit")
                 print(f"FAIL {name}: {problems[-1]}", flush=True)

@@ -11,12 +11,9 @@ from fxwidgets.checking.target import Target
 from fxwidgets.compat.fx_graphs import schema_of
 from fxwidgets.faults.scripts.comparison import define_assert_close
 from fxwidgets.faults.scripts.graphs import graph_classes
-from fxwidgets.faults.scripts.layout import indented
-from fxwidgets.faults.scripts.standalone import (
-    StandaloneScript,
-    operator_key,
-    tuple_source,
-)
+from fxwidgets.faults.scripts.layout import indented, tuple_source
+from fxwidgets.faults.scripts.operators import operator_key
+from fxwidgets.faults.scripts.standalone import StandaloneScript
 from fxwidgets.records.culprits import Reproducer
 from fxwidgets.values.nested import tensors_in
 

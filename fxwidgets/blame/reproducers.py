@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from torch import nn
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from fxwidgets.blame.scope_calls import ScopeCalls
 from fxwidgets.blame.scopes import Scope, ScopeChooser
 from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.options import Options
 from fxwidgets.checking.reproducer import (
     Reproduction,
     eager_reproducer,
@@ -21,9 +24,11 @@ from fxwidgets.checking.scope_requests import (
     stubbed_signature,
     telling_sets,
 )
+from fxwidgets.checking.target import Target
+from fxwidgets.diagnostics import root_cause
 from fxwidgets.faults.scripts.saved_values import MAX_FILE_BYTES
 from fxwidgets.records.culprits import Culprit, Kind, Reproducer
-from fxwidgets.values.nested import tensors_in
+from fxwidgets.values.nested import has_data, tensors_in
 
 # Under fake tensors these raise whatever the values are.
 _BLIND_TO_VALUES = (
@@ -60,6 +65,30 @@ def with_reproducers(
                 results[index] = replace(found, script=script)
                 room -= len(script.values or b"")
     return results
+
+
+def with_model_reproducer(
+    found: Culprit,
+    model: nn.Module,
+    input_sets: InputSets,
+    target: Target,
+    options: Options,
+    setup: str | None = None,
+) -> Culprit:
+    """The culprit, with a script of the whole model. Nothing is run to write it."""
+    input_sets, requests = telling_sets(input_sets, None), None
+    if not options.infers_shapes:
+        requests = declared_requests(model, input_sets, options.dynamic_shapes)
+    requests = requests or part_requests(model, {i: [s] for i, s in input_sets.items()})
+    what = Reproduction(
+        module=model,
+        target=without_options(target, ()),
+        options=options,
+        tolerance=options.tolerance.for_result(torch.ones(1)),
+        setup=setup,
+        has_data=all(map(has_data, model.parameters())),
+    )
+    return replace(found, script=export_reproducer(found, what, requests))
 
 
 def _reproducer(
@@ -109,8 +138,11 @@ def _requests(
 
 
 def _needs_values(found: Culprit, context: RunContext) -> bool:
-    is_raised = found.exception is not None and context.target.capture.symbolic
-    return not (is_raised and found.kind in _BLIND_TO_VALUES)
+    cause = found.exception and root_cause(found.exception)
+    is_blind = found.kind in _BLIND_TO_VALUES or isinstance(
+        cause, GuardOnDataDependentSymNode
+    )
+    return not (is_blind and cause and context.target.capture.symbolic)
 
 
 def _tolerance(

@@ -129,11 +129,10 @@ class ScopeCalls:
             call.output, call.attributes = self._kept((output, tensors))
             return output
 
-        with suppress(Exception, SystemExit):
-            with context.patched() if patched else nullcontext():
-                with runner.observed(around), flags:
-                    for index in self.input_sets:
-                        runner.run(self.input_sets[index])
+        patches = context.patched() if patched else nullcontext()
+        with suppress(Exception, SystemExit), patches, runner.observed(around), flags:
+            for index in self.input_sets:
+                runner.run(self.input_sets[index])
             return True
         return False
 

@@ -4,6 +4,7 @@ Recorded values lose what the export knew of them: that an integer is a dynamic 
 or that a size depends on data. Such a fault needs the caller too.
 """
 
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,8 +15,10 @@ from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.reproducer import without_options
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.scope_requests import part_requests
+from fxwidgets.compat.modules import is_call_frame
 from fxwidgets.compat.pytrees import leaves
 from fxwidgets.compat.registrations import has_pre_hooks
+from fxwidgets.compat.stacks import function_source
 from fxwidgets.diagnostics import DiagnosticLog, root_cause
 from fxwidgets.records.culprits import Culprit, Kind
 from fxwidgets.records.modules import is_within
@@ -134,8 +137,26 @@ class ScopeChooser:
             return False
         if any(map(_takes_numbers, calls)) or not context.target.capture.symbolic:
             return False
+        if found.kind in _OWN_FAULTS:
+            return self._was_raised_in_call(found)
         is_by_size = found.kind in _SIZE_FAULTS and context.options.infers_shapes
-        return found.exception is not None and (found.kind in _OWN_FAULTS or is_by_size)
+        return is_by_size and found.exception is not None and self._is_in_forward(found)
+
+    def _was_raised_in_call(self, found: Culprit) -> bool:
+        """False if a caller ran another method of it, or a compiler its code."""
+        error = found.exception
+        frames = traceback.walk_tb(root_cause(error).__traceback__ if error else None)
+        return any(
+            is_call_frame(frame.f_code.co_name)
+            and self._context.paths.path_of(frame.f_locals.get("self")) == found.module
+            for frame, _ in frames
+        )
+
+    def _is_in_forward(self, found: Culprit) -> bool:
+        own = function_source(self._context.modules[found.module or ""].forward)
+        if own is None or own.file != found.file:
+            return False
+        return found.line in range(own.first_line, own.first_line + len(own.lines))
 
     def _shows_fault(self, found: Culprit, scope: Scope) -> bool:
         """Export it. The verdict on one instance of a class serves for the others."""

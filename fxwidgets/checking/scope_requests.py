@@ -102,7 +102,7 @@ def declared_requests(
 
 
 def stubbed_signature(module: nn.Module) -> nn.Module:
-    """A module with the parameters of a script's ``Stubbed``, to write its axes from."""
+    """A module with the parameters of a script's ``Stubbed``, for its axes."""
     return FunctionModule(lambda args, kwargs, results: None, module)
 
 

@@ -159,7 +159,7 @@ class Target(Protocol):
         return None
 
     def script(self, script: Script) -> str:
-        """Statements that export a slice of a graph, and bind the callable ``exported``.
+        """Statements that export a graph's slice, and bind the callable ``exported``.
 
         They may read ``module``, ``args``, ``kwargs`` and ``dynamic_shapes``.
         """
@@ -175,7 +175,7 @@ class Target(Protocol):
         return [axes.define_shapes(script), "return ..."]
 
     def load_source(self, script: Script, request: ExportRequest) -> str:
-        """An expression for ``program``, which ``export_source`` made, as a function."""
+        """An expression for ``export_source``'s result, ``program``, as a function."""
         return "program.module()"
 
 

@@ -1,4 +1,4 @@
-"""What the user's code has registered with torch, which a script must register again."""
+"""What the user's code has registered with torch, for a script to do again."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +10,6 @@ from torch.utils import _pytree as pytree
 
 _BLANK = vars(nn.Module())
 _TABLES = ("_parameters", "_buffers", "_modules")
-_UNWRITTEN = (*_TABLES, "_non_persistent_buffers_set", "_compiled_call_impl")
 
 
 class CustomOperator(NamedTuple):
@@ -62,13 +61,13 @@ def is_pytree_constant(cls: type) -> bool:
 
 
 def members_of(module: nn.Module) -> dict[str, Any]:
-    """All that it has and a new ``nn.Module`` lacks, hooks included, in order."""
+    """All that it has and a new ``nn.Module`` lacks, forward hooks too, in order."""
     state = vars(module)
     own = {
         name: value
         for name, value in state.items()
-        if name not in (*_UNWRITTEN, "training")
-        and (name not in _BLANK or value != _BLANK[name])
+        if (name not in _BLANK and name != "_compiled_call_impl")
+        or (name.startswith("_forward_") and value)
     }
     return own | {k: v for table in _TABLES for k, v in state.get(table, {}).items()}
 

@@ -133,7 +133,7 @@ def with_graph_reproducer(
     passes: Sequence[Any],
     input_sets: Mapping[int, InputSet],
 ) -> Culprit:
-    """A culprit of ``run_passes``, with a script that rebuilds the graph it was given."""
+    """A culprit of ``run_passes``, with a script that rebuilds its graph."""
     script, graph = StandaloneScript(), _flat_graph(module)
     targets = (n.target for n in graph.nodes if n.op in ("get_attr", "call_module"))
     attributes = {str(target): attribute(module, str(target)) for target in targets}

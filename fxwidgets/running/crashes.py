@@ -2,22 +2,10 @@
 
 import logging
 import re
-from dataclasses import replace
 from itertools import dropwhile
 
-import torch
-
+from fxwidgets.blame.reproducers import with_model_reproducer
 from fxwidgets.blame.statuses import marked
-from fxwidgets.checking.reproducer import (
-    Reproduction,
-    export_reproducer,
-    without_options,
-)
-from fxwidgets.checking.scope_requests import (
-    declared_requests,
-    part_requests,
-    telling_sets,
-)
 from fxwidgets.compat.modules import MODULE_CALL
 from fxwidgets.compat.stacks import user_location
 from fxwidgets.diagnostics import DiagnosticLog
@@ -27,14 +15,12 @@ from fxwidgets.eager.places import place_of_lines
 from fxwidgets.eager.tree import EagerTrace
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit
-from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Diagnostic, Diagnostics, Section
 from fxwidgets.records.modules import Status, amended
 from fxwidgets.records.report import Outcome
 from fxwidgets.running.isolation import ChildFailure
 from fxwidgets.running.job import Job
 from fxwidgets.running.report_builder import ReportBuilder
-from fxwidgets.values.nested import has_data
 
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
 
@@ -57,8 +43,11 @@ def report_failure(job: Job, builder: ReportBuilder, failure: ChildFailure) -> N
         traceback=failure.stack or None,
     )
     report, log = builder.report, DiagnosticLog()
+    sets = dict(enumerate(job.input_sets))
     with log.surviving("writing a reproducer"):
-        found = _with_reproducer(found, job, report.setup)
+        found = with_model_reproducer(
+            found, job.model, sets, job.target, job.options, report.setup
+        )
     builder.found(diagnostics=Diagnostics((*report.diagnostics, *log.result())))
     tree = report.modules
     if not tree:
@@ -80,26 +69,6 @@ def note_failure(builder: ReportBuilder, failure: ChildFailure) -> None:
     sections = (Section("Python stack", stack),)
     found = Diagnostic("crashed", logging.ERROR, message, sections=sections)
     builder.found(diagnostics=Diagnostics((*builder.report.diagnostics, found)))
-
-
-def _with_reproducer(found: Culprit, job: Job, setup: str | None) -> Culprit:
-    """The script has the whole model, since recording a part's calls would run it."""
-    model, options = job.model, job.options
-    input_sets = telling_sets(dict(enumerate(job.input_sets)), None)
-    requests = None
-    if not options.infers_shapes:
-        requests = declared_requests(model, input_sets, options.dynamic_shapes)
-    calls = {index: [each] for index, each in input_sets.items()}
-    what = Reproduction(
-        module=model,
-        target=without_options(job.target, ()),
-        options=options,
-        tolerance=options.tolerance.for_result(torch.ones(1)),
-        setup=setup,
-        has_data=all(map(has_data, model.parameters())),
-    )
-    script = export_reproducer(found, what, requests or part_requests(model, calls))
-    return replace(found, script=script)
 
 
 def _model_lines(stack: str) -> list[tuple[str, int]]:

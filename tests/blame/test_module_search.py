@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from contextlib import contextmanager
 from unittest import mock
 
@@ -251,44 +249,3 @@ def test_a_patch_may_rewrite_the_inputs(rewrite):
 
     assert explore(model, inputs).outcome == "export_failed"
     assert explore(model, inputs, patches=[unboxed]).outcome == "ok"
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("mixer", "exporter", "symptom"),
-    [
-        (cases.PeakLimiter, "fx", "GuardOnDataDependentSymNode"),
-        (cases.FadeIn, "fx", "not close"),
-        (cases.EnergyScale, "torch_script", "not close"),
-    ],
-)
-def test_a_reproducer_shows_the_fault_in_a_fresh_process(mixer, exporter, symptom):
-    (culprit,) = explore(*seeded(lambda: Net(mixer()))(), exporter=exporter).culprits
-    script = culprit.reproducer()
-
-    done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True
-    )
-
-    assert "Fill in" not in script
-    assert symptom in done.stderr
-
-
-@pytest.mark.slow
-def test_a_reproducer_rebuilds_a_transformers_module_with_its_cache():
-    model = tiny_models.llama(1)
-    model.model.layers[0].self_attn.__class__ = tiny_models.CheckedAttention
-    (culprit,) = explore(model, tiny_models.token_sets()).culprits
-
-    with pytest.raises(RuntimeError, match="data-dependent"):
-        exec(culprit.reproducer(), {})
-
-
-def test_a_reproducer_says_what_to_fill_in_and_keeps_names_out_of_its_code():
-    name = "A\nimport os; '\\\"\r</script>"
-    model = nn.Sequential(type(name, (cases.PeakLimiter,), {})()).eval()
-
-    script = explore(model, torch.ones(2, 8)).culprits[0].reproducer()
-
-    assert "Fill in: `module` must be model.get_submodule('0')" in script
-    assert "os" not in compile(script, "reproducer", "exec").co_names

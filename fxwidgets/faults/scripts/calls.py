@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from fxwidgets.faults.scripts.layout import bracketed, bracketed_compactly
-from fxwidgets.faults.scripts.standalone import StandaloneScript, tuple_source
+from fxwidgets.faults.scripts.layout import bracketed, bracketed_compactly, tuple_source
+from fxwidgets.faults.scripts.standalone import StandaloneScript
 from fxwidgets.values.inputs import InputSet
 
 _RUN = '''\

@@ -8,19 +8,16 @@ import dataclasses
 import enum
 import sys
 import types
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from fxwidgets.compat.pytrees import IMPORT_PYTREE
 from fxwidgets.compat.registrations import is_pytree_constant, pytree_functions
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.faults.scripts.definitions import is_installed
 from fxwidgets.faults.scripts.functions import copied_function, undecorated
-from fxwidgets.faults.scripts.layout import indented
-from fxwidgets.faults.scripts.writer import Script, call_source, is_name
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+from fxwidgets.faults.scripts.layout import call_source, indented, is_name
+from fxwidgets.faults.scripts.writer import Script
 
 # Python or a base class makes these again for each class.
 _GENERATED = (
@@ -78,11 +75,13 @@ def registration(script: Script, cls: type, name: str) -> str | None:
 
 def replaced_methods(script: Script, cls: type) -> Iterator[str]:
     """Statements that put the user's functions on a library's class again."""
-    for base in cls.__mro__:
-        for key, member in vars(base).items():
-            is_function = isinstance(member, types.FunctionType)
-            if is_function and is_name(key) and _is_users(member):
-                yield f"{script.source(base)}.{key} = {script.source(member)}"
+    for key, member in [*vars(cls).items()]:
+        if (
+            isinstance(member, types.FunctionType)
+            and is_name(key)
+            and _is_users(member)
+        ):
+            yield f"{script.source(cls)}.{key} = {script.source(member)}"
 
 
 def _is_users(function: Any) -> bool:
@@ -115,7 +114,7 @@ def _dataclass(script: Script, cls: Any) -> tuple[str, list[str]]:
     return f"@{decorator}\n", fields
 
 
-def _own_fields(cls: type) -> "Mapping[str, dataclasses.Field[Any]]":
+def _own_fields(cls: type) -> Mapping[str, dataclasses.Field[Any]]:
     if "__dataclass_fields__" not in vars(cls):
         return {}
     inherited = [

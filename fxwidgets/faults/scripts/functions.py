@@ -3,6 +3,7 @@
 import ast
 import builtins
 import inspect
+import re
 import symtable
 import sys
 import textwrap
@@ -38,7 +39,7 @@ def copied_function(
     if "__class__" in function.__code__.co_freevars and not is_method:
         return None  # It calls ``super()``.
     tree = _parsed(text)
-    original, scope = ast.dump(tree), _scope(function)
+    scope = _scope(function)
     if isinstance(tree, ast.FunctionDef):
         if function is value:  # Any decorator only registered it.
             tree.decorator_list = []
@@ -48,12 +49,15 @@ def copied_function(
     if function is not value and not has_decorators:
         return None
     _settle_signature(script, tree, function, scope, keep_types=bool(decorators))
-    tree = _References(script, tree, scope, is_early=bool(decorators)).visit(tree)
+    references = _References(script, tree, scope, is_early=bool(decorators))
+    tree = references.visit(tree)
     if isinstance(tree, ast.Lambda):
         return f"{name} = {ast.unparse(tree)}"
-    # The text has the comments. It is indented later, which a long string would feel.
-    is_same = ast.dump(tree) == original and not _has_long_string(tree)
-    return text if is_same else ast.unparse(tree)
+    # Only the text has the comments, so it is kept if the new names are all it needs.
+    text = text.replace(f"def {function.__code__.co_name}(", f"def {name}(", 1)
+    for old, new in references.names.items():
+        text = text if old == new else re.sub(rf"(?<![.\w]){old}\b", new, text)
+    return text if ast.dump(_parsed(text)) == ast.dump(tree) else ast.unparse(tree)
 
 
 def undecorated(value: Any) -> FunctionType | None:
@@ -119,7 +123,7 @@ def _spans(node: ast.Lambda, code: CodeType) -> bool:
 
 
 def _has_long_string(tree: ast.AST) -> bool:
-    """Whether a string that is no docstring spans several lines."""
+    """Whether a string spans several lines, so that indenting would change it."""
     nodes = [*ast.walk(tree)]
     unused = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
     return any(
@@ -189,6 +193,9 @@ class _References(ast.NodeTransformer):
 
     Args:
         is_early: Whether a decorator may read them as the function is defined.
+
+    Attributes:
+        names: What each is called in the script.
     """
 
     def __init__(
@@ -196,7 +203,7 @@ class _References(ast.NodeTransformer):
     ) -> None:
         self._script, self._scope, self._is_early = script, scope, is_early
         self._defaults = {*map(id, (*tree.args.defaults, *tree.args.kw_defaults))}
-        self._names: dict[str, str] = {}
+        self.names: dict[str, str] = {}
         if isinstance(tree, ast.FunctionDef):  # Its closure becomes the script's scope.
             for index, node in enumerate(tree.body):
                 if isinstance(node, ast.Nonlocal):
@@ -247,10 +254,10 @@ class _References(ast.NodeTransformer):
         return None
 
     def _renamed(self, name: str) -> str:
-        if name in self._free and name not in self._names:
+        if name in self._free and name not in self.names:
             value = self._scope[name]
-            self._names[name] = self._script.bind(name, value, later=self._is_late)
-        return self._names.get(name, name)
+            self.names[name] = self._script.bind(name, value, later=self._is_late)
+        return self.names.get(name, name)
 
 
 def _globals_in(table: symtable.SymbolTable) -> Iterator[str]:

@@ -14,8 +14,11 @@ from fxwidgets.faults.scripts.definitions import is_installed
 UNPICKLED = '''\
 def unpickled(content):
     """An object with no source. It refers to this script's own objects by name."""
-    unpickler = type("Unpickler", (pickle.Unpickler,), {"persistent_load": SHARED})
-    return unpickler(io.BytesIO(content)).load()'''.replace("SHARED", "globals().get")
+
+    class Unpickler(pickle.Unpickler):
+        persistent_load = globals().get
+
+    return Unpickler(io.BytesIO(content)).load()'''
 
 
 def pickled(value: Any, name_of: Callable[[Any], str | None], room: int) -> bytes:

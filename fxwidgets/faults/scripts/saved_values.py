@@ -9,7 +9,8 @@ from fxwidgets.faults.scripts.layout import bracketed
 from fxwidgets.faults.scripts.tensors import tensor_source
 from fxwidgets.values.nested import has_data
 
-MAX_IN_PLACE = 16
+MAX_FLOATS_IN_PLACE = 4
+MAX_INTEGERS_IN_PLACE = 16
 MAX_INLINE_ELEMENTS = 2_048
 MAX_FILE_BYTES = 1 << 26
 
@@ -46,10 +47,10 @@ class SavedValues:
     def tensor(self, tensor: torch.Tensor, name: str) -> str:
         """An expression for a dense tensor."""
         is_float = tensor.is_floating_point() or tensor.is_complex()
-        if not (self.are_needed and has_data(tensor)) or tensor.numel() <= MAX_IN_PLACE:
-            # A few integers are often indices or lengths, which the model checks.
-            is_exact = self.are_needed or not is_float or tensor.numel() == 1
-            return tensor_source(tensor, MAX_IN_PLACE * is_exact)
+        # A few integers are often indices or lengths, which the model checks.
+        most = MAX_FLOATS_IN_PLACE if is_float else MAX_INTEGERS_IN_PLACE
+        if not (self.are_needed and has_data(tensor)) or tensor.numel() <= most:
+            return tensor_source(tensor, most)
         key = self._unused(name)
         self._tensors[key] = tensor
         if self.keeps(tensor):
@@ -96,7 +97,8 @@ class SavedValues:
         return saved.getvalue()
 
     def _unused(self, name: str) -> str:
-        key, number = name, 1
+        key = name = name or "value"
+        number = 1
         while key in self._tensors or key in self._files:
             number += 1
             key = f"{name}_{number}"

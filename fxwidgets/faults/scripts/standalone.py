@@ -1,68 +1,48 @@
 """A script that runs in a new process, with nothing but the installed libraries."""
 
-import dataclasses
-import io
-import operator
-import pickle
-from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from types import FunctionType, MethodType, ModuleType
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-import torch
 from torch import nn
 
 from fxwidgets.compat.fx_graphs import namespace_of
-from fxwidgets.compat.registrations import (
-    buffer_persistence,
-    custom_operator,
-    written_arguments,
-)
-from fxwidgets.eager.models import FunctionModule, is_training
-from fxwidgets.faults.scripts import classes, definitions, objects
-from fxwidgets.faults.scripts.functions import copied_function
-from fxwidgets.faults.scripts.layout import bracketed_compactly
+from fxwidgets.faults.scripts import classes, definitions, objects, operators
+from fxwidgets.faults.scripts.functions import copied_function, undecorated
+from fxwidgets.faults.scripts.layout import is_name
 from fxwidgets.faults.scripts.literals import attribute_name, literal
+from fxwidgets.faults.scripts.modules import module_source
 from fxwidgets.faults.scripts.pickles import UNPICKLED, pickled
 from fxwidgets.faults.scripts.saved_values import MAX_FILE_BYTES, SavedValues
-from fxwidgets.faults.scripts.stock_modules import stock_arguments
-from fxwidgets.faults.scripts.tensors import tensor_source
-from fxwidgets.faults.scripts.writer import Script, call_source, is_name
+from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.records.culprits import Reproducer
-from fxwidgets.values.nested import ATOMS, has_data
+from fxwidgets.values.nested import ATOMS
 
 MAX_NESTING = 40
-MAX_WRITTEN_ITEMS = 1_000
-
-# The operator namespaces that torch registers itself.
-_BUILT_IN = (
-    *("aten", "prims", "higher_order", "quantized", "onnx", "onnx_symbolic"),
-    *("_quantized", "prim", "profiler", "mkldnn", "mkl", "onednn", "sparse"),
-)
-_PLAIN_TENSORS = (torch.Tensor, nn.Parameter)
-_DESCRIPTORS = (staticmethod, classmethod)
 
 
 class StandaloneScript(Script):
     """It imports only what is installed, and writes all else as source or as a pickle.
 
+    An object that is referred to twice gets a variable, so that it is still one.
+
     Attributes:
         values: The tensors and pickles that its expressions read.
-        operators: The custom operators that it has imported or defined, by name.
-        stand_ins: For a class of fxwidgets, a small one like it, and its imports.
         settings: The statements that come first.
+        operators: The custom operators that it has imported or defined, by key.
+        stand_ins: For a class of fxwidgets, a small one like it, and its imports.
+        path: Where in a value the writing has got to, such as ``proj.weight``.
     """
 
     reserved = (
         *Script.reserved,
-        *("module", "exported", "inputs", "values", "saved", "calls", "check", "run"),
+        *("module", "exported", "inputs", "values", "saved", "calls", "call", "run"),
         *("assemble", "unpickled", "assert_close", "numbers", "load", "onnx_function"),
-        *("reference", "results", "expected", "actual", "call", "graph", "session"),
-        *("example", "tensors", "originals", "Fault", "Stubbed", "torch", "copy", "io"),
-        *("pytree", "Path", "Dim", "pickle", "np", "onnx", "functools", "typing"),
-        *("dataclasses", "faulthandler", "onnxruntime", "tree_leaves", "random"),
+        *("reference", "results", "actual", "graph", "example", "tensors", "originals"),
+        *("Fault", "Stubbed", "torch", "copy", "io", "pytree", "Path", "Dim", "pickle"),
+        *("onnx", "functools", "typing", "types", "operator", "dataclasses"),
+        *("faulthandler", "tree_leaves"),
     )
 
     def __init__(
@@ -75,17 +55,17 @@ class StandaloneScript(Script):
         super().__init__(needs_grad=needs_grad)
         self.imports.add("import copy")
         self.values = SavedValues(are_needed=needs_values, room=room)
-        self.operators: set[str | None] = set()
-        self.stand_ins: dict[type, tuple[str, list[str]]] = {}
         self.settings = ["torch.manual_seed(0)"]
-        self._variables: dict[
-            int, tuple[Any, str]
-        ] = {}  # Held, so no ``id`` is reused.
-        self._waiting: dict[str, Any] = {}
+        self.operators: set[str | None] = {None}
+        self.stand_ins: dict[type, tuple[str, list[str]]] = {}
+        self.path = ""
+        self._known: dict[int, tuple[Any, str]] = {}  # Held, so no ``id`` is reused.
         self._shared: set[int] = set()
+        self._waiting: dict[str, Any] = {}  # Named, and not yet defined.
+        self._defined: set[str] = set()
         self._open: dict[int, str | None] = {}  # Being written, with any blank's name.
-        self._path: list[str] = []
-        self._classes_open = 0
+        self._open_classes = 0
+        self._library_classes: set[type] = set()
         self._file_name = ""
 
     def reproducer(
@@ -93,7 +73,7 @@ class StandaloneScript(Script):
     ) -> Reproducer:
         """The script, and the file of values that ``stem`` names, if it needs one."""
         statements = [*statements]
-        self._define_waiting(lambda value: True)
+        self._define_waiting(object)
         self._file_name = f"{attribute_name(stem)[-80:]}_values.pt"
         if file := self.values.file():
             self.imports.add("from pathlib import Path")
@@ -101,90 +81,94 @@ class StandaloneScript(Script):
         return Reproducer(text, file, self._file_name if file else None)
 
     def define(self, name: str, value: Any) -> None:
-        """Bind one of the ``reserved`` names."""
-        self._shared |= objects.shared_parts(value)
+        """Bind a name to a value. Whatever refers to that later uses the name."""
+        self._shared |= objects.shared_parts(value) - {id(value)}
         self._assign(name, value, self.source(value))
 
     def named(self, value: Any, name: str) -> str:
-        """As ``source``. What goes into ``values`` is kept under ``name``."""
-        with self._within(name):
+        """As ``source``, for a part that has a name."""
+        with self._at(f"{self.path}.{name}".lstrip(".")):
             return self.source(value)
 
     def source(self, value: Any) -> str:
         if type(value) in ATOMS:
             return literal(value)
-        if known := self._variables.get(id(value)):
-            return known[1]
+        if id(value) in self._known and not isinstance(value, type | FunctionType):
+            return self._known[id(value)][1]
         if id(value) in self._open:
             return self._blank(value)
-        if isinstance(value, type | FunctionType | ModuleType):
-            return self._through_torch(value) or self.name_of(value, "function")
-        with self._opened(value):
+        if isinstance(value, type) and vars(nn).get(value.__name__) is value:
+            self._replace_methods(value)
+            return f"torch.nn.{value.__name__}"
+        if self._has_definition(value):
+            return self.name_of(value, "function")
+        self._open[id(value)] = None
+        try:
             text = self._expression(value)
-            blank = self._open[id(value)]
+        finally:
+            blank = self._open.pop(id(value))
         if blank:
             self.blocks.append(text)
             return blank
-        if id(value) in self._shared and text != "...":
-            name = self._unused(attribute_name(self._name.rpartition(".")[2]), value)
-            return self._assign(name, value, text)
+        if self.is_shared(value) and text != "...":
+            name = attribute_name(self.path.rpartition(".")[2] or "shared")
+            return self._assign(self._unused(name, value), value, text)
         return text
 
     def callable_source(self, value: Any, fallback: str) -> str:
-        if isinstance(value, type | FunctionType):
-            return self.name_of(value, fallback)
-        return self.bind(fallback, value)
+        is_named = self._has_definition(value)
+        return self.name_of(value, fallback) if is_named else self.bind(fallback, value)
 
     def bind(self, name: str, value: Any, *, later: bool = False) -> str:
-        known = self._variables.get(id(value))
-        if known and is_name(known[1]):
-            name = known[1]
-        elif not self._is_own_import(name, value):
+        known = self._known.get(id(value), (None, ""))[1]
+        if is_name(known):
+            name = known
+        elif definitions.import_of(name, value) != f"import {name}":
             name = self._unused(name, value)
         if name not in self._bound:
             self._bound[name] = self._waiting[name] = value
-            if isinstance(value, type | FunctionType):
-                self._variables[id(value)] = value, name
+            if self._has_definition(value) and not self.can_import(value):
+                self._known[id(value)] = value, name
         # A class or an object may refer back to the one that is being written.
         is_safe = isinstance(value, FunctionType) or self.can_import(value)
-        is_due = not later or is_safe or definitions.is_constant(value)
-        if name in self._waiting and is_due:
+        if name in self._waiting and (
+            not later or is_safe or definitions.is_constant(value)
+        ):
             self._define(name, self._waiting.pop(name))
         return name
 
     def define_operator(self, operator: Any) -> None:
-        if self.has_operator(operator):
-            return
-        self.operators.add(operator_key(operator))
-        if (found := custom_operator(operator)) is None:  # A library's, in C++.
-            if definitions.is_installed(package := str(namespace_of(operator))):
-                self.imports.add(f"import {package}")
-            else:
-                self.missing.append(f"the import that defines {operator}.")
-            return
-        home = getattr(found.kernel or found.fake, "__module__", "")
-        if definitions.is_installed(home):
-            self.imports.add(f"import {home}")
-            return
-        if found.kernel:
-            options = {"mutates_args": written_arguments(found), "schema": found.schema}
-            given = repr(found.name), self.source(found.kernel)
-            lines = [self.call("torch.library.custom_op", *given, options=options)]
-        else:
-            lines = [f"torch.library.define({found.name!r}, {found.schema!r})"]
-            if self.values.are_needed:
-                self.missing.append(f"the kernel of {found.name}.")
-        if found.fake:
-            fake = self.source(found.fake)
-            lines.append(f"torch.library.register_fake({found.name!r}, {fake})")
-        self.blocks.append("\n".join(lines))
+        if not self.has_operator(operator):
+            self.operators.add(operators.operator_key(operator))
+            operators.define_operator(self, operator)
 
     def has_operator(self, operator: Any) -> bool:
-        key = operator_key(operator)
-        return key is None or key in self.operators
+        return operators.operator_key(operator) in self.operators
+
+    def is_shared(self, value: Any) -> bool:
+        return id(value) in self._shared
+
+    def blank_of(self, value: Any) -> str | None:
+        """The variable that stands for it while it is written, if a part needed one."""
+        return self._open.get(id(value))
 
     def _has_module(self, name: str) -> bool:
         return definitions.is_installed(name)
+
+    def _has_definition(self, value: Any) -> bool:
+        """Whether an import, a ``def`` or a ``class`` would give it its name."""
+        if isinstance(value, type | FunctionType | ModuleType):
+            return True
+        if isinstance(value, nn.Module) or not callable(value) or namespace_of(value):
+            return False
+        is_decorated = (
+            "__wrapped__" in (own := getattr(value, "__dict__", {}))
+            or "function" in own
+        )
+        is_bound = hasattr(value, "__func__")
+        return self.can_import(value) or bool(
+            is_decorated and not is_bound and undecorated(value)
+        )
 
     def _definitions(self) -> list[str]:
         first = [h for h in self.helpers if h in (objects.ASSEMBLE, UNPICKLED)]
@@ -195,68 +179,59 @@ class StandaloneScript(Script):
         rest = [helper for helper in self.helpers if helper not in first]
         return ["\n".join(self.settings), *blocks, *rest]
 
-    def _is_own_import(self, name: str, value: Any) -> bool:
-        """Whether the user's code has a reserved name from the same import."""
-        line = definitions.import_of(name, value)
-        return line in (f"import {name}", "import numpy as np")
-
     def _define(self, name: str, value: Any) -> None:
-        if known := self._variables.get(id(value)):
-            if known[1] != name:
-                self.blocks.append(f"{name} = {known[1]}")
-                return
-        if self._imported(name, value):
-            if isinstance(value, type) and issubclass(value, nn.Module):
+        with self._at(name):
+            if self._imported(name, value):
                 self._replace_methods(value)
-        elif isinstance(value, type):
-            self._define_class(name, value)
-        elif custom_operator(value) is None and (
-            block := copied_function(self, value, name)
-        ):
-            self.blocks.append(block)
-            self._copy_signature(name, value)
-        elif isinstance(value, FunctionType | ModuleType):
-            text = definitions.constant_source(value) or self._pickled(value)
-            self.blocks.append(f"{name} = {text}")
-        else:
-            with self._within(name, alone=True):
+            elif isinstance(value, type):
+                self._define_class(name, value)
+            elif self._has_definition(value):
+                self._define_function(name, value)
+            else:
                 self.define(name, value)
+        self._defined.add(name)
 
     def _define_class(self, name: str, cls: type) -> None:
         if cls in self.stand_ins:
-            alias = f"\n\n\n{name} = {cls.__name__}" * (name != cls.__name__)
             source, imports = self.stand_ins[cls]
             self.imports.update(imports)
-            self.blocks.append(source + alias)
+            self.blocks.append(source.replace(f"class {cls.__name__}", f"class {name}"))
             return
-        self._classes_open += 1
-        with self._within(name, alone=True):
-            self.blocks.append(classes.class_source(self, cls, name))
-            if statement := classes.registration(self, cls, name):
-                self.blocks.append(statement)
-        self._classes_open -= 1
-        if not self._classes_open:
-            self._define_waiting(lambda value: isinstance(value, type))
+        self._open_classes += 1
+        self.blocks.append(classes.class_source(self, cls, name))
+        if statement := classes.registration(self, cls, name):
+            self.blocks.append(statement)
+        self._open_classes -= 1
+        if not self._open_classes:
+            self._define_waiting(type)
 
-    def _define_waiting(self, is_due: Any) -> None:
-        while name := next((k for k, v in self._waiting.items() if is_due(v)), None):
-            self._define(name, self._waiting.pop(name))
+    def _define_function(self, name: str, value: Any) -> None:
+        block = copied_function(self, value, name)
+        if block and (signature := vars(value).get("__signature__")):
+            block += f"\n{name}.__signature__ = {self.source(signature)}"
+        if block is None:
+            text = definitions.constant_source(value) or self._pickled(value)
+            block = f"{name} = {text}"
+        self.blocks.append(block)
 
-    def _replace_methods(self, cls: type) -> None:
-        for statement in classes.replaced_methods(self, cls):
-            if statement not in self.blocks:
-                self.blocks.append(statement)
+    def _define_waiting(self, kind: type) -> None:
+        while due := [k for k, v in self._waiting.items() if isinstance(v, kind)]:
+            self._define(due[0], self._waiting.pop(due[0]))
 
-    def _copy_signature(self, name: str, function: Any) -> None:
-        if signature := vars(function).get("__signature__"):
-            self.blocks.append(f"{name}.__signature__ = {self.source(signature)}")
+    def _replace_methods(self, cls: Any) -> None:
+        if isinstance(cls, type) and issubclass(cls, nn.Module):
+            for base in (b for b in cls.__mro__ if b not in self._library_classes):
+                self._library_classes.add(base)
+                for statement in [*classes.replaced_methods(self, base)]:
+                    self.blocks.append(statement)
 
     def _assign(self, name: str, value: Any, text: str) -> str:
         self._bound[name] = value
+        self._defined.add(name)
         if text != name:
             self.blocks.append(f"{name} = {text}")
         if type(value) not in ATOMS:
-            self._variables.setdefault(id(value), (value, name))
+            self._known.setdefault(id(value), (value, name))
         if isinstance(value, nn.Module):  # The user's functions may refer to its parts.
             for getter, parts in (
                 ("get_submodule", value.named_modules()),
@@ -264,274 +239,51 @@ class StandaloneScript(Script):
                 ("get_buffer", value.named_buffers()),
             ):
                 for path, part in parts:
-                    source = f"{name}.{getter}({path!r})"
-                    self._variables.setdefault(id(part), (part, source))
+                    self._known.setdefault(
+                        id(part), (part, f"{name}.{getter}({path!r})")
+                    )
         return name
 
-    def _through_torch(self, value: Any) -> str | None:
-        """``torch.nn.Linear`` says more than ``Linear``, and needs no import."""
-        name = getattr(value, "__name__", "")
-        if isinstance(value, type) and vars(nn).get(name) is value:
-            self._replace_methods(value)
-            return f"torch.nn.{name}"
-        return None
-
-    @property
-    def _name(self) -> str:
-        return ".".join(self._path) or "value"
-
     @contextmanager
-    def _within(self, step: str, *, alone: bool = False) -> Iterator[None]:
-        outer = self._path
-        self._path = [step] if alone else [*outer, step]
+    def _at(self, path: str) -> Iterator[None]:
+        outer, self.path = self.path, path
         try:
             yield
         finally:
-            self._path = outer
-
-    @contextmanager
-    def _opened(self, value: Any) -> Iterator[None]:
-        self._open[id(value)] = None
-        try:
-            yield
-        finally:
-            del self._open[id(value)]
+            self.path = outer
 
     def _blank(self, value: Any) -> str:
-        """A variable for an object that refers to itself. It is filled in afterwards."""
+        """A variable for an object that refers to itself. It is filled in later."""
         if not (isinstance(value, nn.Module) or objects.is_plain_object(value)):
             return self._left(value)
-        text = f"assemble({self._class(value)})"
         name = self._unused(attribute_name(type(value).__name__.lower()), value)
+        self.blocks.append(f"{name} = {objects.assembled(self, value, {})}")
         self._open[id(value)] = name
-        self.blocks.append(f"{name} = {text}")
-        self._bound[name], self._variables[id(value)] = value, (value, name)
+        self._bound[name], self._known[id(value)] = value, (value, name)
         return name
 
     def _expression(self, value: Any) -> str:
         if len(self._open) > MAX_NESTING:
             return self._pickled(value)
-        if isinstance(value, torch.Tensor):
-            return self._tensor(value)
         if isinstance(value, nn.Module):
-            return self._module(value)
-        if namespace_of(value) or custom_operator(value):
+            return module_source(self, value) or self._pickled(value)
+        if key := operators.operator_key(value):
             self.define_operator(value)
-            name = f"torch.ops.{operator_key(value)}"
-            return literal(value) if namespace_of(value) else name
+            return literal(value) if namespace_of(value) else f"torch.ops.{key}"
         if definitions.is_constant(value) and not isinstance(value, list | dict):
             return literal(value)
-        return (
-            self._container(value)
-            or self._simple(value)
-            or self._callable(value)
-            or self._array(value)
-            or self._instance(value)
-            or self._pickled(value)
-        )
-
-    def _container(self, value: Any) -> str | None:
-        cls = type(value)
-        if cls not in (tuple, list, dict, OrderedDict, defaultdict, deque):
-            return None
-        if len(value) > MAX_WRITTEN_ITEMS:
-            return self._pickled(value)
-        if isinstance(value, dict):
-            items = [
-                f"{self.source(k)}: {self.named(v, k) if type(k) is str else self.source(v)}"
-                for k, v in value.items()
-            ]
-            text = bracketed_compactly("{", items, "}")
-        elif cls is tuple:
-            text = tuple_source([*map(self.source, value)])
-        else:
-            text = bracketed_compactly("[", [*map(self.source, value)], "]")
-        if cls in (tuple, list, dict):
-            return text
-        factory = [self.source(value.default_factory)] if cls is defaultdict else []
-        options = {"maxlen": value.maxlen} if cls is deque else {}
-        return self.call(self.source(cls), *factory, text, options=options)
-
-    def _callable(self, value: Any) -> str | None:
-        if isinstance(value, MethodType):
-            owner, name = value.__self__, value.__name__
-            if getattr(getattr(type(owner), name, None), "__code__", None) is getattr(
-                value.__func__, "__code__", ...
-            ):
-                return f"{self.source(owner)}.{name}"
-            parts = map(self.source, (value.__func__, owner))
-            self.imports.add("import types")
-            return call_source("types.MethodType", [*parts], {})
-        if type(value) in _DESCRIPTORS:
-            return f"{type(value).__name__}({self.source(value.__func__)})"
-        if type(value) is property:
-            return self.call(
-                "property", options={"fget": value.fget, "fset": value.fset}
-            )
-        name = getattr(value, "__name__", None)
-        if isinstance(name, str) and vars(torch).get(name) is value:
-            return f"torch.{name}"
-        if isinstance(name, str) and vars(operator).get(name) is value:
-            self.imports.add("import operator")
-            return f"operator.{name}"
-        if self.can_import(value) or classes.undecorated(value):
-            name = self._unused(attribute_name(name or "function"), value)
-            self._bound[name] = value
-            if self._imported(name, value):
-                return name
-            if block := copied_function(self, value, name):
-                self.blocks.append(block)
-                self._variables[id(value)] = value, name
-                return name
-        return None
-
-    def _array(self, value: Any) -> str | None:
-        is_array = type(value) is np.ndarray or isinstance(value, np.generic)
-        if not is_array or value.dtype.kind not in "biufc":
-            return None
-        text = self.values.tensor(torch.from_numpy(np.array(value)), self._name)
-        return f"{text}.numpy()" + "[()]" * isinstance(value, np.generic)
-
-    def _instance(self, value: Any) -> str | None:
-        cls = type(value)
-        if isinstance(value, tuple) and hasattr(value, "_fields"):
-            parts = dict(zip(value._fields, value, strict=True))  # type: ignore[attr-defined]
-            return call_source(self.source(cls), (), self._sources(parts))
-        if isinstance(value, dict) and dataclasses.is_dataclass(value):  # ModelOutput.
-            return call_source(self.source(cls), (), self._sources(value))
-        if objects.is_plain_object(value):
-            return self._assembled(value, self._sources(objects.state_of(value)))
-        with suppress(Exception):
-            maker, arguments, *state = value.__reduce__()
-            if not any(state) and definitions.is_constant(arguments):
-                if maker is cls and self.can_import(cls):
-                    return self.source(cls) + literal(arguments)
-        return None
-
-    def _class(self, value: Any) -> str:
-        self.helpers[objects.ASSEMBLE] = None
-        return self.source(
-            nn.Module if isinstance(value, FunctionModule) else type(value)
-        )
-
-    def _assembled(self, value: Any, members: Mapping[str, str]) -> str:
-        target = self._open[id(value)] or self._class(value)
-        return call_source("assemble", [target], members)
-
-    def _sources(self, members: Mapping[str, Any]) -> dict[str, str]:
-        return {str(k): self.named(v, str(k)) for k, v in members.items()}
-
-    def _module(self, module: nn.Module) -> str:
-        if isinstance(module, torch.jit.ScriptModule):
-            return self._scripted(module)
-        members, cls = objects.state_of(module), type(module)
-        is_native = any(isinstance(v, torch.ScriptObject) for v in members.values())
-        if is_native or isinstance(module, torch.fx.GraphModule):
-            return self._pickled(module)
-        mode = {"training": "True"} if is_training(module) else {}
-        if cls in (nn.Sequential, nn.ModuleList) and not mode:
-            if [*members] == [*map(str, range(len(module)))]:  # type: ignore[arg-type]
-                parts = [*self._sources(members).values()]
-                if not self._open[id(module)]:
-                    brackets = ("(", ")") if cls is nn.Sequential else ("([", "])")
-                    opening = self.source(cls) + brackets[0]
-                    return bracketed_compactly(opening, parts, brackets[1]) + ".eval()"
-        if (stock := stock_arguments(module)) is None:
-            if not (members or mode) and cls.__init__ is nn.Module.__init__:
-                return f"{self.source(cls)}().eval()"
-            return self._assembled(module, mode | self._members(module, members))
-        arguments, built = stock
-        own = {k: v for k, v in members.items() if not self._will_do(built, k, v)}
-        sources = self._members(module, own)
-        if self._open[id(module)]:
-            return self._assembled(module, mode | self._members(module, members))
-        text = self.call(self.source(cls), options=arguments) + ".eval()" * (not mode)
-        devices = {v.device for v in members.values() if isinstance(v, torch.Tensor)}
-        if device := next((d for d in devices if d.type not in ("cpu", "meta")), None):
-            text += f'.to("{device}")'
-        if sources:
-            self.helpers[objects.ASSEMBLE] = None
-        return call_source("assemble", [text], sources) if sources else text
-
-    def _will_do(self, built: Mapping[str, Any], name: str, value: Any) -> bool:
-        """Whether the member that a stock layer is built with can stand for ``value``."""
-        if name not in built:
-            return False
-        new = built[name]
-        if not isinstance(value, torch.Tensor):
-            return bool(definitions.is_constant(value) and new == value)
-        is_like = isinstance(new, torch.Tensor) and all(
-            getattr(new, aspect) == getattr(value, aspect)
-            for aspect in ("shape", "dtype", "layout", "requires_grad")
-        )
-        is_plain = type(value) in _PLAIN_TENSORS or not has_data(value)
-        is_tied = id(value) in self._shared
-        return is_like and is_plain and not (is_tied or self.values.keeps(value))
-
-    def _members(self, module: nn.Module, members: Mapping[str, Any]) -> dict[str, str]:
-        sources = self._sources(members)
-        for name, is_persistent in buffer_persistence(module).items():
-            if members.get(name) is not None:
-                option = {} if is_persistent else {"persistent": "False"}
-                sources[name] = call_source("torch.nn.Buffer", [sources[name]], option)
-        return sources
-
-    def _scripted(self, module: torch.jit.ScriptModule) -> str:
-        content = io.BytesIO()
-        try:
-            torch.jit.save(module, content)
-        except RuntimeError:  # It calls back into Python.
-            return self._left(module)
-        self.imports.add("import io")
-        data = self.values.data(content.getvalue(), self._name)
-        return f"torch.jit.load(io.BytesIO({data}))"
-
-    def _tensor(self, tensor: torch.Tensor) -> str:
-        if tensor.is_nested:
-            return tensor_source(tensor, MAX_WRITTEN_ITEMS)
-        is_special = type(tensor) not in _PLAIN_TENSORS or tensor.is_quantized
-        if has_data(tensor) and is_special:
-            return self._pickled(tensor)
-        if has_data(tensor) and tensor.layout != torch.strided:
-            if tensor.numel() > MAX_WRITTEN_ITEMS or tensor.is_mkldnn:
-                return self._pickled(tensor)
-            dense = tensor_source(tensor.detach().to_dense(), MAX_WRITTEN_ITEMS)
-            text = f"{dense}.to_sparse(layout={tensor.layout})"
-        else:
-            text = self.values.tensor(tensor, self._name)
-        if isinstance(tensor, nn.Parameter):
-            option = {} if tensor.requires_grad else {"requires_grad": "False"}
-            return call_source("torch.nn.Parameter", [text], option)
-        return text + ".requires_grad_()" * (tensor.requires_grad and tensor.is_leaf)
+        text = self._simple(value) or objects.object_source(self, value)
+        return text or self._pickled(value)
 
     def _pickled(self, value: Any) -> str:
         def variable(part: Any) -> str | None:
-            name = self._variables.get(id(part), (None, ""))[1]
-            is_defined = any(
-                block.startswith((f"{name} = ", f"def {name}(", f"class {name}"))
-                for block in (self.blocks if is_name(name) else ())
-            )
-            return name if is_defined else None
+            name = self._known.get(id(part), (None, ""))[1]
+            return name if name in self._defined else None
 
         try:
             content = pickled(value, variable, self.values.room)
-        except (Exception, pickle.PickleError):
+        except Exception:
             return self._left(value)
         self.imports |= {"import io", "import pickle"}
         self.helpers[UNPICKLED] = None
-        return f"unpickled({self.values.data(content, self._name)})"
-
-
-def operator_key(operator: Any) -> str | None:
-    """The name of a custom operator, less its overload; ``None`` for torch's own."""
-    if namespace_of(operator) in _BUILT_IN:
-        return None
-    if namespace_of(operator):
-        return ".".join(str(operator).split(".")[:2])
-    found = custom_operator(operator)
-    return found and found.name.replace("::", ".")
-
-
-def tuple_source(items: list[str]) -> str:
-    text = bracketed_compactly("(", items, ")")
-    return f"({items[0]},)" if len(items) == 1 and "\n" not in text else text
+        return f"unpickled({self.values.data(content, self.path)})"

@@ -1,7 +1,6 @@
 """Building a script: its imports, its definitions, and source for any value."""
 
 import functools
-import keyword
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
@@ -13,7 +12,7 @@ from torch import nn
 from fxwidgets.compat.fx_graphs import namespace_of
 from fxwidgets.faults.scripts import definitions
 from fxwidgets.faults.scripts.functions import copied_function
-from fxwidgets.faults.scripts.layout import bracketed_compactly, comment
+from fxwidgets.faults.scripts.layout import call_source, comment
 from fxwidgets.faults.scripts.literals import LITERALS, attribute_name, literal
 from fxwidgets.values.inputs import describe, signature_of
 from fxwidgets.values.nested import attributes_of, form_of
@@ -176,17 +175,3 @@ class Script:
         if line != f"from builtins import {name}":
             self.imports.add(line)
         return True
-
-
-def call_source(
-    function: str, arguments: Sequence[str], keywords: Mapping[str, str]
-) -> str:
-    """A call, from the source of its parts. A keyword can be any string."""
-    named = [
-        f"{k}={v}" if is_name(k) else f"**{{{k!r}: {v}}}" for k, v in keywords.items()
-    ]
-    return bracketed_compactly(f"{function}(", [*arguments, *named], ")")
-
-
-def is_name(text: str) -> bool:
-    return text.isidentifier() and not keyword.iskeyword(text)
