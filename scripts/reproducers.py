@@ -100,6 +100,8 @@ def _passes_line(culprit: Culprit, traceback: str) -> bool:
     def plain(code: str) -> str:
         return re.sub(r"#.*|[ ()'\"]", "", code)
 
+    if hasattr(nn, culprit.module_type or ""):
+        return True  # The line of a stock layer is its caller's.
     excerpt = culprit.excerpt
     guilty = plain(excerpt.lines[culprit.line - excerpt.first_line]) if excerpt else ""
     # A lambda has a line of its own in the script.

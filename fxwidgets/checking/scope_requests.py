@@ -56,10 +56,8 @@ def part_requests(
             axes = shape_specs.varying_axes([given[i] for i in group])
             _, merged = alike.setdefault(_form(given[group[0]], axes), (axes, {}))
             merged |= {(indices[i], site): given[i] for i in group}
-    return [
-        _widened(ExportRequest.dynamic(module, _in_order(merged), axes))
-        for axes, merged in [*alike.values()][:MAX_EXPORTS]
-    ]
+    requests = (_requests(module, _in_order(m), axes) for axes, m in alike.values())
+    return [request for each in requests for request in each][:MAX_EXPORTS]
 
 
 def declared_requests(
@@ -104,6 +102,13 @@ def declared_requests(
 def stubbed_signature(module: nn.Module) -> nn.Module:
     """A module with the parameters of a script's ``Stubbed``, for its axes."""
     return FunctionModule(lambda args, kwargs, results: None, module)
+
+
+def _requests(module: nn.Module, calls: InputSets, axes: Axes) -> list[ExportRequest]:
+    try:
+        return [_widened(ExportRequest.dynamic(module, calls, axes))]
+    except Exception:  # No specification can mirror a class such as PackedSequence.
+        return [ExportRequest.static(module, call) for call in calls.values()]
 
 
 def _in_order(calls: Mapping[tuple[int, int], InputSet]) -> InputSets:

@@ -256,7 +256,12 @@ class _References(ast.NodeTransformer):
     def _renamed(self, name: str) -> str:
         if name in self._free and name not in self.names:
             value = self._scope[name]
-            self.names[name] = self._script.bind(name, value, later=self._is_late)
+            home = str(self._scope.get("__name__"))
+            is_global = getattr(sys.modules.get(home), name, _ABSENT) is value
+            if is_global and is_installed(home) and not self._script.can_import(value):
+                self.names[name] = self._script.import_from(home, name, value)
+            else:
+                self.names[name] = self._script.bind(name, value, later=self._is_late)
         return self.names.get(name, name)
 
 

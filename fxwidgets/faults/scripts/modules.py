@@ -27,6 +27,8 @@ def module_source(script: "StandaloneScript", module: nn.Module) -> str | None:
     is_native = any(isinstance(v, torch.ScriptObject) for v in members.values())
     if is_native or isinstance(module, torch.fx.GraphModule):
         return None
+    if cls.__reduce__ is not nn.Module.__reduce__:
+        return objects.reduced(script, module)
     is_listed = [*members] == [*map(str, range(len(members)))]
     built = None
     if cls in (nn.Sequential, nn.ModuleList) and is_listed:

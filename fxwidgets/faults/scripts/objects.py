@@ -9,7 +9,6 @@ import functools
 import operator
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +46,11 @@ def assemble(target, /, **members):
         base.__setattr__(target, name, value)
     return target'''
 
+RESTORED = """\
+def restored(target, state):
+    target.__setstate__(state)
+    return target"""
+
 
 def object_source(script: "StandaloneScript", value: Any) -> str | None:
     """An expression for anything but a module; ``None`` if it can only be pickled."""
@@ -67,6 +71,25 @@ def assembled(
     cls = nn.Module if isinstance(value, FunctionModule) else type(value)
     target = script.blank_of(value) or script.source(cls)
     return call_source("assemble", [target], members)
+
+
+def reduced(script: "StandaloneScript", value: Any) -> str | None:
+    """The calls with which pickle would rebuild it, if its class spells those out."""
+    try:
+        maker, arguments, *rest = value.__reduce__()
+    except Exception:
+        return None
+    state, *items = rest or [None]
+    is_callable = script.can_import(maker) and maker.__module__ != "copyreg"
+    if not is_callable or any(items) or not is_constant(arguments):
+        return None
+    text = script.call(script.source(maker), *map(script.source, arguments), options={})
+    if state is None:
+        return text
+    if not hasattr(value, "__setstate__"):
+        return None
+    script.helpers[RESTORED] = None
+    return call_source("restored", [text, script.source(state)], {})
 
 
 def member_sources(
@@ -197,10 +220,4 @@ def _instance(script: "StandaloneScript", value: Any) -> str | None:
         return call_source(script.source(cls), (), member_sources(script, value))
     if is_plain_object(value):
         return assembled(script, value, member_sources(script, state_of(value)))
-    with suppress(Exception):  # Such as a counter, or a logger.
-        maker, arguments, *state = value.__reduce__()
-        if not any(state) and is_constant(arguments) and script.can_import(maker):
-            return script.call(
-                script.source(maker), *map(script.source, arguments), options={}
-            )
-    return None
+    return reduced(script, value)

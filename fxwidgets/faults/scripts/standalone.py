@@ -21,6 +21,8 @@ from fxwidgets.values.nested import ATOMS
 
 MAX_NESTING = 40
 
+_FOR_DEFINITIONS = objects.ASSEMBLE, objects.RESTORED, UNPICKLED
+
 
 class StandaloneScript(Script):
     """It imports only what is installed, and writes all else as source or as a pickle.
@@ -42,7 +44,7 @@ class StandaloneScript(Script):
         *("reference", "results", "actual", "graph", "example", "tensors", "originals"),
         *("Fault", "Stubbed", "torch", "copy", "io", "pytree", "Path", "Dim", "pickle"),
         *("onnx", "functools", "typing", "types", "operator", "dataclasses"),
-        *("faulthandler", "tree_leaves"),
+        *("faulthandler", "restored", "tree_leaves"),
     )
 
     def __init__(
@@ -171,7 +173,7 @@ class StandaloneScript(Script):
         )
 
     def _definitions(self) -> list[str]:
-        first = [h for h in self.helpers if h in (objects.ASSEMBLE, UNPICKLED)]
+        first = [h for h in self.helpers if h in _FOR_DEFINITIONS]
         blocks = [*first, *self.blocks]
         if values := self.values.source(self._file_name):
             reading = (i for i, block in enumerate(blocks) if "values[" in block)

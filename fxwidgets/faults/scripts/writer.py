@@ -91,6 +91,15 @@ class Script:
             self._define(name, value)
         return name
 
+    def import_from(self, module: str, name: str, value: Any) -> str:
+        """Import a library's global variable, and return its name here."""
+        alias = self._unused(name, value)
+        self._bound[alias] = value
+        self.imports.add(
+            f"from {module} import {name}" + f" as {alias}" * (alias != name)
+        )
+        return alias
+
     def can_import(self, value: Any) -> bool:
         """Whether the script may import this module, class or function."""
         line = definitions.import_of("name", value)
