@@ -8,7 +8,7 @@ from onnxscript import opset18 as op
 from torch import nn
 
 from fxwidgets import explore, minimize
-from tests.bisection.planted import around, sample
+from tests.bisection.planted import Step, around, sample
 from tests.targets.onnx_runs import (
     INPUTS,
     assert_reproduces,
@@ -151,6 +151,14 @@ def test_following_the_advice_gives_ok(faulty, expected, fixed):
     assert expected[1] in culprit.advice
     torch.testing.assert_close(fixed(INPUTS[0]), faulty(INPUTS[0]))
     assert explored(fixed).outcome == "ok"
+
+
+@pytest.mark.slow
+def test_an_unsorted_topk_differs_until_it_is_sorted_as_advised():
+    x = sample(4, 32)
+    (culprit,) = explored(Step(lambda x: x.topk(9, sorted=False)[0]), x).culprits
+    assert "`sorted=True`" in culprit.advice
+    assert explored(Step(lambda x: x.topk(9, sorted=True)[0]), x).outcome == "ok"
 
 
 @pytest.mark.slow

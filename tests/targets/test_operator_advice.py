@@ -48,6 +48,18 @@ def left_to_eager(x, sine=torch.compiler.disable(lambda x: x.sin())):  # noqa: B
     return sine(x)
 
 
+class Doubled(torch.autograd.Function):
+    """Its translation multiplies shapes that do not fit, which onnxruntime refuses."""
+
+    @staticmethod
+    def forward(ctx, x):
+        return x + x
+
+    @staticmethod
+    def symbolic(g, x):
+        return g.op("MatMul", x, x)
+
+
 SCRIPT = {"exporter": "torch_script"}
 OTHER_OPERATORS, DISABLE = "with other operators", "`@torch.compiler.disable`"
 
@@ -61,6 +73,10 @@ REWRITES = {
         *("no-runtime-kernel", "`.to(torch.float32)`", SCRIPT),
         lambda x: x.double().tan().float(),
         lambda x: x.double().to(torch.float32).tan().double().float(),
+    ),
+    "traced, crash": (
+        *("operator-crash", OTHER_OPERATORS, SCRIPT),
+        *(Doubled.apply, lambda x: x + x),
     ),
     "traced, wrong": (
         *("wrong-operator", "", SCRIPT),
