@@ -23,6 +23,7 @@ from fxwidgets.checking.scope_requests import (
     part_requests,
     stubbed_signature,
     telling_sets,
+    unboxed_signature,
 )
 from fxwidgets.checking.target import Target
 from fxwidgets.diagnostics import root_cause
@@ -94,14 +95,14 @@ def with_model_reproducer(
 def _reproducer(
     found: Culprit, scope: Scope, context: RunContext, calls: ScopeCalls, room: int
 ) -> Reproducer:
-    is_whole = not scope.path and not scope.stubs
-    excluded = () if is_whole else context.target.whole_model_options
+    excluded = () if scope.is_whole else context.target.whole_model_options
     what = Reproduction(
         module=context.modules[scope.path],
         target=without_options(context.target, excluded),
         options=context.options,
         tolerance=_tolerance(found, scope, context, calls),
         stubs=[stub.removeprefix(scope.path).lstrip(".") for stub in scope.stubs],
+        template=scope.template,
         setup=context.setup,
         needs_grad=context.runner.needs_grad,
         needs_values=_needs_values(found, context),
@@ -119,6 +120,8 @@ def _requests(
     scope: Scope, context: RunContext, input_sets: InputSets
 ) -> list[ExportRequest]:
     module, options = context.modules[scope.path], context.options
+    if scope.template:
+        return part_requests(unboxed_signature(module), scope.calls)
     requests = None
     if not scope.path and not options.infers_shapes:
         stubbed = (
@@ -131,7 +134,7 @@ def _requests(
     requests = requests or part_requests(callee, scope.calls)
     given = dict(enumerate(context.runner.input_sets))
     is_rewritten = any(given.get(i, each) is not each for i, each in input_sets.items())
-    if is_rewritten and not (scope.path or scope.stubs) and len(requests) == 1:
+    if is_rewritten and scope.is_whole and len(requests) == 1:
         originals = {i: given.get(i, each) for i, each in input_sets.items()}
         return [replace(requests[0], originals=originals)]
     return requests

@@ -72,7 +72,7 @@ class ScopeCalls:
                 self._callers.setdefault(call.path, call.caller.path)
         self._wanted = {path for found in culprits for path in self.callers(found)}
         self._calls: dict[str, dict[int, list[ScopeCall]]] = defaultdict(dict)
-        if not self._blamed:
+        if not self._blamed and len(culprits) == 1:
             return
         is_eager = culprits[0].kind == Kind.EAGER_ERROR
         if is_eager or not self._record(context.target.capture.flags(), patched=True):

@@ -4,10 +4,14 @@ Recorded values lose what the export knew of them: that an integer is a dynamic 
 or that a size depends on data. Such a fault needs the caller too.
 """
 
+import re
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
 
 from fxwidgets.blame.scope_calls import ScopeCall, ScopeCalls
 from fxwidgets.checking.check import export_and_check
@@ -23,7 +27,8 @@ from fxwidgets.diagnostics import DiagnosticLog, root_cause
 from fxwidgets.records.culprits import Culprit, Kind
 from fxwidgets.records.modules import is_within
 from fxwidgets.records.report import Outcome
-from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.inputs import InputSet, grouped
+from fxwidgets.values.nested import flatten, mapped, tensors_in
 
 MAX_TRIALS = 3
 
@@ -43,11 +48,18 @@ class Scope:
     Attributes:
         stubs: The culprits inside it whose faults would come first.
         calls: Its calls by input set, each with the results of the stubs.
+        template: If given, each call is only a list of tensors to put into this one.
     """
 
     path: str
     stubs: tuple[str, ...]
     calls: dict[int, list[InputSet]]
+    template: InputSet | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is the model as the user calls it."""
+        return not (self.path or self.stubs or self.template)
 
 
 class ScopeChooser:
@@ -63,8 +75,10 @@ class ScopeChooser:
         trials = 0
         for path in self._calls.callers(found):
             scope = self._scope(found, path)
-            if not path or self._is_earlier_culprit(found, self._calls.caller(path)):
-                return scope  # No caller is left, or the next one fails by itself.
+            if self._is_earlier_culprit(found, self._calls.caller(path)):
+                return self._last_resort(found, scope)  # The caller fails by itself.
+            if not path:
+                return scope
             if not self._stands_alone(found, path):
                 continue
             if self._is_certain(found, scope):
@@ -75,7 +89,20 @@ class ScopeChooser:
                 break
             if scope.stubs or self._shows_fault(found, scope):
                 return scope
+            if self._shows_fault(found, scope := _requiring_grad(scope)):
+                return scope
         return self._scope(found, "")
+
+    def _last_resort(self, found: Culprit, scope: Scope) -> Scope:
+        """That scope, unless it takes or returns objects that the exporter refuses."""
+        calls = self._calls.all_of(scope.path)
+        ends = [(call.given[:], call.output) for call in calls]
+        is_boundary = found.kind in (Kind.INPUT_CLASS, Kind.OUTPUT_CLASS)
+        if is_boundary or not self._context.target.capture.rejected(ends):
+            return scope
+        if self._calls.all_of(own := found.module or ""):
+            scope = self._scope(found, own)
+        return _unboxed(scope)
 
     def _scope(self, found: Culprit, path: str) -> Scope:
         stubs = tuple(self._stubs(found, path))
@@ -93,7 +120,7 @@ class ScopeChooser:
         for other in self._culprits:
             if other is found:
                 return
-            if other.module and not other.pass_name:
+            if other.module is not None and not other.pass_name:
                 yield other
 
     def _is_earlier_culprit(self, found: Culprit, path: str) -> bool:
@@ -115,8 +142,10 @@ class ScopeChooser:
     def _stands_alone(self, found: Culprit, path: str) -> bool:
         """Whether an exporter can be given the module with the calls that it had."""
         calls, capture = self._calls.all_of(path), self._context.target.capture
-        if not calls or has_pre_hooks(self._context.modules[path]):
+        if not calls or has_pre_hooks(module := self._context.modules[path]):
             return False  # The recorded arguments have been through those hooks.
+        if isinstance(module, torch.jit.ScriptModule):
+            return False  # It is treated in another way when it is the whole model.
         if any(call.is_in_other_mode for call in calls):
             return False
         if found.kind == Kind.EAGER_ERROR or capture.recompiles:
@@ -162,7 +191,10 @@ class ScopeChooser:
         """Export it. The verdict on one instance of a class serves for the others."""
         module = self._context.modules[scope.path]
         depth = str(found.module).count(".") - scope.path.count(".")
-        key = type(module), depth, found.kind, found.file, found.line
+        first = next(each[0] for each in scope.calls.values())
+        layout, parts = flatten(first[:])
+        grads = (*(part.requires_grad for part in parts if torch.is_tensor(part)),)
+        key = type(module), depth, found.kind, found.file, found.line, layout, grads
         if key not in self._trials:
             self._trials[key] = False
             with suppress(Exception):  # The caller is the safe choice.
@@ -177,8 +209,43 @@ class ScopeChooser:
         result = export_and_check(context, request)
         if found.exception is None:
             return result.failed and result.outcome != Outcome.EXPORT_FAILED
-        errors = result.error, found.exception
-        return len({type(root_cause(e)) if e else None for e in errors}) == 1
+        return bool(
+            result.error and _symptom(result.error) == _symptom(found.exception)
+        )
+
+
+def _unboxed(scope: Scope) -> Scope:
+    """The calls that are like the first, each as a list of its tensors."""
+    template = next(each[0] for each in scope.calls.values())
+    calls = {
+        index: [
+            InputSet((tensors_in(call[:]),), {})
+            for call in each
+            if len(grouped([template, call])) == 1
+        ]
+        for index, each in scope.calls.items()
+    }
+    return replace(scope, calls=calls, template=template.copy())
+
+
+def _symptom(error: BaseException) -> tuple[type, list[str]]:
+    """Its class and first words, less any that name a size, a symbol or an input."""
+    cause = root_cause(error)
+    return type(cause), re.findall(r"(?<!\S)[A-Za-z]{2,}(?!\S)", str(cause))[:2]
+
+
+def _requiring_grad(scope: Scope) -> Scope:
+    """In an export, values that come from weights do, which can change the kernel."""
+
+    def marked(leaf: Any) -> Any:
+        is_float = torch.is_tensor(leaf) and leaf.is_floating_point()
+        return leaf.detach().requires_grad_() if is_float else leaf
+
+    calls = {
+        index: [InputSet(*mapped(marked, call[:])) for call in each]
+        for index, each in scope.calls.items()
+    }
+    return replace(scope, calls=calls)
 
 
 def _takes_numbers(call: ScopeCall) -> bool:

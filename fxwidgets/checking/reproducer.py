@@ -21,36 +21,11 @@ from fxwidgets.faults.scripts.comparison import define_assert_close
 from fxwidgets.faults.scripts.layout import indented
 from fxwidgets.faults.scripts.saved_values import MAX_FILE_BYTES
 from fxwidgets.faults.scripts.standalone import StandaloneScript
+from fxwidgets.faults.scripts.wrappers import stubbed, unboxed
 from fxwidgets.passes.reproducer import names_in, pass_check
 from fxwidgets.records.culprits import Culprit, Kind, Reproducer
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.results import written_name
-
-_STUBBED = '''\
-class Stubbed(torch.nn.Module):
-    """The module, less the submodules whose own faults would come first.
-
-    What those returned in eager mode is an input, so that its sizes stay dynamic.
-    """
-
-    def __init__(self, inner, paths):
-        super().__init__()
-        self.inner, self.training = inner, inner.training
-        self.pending = [[] for _ in paths]
-        for path, pending in zip(paths, self.pending):
-            module = inner.get_submodule(path)
-            module.forward = functools.partial(self.replay, module, pending)
-
-    @staticmethod
-    def replay(module, pending, /, *args, **kwargs):
-        output, attributes = pending.pop(0)
-        vars(module).update(attributes)
-        return output
-
-    def forward(self, args, kwargs, results):
-        for pending, given in zip(self.pending, results):
-            pending[:] = given
-        return self.inner(*args, **kwargs)'''
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +36,7 @@ class Reproduction:
         module: The model, or the part of it that shows the fault.
         stubs: The paths in it of the modules to replace with their recorded results.
             Each call is then ``(args, kwargs, results)``.
+        template: If given, each call is only a list of tensors to put into this one.
         setup: As ``RunContext.setup``.
         tolerance: The (atol, rtol) to compare with.
         needs_values: False if only the types and shapes of the tensors can matter.
@@ -72,6 +48,7 @@ class Reproduction:
     options: Options
     tolerance: tuple[float, float]
     stubs: Sequence[str] = ()
+    template: InputSet | None = None
     setup: str | None = None
     needs_grad: bool = False
     needs_values: bool = True
@@ -95,10 +72,8 @@ def export_reproducer(
     script = _script(found, what)
     listed = [_calls(script, what, request) for request in requests]
     script.define("module", what.module)
-    if what.stubs:
-        script.imports.add("import functools")
-        script.helpers[_STUBBED] = None
-    body = [f"module = Stubbed(module, {[*what.stubs]!r})"] * bool(what.stubs)
+    body = [stubbed(script, what.stubs)] if what.stubs else []
+    body += [unboxed(script, what.template)] if what.template else []
     for request, calls in zip(requests, listed, strict=True):
         if _is_users(found, what):
             body += _pass_check(script, found, what, request, calls)
@@ -238,13 +213,15 @@ def _pass_check(
 
 
 def _is_wrapped(what: Reproduction, request: ExportRequest) -> bool:
-    return request.module is not what.module and not what.stubs
+    return request.module is not what.module and not (what.stubs or what.template)
 
 
 def _export_function(
     script: StandaloneScript, what: Reproduction, steps: list[str]
 ) -> str:
-    setup = cache_setup(script, what.setup, None if what.stubs else what.module)
+    setup = cache_setup(
+        script, what.setup, None if what.stubs or what.template else what.module
+    )
     body = "\n\n".join(filter(None, [*setup, *steps]))
     return f"def export(model, /, *args, **kwargs):\n{indented(body)}"
 

@@ -104,6 +104,11 @@ def stubbed_signature(module: nn.Module) -> nn.Module:
     return FunctionModule(lambda args, kwargs, results: None, module)
 
 
+def unboxed_signature(module: nn.Module) -> nn.Module:
+    """The same for a script's ``Unboxed``."""
+    return FunctionModule(lambda tensors: None, module)
+
+
 def _requests(module: nn.Module, calls: InputSets, axes: Axes) -> list[ExportRequest]:
     try:
         return [_widened(ExportRequest.dynamic(module, calls, axes))]

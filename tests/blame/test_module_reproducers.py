@@ -214,6 +214,19 @@ def test_a_fault_gets_the_context_that_it_needs(name, shown):
     shown(explore(*case.build(), **case.options))
 
 
+def test_a_fault_behind_a_refused_class_takes_only_tensors(shown):
+    inner = Calls(lambda box: box.x + sum(range(box.x.shape[1])))
+    model = Calls(lambda f, box: f(box), inner).eval()
+
+    report = explore(model, [types.SimpleNamespace(x=x) for x in SETS])
+
+    assert [culprit.kind for culprit in report.culprits] == [
+        "input-class",
+        "specialised",
+    ]
+    shown(report)
+
+
 def test_declared_dimensions_keep_their_names_and_ranges(shown):
     table = torch.ones(16, 4)
     model = nn.Sequential(Gate(), Calls(lambda x: x + table[: x.shape[1]])).eval()

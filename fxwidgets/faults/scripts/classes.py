@@ -36,8 +36,8 @@ def class_source(script: Script, cls: type, name: str) -> str:
     bases = [script.source(b) for b in cls.__bases__ if b is not object]
     opening, fields, methods_only = "", [], False
     if issubclass(cls, enum.Enum):
-        members = cls.__members__.items()
-        fields = [f"{k} = {script.source(v.value)}" for k, v in members if is_name(k)]
+        choices = cls.__members__.items()
+        fields = [f"{k} = {script.source(v.value)}" for k, v in choices if is_name(k)]
         methods_only = True
     elif "_fields" in vars(cls) and issubclass(cls, tuple):
         script.imports.add("import typing")

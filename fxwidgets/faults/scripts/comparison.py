@@ -3,7 +3,7 @@
 from fxwidgets.compat.pytrees import IMPORT_TREE_LEAVES
 from fxwidgets.faults.scripts.writer import Script
 
-_NUMBERS = '''\
+NUMBERS = '''\
 def numbers(value):
     """The tensors and numbers in a result, which an exporter may have flattened."""
     found = []
@@ -35,4 +35,4 @@ def define_assert_close(script: Script, atol: float, rtol: float) -> None:
     """Define ``assert_close(actual, expected)``, for nested results."""
     script.imports.add(IMPORT_TREE_LEAVES)
     limits = {"atol": script.source(float(atol)), "rtol": script.source(float(rtol))}
-    script.helpers |= dict.fromkeys([_NUMBERS, _ASSERT_CLOSE.format_map(limits)])
+    script.helpers |= dict.fromkeys([NUMBERS, _ASSERT_CLOSE.format_map(limits)])

@@ -91,7 +91,7 @@ def _source_in(code: CodeType, file: str) -> str | None:
             nodes = _lambdas("".join(inspect.findsource(code)[0]))
             # One line can hold several, and the innermost of nested ones comes last.
             found = next((n for n in reversed(nodes) if _spans(n, code)), None)
-            return found and ast.unparse(found)
+            return ast.unparse(found) if found else None
         given = inspect.getsource(code)
         nested = given[0].isspace()
         first: Any = ast.parse("if 1:\n" * nested + given).body[0]

@@ -131,7 +131,7 @@ def state_of(value: Any) -> dict[str, Any]:
 
 def is_plain_object(value: Any) -> bool:
     """Whether all of its state is in its attributes."""
-    cls = type(value)
+    cls: Any = type(value)
     return form_of(cls) == "object" and cls.__getstate__ is object.__getstate__
 
 

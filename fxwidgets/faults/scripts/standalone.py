@@ -44,7 +44,7 @@ class StandaloneScript(Script):
         *("reference", "results", "actual", "graph", "example", "tensors", "originals"),
         *("Fault", "Stubbed", "torch", "copy", "io", "pytree", "Path", "Dim", "pickle"),
         *("onnx", "functools", "typing", "types", "operator", "dataclasses"),
-        *("faulthandler", "restored", "tree_leaves"),
+        *("faulthandler", "restored", "Unboxed", "template", "tree_leaves"),
     )
 
     def __init__(
@@ -99,9 +99,9 @@ class StandaloneScript(Script):
             return self._known[id(value)][1]
         if id(value) in self._open:
             return self._blank(value)
-        if isinstance(value, type) and vars(nn).get(value.__name__) is value:
+        if isinstance(value, type) and vars(nn).get(name := value.__name__) is value:
             self._replace_methods(value)
-            return f"torch.nn.{value.__name__}"
+            return f"torch.nn.{name}"
         if self._has_definition(value):
             return self.name_of(value, "function")
         self._open[id(value)] = None
