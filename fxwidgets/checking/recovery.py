@@ -76,6 +76,7 @@ class Recovery:
         self._context, self._request = context, request
         self._observer, self._timeline = observer, timeline
         self._stack, self._failed = CallStack(), set[str]()
+        self._results: dict[Address, dict[Address, Any]] = {}  # By running caller.
         self._has_begun = False
         self._entry: FrameType | None = None  # Where the capture began, while it runs.
 
@@ -94,11 +95,11 @@ class Recovery:
                     return self._maker(address, forward, arguments)()
             depth = module_stack_depth()
             try:
-                return forward(*arguments.args, **arguments.kwargs)
+                result = forward(*arguments.args, **arguments.kwargs)
             except Exception as error:
                 interrupts.stop_if_asked(error)
                 callers = self._callers(sys._getframe(1))
-                if not path or not _may_recover(error, callers):
+                if not _may_recover(error, callers):
                     raise
                 try:
                     make = self._maker(address, forward, arguments)
@@ -110,7 +111,11 @@ class Recovery:
                     raise
                 extend_traceback(error, callers)
                 self._keep(error, address)
-                return result
+            else:
+                self._results.setdefault(address[:-1], {})[address] = result
+            finally:
+                self._results.pop(address, None)
+            return result
 
     def fails_the_model(self) -> bool:
         """Whether the first error, raised by the same call in eager mode, gets out.
@@ -160,6 +165,7 @@ class Recovery:
                 self.program = program
             finally:
                 self._entry = None
+                self._results.clear()
         raise self.caught[0].error
 
     def _callers(self, innermost: FrameType) -> list[FrameType]:
@@ -177,12 +183,14 @@ class Recovery:
             Caught(error, address, self.stand_ins.made[-1].may_be_constant)
         )
         self._failed.add(path)
-        self._context.listen(Progress(f"Exporting on past an error in {path}", (path,)))
+        stage = f"Exporting on past an error in {path or 'the model'}"
+        self._context.listen(Progress(stage, (path,)))
 
     def _maker(
         self, address: Address, forward: Forward, arguments: InputSet
     ) -> Callable[[], Any]:
-        return self.stand_ins.maker(address, named_arguments(forward, arguments))
+        named = named_arguments(forward, arguments)
+        return self.stand_ins.maker(address, named, self._results.get(address, {}))
 
 
 def _may_recover(error: Exception, callers: Sequence[FrameType]) -> bool:

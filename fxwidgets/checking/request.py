@@ -44,8 +44,6 @@ class ModulePlan:
         stubs = [s for s in self.stubs if any(is_within(s, r) for r in self.roots)]
         if "" in stubs:
             return "what the model calls"
-        if self.stubs.issuperset(self.roots):
-            return f"the modules called by {_listed(self.roots)}"
         return f"{text} without {_listed(sorted(stubs))}" if stubs else text
 
 

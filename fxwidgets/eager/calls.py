@@ -95,7 +95,7 @@ class CallLog:
     """Keeps a description of every call. It keeps no tensor alive.
 
     Args:
-        outlines: Whether to keep the outline of each submodule's result.
+        outlines: Whether to keep the outline of each call's result.
 
     Attributes:
         module_calls: In the order in which they began.
@@ -142,7 +142,7 @@ class CallLog:
             outputs = named_tensors(path, "", result)
             call.outputs = {label: self._summarise(tensor) for label, tensor in outputs}
             is_small = len(call.outputs) < MAX_TENSORS_OF_AN_ARGUMENT
-            if self._outlines and path and is_small:
+            if self._outlines and is_small:
                 call.result = outline(result)
         return result
 

@@ -30,14 +30,16 @@ class NoStandInError(Exception):
 
 
 class StandIn(NamedTuple):
-    """A call that was replaced, and the names of the tensors that it was given.
+    """A call that was replaced.
 
     Attributes:
+        operands: The call and the name of each tensor that its node reads. They are its
+            own arguments, and the results of the calls that it made before it failed.
         may_be_constant: Whether it returns a tensor of one element.
     """
 
     address: Address
-    arguments: tuple[str, ...]
+    operands: tuple[tuple[Address, str], ...]
     may_be_constant: bool
 
     @property
@@ -62,9 +64,15 @@ class StandIns:
         self._all_calls, self._input_sets, self._log = calls, input_sets, log
 
     def maker(
-        self, address: Address, arguments: Mapping[str, Any]
+        self,
+        address: Address,
+        arguments: Mapping[str, Any],
+        callees: Mapping[Address, Any],
     ) -> Callable[[], Any]:
         """A function that adds the call's stand-in to the trace, and returns it.
+
+        Args:
+            callees: The results of the calls that it has made itself.
 
         Raises:
             NoStandInError: If its result is not known. The trace is then untouched.
@@ -79,7 +87,13 @@ class StandIns:
         columns = [*zip(*(result.leaves for result in results), strict=True)]
         own = [*_symbolic_sizes(given, calls)]
         leaves = [self._leaf(column, own) for column in columns]
-        traced = {name: t for name, t in given.items() if node_of(t) is not None}
+        tensors = {a: tensor_results(a[-1][0], r) for a, r in callees.items()}
+        traced = {
+            (owner, name): tensor
+            for owner, named in {address: given, **tensors}.items()
+            for name, tensor in named.items()
+            if node_of(tensor) is not None
+        }
         shapes = (x.shape for x in results[0].leaves if isinstance(x, TensorOutline))
         has_scalar = any(math.prod(shape) == 1 for shape in shapes)
 
@@ -198,10 +212,15 @@ def tensor_arguments(
         }
 
 
+def tensor_results(path: str, result: Any) -> dict[str, torch.Tensor]:
+    """The tensors in a call's result, by name."""
+    return tensor_arguments(path, {"": result})
+
+
 def bind_stand_ins(
     module: GraphModule, call: Callable[[Tensors, Tensors, int], Tensors]
 ) -> None:
-    """Make each stand-in's node run ``call(arguments, empty results, position)``."""
+    """Make each stand-in's node run ``call(operands, empty results, position)``."""
     target = getattr(torch.ops.fxwidgets, _NAME).default
     for part in module.modules():
         if isinstance(part, GraphModule):
@@ -215,9 +234,9 @@ _NAME = "stand_in"
 
 @cache
 def _operator() -> Callable[[Tensors, Tensors, int], Tensors]:
-    """An opaque operator that reads the arguments, so the code before it is kept."""
+    """An opaque operator that reads its operands, so the code before it is kept."""
 
-    def stand_in(arguments: Tensors, results: Tensors, position: int) -> Tensors:
+    def stand_in(operands: Tensors, results: Tensors, position: int) -> Tensors:
         return [torch.empty_like(each) for each in results]
 
     operator = torch.library.custom_op(f"fxwidgets::{_NAME}", stand_in, mutates_args=())

@@ -61,9 +61,8 @@ def test_the_search_shows_the_failure_and_then_the_rest_passing():
     report = explore(*seeded(lambda: Net(None, cases.PeakLimiter()))())
 
     (search,) = report.bisections
-    assert [step.result for step in search.steps] == ["crash", "pass", "pass"]
-    ranges = [span for step in search.steps[1:] for span in step.ranges]
-    tried = {i.name for a, b in ranges for i in search.items[a:b]}
+    assert [step.result for step in search.steps] == ["crash", "pass"]
+    tried = {i.name for a, b in search.steps[1].ranges for i in search.items[a:b]}
     assert "blocks.1.mixer" not in tried
     assert {"blocks.1", "blocks.1.mixer.proj"} <= tried
     assert search.finished

@@ -143,14 +143,47 @@ def test_a_caller_gets_the_stand_in_if_only_its_shape_is_known():
 
 
 @pytest.mark.slow
-def test_what_a_faulty_model_would_have_called_takes_one_export():
-    model = Gate(nn.Sequential(*gates(4))).eval()
+def test_the_faults_that_a_faulty_model_hides_need_no_round_each():
+    model = Gate(nn.Sequential(*gates(6))).eval()
 
     with mock.patch.object(_trace, "_export", wraps=_trace._export) as export:
         report = explore(model, INPUTS)
 
-    assert blamed(report) == ["", "then.0", "then.1", "then.2", "then.3"]
-    assert (report.rest_exports, export.call_count) == (True, 3)
+    assert blamed(report) == ["", *(f"then.{index}" for index in range(6))]
+    assert (report.rest_exports, export.call_count) == (True, 4)
+
+
+class ChecksLast(Calls):
+    def __init__(self, child):
+        super().__init__(child, None)
+
+    def forward(self, x):
+        y = self.child(x)
+        return y if y.isfinite().all() else x
+
+
+@pytest.mark.parametrize("is_root", [False, True])
+def test_what_a_faulty_module_has_already_called_is_not_exported_again(is_root):
+    model = ChecksLast(nn.Sequential(nn.Linear(8, 8), nn.Tanh()))
+    model = (model if is_root else nn.Sequential(model)).eval()
+
+    with mock.patch.object(_trace, "_export", wraps=_trace._export) as export:
+        report = explore(model, INPUTS)
+
+    (path,) = blamed(report)
+    assert (report.rest_exports, export.call_count) == (True, 1)
+    linear = report.modules[f"{path}.child.0".lstrip(".")]
+    assert linear.status == "exported inside its parent"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [cases.FadeIn, cases.LongInputDamper])
+def test_a_run_time_fault_in_what_it_has_already_called_is_found(fault):
+    _, inputs = cases.seeded(nn.Identity)()
+
+    report, _ = counted(ChecksLast(fault()), inputs=inputs)
+
+    assert (blamed(report), report.rest_exports) == (["0", "0.child"], True)
 
 
 def falls_back(child, x):
@@ -266,6 +299,7 @@ def test_each_error_is_announced_during_the_export_and_each_culprit_on_its_own()
     assert [len(f["culprits"]) for f in found if "culprits" in f][:3] == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_an_interrupt_that_a_module_wraps_still_stops_the_run():
     class Interrupted(nn.Module):
         def forward(self, x):
@@ -290,5 +324,5 @@ def test_a_decoder_whose_cache_update_is_skipped_needs_no_round():
     report = explore(model, tiny_models.token_sets())
 
     steps = [step.summary.partition(":")[0] for step in report.bisections[0].steps]
-    assert steps[-1] == "Exporting the modules called by model.layers.0.self_attn"
+    assert steps[2:] == ["Exporting model.layers.0.self_attn.q_proj and 3 more alone"]
     assert report.rest_exports
