@@ -2,7 +2,6 @@
 
 import io
 import logging
-import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
@@ -10,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from fxwidgets.compat.patching import patched
-from fxwidgets.compat.stacks import location
+from fxwidgets.compat.stacks import formatted_exception, location
 from fxwidgets.records.diagnostics import Diagnostic, Diagnostics, Section
 from fxwidgets.records.source import Location
 
@@ -152,7 +151,7 @@ def summary(error: BaseException) -> str:
 
 
 def traceback_text(error: BaseException) -> str:
-    return clipped("".join(traceback.format_exception(error)))
+    return clipped(formatted_exception(error))
 
 
 def clipped(text: str, most: int = MAX_TEXT) -> str:

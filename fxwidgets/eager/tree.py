@@ -148,13 +148,7 @@ def _side(call: ObservedCall, side: str) -> dict[str, TensorSummary]:
 
 
 def _source(module: nn.Module) -> Excerpt | None:
-    if not has_forward(module):
-        return None
-    function = getattr(module.forward, "__func__", None)
-    return _method_source(function) if function else function_source(module.forward)
-
-
-_method_source = lru_cache(maxsize=1024)(function_source)
+    return function_source(module.forward) if has_forward(module) else None
 
 
 def _package(module: nn.Module) -> str:

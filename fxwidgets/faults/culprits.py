@@ -10,6 +10,7 @@ from fxwidgets.compat.fx_graphs import namespace_of, origin_operator
 from fxwidgets.compat.fx_nodes import label_of, node_location, node_module
 from fxwidgets.compat.stacks import excerpt
 from fxwidgets.diagnostics import traceback_text
+from fxwidgets.eager.places import caller_of
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.source import Location
@@ -52,6 +53,7 @@ def culprit(
             "node": node.name,
             "nodes": tuple(each.name for each in nodes),
         } | fields
+    fields.setdefault("caller", caller_of(location, error, node))
     found = Culprit(evidence=evidence, **_words(fault, target, node), **fields)
     return with_error(with_location(found, location), error)
 

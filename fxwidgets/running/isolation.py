@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import dataclasses
 import faulthandler
-import linecache
+import marshal
 import math
 import mmap
 import multiprocessing
@@ -19,10 +19,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import CodeType
 
 import cloudpickle
 import torch
 
+from fxwidgets.compat import prompts
 from fxwidgets.compat.tensors import storage_key
 from fxwidgets.diagnostics import CapturedStream
 from fxwidgets.eager.observing import current_module
@@ -150,12 +152,21 @@ def _forked(work: Work, report: Report, folder: Path, connection: Connection) ->
         os._exit(0)
 
 
+class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps the file names of code, which cloudpickle replaces with one of its own."""
+
+    def reducer_override(self, value: object) -> object:
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
 def _spawned(work: Work, report: Report, folder: Path, connection: Connection) -> int:
     # The source of a notebook's cells is in no file.
-    sources = {k: v for k, v in linecache.cache.items() if len(v) > 1 and v[1] is None}
+    sources = prompts.typed_sources()
     try:
         with (folder / "work").open("wb") as file:
-            cloudpickle.dump((work, without_live(report), sources), file)
+            _CodePickler(file).dump((work, without_live(report), sources))
     except Exception as error:
         raise TypeError(
             "isolate=True must copy the model, inputs and options to a new process "
@@ -255,7 +266,7 @@ def _main(folder: str, descriptor: str, parent: str) -> None:
     def load() -> tuple[Work, Report]:
         with Path(folder, "work").open("rb") as file:
             work, report, sources = pickle.load(file)
-        linecache.cache.update(sources)
+        prompts.adopt(sources)
         return work, report
 
     _serve(load, Path(folder), Connection(int(descriptor), readable=False), int(parent))

@@ -22,6 +22,7 @@ from fxwidgets.checking.export_script.writing import export_script
 from fxwidgets.checking.module_errors import module_errors
 from fxwidgets.checking.planning import plan_export
 from fxwidgets.checking.request import InputSets
+from fxwidgets.compat import sources
 from fxwidgets.compat.capture import without_fake_mode
 from fxwidgets.compat.errors import failing_node, is_view_error, lacks_data
 from fxwidgets.compat.fx_nodes import node_location, node_module
@@ -60,6 +61,7 @@ def eager_run(job: Job, builder: ReportBuilder) -> Iterator[RunContext]:
     try:
         with (
             without_fake_mode(),
+            sources.running(job.model),
             interrupts.guarded() as restorers,
             export_caches_freed(),
             diagnostics.capturing(),

@@ -14,6 +14,7 @@ from fxwidgets.bisection.reference import DEFAULT_BUDGET, GraphReference
 from fxwidgets.bisection.slice_runner import Compare, Compile, SliceRunner
 from fxwidgets.bisection.units import NodeRef, select
 from fxwidgets.checking.request import ExportRequest
+from fxwidgets.compat import sources
 from fxwidgets.compat.capture import helper_lines_kept
 from fxwidgets.diagnostics import DiagnosticLog, summary
 from fxwidgets.eager import interrupts
@@ -125,8 +126,9 @@ def minimize(
     # Torch's logs about each slice are noise, but a user's back end may print.
     quiet = DiagnosticLog().capturing() if isinstance(candidate, str) else nullcontext()
     device = on_device_of(module, input_sets[0][:])
+    code = sources.running(module)
     try:
-        with interrupts.guarded() as restorers, seeded(), quiet, device:
+        with interrupts.guarded() as restorers, seeded(), quiet, device, code:
             if not all(isinstance(each, str | None) for each in (candidate, reference)):
                 # Slices have their own weights, but a function may hold the model.
                 state = ModelState(module)

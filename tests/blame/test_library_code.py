@@ -54,6 +54,9 @@ LIBRARY = """
     class Limited(nn.Module):
         def forward(self, x):
             return limit(x)
+
+    def scale(x, size):
+        return x * 2 if size > 1 else x
 """
 USER = """
     from torch import nn
@@ -206,3 +209,33 @@ def test_the_advised_patch_makes_it_export(code, build, name, fixed, exporter):
     report = explore(model, inputs, exporter=exporter, patches=patches, probe=False)
 
     assert (report.outcome, report.compared) == ("ok", True)
+
+
+def test_an_eager_error_in_a_library_has_a_caller_and_needs_no_patch(code):
+    vendor, mine = code
+    (culprit,) = explore(mine.Net(vendor.Block(nn.Linear(3, 3))), INPUTS).culprits
+
+    assert (culprit.kind, str(culprit.caller)) == ("eager-error", "mine.py:14")
+    assert "patches" not in culprit.advice
+
+
+def test_of_two_callers_it_is_the_one_that_failed(code):
+    class Twice(nn.Module):
+        def forward(self, x):
+            code[0].scale(x, x.shape[1])
+            return code[0].scale(x, x.sum())
+
+    (culprit,) = explore(Twice().eval(), INPUTS).culprits
+
+    assert culprit.caller.text == "return code[0].scale(x, x.sum())"
+
+
+def test_minimize_gives_the_caller(code):
+    def without_zeta(graph_module, _):
+        assert "zeta" not in graph_module.code
+        return graph_module
+
+    vendor, mine = code
+    search = fxwidgets.minimize(mine.Net(vendor.Product()), INPUTS[0], without_zeta)
+
+    assert [str(culprit.caller) for culprit in search.culprits] == ["mine.py:14"]

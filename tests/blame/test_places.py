@@ -16,6 +16,7 @@ from torch import nn
 
 import fxwidgets
 from fxwidgets.compat import prompts, stacks
+from fxwidgets.running import isolation
 from fxwidgets.widgets.static_html.verdict import verdict_html
 from tests.exploring import explore
 
@@ -198,6 +199,20 @@ def test_every_view_says_that_the_file_has_changed(imported, tmp_path, text):
     assert all(at.changed for at in node_locations(report))
 
 
+@pytest.mark.slow
+def test_a_model_from_before_a_reload_still_runs_the_old_code(imported):
+    module, file = imported
+    old = module.Gate().eval()
+    file.write_text(GATE.replace(GUILTY, "return y if y.max() > 2 else y + 1"))
+    importlib.reload(module)
+
+    (stale,), (new,) = (explore(m, X).culprits for m in (old, module.Gate().eval()))
+
+    assert (stale.excerpt.changed, shown(stale)) == (True, None)
+    assert "line 6, in forward\n  File" in stale.traceback
+    assert (new.excerpt.changed, "y.max()" in shown(new)) == (False, True)
+
+
 # Cells and prompts.
 
 
@@ -216,8 +231,10 @@ def run_cell(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("isolate", [False, True])
-def test_a_cell_is_named_by_its_number(run_cell, monkeypatch, tmp_path, isolate):
+@pytest.mark.parametrize("process", ["same", "forked", "spawned"])
+def test_a_cell_is_named_by_its_number(run_cell, monkeypatch, tmp_path, process):
+    isolate = process != "same"
+    monkeypatch.setattr(isolation, "can_fork", lambda: process == "forked")
     names = run_cell(GATE)
     explore(names["Gate"]().eval(), X, isolate=isolate).save(tmp_path / "r.json")
     monkeypatch.undo()
@@ -226,6 +243,7 @@ def test_a_cell_is_named_by_its_number(run_cell, monkeypatch, tmp_path, isolate)
 
     (culprit,) = report.culprits
     assert (culprit.where, shown(culprit)) == ("In [7], line 6", GUILTY)
+    assert 'File "In [7]", line 6' in culprit.traceback
     assert all("In [7], line 6" in view for view in views(report))
     assert {*map(str, node_locations(report))} == {"In [7], line 5", "In [7], line 6"}
 
