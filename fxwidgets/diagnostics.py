@@ -8,6 +8,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from typing import Any
 
+from fxwidgets.compat.messages import explanation
 from fxwidgets.compat.patching import patched
 from fxwidgets.compat.stacks import formatted_exception, location
 from fxwidgets.records.diagnostics import Diagnostic, Diagnostics, Section
@@ -145,9 +146,8 @@ def root_cause(error: BaseException) -> BaseException:
 
 
 def summary(error: BaseException) -> str:
-    """An exception's class and the first line of its message."""
-    first_line = str(error).strip().partition("\n")[0]
-    return clipped(f"{type(error).__name__}: {first_line}".rstrip(": "), 300)
+    """An exception's class and its own explanation, on one line."""
+    return clipped(f"{type(error).__name__}: {explanation(error)}".rstrip(": "), 400)
 
 
 def traceback_text(error: BaseException) -> str:

@@ -541,7 +541,7 @@ CASES = [
     Case("global_counter", net(GlobalClock), WRONG, {FIRST: STATE}),
     Case("state_read_by_child", net(Scheduler), WRONG, {FIRST: STATE}),
     Case("state_on_one_input_set", net(FadeIn, sizes=((2, 4),)), WRONG, {FIRST: STATE}),
-    Case("asks_if_exporting", net(Shortcut), WRONG, {FIRST: "other"}),
+    Case("asks_if_exporting", net(Shortcut), WRONG, {FIRST: "export-branch"}),
     Case("nested_object", net(None, head=Boxes), FAILED, {"head": "output-class"}),
     Case("namespace", net(None, head=Namespaced), FAILED, {"head": "output-class"}),
     Case(

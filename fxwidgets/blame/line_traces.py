@@ -39,6 +39,17 @@ Line = tuple[str, int]
 
 
 @contextmanager
+def trace_function(trace: Callable[[FrameType, str, Any], Any]) -> Iterator[None]:
+    """``sys.settrace`` for a block, after which a debugger gets its own back."""
+    debugger = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield
+    finally:
+        sys.settrace(debugger)
+
+
+@contextmanager
 def tracing(on_event: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
     """Report each call, line and return in the user's code, and any ``__init__``."""
 
@@ -49,12 +60,8 @@ def tracing(on_event: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
                 on_event(frame, event, argument)
         return trace if is_users else None
 
-    debugger = sys.gettrace()
-    sys.settrace(trace)
-    try:
+    with trace_function(trace):
         yield
-    finally:
-        sys.settrace(debugger)
 
 
 def first_change(
@@ -101,6 +108,7 @@ class LineTrace:
         updates: Lines that wrote to one of the module's tensors.
         reads: Lines that read a tensor into Python, each with the value's ``repr``.
         alias_writes: Lines that used ``.data``, or wrote in place to a view.
+        writes: Whether it wrote in place to any tensor.
     """
 
     lines: list[Line] = field(default_factory=list)
@@ -108,6 +116,7 @@ class LineTrace:
     updates: list[Line] = field(default_factory=list)
     reads: list[tuple[Line, str]] = field(default_factory=list)
     alias_writes: list[Line] = field(default_factory=list)
+    writes: bool = False
 
 
 def trace_module(
@@ -209,7 +218,8 @@ class _LineTracer(TorchFunctionMode):
             if name in READS:
                 value = result.tobytes() if isinstance(result, np.ndarray) else result
                 self.line_trace.reads.append((self._line, repr(value)[:1000]))
-            written = write_targets(func, args, kwargs or {})
+            written = [*write_targets(func, args, kwargs or {})]
+            self.line_trace.writes |= bool(written) or name == "__set__"
             if attribute == "data" or any(map(is_view, written)):
                 self.line_trace.alias_writes.append(self._line)
         return result

@@ -9,16 +9,17 @@ from fxwidgets.blame.locators import (
     exceptions,
     fast_paths,
     guards,
+    pipeline,
     python_effects,
     scripted,
     weights,
 )
 from fxwidgets.blame.module_search import Finding, Locator, ModuleSearch
 from fxwidgets.blame.recording import ReplayedCall
+from fxwidgets.blame.refining import refined
 from fxwidgets.checking.check import export_and_check
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.request import ExportRequest, ModulePlan
-from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.faults import catalogue
 from fxwidgets.records.events import Progress
 from fxwidgets.records.report import Outcome
@@ -58,7 +59,9 @@ def by_evidence(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     """The culprits that the exception, the guards or the differences point to."""
     outcome, is_whole = result.outcome, result.executed is None
     surviving = search.context.diagnostics.surviving
+    is_control_first = is_whole and _runs_other_code(search)
     for locator in (
+        *[pipeline.broken_pipeline] * is_control_first,
         *_BEFORE_TARGETS[outcome],
         *search.context.target.locators(outcome),
         *_AFTER_TARGETS[outcome],
@@ -67,17 +70,22 @@ def by_evidence(search: ModuleSearch, result: ExportResult) -> list[Finding]:
         if is_whole or locator.__module__ != boundary.__name__:
             with surviving(f"running the locator {locator.__name__}"):
                 if findings := locator(search, result):
-                    return findings
+                    return [refined(search, result, each) for each in findings]
     return []
+
+
+def _runs_other_code(search: ModuleSearch) -> bool:
+    """Whether more than a stock export runs, which could mislead the evidence."""
+    return search.context.may_alter_model or bool(search.context.options.passes)
 
 
 def by_search(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     """Find the deepest module that fails alone, once the exporter is ruled out."""
     if result.executed is not None:
         return _descend(search, result)
-    if (error := search.control(in_harness=False).error) is not None:
-        fault = catalogue.BROKEN_PIPELINE.format(error=summary(root_cause(error)))
-        return [search.finding(fault, "It fails on `nn.Identity()` too.", error=error)]
+    is_ruled_out = _runs_other_code(search)  # By `by_evidence`.
+    if not is_ruled_out and (findings := pipeline.broken_pipeline(search, result)):
+        return findings
     if not search.takes_harnesses:
         return scripted.inside_script(search, result) or without_harness(search, result)
     flat = search.export(result.plan)
@@ -105,7 +113,9 @@ def _descend(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     if path in result.plan.stubs:
         return []
     findings = [] if deepest is result else by_evidence(search, deepest)
-    return findings or _explain(search, deepest, path)
+    return findings or [
+        refined(search, deepest, each) for each in _explain(search, deepest, path)
+    ]
 
 
 def _explain(search: ModuleSearch, alone: ExportResult, path: str) -> list[Finding]:

@@ -15,6 +15,7 @@ from fxwidgets.blame.eager_runs import EagerRuns
 from fxwidgets.blame.harness import Harness, raised_in_harness
 from fxwidgets.blame.recording import OverBudgetError, RecordedValues, ReplayedCall
 from fxwidgets.blame.requests import harness_request, name_differences
+from fxwidgets.blame.symptoms import makes_bad_value
 from fxwidgets.blame.templates import FlatRecording
 from fxwidgets.checking.check import export_and_check
 from fxwidgets.checking.context import RunContext
@@ -143,9 +144,16 @@ class ModuleSearch:
         return None
 
     def export(
-        self, plan: ModulePlan, recording: RecordedValues | None = None
+        self,
+        plan: ModulePlan,
+        recording: RecordedValues | None = None,
+        detail: str = "",
     ) -> ExportResult | None:
-        """Export and check part of the model; ``None`` if no harness can be built."""
+        """Export and check part of the model; ``None`` if no harness can be built.
+
+        Args:
+            detail: What the step's description says after the plan.
+        """
         self._exports += 1
         if self._exports > MAX_EXPORTS:
             message = f"The search stopped at its limit of {MAX_EXPORTS} exports."
@@ -173,7 +181,7 @@ class ModuleSearch:
                 if retry and retry.request.input_sets.keys() == indices:
                     result = retry
             values = "" if primary == example else f", as on input set {primary}"
-            self.show(result, executed, f"{plan}{values}")
+            self.show(result, executed, f"{plan} {detail}".rstrip() + values)
             if result.failed:
                 break
         assert result is not None
@@ -182,7 +190,7 @@ class ModuleSearch:
     def first_failing(
         self, suspects: Sequence[str], failed: ExportResult
     ) -> ExportResult | None:
-        """Bisect ``suspects`` for one that fails alone with ``failed``'s outcome."""
+        """Bisect ``suspects`` for one that fails alone as ``failed`` does."""
         if not suspects:
             return None
         recording = self.record(ModulePlan(tuple(suspects), failed.plan.stubs))
@@ -191,7 +199,9 @@ class ModuleSearch:
         def fails(span: Range) -> bool:
             part = ModulePlan(tuple(suspects[slice(*span)]), failed.plan.stubs)
             found = self.export(part, recording)
-            if found and found.outcome == failed.outcome:
+            if found and (
+                found.outcome == failed.outcome or makes_bad_value(failed, found)
+            ):
                 tried[span] = found
             return span in tried
 
@@ -244,24 +254,20 @@ class ModuleSearch:
         log = self.context.diagnostics
         log.add("untested", logging.WARNING, message, sections=sections)
 
-    def control(self, *, in_harness: bool) -> ExportResult:
-        """Export ``nn.Identity()``, on which no exporter should fail."""
-        module: torch.nn.Module = torch.nn.Identity().eval()
-        example = InputSet((torch.ones(2, 3),), {})
-        if in_harness:
-            recording = RecordedValues({0: {ReplayedCall("a", "a", 0): example[:]}}, {})
-            flat = FlatRecording(recording, 0)
-            module = Harness({"a": module}, ModulePlan(("a",)), flat)
-            module(*example.args)
-        return export_and_check(self.context, ExportRequest.static(module, example))
-
     @cached_property
     def takes_harnesses(self) -> bool:
         """False for an exporter that needs a module's source or signature."""
         if isinstance(self.runner.model, torch.jit.ScriptModule):
             return False  # No exporter takes a Python module that calls one.
-        is_known = self.context.target.capture.takes_any_module
-        return is_known or self.control(in_harness=True).error is None
+        if self.context.target.capture.takes_any_module:
+            return True
+        example = InputSet((torch.ones(2, 3),), {})
+        recording = RecordedValues({0: {ReplayedCall("a", "a", 0): example[:]}}, {})
+        modules = {"a": torch.nn.Identity().eval()}
+        harness = Harness(modules, ModulePlan(("a",)), FlatRecording(recording, 0))
+        harness(*example.args)
+        request = ExportRequest.static(harness, example)
+        return export_and_check(self.context, request).error is None
 
     def _export_harness(
         self, plan: ModulePlan, flat: FlatRecording

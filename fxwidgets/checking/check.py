@@ -17,7 +17,7 @@ from fxwidgets.eager.runner import Checkpoint
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Outcome
 from fxwidgets.values.comparing import worst
-from fxwidgets.values.nested import size_in_bytes
+from fxwidgets.values.nested import has_data, size_in_bytes, tensors_in
 from fxwidgets.values.results import CallResult
 
 MAX_BATCH_BYTES = 1 << 23
@@ -151,13 +151,19 @@ def _program_results(
             return batch
         for index in indices:
             try:
-                batch.append(call(result.request.input_sets[index]))
+                batch.append(_with_data(call(result.request.input_sets[index])))
             except Exception as error:
                 failed = Outcome.EXPORT_FAILED if is_compile_error(error) else None
                 result.outcome = failed or Outcome.RUN_FAILED
                 result.error, result.failed_set = error, index
                 break
     return batch
+
+
+def _with_data(result: CallResult) -> CallResult:
+    if not all(map(has_data, tensors_in(result.output))):
+        raise RuntimeError("The program returns a fake tensor, left over from tracing.")
+    return result
 
 
 def _changed_weights_note(names: Sequence[str]) -> str:

@@ -12,13 +12,14 @@ from torch._subclasses import fake_tensor
 
 from fxwidgets.compat.fx_nodes import node_module
 from fxwidgets.compat.stacks import script_frames
+from fxwidgets.compat.symbols import Formula
 
 DATA_DEPENDENT_BRANCH = re.compile(
     r"Could not guard on data-dependent|Data-dependent (branching|assertion|jump)"
     r"|as inputs to control flow|aten\.(equal|allclose|is_nonzero)"
 )
 DATA_DEPENDENT_NUMBER = re.compile(
-    r"extract specialized integer|data-dependent|unbacked|SymInt|_local_scalar",
+    r"extract specialized integer|data-dependent|unbacked|_local_scalar",
     re.I,
 )
 READS_DATA = re.compile(
@@ -46,6 +47,31 @@ def lacks_data(error: BaseException) -> bool:
         | fake_tensor.UnsupportedOperatorException
         | GuardOnDataDependentSymNode,
     )
+
+
+def undecided_size(error: BaseException) -> Formula | None:
+    """What torch could not decide, if it is about a data-dependent tensor's size."""
+    for link in causes(error):
+        is_size = re.search(r"Size-like symbols: u\d", str(link))
+        if is_size and (condition := getattr(link, "cond", None)) is not None:
+            return Formula(condition)
+    return None
+
+
+def is_size_as_key(error: BaseException) -> bool:
+    """Whether a lookup met a symbolic size, or a tracer's tensor for one."""
+    if isinstance(error, KeyError):
+        keys = [
+            k for each in error.args for k in (each if type(each) is tuple else [each])
+        ]
+        return any(torch.is_tensor(key) and not key.dim() for key in keys)
+    return "unhashable type: non-nested SymInt" in str(error)
+
+
+def needed_opset(error: BaseException) -> int | None:
+    """The opset from which TorchScript's exporter says that it can translate."""
+    found = re.search(r"(?:added in|try) (?:opset )?version (\d+)", str(error))
+    return int(found[1]) if found else None
 
 
 def failing_script_node(

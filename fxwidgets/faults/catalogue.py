@@ -12,11 +12,17 @@ from fxwidgets.records.culprits import Kind
 
 @dataclass(frozen=True)
 class Fault:
-    """One form of a kind of fault. Its texts are templates, filled from ``details``."""
+    """One form of a kind of fault. Its texts are templates, filled from ``details``.
+
+    Attributes:
+        by_line: Advice that suits any target, for lines that match a pattern. The
+            first that matches is given, with what it matched as ``{found}``.
+    """
 
     kind: Kind
     reason: str
     advice: str
+    by_line: tuple[tuple[str, str], ...] = ()
     details: Mapping[str, object] = field(default_factory=dict, compare=False)
 
     def format(self, **details: object) -> "Fault":
@@ -29,25 +35,55 @@ USE_OTHER_OPERATORS = "Compute this step with other operators."
 
 # Python that an export cannot capture.
 
+WITH_WHERE = "Compute both results and choose with `torch.where(condition, a, b)`."
+_WITH_COND = (
+    "`torch.cond(condition, f, g, (x,))`. Each side must return a new tensor, so write "
+    "one that does nothing as `lambda x: x.clone()`."
+)
+_FIXED_ROUNDS = (
+    "loop a fixed number of times and mask the extra rounds with `torch.where`"
+)
+
 VALUE_BRANCH = Fault(
     Kind.VALUE_BRANCH,
     "branches on a tensor's value",
-    "An export has no values to decide with. Compute both results and choose with "
-    "`torch.where(condition, a, b)`, or use `torch.cond`. Turn an assertion into "
-    "`torch._check(condition.item())`.",
+    f"{WITH_WHERE} If a side is costly or can raise, use {_WITH_COND}",
+    by_line=(
+        (r"^assert\b", "Turn the assertion into `torch._check(condition.item())`."),
+        (r"^while\b", f"An export has no values to stop by, so {_FIXED_ROUNDS}."),
+    ),
+)
+DETECTS_CAUSAL_MASK = Fault(
+    Kind.VALUE_BRANCH,
+    "reads its mask's values, to see whether the mask is causal",
+    "Tell it: pass `{keyword}=True` if the mask is causal, and `False` if not.",
 )
 VALUE_AS_SIZE = Fault(
     Kind.VALUE_AS_SIZE,
     "uses a tensor's value as a size, an index or a count",
     "Keep it a tensor: select with `torch.stack(options).index_select(0, index)`, "
-    "or loop a fixed number of times and mask the extra rounds with `torch.where`. "
-    "If it is a size, state what you know of it, as in `torch._check(n > 0)`.",
+    f"or {_FIXED_ROUNDS}.",
+)
+_KEEP_SIZES = "Keep sizes independent of values: mask with `torch.where`, not an index."
+
+DATA_DEPENDENT_BRANCH = Fault(
+    Kind.DATA_DEPENDENT_SIZE,
+    "branches on a size that depends on values: `{condition}`",
+    "If the branch only saves work on an empty selection, remove it: operators take "
+    "empty tensors. If one side is always taken, state that before it with "
+    f"`torch._check`. {_KEEP_SIZES}",
+)
+DATA_DEPENDENT_NUMBER = Fault(
+    Kind.DATA_DEPENDENT_SIZE,
+    "needs to know a size that depends on values",
+    "If you know more of that size, state it before this line, as in "
+    f"`torch._check(selected.shape[0] > 0)`. {_KEEP_SIZES}",
 )
 BROKEN_RUNTIME_ASSERTION = Fault(
     Kind.VALUE_AS_SIZE,
     "makes the export assume `{condition}` for a data-dependent size, which input "
     "set {input_set} breaks",
-    "Keep sizes independent of values, with `torch.where` in place of a boolean index.",
+    _KEEP_SIZES,
 )
 ESCAPE = Fault(
     Kind.ESCAPE,
@@ -61,10 +97,22 @@ NO_FAKE_KERNEL = Fault(
     "Tell torch the shape of its result with `torch.library.register_fake`, as in "
     "`@torch.library.register_fake(name)` on `lambda x: torch.empty_like(x)`.",
 )
+NO_FAKE_ATEN_KERNEL = Fault(
+    Kind.NO_FAKE_KERNEL,
+    "calls `{operator}`, for which torch has no fake kernel",
+    f"{USE_OTHER_OPERATORS} Or wrap the call in a `torch.library.custom_op` that has "
+    "a fake kernel.",
+)
 UNTRACEABLE = Fault(
     Kind.UNTRACEABLE,
     "uses Python that Dynamo cannot trace: {error}",
-    "Export with `strict=False`, or move this out of `forward`.",
+    "Move this out of `forward`.",
+)
+UNTRACEABLE_IF_STRICT = replace(
+    UNTRACEABLE, advice="Export with `strict=False`, or move this out of `forward`."
+)
+GRAPH_BREAK = replace(
+    UNTRACEABLE, advice="Compile with `fullgraph=False`, or move this out of `forward`."
 )
 NO_GRAPH = Fault(
     Kind.UNTRACEABLE,
@@ -76,6 +124,99 @@ VIEW_LAYOUT = Fault(
     "takes a view that is impossible once the operators before it are decomposed",
     "Copy the tensor first, with `.clone(memory_format=torch.contiguous_format)`. "
     'For a transformers model, `attn_implementation="eager"` avoids it.',
+)
+
+# Parts of torch that an exporter does not take. `failure` says how the export fails.
+
+MISUSED_CONTROL_FLOW = Fault(
+    Kind.CONTROL_FLOW,
+    "breaks a rule of `torch.{name}`: {failure}",
+    "The functions must return new tensors, so write `x.clone()` for `x`. They must "
+    "agree in their results' number, rank and dtype, and write to nothing outside.",
+)
+TRACED_CONTROL_FLOW = Fault(
+    Kind.CONTROL_FLOW,
+    "uses `torch.{name}`, which a tracer cannot record",
+    f"{WITH_WHERE} Or export with `torch.export`, or an exporter that is built on it.",
+    by_line=((r"while_loop|scan|map", f"Instead, {_FIXED_ROUNDS}."),),
+)
+_FAILS = "which the export does not handle: {failure}"
+
+CHECKPOINT = Fault(
+    Kind.AUTOGRAD,
+    f"uses activation checkpointing, {_FAILS}",
+    "It only saves memory in training. Call the function directly unless "
+    "`self.training`; for a transformers model, `gradient_checkpointing_disable()`.",
+)
+DIFFERENTIATES = Fault(
+    Kind.AUTOGRAD,
+    f"computes gradients in `forward`, {_FAILS}",
+    "Write the derivative with ordinary operators.",
+)
+ONLY_WITHOUT_GRAD = Fault(
+    Kind.AUTOGRAD,
+    "exports only with autograd off: {failure}",
+    "Export, and explore, inside `with torch.no_grad():`.",
+)
+VMAP = Fault(
+    Kind.AUTOGRAD,
+    f"uses `torch.vmap`, {_FAILS}",
+    "Write the function for a whole batch, with broadcasting.",
+)
+AUTOGRAD_FUNCTION = Fault(
+    Kind.AUTOGRAD,
+    f"applies the `autograd.Function` `{{name}}`, {_FAILS}",
+    "An export needs no backward. Call the operators of its `forward` directly.",
+)
+WRONG_SYMBOLIC = Fault(
+    Kind.AUTOGRAD,
+    "applies `{name}`, whose `symbolic` does not compute what its `forward` does",
+    "Correct `{name}.symbolic`, or call the operators of its `forward` directly.",
+)
+PACKED_SEQUENCE = Fault(
+    Kind.TENSOR_TYPE,
+    f"uses a packed sequence, {_FAILS}",
+    "Keep the batch padded, and mask the results with "
+    "`torch.arange(length) < lengths[:, None]`. A recurrent layer then gives the same "
+    "outputs if it is not bidirectional; take its last state from them by `lengths`.",
+)
+SPARSE_TENSOR = Fault(
+    Kind.TENSOR_TYPE,
+    f"uses a sparse tensor, {_FAILS}",
+    "Use a dense tensor: call `.to_dense()` on a weight before exporting, and "
+    "multiply with `@`.",
+)
+NESTED_TENSOR = Fault(
+    Kind.TENSOR_TYPE,
+    f"uses a nested tensor, {_FAILS}",
+    "Use a padded tensor, with a mask for the padding.",
+)
+QUANTISED_TENSOR = Fault(
+    Kind.TENSOR_TYPE,
+    f"is quantised in eager mode, {_FAILS}",
+    "Export the float layers, and quantise the exported graph.",
+)
+COMPLEX_TENSOR = Fault(
+    Kind.TENSOR_TYPE,
+    f"uses a complex tensor, {_FAILS}",
+    "Compute on the real and imaginary parts as two tensors.",
+)
+UNREGISTERED_MODULE = Fault(
+    Kind.UNREGISTERED,
+    f"calls a `{{name}}` that is not one of the model's submodules, {_FAILS}",
+    "Make it in `__init__` and keep it as an attribute, or in an `nn.ModuleList` or "
+    "`nn.ModuleDict` in place of a plain list or dict.",
+)
+UNREGISTERED_TENSOR = Fault(
+    Kind.UNREGISTERED,
+    f"uses a tensor that requires gradients and is not a parameter, {_FAILS}",
+    "Make it in `__init__`, and keep it as an `nn.Parameter` attribute, in an "
+    "`nn.ParameterList`, or with `register_buffer`.",
+)
+UNTRACKED_ALIAS = Fault(
+    Kind.UNREGISTERED,
+    f"makes a tensor with `{{name}}`, outside any operator, {_FAILS}",
+    "Use `{instead}` in place of `{name}`.",
 )
 
 _UNSCRIPTED = "the `nn.Module` that it was scripted or traced from"
@@ -116,6 +257,11 @@ INPUT_CACHE = Fault(Kind.INPUT_CLASS, _TAKES, _UPGRADE)
 OUTPUT_CLASS = Fault(Kind.OUTPUT_CLASS, _RETURNS, f"Return {_REGISTER}")
 OUTPUT_ARRAY = Fault(Kind.OUTPUT_CLASS, _RETURNS, _FROM_NUMPY)
 OUTPUT_CACHE = Fault(Kind.OUTPUT_CLASS, _RETURNS, _UPGRADE)
+OUTPUT_STRING = Fault(
+    Kind.OUTPUT_CLASS,
+    "returns a string, which this exporter cannot make an output",
+    "Leave it out, or return an index as a tensor and look the text up outside.",
+)
 
 # Dynamic sizes.
 
@@ -124,12 +270,42 @@ _KEEP_THE_GUARD = (
     "another way, or export once for each range of sizes."
 )
 
+_OR_FIXED = "If the size really is fixed, keep it the same in every input set."
+
 SPECIALISED = Fault(
     Kind.SPECIALISED,
     "specialises a dynamic dimension to the example's size",
-    "Use `x.shape[i]` as it is, with no `len()`, `int()` or `range()` around it "
-    "and no loop over the tensor. If the size really is fixed, keep it the same in "
-    "every input set.",
+    "This line needs the size as a Python number. Pass `x.shape[i]` only to torch's "
+    f"operators and to plain arithmetic. {_OR_FIXED}",
+    by_line=(
+        (
+            r"\bfor\b",
+            "An export unrolls a loop. Compute all its steps at once, with operators "
+            f"over that axis. {_OR_FIXED}",
+        ),
+        (r"\blen\(", f"Write `x.shape[0]` in place of `len(x)`. {_OR_FIXED}"),
+        (
+            r"\b(int|float)(?=\()",
+            f"Use `x.shape[i]` as it is, with no `{{found}}()` around it. {_OR_FIXED}",
+        ),
+        (
+            r"\b(math|np|numpy)\.\w+",
+            "Write `{found}` with plain arithmetic on the sizes, such as `a * b`, "
+            f"`n ** 0.5` or `(n + k - 1) // k`. {_OR_FIXED}",
+        ),
+    ),
+)
+SIZE_AS_KEY = Fault(
+    Kind.SPECIALISED,
+    "uses a dynamic size as the key of a dict or a cache",
+    "A symbolic size cannot be hashed. Compute the value from the size on every call, "
+    "with no `lru_cache` or lookup.",
+)
+ONLY_STATIC = Fault(
+    Kind.SPECIALISED,
+    "exports only if its sizes are static: {failure}",
+    "A dynamic size is not an `int` in an export. Do not test its type, and pass it "
+    f"only to operators that take a symbolic size. {_OR_FIXED}",
 )
 SPECIALISED_BY_OPERATOR = Fault(
     Kind.SPECIALISED,
@@ -157,9 +333,25 @@ STATIC_BY_OPTION = Fault(
 SIZE_BRANCH = Fault(
     Kind.SIZE_BRANCH,
     "branches on a dynamic size",
-    "An export keeps only the branch that its example took. Use "
-    "`torch.cond(x.shape[i] > n, f, g, (x,))`, or export once for each range of "
-    "sizes.",
+    "An export keeps only the branch that its example took. Export once for each "
+    f"range of sizes, or use {_WITH_COND}",
+)
+CACHED_BY_SIZE = Fault(
+    Kind.SIZE_BRANCH,
+    "rebuilds a cached value only when a dynamic size changes",
+    "An export keeps the value that its example found. Compute it from the size on "
+    "every call.",
+)
+DIM_CONSTRAINT = Fault(
+    Kind.DIM_CONSTRAINT,
+    "needs `{condition}`, which the declared `Dim`s do not guarantee",
+    "Declare only what the model can take: narrow the range, give equal axes one "
+    "`Dim`, or write a multiple as `2 * Dim(...)`. `Dim.DYNAMIC` leaves that to torch.",
+)
+DIM_CONSTRAINT_WITH_FIX = replace(
+    DIM_CONSTRAINT,
+    advice="Declare only what the model can take. Torch suggests: {fixes}. Or change "
+    "this line so that it takes every declared size.",
 )
 SIZE_BRANCH_IN_OPERATOR = Fault(
     Kind.SIZE_BRANCH,
@@ -175,10 +367,21 @@ PYTHON_STATE = Fault(
     "Keep the state in a buffer (`register_buffer`) and update it in place, or "
     "pass it in and return it. Draw random numbers with torch.",
 )
+OWN_GENERATOR = Fault(
+    Kind.PYTHON_STATE,
+    f"draws from a `torch.Generator` of its own, {_FAILS}",
+    "Draw the numbers outside the model, and pass them in or keep them in a buffer.",
+)
 TRACED_CONSTANT = Fault(
     Kind.TRACED_CONSTANT,
     "turns a tensor into a Python value, which the trace keeps as a constant",
-    "Keep it a tensor: drop `.item()`, `.tolist()`, `float()` or `torch.tensor()`.",
+    "Keep it a tensor, and compute with torch's operators.",
+    by_line=(
+        (
+            r"\.(item|tolist|numpy)\(\)|\b(float|int|bool|torch\.tensor)(?=\()",
+            "Keep it a tensor: drop `{found}`, and compute with torch's operators.",
+        ),
+    ),
 )
 LOST_WRITE = Fault(
     Kind.LOST_WRITE,
@@ -198,6 +401,18 @@ LOST_ARGUMENT_UPDATE = Fault(
 
 # Code that only eager mode runs.
 
+EXPORT_ONLY_BRANCH = Fault(
+    Kind.EXPORT_BRANCH,
+    "runs different code from here on while it is exported",
+    "Make both paths compute the same thing.",
+    by_line=(
+        (
+            r"\b(isinstance|type)\(",
+            "In an export, sizes are not `int`s and tensors have other classes. Do "
+            "not test their types, or make both paths compute the same thing.",
+        ),
+    ),
+)
 FAST_PATH = Fault(
     Kind.FAST_PATH,
     "takes a fast path in eager mode, whose results differ from the exported code's",
@@ -232,9 +447,15 @@ TRANSLATION_RAISES = replace(
 )
 UNSUPPORTED_BY_EXPORTER = Fault(
     Kind.NO_TRANSLATION,
-    "calls `{operator}`, which this exporter cannot translate to {backend}",
+    "calls `{operator}`, which this exporter cannot translate to {backend}: {error}",
     'Write it with other operators, or try `exporter="{alternative}"`, which '
     "translates more.",
+)
+OPSET_TOO_OLD = Fault(
+    Kind.OPSET,
+    "calls `{operator}`, which needs a later opset: {error}",
+    'Export with `exporter_kwargs={{"opset_version": {opset}}}` or later. If the '
+    "runtime cannot take that, compute this step with other operators.",
 )
 NO_KERNEL = Fault(
     Kind.NO_RUNTIME_KERNEL,
@@ -400,11 +621,6 @@ NODE_RAISES = replace(FAILS_ALONE, reason="calls `{operator}`, which fails: {err
 WRONG_ONCE_EXPORTED = replace(
     FAILS_ALONE, reason="differs from eager once exported. {failure}"
 )
-EXPORT_ONLY_BRANCH = Fault(
-    Kind.OTHER,
-    "runs different code while it is exported",
-    "Make both sides of this condition compute the same thing.",
-)
 WRONG_PATCH = Fault(
     Kind.OTHER,
     "gives different results with your patches than without them",
@@ -423,9 +639,15 @@ FAILS_AT_BOUNDARY = Fault(
     "what the model takes and returns.",
 )
 BROKEN_PIPELINE = Fault(
-    Kind.OTHER,
-    "fails whatever the model: {error}",
-    "Check the exporter, `exporter_kwargs`, `patches` and `passes`.",
+    Kind.PIPELINE,
+    "fails whatever the model: {failure}",
+    "Check the exporter and its tools, `exporter_kwargs`, `patches` and `passes`.",
+)
+STATIC_PIPELINE = Fault(
+    Kind.PIPELINE,
+    "takes only the example's sizes, whatever the model: {failure}",
+    "Have the exporter pass `dynamic_shapes` on. If the back end has only fixed "
+    "sizes, explore input sets of one size at a time.",
 )
 UNEXPLAINED = Fault(
     Kind.OTHER,

@@ -1,5 +1,6 @@
 """The one way to build a culprit: from a fault in the catalogue and a location."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ from torch.fx import Node
 from fxwidgets.compat.fx_graphs import namespace_of, origin_operator
 from fxwidgets.compat.fx_nodes import label_of, node_location, node_module
 from fxwidgets.compat.stacks import excerpt
+from fxwidgets.compat.stacks import location as line_at
 from fxwidgets.diagnostics import traceback_text
 from fxwidgets.eager.places import caller_of
 from fxwidgets.faults.catalogue import Fault
@@ -54,7 +56,9 @@ def culprit(
             "nodes": tuple(each.name for each in nodes),
         } | fields
     fields.setdefault("caller", caller_of(location, error, node))
-    found = Culprit(evidence=evidence, **_words(fault, target, node), **fields)
+    found = Culprit(
+        evidence=evidence, **_words(fault, target, node, location), **fields
+    )
     return with_error(with_location(found, location), error)
 
 
@@ -62,7 +66,8 @@ def reworded(
     found: Culprit, fault: Fault, target: Adviser | None = None, **fields: Any
 ) -> Culprit:
     """The same culprit, with the kind, reason and advice of another fault."""
-    return replace(found, **_words(fault, target, None), **fields)
+    at = line_at(found.file, found.line) if found.file and found.line else None
+    return replace(found, **_words(fault, target, None, at), **fields)
 
 
 def with_location(found: Culprit, location: Location | None) -> Culprit:
@@ -93,13 +98,23 @@ def uses(nodes: Sequence[Node]) -> str:
     return f"uses `{origin}` and so `{own}`"
 
 
-def _words(fault: Fault, target: Adviser | None, node: Node | None) -> dict[str, Any]:
-    advice = target.advice(fault, node) if target else None
+def _words(
+    fault: Fault, target: Adviser | None, node: Node | None, at: Location | None
+) -> dict[str, Any]:
+    advice = _advice_for_line(fault, at) or (target and target.advice(fault, node))
     return {
         "kind": fault.kind,
         "reason": fault.reason.format_map(fault.details),
         "advice": advice or fault.advice.format_map(fault.details),
     }
+
+
+def _advice_for_line(fault: Fault, at: Location | None) -> str | None:
+    code = at.text.partition("#")[0] if at else ""
+    for pattern, advice in fault.by_line:
+        if found := re.search(pattern, code):
+            return advice.format(found=found[0])
+    return None
 
 
 def _operator(node: Node) -> str:

@@ -32,6 +32,7 @@ class Kind(StrEnum):
     TRACED_CONSTANT = "traced-constant"
     LOST_WRITE = "lost-write"
     FAST_PATH = "fast-path"
+    EXPORT_BRANCH = "export-branch"
     NO_FAKE_KERNEL = "no-fake-kernel"
     UNTRACEABLE = "untraceable"
     VIEW_LAYOUT = "view-layout"

@@ -1,4 +1,4 @@
-"""Rewriting each faulty module as its advice says makes the export pass."""
+"""Following a culprit's advice gives an export that passes, with the same results."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,108 +6,154 @@ from typing import NamedTuple
 import pytest
 import torch
 from torch import nn
+from torch.export import Dim
 
-from tests import export_cases as faulty
-from tests import more_cases, tiny_models
-from tests.exploring import explore
+from tests import field_cases, more_cases, tiny_models
+from tests.blame import advised
+from tests.exploring import explore, is_marked
 from tests.export_cases import WIDTH, Net, seeded
-from tests.more_cases import ONNX, SCRIPT, STRICT
+from tests.more_cases import ONNX, STRICT
+
+EXPORTERS = "fx", "onnx", "torch_script"
 
 
-class WhereLimiter(faulty.PeakLimiter):
-    def forward(self, x):
-        x = self.proj(x)
-        peak = x.abs().max()
-        return torch.where(peak > 1.0, x / peak, x)
+def after_a_layer(make):
+    return field_cases.seeded(lambda: nn.Sequential(nn.Linear(WIDTH, WIDTH), make()))()
 
 
-class CheckedFinite(nn.Module):
-    def forward(self, x):
-        torch._check(torch.isfinite(x).all().item())
-        return x.relu()
+def results(model, inputs):
+    with torch.no_grad():
+        return [model(*args) for args, _ in inputs]
 
 
-class SelectingRouter(faulty.HardRouter):
-    def forward(self, x):
-        index = self.gate(x).mean(dim=(0, 1)).argmax()
-        options = [expert(x) for expert in self.experts]
-        return torch.stack(options).index_select(0, index.view(1))[0]
+def only_culprit(model, inputs, **options):
+    (culprit,) = explore(model, inputs, probe=False, **options).culprits
+    return culprit
 
 
-class MaskedPonder(faulty.Ponder):
-    def forward(self, x):
-        rounds = (1 + 3 * self.effort(x).sigmoid().mean()).long()
-        for done in range(4):
-            x = torch.where(done < rounds, self.step(x).tanh(), x)
-        return x
-
-
-class TorchMedian(nn.Module):
-    def forward(self, x):
-        return x - x.sort(-1).values[..., 3:5].mean(-1, keepdim=True)
-
-
-class ShapeShift(nn.Module):
-    def forward(self, x):
-        start = x.new_zeros(x.shape[0], 1, WIDTH)
-        return torch.cat([start, x], dim=1).narrow(1, 0, x.shape[1])
-
-
-class CondDamper(nn.Module):
-    def forward(self, x):
-        return torch.cond(x.shape[1] > 6, lambda x: 0.5 * x, lambda x: x.tanh(), (x,))
-
-
-class BufferedFade(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("calls", torch.zeros(()))
-
-    def forward(self, x):
-        self.calls += 1
-        return x * (self.calls / (self.calls + 3))
-
-
-class TensorEnergy(nn.Module):
-    def forward(self, x):
-        return 4 * x / x.square().sum().sqrt()
-
-
-class Tripled(nn.Module):
-    def forward(self, x):
-        return x * 3
-
-
-class RunningPeakByMask(nn.Module):
-    def forward(self, x):
-        steps = torch.arange(x.shape[1])
-        is_past = (steps[None] <= steps[:, None])[None, :, :, None]
-        return x / (1 + (x.abs()[:, None] * is_past).max(2).values)
+def assert_ok(model, inputs, **options):
+    report = explore(model, inputs, probe=False, **options)
+    assert (report.outcome, report.compared) == ("ok", True), report
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("broken", "fixed", "words", "options"),
-    [
-        (faulty.PeakLimiter, WhereLimiter, "torch.where", {}),
-        (faulty.FiniteCheck, CheckedFinite, "torch._check", {}),
-        (faulty.HardRouter, SelectingRouter, "index_select", {}),
-        (faulty.Ponder, MaskedPonder, "fixed number of times", {}),
-        (faulty.MedianCentre, TorchMedian, "torch operators", {}),
-        (faulty.ShiftRight, ShapeShift, "x.shape[i]", {}),
-        (faulty.LongInputDamper, CondDamper, "torch.cond", {}),
-        (faulty.FadeIn, BufferedFade, "register_buffer", {}),
-        (faulty.EnergyScale, TensorEnergy, "drop `.item()`", SCRIPT),
-        (more_cases.WritesData, Tripled, "new tensor", SCRIPT),
-        (faulty.RunningPeak, RunningPeakByMask, "other operators", SCRIPT),
-    ],
+    ("cls", "exporter"),
+    [(cls, each) for cls in advised.subclasses() for each in cls.exporters],
 )
-def test_rewriting_a_module_as_advised_gives_ok(broken, fixed, words, options):
-    (culprit,) = explore(*seeded(lambda: Net(broken()))(), **options).culprits
-    assert words in culprit.advice
+def test_rewriting_a_module_as_advised_gives_ok(cls, exporter):
+    model, inputs = after_a_layer(cls)
+    culprit = only_culprit(model, inputs, exporter=exporter)
+    assert (culprit.kind, is_marked(culprit)) == (cls.kind, True), culprit
+    assert cls.words in culprit.advice
 
-    report = explore(*seeded(lambda: Net(fixed()))(), **options)
-    assert (report.outcome, report.compared) == ("ok", True)
+    fixed, _ = after_a_layer(cls)
+    fixed[1].follow_advice()
+    assert_ok(fixed, inputs, exporter=exporter)
+    torch.testing.assert_close(results(fixed, inputs), results(model, inputs))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("exporter", EXPORTERS[1:])
+@pytest.mark.parametrize(
+    ("kind", "start"), [("python-state", 0), ("lost-write", torch.zeros(()))]
+)
+def test_passing_state_in_and_out_of_onnx_as_advised_gives_ok(exporter, kind, start):
+    model, x = advised.Counts().eval(), torch.randn(2, WIDTH)
+    if torch.is_tensor(start):
+        model.follow_advice()
+    culprit = only_culprit(model, x, exporter=exporter)
+    assert culprit.kind == kind
+    assert "register_buffer" not in culprit.advice
+    assert "pass" in culprit.advice.lower()
+
+    def fixed(x, calls):
+        return x * (calls + 1), calls + 1
+
+    sets = [(x, torch.tensor(calls)) for calls in (0.0, 1.0)]
+    assert_ok(fixed, sets, exporter=exporter)
+    torch.testing.assert_close([fixed(*s)[0] for s in sets], [model(x), model(x)])
+
+
+def pairs(x):
+    return x.unflatten(1, (-1, 2)).sum(2)  # <- fault
+
+
+def learned(x):
+    return x + torch.ones(16, WIDTH)[: x.shape[1]]  # <- fault
+
+
+def square(x):
+    return x[..., 0] + x[..., 0].T  # <- fault
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [pairs, learned, square])
+def test_declaring_the_dims_that_are_advised_gives_ok(model):
+    inputs = [torch.randn(size, size, WIDTH) for size in (4, 6)]
+    dims = {"Dim": Dim, "batch": Dim("batch", max=64), "seq": Dim("seq", max=64)}
+    shapes = ({0: dims["batch"], 1: dims["seq"]},)
+    culprit = only_culprit(model, inputs, dynamic_shapes=shapes)
+    assert (culprit.kind, is_marked(culprit)) == ("dim-constraint", True)
+
+    for statement in culprit.advice.split("`")[1::2]:
+        exec(statement, dims)
+    assert_ok(model, inputs, dynamic_shapes=({0: dims["batch"], 1: dims["seq"]},))
+
+
+def test_the_opset_that_is_advised_gives_ok():
+    model, inputs = after_a_layer(field_cases.LowerTriangle)
+    old = {"exporter": "torch_script", "exporter_kwargs": {"opset_version": 13}}
+    culprit = only_culprit(model, inputs, **old)
+    assert culprit.kind == "opset"
+    assert "added in version 14" in culprit.reason
+    assert_ok(model, inputs, **old | eval(f"dict({culprit.advice.split('`')[1]})"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("exporter", EXPORTERS[:2])
+def test_turning_autograd_off_as_advised_gives_ok(exporter):
+    class WritesOut(nn.Module):
+        def forward(self, x):
+            return torch.sin(x, out=torch.empty_like(x))
+
+    model, inputs = after_a_layer(WritesOut)
+    assert "torch.no_grad()" in only_culprit(model, inputs, exporter=exporter).advice
+    with torch.no_grad():
+        assert_ok(model, inputs, exporter=exporter)
+
+
+@pytest.mark.slow
+def test_leaving_a_string_out_as_advised_gives_ok():
+    def labelled(x):
+        return {"score": x + 1, "label": "cat"}  # <- fault
+
+    culprit = only_culprit(labelled, torch.randn(2), **ONNX)
+    assert (culprit.kind, is_marked(culprit)) == ("output-class", True)
+    assert "Leave it out" in culprit.advice
+    assert_ok(lambda x: {"score": x + 1}, torch.randn(2), **ONNX)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("exporter", EXPORTERS)
+def test_the_unscripted_module_as_advised_gives_ok(exporter):
+    model, inputs = after_a_layer(nn.ELU)
+    scripted = nn.Sequential(model[0], torch.jit.script(model[1]))
+    culprit = only_culprit(scripted, inputs, exporter=exporter)
+    assert (culprit.module, culprit.kind) == ("1", "untraceable")
+    assert "scripted or traced from" in culprit.advice
+    assert_ok(model, inputs, exporter=exporter)
+
+
+@pytest.mark.slow
+def test_allowing_graph_breaks_as_advised_gives_ok():
+    model, inputs = after_a_layer(more_cases.Prints)
+    options = {"backend": "aot_eager", "fullgraph": True}
+    culprit = only_culprit(model, inputs, exporter="inductor", exporter_kwargs=options)
+    assert "`fullgraph=False`" in culprit.advice
+    assert "strict" not in culprit.advice
+    options["fullgraph"] = False
+    assert_ok(model, inputs, exporter="inductor", exporter_kwargs=options)
 
 
 def test_registering_the_dataclasses_as_advised_gives_ok():

@@ -54,11 +54,11 @@ def unregistered_outputs(search: ModuleSearch, result: ExportResult) -> list[Fin
         return []
     example = search.request.example_inputs
     with search.context.patched(), suppress(Exception):
-        if not _rejected(search, search.eager.last_output([example])):
+        if not _suspects(search, search.eager.last_output([example])):
             return []
     output, origins = _run_noting_origins(search)
     findings = []
-    for value in {type(each): each for each in _rejected(search, output)}.values():
+    for value in {type(each): each for each in _suspects(search, output)}.values():
         if (error := _error_on_returning(search, value)) is None:
             continue
         place = origins.get(id(value), (None, None))[1]
@@ -136,6 +136,12 @@ def _rejected(search: ModuleSearch, value: Any) -> list[Any]:
         return search.context.target.capture.rejected(value)
 
 
+def _suspects(search: ModuleSearch, output: Any) -> list[Any]:
+    """What an exporter may refuse in an output. Some take strings, and some do not."""
+    strings = [leaf for leaf in flatten(output).leaves if isinstance(leaf, str)]
+    return [*_rejected(search, output), *strings]
+
+
 def _error_on_returning(search: ModuleSearch, value: Any) -> Exception | None:
     """The exporter's error, if any, on a model that only returns ``value``."""
     example = InputSet((torch.ones(2),), {})
@@ -154,7 +160,9 @@ def _rejects_classes(search: ModuleSearch, error: BaseException | None) -> bool:
 def _class_fault(value: Any, faults: Sequence[Fault]) -> Fault:
     """Choose among the faults for any class, for a NumPy array and for a cache."""
     fault, for_array, for_cache = faults
-    if isinstance(value, np.ndarray):
+    if isinstance(value, str) and fault == catalogue.OUTPUT_CLASS:
+        fault = catalogue.OUTPUT_STRING
+    elif isinstance(value, np.ndarray):
         fault = for_array
     elif is_cache(value) and not find_spec("transformers.exporters"):
         fault = for_cache
@@ -179,7 +187,9 @@ def _run_noting_origins(search: ModuleSearch) -> tuple[Any, _Origins]:
             note([frame.f_locals.get(code.co_varnames[0])], frame.f_back)
         elif event == "return":
             leaves = flatten(result).leaves
-            opaque = [leaf for leaf in leaves if isinstance(leaf, np.ndarray | set)]
+            opaque = [
+                leaf for leaf in leaves if isinstance(leaf, np.ndarray | set | str)
+            ]
             note([*objects_in(result), *opaque], frame)
 
     output = None

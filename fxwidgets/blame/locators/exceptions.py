@@ -6,7 +6,10 @@ from typing import Any
 
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.target import Capture
 from fxwidgets.compat import errors, fx_nodes
+from fxwidgets.compat.features import causal_keyword, control_flow_operator
+from fxwidgets.compat.messages import explanation
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.eager.places import Place, place_of_error
@@ -17,6 +20,7 @@ from fxwidgets.records.source import Location
 _BRANCHING = re.compile(
     r"\b(if|elif|while|assert|and|or|not|bool|any|all)\b|\b(max|min)\("
 )
+_READS = re.compile(r"\.(item|tolist)\(")
 
 
 def raised_in_model(search: ModuleSearch, result: ExportResult) -> list[Finding]:
@@ -25,7 +29,7 @@ def raised_in_model(search: ModuleSearch, result: ExportResult) -> list[Finding]
     place = error and place_of_error(error, search.context.paths)
     if error is None or not place:
         return []
-    fault, operator = _classify(error, place.location)
+    fault, operator = _classify(error, place.location, search.context.target.capture)
     evidence = "The export's traceback ends here."
     return located(search, result, place, fault, evidence, op=operator)
 
@@ -74,32 +78,77 @@ def located(
     return [search.finding(fault, evidence, p, stub=stubs[p], **fields) for p in stubs]
 
 
-def _classify(error: BaseException, at: Location | None) -> tuple[Fault, str | None]:
-    """The fault that an error's text points to, and its operator if it names one."""
+def _classify(
+    error: BaseException, at: Location | None, capture: Capture
+) -> tuple[Fault, str | None]:
+    """The fault that an error points to, and its operator if it names one."""
     cause = root_cause(error)
     chain = errors.causes(cause)
     text = "\n".join(f"{type(e).__name__}: {e}" for e in chain[:3])
     # The rest of a message quotes source and offers general hints.
-    gist = "\n".join(text.splitlines()[:2]) + "\n" + summary(chain[-1])
+    last = f"{type(chain[-1]).__name__}: {chain[-1]}".partition("\n")[0]
+    gist = "\n".join([*text.splitlines()[:2], last])
     is_unsupported = "UnsupportedOperatorException" in gist
     if is_unsupported or errors.NO_FAKE_IMPLEMENTATION.search(text):
-        match = errors.CUSTOM_OPERATOR.search(text)
-        name = ".".join(filter(None, match.groups())) if match else None
-        operator = f"the operator `{name}`" if name else "a custom operator"
-        return catalogue.NO_FAKE_KERNEL.format(operator=operator), name
+        return _without_fake_kernel(text)
+    if errors.is_size_as_key(cause):
+        return catalogue.SIZE_AS_KEY, None
+    if fault := _needing_values(cause, gist, at):
+        return fault, None
+    is_dynamo = errors.is_dynamo_error(cause)
+    if (name := control_flow_operator(cause)) and (is_dynamo or capture.freezes_values):
+        fault = catalogue.MISUSED_CONTROL_FLOW
+        fault = catalogue.TRACED_CONTROL_FLOW if capture.freezes_values else fault
+        return fault.format(name=name, failure=explanation(cause)), None
+    fault = _untraceable(capture) if is_dynamo else catalogue.RAISES_IN_EXPORT
+    return fault.format(error=summary(cause)), None
+
+
+def _without_fake_kernel(text: str) -> tuple[Fault, str | None]:
+    match = errors.CUSTOM_OPERATOR.search(text)
+    name = ".".join(filter(None, match.groups())) if match else None
+    if name and name.startswith("aten."):
+        return catalogue.NO_FAKE_ATEN_KERNEL.format(operator=name), name
+    operator = f"the operator `{name}`" if name else "a custom operator"
+    return catalogue.NO_FAKE_KERNEL.format(operator=operator), name
+
+
+def _needing_values(
+    cause: BaseException, gist: str, at: Location | None
+) -> Fault | None:
+    """The fault, if the error is that the export has no values."""
+    line = at.text.partition("#")[0] if at else ""
+    is_branch = _is_at_jump(cause) or bool(_BRANCHING.search(line))
+    if keyword := causal_keyword(cause):
+        return catalogue.DETECTS_CAUSAL_MASK.format(keyword=keyword)
+    if (condition := errors.undecided_size(cause)) and not _READS.search(line):
+        is_test = is_branch and condition.expression.is_Relational
+        fault = (
+            catalogue.DATA_DEPENDENT_BRANCH
+            if is_test
+            else catalogue.DATA_DEPENDENT_NUMBER
+        )
+        return fault.format(
+            condition=condition.text(dict.fromkeys(condition.symbols, "size"))
+        )
     if errors.DATA_DEPENDENT_BRANCH.search(gist):
-        line = at.text.partition("#")[0] if at else ""
-        if "aten." in gist or _is_at_jump(cause) or _BRANCHING.search(line):
-            return catalogue.VALUE_BRANCH, None
+        if "aten." in gist or is_branch:
+            return catalogue.VALUE_BRANCH
         is_float = re.search(r"\bzuf\d", gist) is not None
-        return catalogue.ESCAPE if is_float else catalogue.VALUE_AS_SIZE, None
+        return catalogue.ESCAPE if is_float else catalogue.VALUE_AS_SIZE
     if errors.READS_DATA.search(gist):
-        return catalogue.ESCAPE, None
-    if errors.DATA_DEPENDENT_NUMBER.search(gist):
-        return catalogue.VALUE_AS_SIZE, None
-    if errors.is_dynamo_error(cause):
-        return catalogue.UNTRACEABLE.format(error=summary(cause)), None
-    return catalogue.RAISES_IN_EXPORT.format(error=summary(cause)), None
+        return catalogue.ESCAPE
+    return (
+        catalogue.VALUE_AS_SIZE if errors.DATA_DEPENDENT_NUMBER.search(gist) else None
+    )
+
+
+def _untraceable(capture: Capture) -> Fault:
+    """The form whose advice names an option that is in force."""
+    if capture.recompiles:
+        return catalogue.GRAPH_BREAK
+    is_strict = capture.symbolic and not capture.runs_forward
+    return catalogue.UNTRACEABLE_IF_STRICT if is_strict else catalogue.UNTRACEABLE
 
 
 def _is_at_jump(error: BaseException) -> bool:

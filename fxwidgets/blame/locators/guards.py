@@ -1,5 +1,6 @@
 """Guards and runtime assertions that the example meets and another input breaks."""
 
+from fxwidgets.blame.locators.dims import narrowing_guards
 from fxwidgets.blame.locators.exceptions import located
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.checking.export import ExportResult
@@ -20,9 +21,20 @@ def broken_guard(search: ModuleSearch, result: ExportResult) -> list[Finding]:
             return []
         # The guards that may have made torch refuse the specification, likeliest first.
         dynamic = [guard for guard in result.observer.guards if guards.names(guard)]
-        fixing = [guard for guard in dynamic if guard.condition.specialises]
+        fixing = [guard for guard in dynamic if _fixes_a_size(guard)]
+        if not (fixing or suspects) and (found := narrowing_guards(search, result)):
+            return found
         suspects = fixing or suspects or [guard for guard in dynamic if guard.is_direct]
     return finding_at(search, result, suspects[0]) if suspects else []
+
+
+def _fixes_a_size(guard: Guard) -> bool:
+    """Unlike ``n % 2 == 0``, which is an equality too."""
+    return guard.condition.specialises and not any(
+        guard.condition.value({symbol: factor * size})
+        for symbol, size in guard.sizes.items()
+        for factor in (2, 3)
+    )
 
 
 def broken_assertion(search: ModuleSearch, result: ExportResult) -> list[Finding]:
@@ -44,7 +56,7 @@ def finding_at(
     guards = Guards(result)
     condition = guard.condition.text(guards.names(guard))
     evidence = f"The export added the guard {condition} here."
-    is_fixed = guard.condition.specialises and not guard.is_branch
+    is_fixed = _fixes_a_size(guard) and not guard.is_branch
     if any(axis is None for _, axis in guards.input_axes(guard).values()):
         fault = catalogue.SPECIALISED_INT if is_fixed else catalogue.INT_BRANCH
     elif guard.is_direct:

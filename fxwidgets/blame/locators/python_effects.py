@@ -51,7 +51,7 @@ def explain(
     # The strongest sign first.
     candidates = chain(
         changes,
-        [(_branch(at, example), (at.file, at.line)) for at in forks if at],
+        [(_branch(at, example, other), (at.file, at.line)) for at in forks if at],
         _changed_reads(example, other),
         _tracer_warnings(result, path, example),
         _hidden_from_export(search, result, example),
@@ -95,7 +95,8 @@ def _hidden_from_export(
     search: ModuleSearch, result: ExportResult, example: LineTrace
 ) -> Iterator[Candidate]:
     loses_writes = search.context.target.capture.loses_view_writes
-    for line in example.alias_writes if result.outcome == Outcome.MISMATCH else ():
+    can_lose = example.writes and result.outcome == Outcome.MISMATCH
+    for line in example.alias_writes if can_lose else ():
         if loses_writes or ".data" in location(*line).text:
             yield catalogue.LOST_WRITE, line
     for line in () if search.eager.ignores_export_flags else example.lines:
@@ -112,11 +113,14 @@ def _patches_change_results(search: ModuleSearch, index: int) -> bool:
         return search.eager.differ(plain, patched)
 
 
-def _branch(fork: Location, line_trace: LineTrace) -> Fault:
+def _branch(fork: Location, line_trace: LineTrace, other: LineTrace) -> Fault:
     is_loop = fork.text.startswith("for ")
     if line_trace.reads:
         return catalogue.VALUE_AS_SIZE if is_loop else catalogue.VALUE_BRANCH
-    return catalogue.SPECIALISED if is_loop else catalogue.SIZE_BRANCH
+    if is_loop:
+        return catalogue.SPECIALISED
+    is_cache = bool(line_trace.changes) != bool(other.changes)
+    return catalogue.CACHED_BY_SIZE if is_cache else catalogue.SIZE_BRANCH
 
 
 def _state_writer(search: ModuleSearch, input_sets: list[InputSet]) -> list[Finding]:

@@ -16,11 +16,17 @@ from fxwidgets.checking.export import ExportResult, export
 from fxwidgets.checking.programs import GraphProgram, Program
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Target, keywords_of
-from fxwidgets.compat.errors import failing_script_node, is_conversion_error
+from fxwidgets.compat.errors import (
+    failing_script_node,
+    is_conversion_error,
+    needed_opset,
+)
+from fxwidgets.compat.messages import explanation
 from fxwidgets.compat.stacks import user_location
 from fxwidgets.eager.places import Place, place_of_lines
 from fxwidgets.faults import catalogue
 from fxwidgets.passes.recorder import Recorder
+from fxwidgets.records.culprits import Kind
 from fxwidgets.records.report import Outcome
 from fxwidgets.targets.onnx.inputs import OnnxInputs
 from fxwidgets.targets.onnx.pipelines import is_onnx_model
@@ -49,8 +55,14 @@ def raised_at_script_node(search: ModuleSearch, result: ExportResult) -> list[Fi
     if place is None:
         return []
     operator = node[0].replace("::", ".")
-    fault = catalogue.UNSUPPORTED_BY_EXPORTER.format(
-        operator=operator, backend="ONNX", alternative="onnx_dynamo"
+    opset = needed_opset(error)
+    fault = catalogue.OPSET_TOO_OLD if opset else catalogue.UNSUPPORTED_BY_EXPORTER
+    fault = fault.format(
+        operator=operator,
+        backend="ONNX",
+        alternative="onnx_dynamo",
+        opset=opset,
+        error=explanation(error),
     )
     evidence = "The exporter failed at a node that this line made."
     return located(search, result, place, fault, evidence, op=operator)
@@ -69,6 +81,12 @@ def unrunnable_operators(search: ModuleSearch, result: ExportResult) -> list[Fin
     again = partial(_recorded, search.context, result.request)
     find = partial(unrunnable, result.program, captured, result.error, again)
     findings = search.findings_of(result, find)
+    if captured is None:  # A node may only be handed a shape that the trace froze.
+        findings = [
+            f
+            for f in findings
+            if f.culprit.kind != Kind.OPERATOR_CRASH or (f.stub,) == result.plan.roots
+        ]
     return [f for f in findings if f.stub in search.modules or f.culprit.pass_name]
 
 

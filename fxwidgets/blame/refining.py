@@ -1,0 +1,134 @@
+"""Experiments for a culprit whose module is known, but not its line or its kind."""
+
+from dataclasses import replace
+
+import torch
+
+from fxwidgets.blame.constructs import DECISIVE, constructs_at
+from fxwidgets.blame.locators.boundary import definition
+from fxwidgets.blame.module_search import Finding, ModuleSearch
+from fxwidgets.blame.prefixes import guilty_line
+from fxwidgets.checking.check import export_and_check
+from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.request import ExportRequest, ModulePlan
+from fxwidgets.diagnostics import root_cause, summary
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.culprits import culprit, reworded, with_location
+from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.records.report import Outcome
+
+# Kinds that are read from an error or an operator, which may be only a consequence.
+_SYMPTOMS = (
+    *(Kind.ESCAPE, Kind.VALUE_AS_SIZE, Kind.DATA_DEPENDENT_SIZE, Kind.NO_FAKE_KERNEL),
+    *(Kind.NO_TRANSLATION, Kind.OPERATOR_CRASH),
+)
+
+
+def refined(search: ModuleSearch, result: ExportResult, finding: Finding) -> Finding:
+    found = finding.culprit
+    if found.module not in search.modules or found.pass_name:
+        return finding
+    with search.context.diagnostics.surviving("looking for a culprit's line and kind"):
+        if found.kind in (Kind.OTHER, *_SYMPTOMS):
+            found = _by_construct(search, result, found)
+        # A traceback's line may only have been handed the value that is at fault.
+        is_in_doubt = found.line is None or _may_be_a_consequence(search, result)
+        if found.kind == Kind.OTHER or (is_in_doubt and found.kind in _SYMPTOMS):
+            found = _with_line(search, result, found)
+        if found.kind == Kind.OTHER and found.exception is not None:
+            found = _by_settings(search, result, found)
+    return replace(finding, culprit=found)
+
+
+def _may_be_a_consequence(search: ModuleSearch, result: ExportResult) -> bool:
+    """A runtime may refuse a sound node for a shape that the trace froze earlier."""
+    is_traced = search.context.target.capture.freezes_values
+    return is_traced and result.outcome == Outcome.RUN_FAILED
+
+
+def _with_line(search: ModuleSearch, result: ExportResult, found: Culprit) -> Culprit:
+    assert found.module is not None
+    guilty = guilty_line(search, found.module, result.plan.stubs)
+    if guilty is None or (guilty.location.file, guilty.location.line) == (
+        found.file,
+        found.line,
+    ):
+        return found
+    if found.line is not None and found.kind != Kind.OTHER:  # Its operator is innocent.
+        fault = catalogue.WRONG_ONCE_EXPORTED.format(failure=result.failure)
+        found = culprit(fault, module=found.module, error=found.exception)
+    found = with_location(found, guilty.location)
+    if guilty.forks:
+        evidence = "After this line, the export runs other lines than eager mode does."
+        return reworded(found, catalogue.EXPORT_ONLY_BRANCH, evidence=evidence)
+    evidence = "Exported up to this line, the module fails. Up to the one before, not."
+    return _by_construct(search, result, replace(found, evidence=evidence))
+
+
+def _by_construct(
+    search: ModuleSearch, result: ExportResult, found: Culprit
+) -> Culprit:
+    assert found.module is not None
+    is_stock = definition(search.modules[found.module]) is None
+    line = (found.file, found.line) if found.file and found.line else None
+    if line is None and not is_stock:
+        return found
+    with search.context.patched():
+        given = search.request.example_inputs
+        faults = constructs_at(
+            search.runner, given, found.module, None if is_stock else line
+        )
+    fault = next((each for each in faults if _fits(search, found, each)), None)
+    if fault is None:
+        return found
+    return reworded(
+        found, fault.format(failure=_failure(result, found)), search.context.target
+    )
+
+
+def _fits(search: ModuleSearch, found: Culprit, fault: Fault) -> bool:
+    if fault == catalogue.WRONG_SYMBOLIC:  # Only TorchScript's exporter calls it.
+        is_traced = search.context.target.capture.freezes_values
+        return found.kind == Kind.OTHER and is_traced and found.exception is None
+    if fault == catalogue.UNTRACKED_ALIAS and found.kind == Kind.ESCAPE:
+        return fault.details["name"] == "copy"  # `x.data.numpy()` does escape.
+    return found.kind == Kind.OTHER or fault in DECISIVE
+
+
+def _failure(result: ExportResult, found: Culprit) -> str:
+    if found.exception is not None:
+        return summary(root_cause(found.exception))
+    return str(found.difference or result.failure)
+
+
+def _by_settings(search: ModuleSearch, result: ExportResult, found: Culprit) -> Culprit:
+    """Export the module with one setting changed, to see what its failure needs."""
+    assert found.module is not None
+    plan = ModulePlan((found.module,), result.plan.stubs)
+    alone = search.export(plan)
+    if alone is None or not alone.failed:  # It needs what comes before it.
+        alone, plan = result, result.plan
+    if alone.outcome != Outcome.EXPORT_FAILED:
+        return found
+    if torch.is_grad_enabled() and _passes_without_grad(search, plan):
+        fault = catalogue.ONLY_WITHOUT_GRAD
+    elif any(alone.request.axes) and _passes_if_static(search, alone.request):
+        fault = catalogue.ONLY_STATIC
+    else:
+        return found
+    fault = fault.format(failure=_failure(result, found))
+    evidence = f"{found.evidence} With that one change, it exports and agrees."
+    return reworded(found, fault, search.context.target, evidence=evidence)
+
+
+def _passes_without_grad(search: ModuleSearch, plan: ModulePlan) -> bool:
+    with torch.no_grad():
+        result = search.export(plan, detail="with autograd off")
+    return result is not None and not result.failed
+
+
+def _passes_if_static(search: ModuleSearch, request: ExportRequest) -> bool:
+    only, axes = {request.example: request.example_inputs}, [()] * len(request.axes)
+    static = replace(request, input_sets=only, axes=axes, dynamic_shapes=None)
+    return not export_and_check(search.context, static).failed
