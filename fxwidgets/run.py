@@ -79,6 +79,8 @@ def _run(job: Job, builder: ReportBuilder) -> None:
             return
         for group in stages.groups():
             result = stages.export(group)
+            if stages.blame_refused_control_flow(result):
+                return
             stages.write_script(group, result, job.conversion)
             with stages.loaded(result) as program:
                 stages.run_and_compare(group, result, program)

@@ -225,7 +225,8 @@ class ModuleSearch:
         captured = export_and_check(context, result.request)
         if captured.program is None or captured.failed:
             return []
-        return self.findings_of(result, partial(faulty_operators, captured.program.raw))
+        find = partial(faulty_operators, captured.program.raw, failure=result.error)
+        return self.findings_of(result, find)
 
     def findings_of(self, result: ExportResult, find: OperatorSearch) -> list[Finding]:
         """Run a node search on an export's input sets, and keep its diagnostics."""

@@ -30,15 +30,20 @@ def refined(search: ModuleSearch, result: ExportResult, finding: Finding) -> Fin
     if found.module not in search.modules or found.pass_name:
         return finding
     with search.context.diagnostics.surviving("looking for a culprit's line and kind"):
-        if found.kind in (Kind.OTHER, *_SYMPTOMS):
+        if found.kind == Kind.OTHER or _is_symptom(found):
             found = _by_construct(search, result, found)
         # A traceback's line may only have been handed the value that is at fault.
         is_in_doubt = found.line is None or _may_be_a_consequence(search, result)
-        if found.kind == Kind.OTHER or (is_in_doubt and found.kind in _SYMPTOMS):
+        if found.kind == Kind.OTHER or (is_in_doubt and _is_symptom(found)):
             found = _with_line(search, result, found)
         if found.kind == Kind.OTHER and found.exception is not None:
             found = _by_settings(search, result, found)
     return replace(finding, culprit=found)
+
+
+def _is_symptom(found: Culprit) -> bool:
+    is_at_node = found.kind == Kind.SPECIALISED and found.node is not None
+    return found.kind in _SYMPTOMS or is_at_node
 
 
 def _may_be_a_consequence(search: ModuleSearch, result: ExportResult) -> bool:
@@ -93,6 +98,8 @@ def _fits(search: ModuleSearch, found: Culprit, fault: Fault) -> bool:
         return found.kind == Kind.OTHER and is_traced and found.exception is None
     if fault == catalogue.UNTRACKED_ALIAS and found.kind == Kind.ESCAPE:
         return fault.details["name"] == "copy"  # `x.data.numpy()` does escape.
+    if fault == catalogue.UNTRACKED_ALIAS and found.kind == Kind.SPECIALISED:
+        return True  # A trace keeps the alias as a constant, with the example's sizes.
     return found.kind == Kind.OTHER or fault in DECISIVE
 
 
@@ -129,6 +136,8 @@ def _passes_without_grad(search: ModuleSearch, plan: ModulePlan) -> bool:
 
 
 def _passes_if_static(search: ModuleSearch, request: ExportRequest) -> bool:
-    only, axes = {request.example: request.example_inputs}, [()] * len(request.axes)
-    static = replace(request, input_sets=only, axes=axes, dynamic_shapes=None)
+    only = {request.example: request.example_inputs}
+    static = replace(
+        request, input_sets=only, axes=[() for _ in request.axes], dynamic_shapes=None
+    )
     return not export_and_check(search.context, static).failed

@@ -448,8 +448,8 @@ TRANSLATION_RAISES = replace(
 UNSUPPORTED_BY_EXPORTER = Fault(
     Kind.NO_TRANSLATION,
     "calls `{operator}`, which this exporter cannot translate to {backend}: {error}",
-    'Write it with other operators, or try `exporter="{alternative}"`, which '
-    "translates more.",
+    'Write it with other operators. Or explore with `exporter="{alternative}"`, which '
+    "has translations of its own.",
 )
 OPSET_TOO_OLD = Fault(
     Kind.OPSET,
@@ -591,6 +591,11 @@ EAGER_ERROR = Fault(
     "raises {error}",
     "The model fails on these inputs with no export involved. Compare the shapes "
     "that reached this module with those that it expects.",
+)
+LIST_AS_INPUT_SETS = replace(
+    EAGER_ERROR,
+    advice="A list means several input sets, so the model was given each tensor alone. "
+    "It runs on the list as one argument, which is written `inputs=([a, b],)`.",
 )
 REFERENCE_RAISES = Fault(
     Kind.EAGER_ERROR,

@@ -1,5 +1,7 @@
 """What the verdict says about the inputs and the model, whatever the outcome."""
 
+import inspect
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +16,9 @@ from fxwidgets.eager.shape_specs import tensors_of, varying_axes
 from fxwidgets.records.notation import counted
 from fxwidgets.values.inputs import by_name, describe, leaf_kind, signature_of
 from fxwidgets.values.nested import flatten, tensors_in
+
+# The quotes are those of an annotation that was not evaluated.
+_SEQUENCE = re.compile(r"'?([\w.]+\.)?([Ll]ist|Sequence)(\[[^|]*\])?'?")
 
 
 def opening_notes(context: RunContext) -> Iterator[str]:
@@ -35,6 +40,11 @@ def opening_notes(context: RunContext) -> Iterator[str]:
             f"{start} nothing dynamic was checked. To check it, pass a list of input "
             "sets of different sizes."
         )
+    if name := _parameter_for_a_list(context):
+        yield (
+            f"`{name}` is annotated as a sequence, and was given a tensor. A list means "
+            "several input sets: to pass it as one argument, write `inputs=([a, b],)`."
+        )
     if constant := next(_differing_constants(_leaves_by_group(context)), None):
         yield (
             f"`{constant}` differs between input sets. An export specialises on it, so "
@@ -53,6 +63,17 @@ def opening_notes(context: RunContext) -> Iterator[str]:
         yield "The model reads values that it does not have, so placeholders were used."
     if context.options.patches:
         yield "It was exported with your patches, and compared with the plain model."
+
+
+def _parameter_for_a_list(context: RunContext) -> str | None:
+    """The only parameter in use, if it asks for a list and each set has a tensor."""
+    signature = signature_of(context.runner.model.forward)
+    first, *others = context.runner.input_sets
+    if not others or first.kwargs or [*map(torch.is_tensor, first.args)] != [True]:
+        return None
+    parameter = next(iter(signature.parameters.values()))
+    is_sequence = _SEQUENCE.fullmatch(inspect.formatannotation(parameter.annotation))
+    return parameter.name if is_sequence else None
 
 
 def group_labels(context: RunContext) -> list[str]:

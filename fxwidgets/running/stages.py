@@ -31,12 +31,9 @@ from fxwidgets.diagnostics import DiagnosticLog, summary, traceback_text
 from fxwidgets.eager import interrupts
 from fxwidgets.eager.dimensions import role
 from fxwidgets.eager.flow import flow_graph
-from fxwidgets.eager.models import name_of
-from fxwidgets.eager.places import place_of_error
 from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.eager.symbolic import ProvedDimensions
 from fxwidgets.faults import catalogue
-from fxwidgets.faults.culprits import culprit
 from fxwidgets.limits.building import merged
 from fxwidgets.limits.declared import fail_export
 from fxwidgets.limits.search import LimitResult, find_limits
@@ -45,6 +42,11 @@ from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.modules import ModuleTree, amended
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.report import Group, Outcome
+from fxwidgets.running.eager_errors import (
+    EagerFailure,
+    eager_culprit,
+    refused_control_flow,
+)
 from fxwidgets.running.job import Job
 from fxwidgets.running.notes import group_labels, opening_notes
 from fxwidgets.running.report_builder import ReportBuilder
@@ -110,21 +112,14 @@ class Stages:
                 f"{summary(eager.error)}"
             )
             return False
-        place = place_of_error(eager.error, runner.paths)
-        path = place.modules[0] if place else ""
-        found = culprit(
-            catalogue.EAGER_ERROR.format(error=summary(eager.error)),
-            f"The traceback on input set {eager.failed_set} ends here.",
-            module=path,
-            location=place.location if place else None,
-            error=eager.error,
-            module_type=name_of(runner.paths.modules[path]),
-        )
-        self._builder.found(outcome=Outcome.EAGER_FAILED)
-        culprits = self._with_scripts([found], dict(enumerate(runner.input_sets)))
-        self._show_culprits([], culprits)
-        self._draw_eager_run(eager.failed_set)
+        self._blame_eager(EagerFailure(eager.error, eager.failed_set))
         return True
+
+    def blame_refused_control_flow(self, result: ExportResult) -> bool:
+        """As ``blame_eager_error``, for an error that only a failed export hints at."""
+        if failure := refused_control_flow(self._runner, result):
+            self._blame_eager(failure)
+        return failure is not None
 
     def groups(self) -> range:
         """The numbers of the groups of input sets, each of which gets one export."""
@@ -250,6 +245,13 @@ class Stages:
             except Exception as error:
                 self._note_failed_decomposition(error)
             self._show_passes(self._recorder.log)
+
+    def _blame_eager(self, failure: EagerFailure) -> None:
+        found = eager_culprit(self._runner, failure)
+        self._builder.found(outcome=Outcome.EAGER_FAILED)
+        input_sets = dict(enumerate(self._runner.input_sets))
+        self._show_culprits([], self._with_scripts([found], input_sets))
+        self._draw_eager_run(failure.input_set)
 
     def _set_outcome(self) -> None:
         groups = self._builder.report.groups

@@ -230,3 +230,31 @@ def test_eager_attention_as_advised_gets_t5_past_its_view():
 
     model = tiny_models.t5_encoder(attn_implementation="eager")
     assert explore(model, inputs, **ONNX).outcome == "ok"
+
+
+def test_a_list_as_one_argument_as_advised_gives_ok():
+    tensors = [torch.ones(2, 3), torch.ones(4, 3)]
+    culprit = only_culprit(lambda parts: torch.cat(parts), tensors)
+    assert culprit.kind == "eager-error"
+    assert "`inputs=([a, b],)`" in culprit.advice
+    assert_ok(lambda parts: torch.cat(parts), (tensors,))
+    assert "inputs=" not in only_culprit(lambda x: x @ x, tensors).advice
+
+
+@pytest.mark.parametrize(
+    ("annotation", "is_noted"),
+    [
+        (list[torch.Tensor], True),
+        ("Sequence[Tensor]", True),
+        (list[torch.Tensor] | torch.Tensor, False),
+        (torch.Tensor, False),
+    ],
+)
+def test_a_model_that_asks_for_a_list_and_runs_on_a_tensor_gets_a_note(
+    annotation, is_noted
+):
+    def first_two(parts: annotation):
+        return parts[0] + parts[1]
+
+    notes = explore(first_two, [torch.ones(2, 3)] * 2, probe=False).notes
+    assert any("`inputs=([a, b],)`" in note for note in notes) == is_noted

@@ -30,10 +30,13 @@ def explain(
     search: ModuleSearch, result: ExportResult, path: str, failed: int
 ) -> list[Finding]:
     """The finding for a module that is known to fail on input set ``failed``."""
-    for guard in Guards(result).broken(failed):
-        if guard.is_direct and path in guard.place.modules:
-            own = replace(guard, place=replace(guard.place, modules=(path,), call=path))
-            return finding_at(search, result, own)
+    broken = [
+        replace(guard, place=replace(guard.place, modules=(path,), call=path))
+        for guard in Guards(result).broken(failed)
+        if path in guard.place.modules
+    ]
+    if direct := [guard for guard in broken if guard.is_direct]:
+        return finding_at(search, result, direct[0])
     if _patches_change_results(search, failed):
         return [search.finding(catalogue.WRONG_PATCH, _EVIDENCE, path, stub=path)]
     indices = result.request.example, failed
@@ -59,6 +62,8 @@ def explain(
     candidate = next(candidates, None)
     if candidate is None and (operators := search.find_operators(result, path)):
         return operators
+    if candidate is None and broken:  # An operator added it.
+        return finding_at(search, result, broken[0])
     unknown = catalogue.WRONG_ONCE_EXPORTED.format(failure=result.failure)
     fault, line = candidate or (unknown, None)
     evidence = _EVIDENCE if result.error is None else "It fails in the same way alone."

@@ -90,6 +90,16 @@ def unrunnable_operators(search: ModuleSearch, result: ExportResult) -> list[Fin
     return [f for f in findings if f.stub in search.modules or f.culprit.pass_name]
 
 
+def named_by_runtime(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """onnxruntime's error names a node of a model that TorchScript's exporter made."""
+    if result.error is None or not isinstance(result.program, OnnxProgram):
+        return []
+    from fxwidgets.targets.onnx.searches.named_node import raising_node
+
+    find = partial(raising_node, result.program, result.error)
+    return [f for f in search.findings_of(result, find) if f.stub in search.modules]
+
+
 def wrong_results(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     """The captured program is right, so a step on the way to ONNX goes wrong."""
     captured, program = result.observer.captured, result.program

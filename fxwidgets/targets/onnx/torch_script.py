@@ -11,6 +11,8 @@ import torch
 from torch import nn
 from torch.fx import Node
 
+from fxwidgets.blame.module_search import Finding, ModuleSearch
+from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.export_script.axes import ScriptAxes
 from fxwidgets.checking.export_script.source import keywords_in_order
 from fxwidgets.checking.programs import Program
@@ -30,7 +32,8 @@ from fxwidgets.eager.models import FunctionModule, is_training
 from fxwidgets.eager.shape_specs import AxisNames, tensor_names
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
-from fxwidgets.targets.onnx.base import OnnxTarget
+from fxwidgets.targets.onnx.advice import tracer_advice
+from fxwidgets.targets.onnx.base import OnnxTarget, named_by_runtime
 from fxwidgets.targets.onnx.capture_advice import for_tracer
 from fxwidgets.targets.onnx.dynamic_axes import AxesByName, without_negative_axes
 from fxwidgets.targets.onnx.inputs import OnnxInputs, traced_inputs, with_defaults
@@ -128,8 +131,13 @@ class OnnxTorchScript(OnnxTarget):
         own = "input_names", "dynamic_axes"
         return options | {k: v for k, v in self.options.items() if k not in own}
 
+    def find_operators(
+        self, search: ModuleSearch, result: ExportResult
+    ) -> list[Finding]:
+        return search.search_nodes(result) or named_by_runtime(search, result)
+
     def advice(self, fault: Fault, node: Node | None) -> str | None:
-        return for_tracer(fault)
+        return for_tracer(fault) or tracer_advice(fault, node)
 
     def script(self, script: Script) -> str:
         script.imports.update(["import io", "import onnx"])
