@@ -24,7 +24,10 @@ _ASIDES = re.compile(
     r"|Found in <bound method .*>>|Higher Order Operator: .*|Explanation: "
     r"|This higher order operator doesn't work unless .*"
     r"|RuntimeError when making fake tensor call"
-    r"|Dynamo failed to run FX node with fake tensors: .*?\): got "
+)
+# Dynamo quotes the ``repr`` of an operator's error.
+_WRAPPED = re.compile(
+    r"Dynamo failed to run FX node with fake tensors: .*?\): got \w+\((['\"])(.*)\1\)"
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z(])|\s*\n\s*")
 _BOILERPLATE = re.compile(
@@ -44,6 +47,7 @@ def explanation(error: BaseException) -> str:
     'Too long! max=16'
     """
     text = _APPENDIX.split(_COLOUR.sub("", str(error)).strip(), maxsplit=1)[0]
+    text = _WRAPPED.sub(r"\2", text)
     text = _ASIDES.sub("", _CPP_PLACE.sub("", _STACK.sub("", text)))
     text = "Hint: ".join(text.split("Hint: ")[:2])  # The later ones are general.
     sentences = [" ".join(each.split()) for each in _SENTENCE_END.split(text.strip())]

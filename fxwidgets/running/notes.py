@@ -42,7 +42,7 @@ def opening_notes(context: RunContext) -> Iterator[str]:
         )
     if name := _parameter_for_a_list(context):
         yield (
-            f"`{name}` is annotated as a sequence, and was given a tensor. A list means "
+            f"`{name}` is annotated as a list, and was given a tensor. A list means "
             "several input sets: to pass it as one argument, write `inputs=([a, b],)`."
         )
     if constant := next(_differing_constants(_leaves_by_group(context)), None):
