@@ -24,7 +24,7 @@ import fxwidgets
 from fxwidgets.diagnostics import root_cause
 from fxwidgets.records.culprits import Culprit
 from scripts.zoo import ZOO
-from tests import export_cases, field_cases, more_cases, tiny_models
+from tests import export_cases, field_cases, more_cases, reported_cases, tiny_models
 
 SERVER = """
 import json, os, runpy, sys, traceback
@@ -155,7 +155,7 @@ def library_cases() -> Iterator[tuple[str, Callable, dict]]:
 
 
 def faulty_cases() -> Iterator[tuple[str, Callable, dict]]:
-    for table in (export_cases, more_cases, field_cases):
+    for table in (export_cases, more_cases, field_cases, reported_cases):
         for case in table.CASES:
             options = dict(getattr(case, "options", {}))
             if hasattr(case, "exporter"):

@@ -8,6 +8,7 @@ from typing import Any
 from torch.fx import Node
 
 from fxwidgets.bisection import methods
+from fxwidgets.bisection.custom_operators import registration_fault
 from fxwidgets.bisection.cuts import Crash, Symptom, own_crashes
 from fxwidgets.bisection.reproducer import result_reproducer
 from fxwidgets.bisection.search import Search, ranges_of
@@ -17,7 +18,7 @@ from fxwidgets.bisection.units import Selection, Unit, is_getitem, nodes_of, uni
 from fxwidgets.diagnostics import clipped, root_cause, summary
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
-from fxwidgets.faults.culprits import culprit, reworded, uses
+from fxwidgets.faults.culprits import acting_node, culprit, reworded, uses
 from fxwidgets.records.bisections import Bisection
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import Listener
@@ -120,6 +121,8 @@ class NodeSearch(Search):
             nodes, evidence = nodes[-1:], f"{evidence} {catalogue.TIE_EVIDENCE}"
         if error := result.error:
             fault = catalogue.OPERATOR_CRASH.format(error=summary(root_cause(error)))
+        values = self._runner.reference.values[result.input_set]
+        fault = registration_fault(acting_node(nodes), values) or fault
         found = culprit(
             fault.format(uses=uses(nodes), backend=backend.backend_title),
             evidence,

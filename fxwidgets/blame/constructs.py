@@ -6,10 +6,10 @@ line shows that it has one.
 
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -20,7 +20,7 @@ from fxwidgets.blame.line_traces import Line, trace_function
 from fxwidgets.compat.features import Feature, feature_of
 from fxwidgets.compat.modules import MODULE_CALL
 from fxwidgets.compat.stacks import is_user_file
-from fxwidgets.compat.tensors import functions_unobserved, is_view
+from fxwidgets.compat.tensors import functions_unobserved, handles_operators, is_view
 from fxwidgets.eager.observing import Forward
 from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.faults import catalogue
@@ -33,6 +33,7 @@ DECISIVE = (
     catalogue.QUANTISED_TENSOR,
     catalogue.SPARSE_TENSOR,
     catalogue.NESTED_TENSOR,
+    catalogue.TENSOR_SUBCLASS,
     catalogue.DIFFERENTIATES,
     catalogue.VMAP,
     catalogue.OWN_GENERATOR,
@@ -64,10 +65,17 @@ _CALLED = {
 DATA_ALIAS = catalogue.UNTRACKED_ALIAS.format(name=".data", instead=".detach()")
 
 
+class Construct(NamedTuple):
+    """A fault that code could be, and the user's line that has it."""
+
+    fault: Fault
+    line: Line | None
+
+
 def constructs_at(
     runner: ModelRunner, input_set: InputSet, path: str, line: Line | None
-) -> list[Fault]:
-    """The faults that a line of a module could be, or any of its code if ``None``."""
+) -> list[Construct]:
+    """Those on a line of a module, or in all its code if ``None``, likeliest first."""
     log = _ConstructLog(runner, path, line)
 
     def run(*args: Any, **kwargs: Any) -> None:
@@ -76,13 +84,13 @@ def constructs_at(
 
     with suppress(Exception), runner.observed(log.around):
         runner.call(run, input_set.copy())
-    return sorted(dict.fromkeys(log.found), key=_LIKELIEST_FIRST.index)
+    return sorted(log.found, key=lambda each: _LIKELIEST_FIRST.index(each.fault))
 
 
 class _ConstructLog(TorchFunctionMode):
     def __init__(self, runner: ModelRunner, path: str, line: Line | None) -> None:
         super().__init__()
-        self.found: list[Fault] = []
+        self.found: list[Construct] = []
         self._paths, self._path, self._line = runner.paths, path, line
         self._parameters = {*map(id, runner.model.parameters())}
         self._call: FrameType | None = None  # Set while the module's own code runs.
@@ -92,27 +100,34 @@ class _ConstructLog(TorchFunctionMode):
         given = *arguments.args, *arguments.kwargs.values()
         is_packed = any(isinstance(value, PackedSequence) for value in given)
         if self._call and is_packed and self._line is None:
-            self.found.append(catalogue.PACKED_SEQUENCE)
+            self.found.append(Construct(catalogue.PACKED_SEQUENCE, None))
         try:
             return forward(*arguments.args, **arguments.kwargs)
         finally:
             self._call = outer
 
     def on_call(self, frame: FrameType, event: str, _: object) -> None:
-        if self._call and self._is_at_line(frame):
+        if self._call:
             with functions_unobserved():
-                self.found += self._of_frame(frame)
+                self._add(frame, self._of_frame(frame))
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **kwargs or {})
-        if self._call and self._is_at_line(sys._getframe()):
-            self.found += self._of_operator(func, [*args, *(kwargs or {}).values()])
-            self.found += _of_types(tensors_in((args, kwargs, result)))
-            features = map(feature_of, self._stack(sys._getframe()))
-            self.found += [_TRANSFORMS[f] for f in features if f in _TRANSFORMS]
+        if self._call:
+            frame, given = sys._getframe(), [*args, *(kwargs or {}).values()]
+            features = map(feature_of, self._stack(frame))
+            self._add(frame, self._of_operator(func, given))
+            self._add(frame, _of_types(tensors_in((given, result))))
+            self._add(frame, (_TRANSFORMS[f] for f in features if f in _TRANSFORMS))
         return result
+
+    def _add(self, frame: FrameType, faults: Iterable[Fault]) -> None:
+        lines = ((f.f_code.co_filename, f.f_lineno) for f in self._stack(frame))
+        innermost = next((line for line in lines if is_user_file(line[0])), None)
+        if self._line in (None, innermost):
+            self.found += [Construct(fault, innermost) for fault in faults]
 
     def _stack(self, frame: FrameType) -> Iterator[FrameType]:
         """The frames inside the module's call, innermost first."""
@@ -120,11 +135,6 @@ class _ConstructLog(TorchFunctionMode):
             if each is self._call:
                 return
             yield each
-
-    def _is_at_line(self, frame: FrameType) -> bool:
-        lines = ((f.f_code.co_filename, f.f_lineno) for f in self._stack(frame))
-        innermost = next((line for line in lines if is_user_file(line[0])), None)
-        return self._line in (None, innermost)
 
     def _of_frame(self, frame: FrameType) -> Iterator[Fault]:
         feature = feature_of(frame)
@@ -162,5 +172,7 @@ def _of_types(tensors: list[torch.Tensor]) -> Iterator[Fault]:
             yield catalogue.QUANTISED_TENSOR
         elif "sparse" in str(tensor.layout):
             yield catalogue.SPARSE_TENSOR
+        elif handles_operators(tensor):
+            yield catalogue.TENSOR_SUBCLASS.format(name=type(tensor).__name__)
         elif tensor.is_complex():
             yield catalogue.COMPLEX_TENSOR

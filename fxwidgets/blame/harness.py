@@ -236,6 +236,11 @@ def raised_in_harness(error: BaseException | None) -> bool:
     return False
 
 
+def names_harness(error: BaseException | None) -> bool:
+    """Whether a message gives the path to a tensor through ``Harness.replayer``."""
+    return error is not None and any("replayer" in str(e) for e in causes(error))
+
+
 def _by_stub(replay: ReplayedCall, templates: _Templates) -> dict[str, list[Any]]:
     stub_results: dict[str, list[Any]] = {}
     own = [s for s in templates if isinstance(s, StubbedCall) and s.replay == replay]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fxwidgets.blame.harness import names_harness
 from fxwidgets.blame.locators import (
     boundary,
     divergence,
@@ -82,7 +83,7 @@ def _runs_other_code(search: ModuleSearch) -> bool:
 def by_search(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     """Find the deepest module that fails alone, once the exporter is ruled out."""
     if result.executed is not None:
-        return _descend(search, result)
+        return _descend(search, result, result.error)
     is_ruled_out = _runs_other_code(search)  # By `by_evidence`.
     if not is_ruled_out and (findings := pipeline.broken_pipeline(search, result)):
         return findings
@@ -90,7 +91,7 @@ def by_search(search: ModuleSearch, result: ExportResult) -> list[Finding]:
         return scripted.inside_script(search, result) or without_harness(search, result)
     flat = search.export(result.plan)
     if flat and flat.outcome == result.outcome:
-        return _descend(search, flat)
+        return _descend(search, flat, result.error)
     fault, evidence = catalogue.UNEXPLAINED, "No module could be tested alone."
     if flat:
         fault = catalogue.FAILS_AT_BOUNDARY
@@ -99,8 +100,14 @@ def by_search(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     return [search.finding(fault, evidence, "" if flat else None, error=result.error)]
 
 
-def _descend(search: ModuleSearch, result: ExportResult) -> list[Finding]:
-    """Bisect the callees of a failed harness's root, then theirs, and so on."""
+def _descend(
+    search: ModuleSearch, result: ExportResult, original: BaseException | None
+) -> list[Finding]:
+    """Bisect the callees of a failed harness's root, then theirs, and so on.
+
+    Args:
+        original: The error to quote in place of one that has the harness's names.
+    """
     deepest, visited = result, {*result.plan.roots}
     while len(deepest.plan.roots) == 1:
         callees = [c for c in search.callees[deepest.plan.roots[0]] if c not in visited]
@@ -113,6 +120,8 @@ def _descend(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     if path in result.plan.stubs:
         return []
     findings = [] if deepest is result else by_evidence(search, deepest)
+    if names_harness(deepest.error) and type(original) is type(deepest.error):
+        deepest = replace(deepest, error=original)
     return findings or [
         refined(search, deepest, each) for each in _explain(search, deepest, path)
     ]

@@ -20,6 +20,7 @@ from fxwidgets.bisection.methods import first_true
 from fxwidgets.blame.line_traces import Line, tracing
 from fxwidgets.blame.module_search import ModuleSearch
 from fxwidgets.blame.symptoms import shows_same_fault
+from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.request import ModulePlan
 from fxwidgets.compat.patching import patched
 from fxwidgets.compat.stacks import is_user_file, location
@@ -38,10 +39,16 @@ _START: _Step = ("", 0), 0
 
 @dataclass(frozen=True)
 class GuiltyLine:
-    """A line, and whether the export leaves eager mode's path there."""
+    """The first line with which a module fails as it does in full.
+
+    Attributes:
+        forks: Whether the export leaves eager mode's path there.
+        earlier: A line before it, from which on the module fails in another way.
+    """
 
     location: Location
     forks: bool = False
+    earlier: Location | None = None
 
 
 def guilty_line(
@@ -63,16 +70,25 @@ def guilty_line(
         return GuiltyLine(location(*fork), forks=True)
     steps = [_START, *eager[0]]
 
-    def fails(index: int) -> bool:
+    @functools.cache
+    def failure(index: int) -> ExportResult | None:
         calls.last = line, _ = steps[index]
         until = f"up to {location(*line)}" if index else "with none of its code"
         with calls.installed():
             prefix = search.export(plan, recording, detail=until)
-        return prefix is not None and shows_same_fault(whole, prefix)
+        return prefix if prefix and prefix.failed else None
 
-    # If it fails with none of its code, its weights or attributes are at fault.
-    first = first_true(0, len(steps) - 1, fails)
-    return GuiltyLine(location(*steps[first][0])) if first else None
+    def fails_alike(index: int) -> bool:
+        return (failed := failure(index)) is not None and shows_same_fault(
+            whole, failed
+        )
+
+    first = first_true(0, len(steps) - 1, fails_alike)
+    if not first:  # It fails with none of its code, so for a weight or an attribute.
+        return None
+    start = failure(first - 1) and first_true(0, first - 1, lambda i: bool(failure(i)))
+    earlier = location(*steps[start][0]) if start else None
+    return GuiltyLine(location(*steps[first][0]), earlier=earlier)
 
 
 def _fork(eager: list[list[_Step]], others: list[list[_Step]]) -> Line | None:

@@ -4,13 +4,16 @@ from dataclasses import replace
 
 import torch
 
-from fxwidgets.blame.constructs import DECISIVE, constructs_at
+from fxwidgets.blame.constructs import DECISIVE, Construct, constructs_at
+from fxwidgets.blame.line_traces import Line
 from fxwidgets.blame.locators.boundary import definition
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.blame.prefixes import guilty_line
+from fxwidgets.blame.traced_sizes import size_as_tensor
 from fxwidgets.checking.check import export_and_check
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.request import ExportRequest, ModulePlan
+from fxwidgets.compat.stacks import location
 from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
@@ -36,6 +39,10 @@ def refined(search: ModuleSearch, result: ExportResult, finding: Finding) -> Fin
         is_in_doubt = found.line is None or _may_be_a_consequence(search, result)
         if found.kind == Kind.OTHER or (is_in_doubt and _is_symptom(found)):
             found = _with_line(search, result, found)
+        if found.kind == Kind.OTHER and search.context.target.capture.freezes_values:
+            found = _by_traced_sizes(search, result, found)
+        if found.kind == Kind.OTHER and found.line is None:
+            found = _by_any_construct(search, result, found)
         if found.kind == Kind.OTHER and found.exception is not None:
             found = _by_settings(search, result, found)
     return replace(finding, culprit=found)
@@ -67,8 +74,18 @@ def _with_line(search: ModuleSearch, result: ExportResult, found: Culprit) -> Cu
     if guilty.forks:
         evidence = "After this line, the export runs other lines than eager mode does."
         return reworded(found, catalogue.EXPORT_ONLY_BRANCH, evidence=evidence)
-    evidence = "Exported up to this line, the module fails. Up to the one before, not."
-    return _by_construct(search, result, replace(found, evidence=evidence))
+    evidence = (
+        "It fails in this way once it is exported up to this line, and no sooner."
+    )
+    found = _by_construct(search, result, replace(found, evidence=evidence))
+    if found.kind == Kind.OTHER and guilty.earlier:
+        evidence = (
+            "Exported up to this line, it fails. Up to the one before, it passes."
+        )
+        earlier = replace(with_location(found, guilty.earlier), evidence=evidence)
+        if (earlier := _by_construct(search, result, earlier)).kind != Kind.OTHER:
+            return earlier
+    return found
 
 
 def _by_construct(
@@ -79,17 +96,52 @@ def _by_construct(
     line = (found.file, found.line) if found.file and found.line else None
     if line is None and not is_stock:
         return found
+    fitting = _constructs(search, found, None if is_stock else line)
+    return _as(search, result, found, fitting[0].fault) if fitting else found
+
+
+def _by_any_construct(
+    search: ModuleSearch, result: ExportResult, found: Culprit
+) -> Culprit:
+    """A line from eager mode alone, for an exporter that cannot export prefixes."""
+    fitting = [each for each in _constructs(search, found, None) if each.line]
+    if not fitting or (line := fitting[0].line) is None:
+        return found
+    evidence = (
+        f"{found.evidence} No export could show the line. This is its first that "
+        "does so in eager mode."
+    )
+    found = replace(with_location(found, location(*line)), evidence=evidence)
+    return _as(search, result, found, fitting[0].fault)
+
+
+def _by_traced_sizes(
+    search: ModuleSearch, result: ExportResult, found: Culprit
+) -> Culprit:
+    assert found.module is not None
+    shown = size_as_tensor(search, found.module, found.exception)
+    if shown is None:
+        return found
+    found = with_location(found, location(*shown.line) if shown.line else None)
+    evidence = "Given its sizes as tensors, it goes wrong in eager mode too."
+    return _as(search, result, replace(found, evidence=evidence), shown.fault)
+
+
+def _constructs(
+    search: ModuleSearch, found: Culprit, line: Line | None
+) -> list[Construct]:
+    assert found.module is not None
     with search.context.patched():
         given = search.request.example_inputs
-        faults = constructs_at(
-            search.runner, given, found.module, None if is_stock else line
-        )
-    fault = next((each for each in faults if _fits(search, found, each)), None)
-    if fault is None:
-        return found
-    return reworded(
-        found, fault.format(failure=_failure(result, found)), search.context.target
-    )
+        seen = constructs_at(search.runner, given, found.module, line)
+    return [each for each in seen if _fits(search, found, each.fault)]
+
+
+def _as(
+    search: ModuleSearch, result: ExportResult, found: Culprit, fault: Fault
+) -> Culprit:
+    fault = fault.format(failure=_failure(result, found))
+    return reworded(found, fault, search.context.target)
 
 
 def _fits(search: ModuleSearch, found: Culprit, fault: Fault) -> bool:
@@ -124,9 +176,8 @@ def _by_settings(search: ModuleSearch, result: ExportResult, found: Culprit) -> 
         fault = catalogue.ONLY_STATIC
     else:
         return found
-    fault = fault.format(failure=_failure(result, found))
     evidence = f"{found.evidence} With that one change, it exports and agrees."
-    return reworded(found, fault, search.context.target, evidence=evidence)
+    return _as(search, result, replace(found, evidence=evidence), fault)
 
 
 def _passes_without_grad(search: ModuleSearch, plan: ModulePlan) -> bool:

@@ -36,8 +36,18 @@ _IMPLEMENTED_IN = {
 
 
 def feature_of(frame: FrameType) -> Feature | None:
-    place = f"{PurePath(frame.f_code.co_filename).as_posix()}:{frame.f_code.co_name}"
+    place = _place(frame)
     return next((f for f, at in _IMPLEMENTED_IN.items() if re.search(at, place)), None)
+
+
+def _place(frame: FrameType) -> str:
+    return f"{PurePath(frame.f_code.co_filename).as_posix()}:{frame.f_code.co_name}"
+
+
+def control_flow_name(operator: str) -> str | None:
+    """``cond`` for ``higher_order.cond``; ``None`` if it is not control flow."""
+    found = re.fullmatch(rf"higher_order\.({_CONTROL_FLOW})(_impl)?", operator)
+    return found[1] if found else None
 
 
 def control_flow_operator(error: BaseException) -> str | None:
@@ -51,6 +61,13 @@ def control_flow_operator(error: BaseException) -> str | None:
         if found := re.search(rf"{pattern}\b", text):
             return found[1]
     return None
+
+
+def is_distribution_check(error: BaseException) -> bool:
+    """Whether a distribution was validating its arguments or a sample."""
+    frames = [f for e in causes(error) for f, _ in traceback.walk_tb(e.__traceback__)]
+    checks = r"torch/distributions/distribution\.py:(__init__|_validate_sample)$"
+    return any(re.search(checks, _place(frame)) for frame in frames)
 
 
 def causal_keyword(error: BaseException) -> str | None:

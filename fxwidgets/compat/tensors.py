@@ -86,3 +86,9 @@ def mps_generator() -> torch.Generator:
 
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._base is not None
+
+
+def handles_operators(tensor: torch.Tensor) -> bool:
+    """Whether its class has its own ``__torch_dispatch__``, and it is not a fake."""
+    is_own = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return is_own and not isinstance(tensor, torch._subclasses.FakeTensor)

@@ -30,6 +30,9 @@ from fxwidgets.records.source import Location
 _Frames = Sequence[tuple[FrameType, int]]
 _Lines = Sequence[tuple[str, int]]
 
+# Every operator of a tensor subclass runs through these, so they locate nothing.
+_OPERATOR_HANDLERS = ("__torch_dispatch__", "__torch_function__")
+
 
 @dataclass(frozen=True, slots=True)
 class Place:
@@ -114,6 +117,7 @@ def _lines(frames: _Frames) -> _Lines:
         (frame.f_code.co_filename, line)
         for frame, line in frames
         if not is_generated(frame.f_code.co_filename, line, frame.f_code.co_name)
+        and frame.f_code.co_name not in _OPERATOR_HANDLERS
     ]
 
 

@@ -58,11 +58,19 @@ DETECTS_CAUSAL_MASK = Fault(
     "reads its mask's values, to see whether the mask is causal",
     "Tell it: pass `{keyword}=True` if the mask is causal, and `False` if not.",
 )
+VALIDATES_ARGUMENTS = Fault(
+    Kind.VALUE_BRANCH,
+    "uses a distribution, which branches on its arguments' values to validate them",
+    "Build the distribution with `validate_args=False`.",
+)
+_BY_TENSOR = (
+    "Keep it a tensor: select with `torch.stack(options).index_select(0, index)`, "
+    f"or {_FIXED_ROUNDS}."
+)
 VALUE_AS_SIZE = Fault(
     Kind.VALUE_AS_SIZE,
     "uses a tensor's value as a size, an index or a count",
-    "Keep it a tensor: select with `torch.stack(options).index_select(0, index)`, "
-    f"or {_FIXED_ROUNDS}.",
+    _BY_TENSOR,
 )
 _KEEP_SIZES = "Keep sizes independent of values: mask with `torch.where`, not an index."
 
@@ -102,6 +110,18 @@ NO_FAKE_ATEN_KERNEL = Fault(
     "calls `{operator}`, for which torch has no fake kernel",
     f"{USE_OTHER_OPERATORS} Or wrap the call in a `torch.library.custom_op` that has "
     "a fake kernel.",
+)
+WRONG_SCHEMA = Fault(
+    Kind.CUSTOM_OPERATOR,
+    "calls `{operator}`, which does what its schema does not declare: {error}",
+    "List each argument that it writes to in `mutates_args`, and return no argument "
+    "and no view of one. `torch.library.opcheck` checks that.",
+)
+WRONG_FAKE_KERNEL = Fault(
+    Kind.CUSTOM_OPERATOR,
+    "calls `{operator}`, whose fake kernel disagrees with the real one: {error}",
+    "Make both give the same shape, dtype and strides, as by `.contiguous()` in the "
+    "real one. `torch.library.opcheck` checks that.",
 )
 UNTRACEABLE = Fault(
     Kind.UNTRACEABLE,
@@ -195,6 +215,11 @@ QUANTISED_TENSOR = Fault(
     Kind.TENSOR_TYPE,
     f"is quantised in eager mode, {_FAILS}",
     "Export the float layers, and quantise the exported graph.",
+)
+TENSOR_SUBCLASS = Fault(
+    Kind.TENSOR_TYPE,
+    f"uses `{{name}}`, a tensor subclass that handles operators itself, {_FAILS}",
+    "Compute on the plain tensors that it holds.",
 )
 COMPLEX_TENSOR = Fault(
     Kind.TENSOR_TYPE,
@@ -378,10 +403,27 @@ TRACED_CONSTANT = Fault(
     "Keep it a tensor, and compute with torch's operators.",
     by_line=(
         (
-            r"\.(item|tolist|numpy)\(\)|\b(float|int|bool|torch\.tensor)(?=\()",
+            r"\.numpy\(\)|\b(np|numpy)\.",
+            "A trace sees only torch operators. Write the computation with those.",
+        ),
+        (r"\brange\(|[\w\])]\[(int\(|[^][]*\.item\(\)\])", _BY_TENSOR),
+        (
+            r"\.(item|tolist)\(\)|\b(float|int|bool|torch\.tensor)(?=\()",
             "Keep it a tensor: drop `{found}`, and compute with torch's operators.",
         ),
     ),
+)
+SIZE_AS_TENSOR = Fault(
+    Kind.SIZE_AS_TENSOR,
+    "needs a size to be an `int`, and the tracer makes each a tensor: {failure}",
+    "Compute with a size only by `+`, `-`, `*`, `//` and torch's operators, and do not "
+    "test its type. If it is the same for every input, write `int(size)`.",
+)
+SIZE_WRITTEN_IN_PLACE = Fault(
+    Kind.SIZE_AS_TENSOR,
+    "updates a size in place. The tracer makes each size a tensor, so every other name "
+    "for it changes too",
+    "Write `n = n + k` in place of `n += k`, and likewise for other operators.",
 )
 LOST_WRITE = Fault(
     Kind.LOST_WRITE,
@@ -512,7 +554,9 @@ FAILS_ON_OTHERS = Fault(
     "{uses} that runs on the example, and on which {backend} raises for input set "
     "{input_set}: `{error}`",
     "The trace has kept something of the example. Compute the sizes that this step "
-    "uses from `x.shape[i]`, with no `int()` or `len()`, and keep none between calls.",
+    "uses from `x.shape[i]`, with no `int()` or `len()`, keep none between calls, and "
+    "do not split or loop over a dynamic axis. If a layer of torch's own does that, "
+    'use `exporter="onnx_dynamo"`.',
 )
 CHANGING_RANK = Fault(
     Kind.SIZE_BRANCH,
@@ -542,6 +586,12 @@ ROUNDING = Fault(
     "differs only by rounding, which adds up or which the model amplifies",
     "If errors of this size do no harm, raise `atol` and `rtol`. Otherwise compute "
     "in a wider dtype.",
+)
+SKIPPED_ROUNDING = Fault(
+    Kind.ROUNDING,
+    "has values that eager mode rounds to 16 bits, and Inductor keeps in float32",
+    'Compile with `options={{"emulate_precision_casts": True}}` (here, in '
+    "`exporter_kwargs`), so that Inductor rounds as eager mode does.",
 )
 
 CHANGED_WEIGHTS = Fault(

@@ -8,7 +8,12 @@ from typing import Any, Protocol
 from torch.fx import Node
 
 from fxwidgets.compat.fx_graphs import namespace_of, origin_operator
-from fxwidgets.compat.fx_nodes import label_of, node_location, node_module
+from fxwidgets.compat.fx_nodes import (
+    is_runtime_assertion,
+    label_of,
+    node_location,
+    node_module,
+)
 from fxwidgets.compat.stacks import excerpt
 from fxwidgets.compat.stacks import location as line_at
 from fxwidgets.diagnostics import traceback_text
@@ -42,11 +47,11 @@ def culprit(
     Args:
         evidence: How it was found, in a sentence.
         target: Asked for advice first.
-        nodes: The FX nodes at fault. The last gives the module, line and operator,
-            unless those are given.
+        nodes: The FX nodes at fault. Their ``acting_node`` gives the module, line
+            and operator, unless those are given.
         fields: Any other fields of ``Culprit``.
     """
-    node = nodes[-1] if nodes else None
+    node = acting_node(nodes) if nodes else None
     if node is not None:
         location = location or node_location(node)
         fields = {
@@ -60,6 +65,15 @@ def culprit(
         evidence=evidence, **_words(fault, target, node, location), **fields
     )
     return with_error(with_location(found, location), error)
+
+
+def acting_node(nodes: Sequence[Node]) -> Node:
+    """The last of a group, unless one is called only for its effect, as a write is.
+
+    The nodes after that one are in the group only to read what it wrote.
+    """
+    for_effect = (n for n in nodes[::-1] if not n.users and not is_runtime_assertion(n))
+    return next(for_effect, nodes[-1])
 
 
 def reworded(
@@ -90,8 +104,8 @@ def uses(nodes: Sequence[Node]) -> str:
     if len(nodes) > MAX_NAMED_OPERATORS:
         return f"ends a group of {len(nodes)} nodes, from `{nodes[0].name}` on"
     if len(nodes) > 1:
-        labels = " with ".join(f"`{label_of(node)}`" for node in nodes)
-        return f"uses {labels} together"
+        *others, last = (f"`{label_of(node)}`" for node in nodes)
+        return f"uses {', '.join(others)} and {last} together"
     own, origin = label_of(nodes[0]), origin_operator(nodes[0])
     if origin is None or origin.rstrip("_") == own:
         return f"uses `{own}`"

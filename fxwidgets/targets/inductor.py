@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,8 @@ import torch
 from torch.fx import GraphModule, Node
 
 from fxwidgets.blame.module_search import Finding, Locator, ModuleSearch
-from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.check import export_and_check
+from fxwidgets.checking.export import ExportResult, export
 from fxwidgets.checking.export_script.axes import ScriptAxes
 from fxwidgets.checking.export_script.source import parts_of
 from fxwidgets.checking.programs import Program
@@ -17,15 +19,19 @@ from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Capture, Target, keywords_of
 from fxwidgets.compat.capture import as_if_exported
 from fxwidgets.compat.compiling import MARK_DYNAMIC, mark_dynamic, marks_of
+from fxwidgets.compat.fx_nodes import node_location, node_module, node_value
 from fxwidgets.compat.pass_seams import SEAMS, inductor_caches_off
 from fxwidgets.eager.shape_specs import Axes, tensors_of
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.culprits import culprit
 from fxwidgets.faults.scripts.layout import comment
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.passes.pipelines import Pipeline
+from fxwidgets.records.culprits import Kind
 from fxwidgets.records.report import Outcome
 from fxwidgets.targets.compiled import CompiledProgram
+from fxwidgets.values.nested import tensors_in
 
 _COMPILE = """\
 compiled = {call}
@@ -136,4 +142,42 @@ class TorchCompile(Target):
 def _compiled_operators(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     """A compiler's traceback says little, so the node search comes first."""
     is_compiled = isinstance(search.context.target, TorchCompile)
-    return search.search_nodes(result) if is_compiled else []
+    findings = search.search_nodes(result) if is_compiled else []
+    if [finding.culprit.kind for finding in findings] == [Kind.ROUNDING]:
+        return _skipped_rounding(search, result) or findings
+    return findings
+
+
+def _skipped_rounding(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """The results agree once Inductor rounds to 16 bits wherever eager mode does."""
+    context, target = search.context, search.context.target
+    if target.backend_title != "Inductor" or target.options.get("mode"):
+        return []  # ``torch.compile`` takes either a mode or options.
+    settings = {
+        **(target.options.get("options") or {}),
+        "emulate_precision_casts": True,
+    }
+    emulating = target.with_options({**target.options, "options": settings})
+    if export_and_check(replace(context, target=emulating), result.request).failed:
+        return []
+    plain = replace(context, target=context.graph_target.with_options({}))
+    program = export(plain, result.request).program
+    casts = [*filter(_is_narrowing, program.raw.graph.nodes)] if program else []
+    evidence = "With `emulate_precision_casts` the results agree."
+    if len({(node_module(cast), node_location(cast)) for cast in casts}) != 1:
+        casts = []
+    else:
+        evidence += " This is the only line that makes such values from wider ones."
+    found = culprit(catalogue.SKIPPED_ROUNDING, evidence, nodes=casts[:1])
+    return [Finding(found, found.module)]
+
+
+def _is_narrowing(node: Node) -> bool:
+    """Whether it makes a 16-bit float from a wider one."""
+
+    def widths(values: Any) -> set[int]:
+        return {t.element_size() for t in tensors_in(values) if t.is_floating_point()}
+
+    reads = widths([node_value(read) for read in node.all_input_nodes])
+    is_call = node.op == "call_function"
+    return is_call and widths(node_value(node)) == {2} and bool(reads - {2})

@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils.checkpoint import checkpoint
 
 from tests.field_cases import WIDTH, Snap
+from tests.reported_cases import Boxed, clip_declared, clip_undeclared
 
 
 class Advised(nn.Module):
@@ -27,6 +28,7 @@ class Advised(nn.Module):
 
 class IfWithoutElse(Advised):
     kind, words = "value-branch", "torch.where"
+    exporters = ("fx", "onnx", "torch_script", "strict", "compile")
 
     def forward(self, x):
         if x.abs().sum() > 90:  # <- fault
@@ -60,6 +62,7 @@ class Asserts(Advised):
 
 class Halves(Advised):
     kind, words = "value-branch", "fixed number of times"
+    exporters = ("fx", "onnx", "torch_script", "strict", "compile")
 
     def forward(self, x):
         while x.abs().sum() > 40:  # <- fault
@@ -73,7 +76,7 @@ class Halves(Advised):
 
 
 class DetectsCausal(Advised):
-    kind, words, exporters = "value-branch", "`is_causal=True`", ("fx",)
+    kind, words, exporters = "value-branch", "`is_causal=True`", ("fx", "onnx")
 
     def __init__(self):
         super().__init__()
@@ -89,7 +92,11 @@ class DetectsCausal(Advised):
 
 
 class IndexesList(Advised):
-    kind, words, exporters = "value-as-size", "index_select", ("fx", "onnx")
+    kind, words, exporters = (
+        "value-as-size",
+        "index_select",
+        ("fx", "onnx", "strict", "compile"),
+    )
 
     def forward(self, x):
         return [x.sin(), x.cos()][int(x.argmax() % 2)]  # <- fault
@@ -100,7 +107,11 @@ class IndexesList(Advised):
 
 
 class SkipsEmpty(Advised):
-    kind, words, exporters = "data-dependent-size", "remove it", ("fx", "onnx")
+    kind, words, exporters = (
+        "data-dependent-size",
+        "remove it",
+        ("fx", "onnx", "strict", "compile"),
+    )
 
     def forward(self, x):
         chosen = x[x > 1]
@@ -113,7 +124,11 @@ class SkipsEmpty(Advised):
 
 
 class LoopsOverSelection(Advised):
-    kind, words, exporters = "data-dependent-size", "torch.where", ("fx",)
+    kind, words, exporters = (
+        "data-dependent-size",
+        "torch.where",
+        ("fx", "onnx", "strict", "compile"),
+    )
 
     def forward(self, x):
         return x + sum(x[x > 1].unbind())  # <- fault
@@ -123,7 +138,11 @@ class LoopsOverSelection(Advised):
 
 
 class ThroughNumpy(Advised):
-    kind, words, exporters = "escape", "Write the computation", ("fx", "onnx")
+    kind, words, exporters = (
+        "escape",
+        "Write the computation",
+        ("fx", "onnx", "strict", "compile"),
+    )
 
     def forward(self, x):
         return x - float(np.nanmean(x.detach().numpy()))  # <- fault
@@ -166,6 +185,7 @@ class TakesRoot(Advised):
 
 class LoopsOverSteps(Advised):
     kind, words = "specialised", "all its steps at once"
+    exporters = ("fx", "onnx", "torch_script", "strict")
 
     def forward(self, x):
         total = 0
@@ -215,7 +235,7 @@ class AsksIfInt(Advised):
 
 
 class BranchesOnLength(Advised):
-    kind, words, exporters = "size-branch", "torch.cond", ("fx", "onnx")
+    kind, words, exporters = "size-branch", "torch.cond", ("fx", "onnx", "strict")
 
     def forward(self, x):
         if x.shape[1] > 6:  # <- fault
@@ -235,7 +255,11 @@ class BranchesOnLengthTraced(BranchesOnLength):
 
 
 class CondReturnsOperand(Advised):
-    kind, words, exporters = "control-flow", "x.clone()", ("fx", "onnx")
+    kind, words, exporters = (
+        "control-flow",
+        "x.clone()",
+        ("fx", "onnx", "strict", "compile"),
+    )
 
     def forward(self, x):
         return torch.cond(x.sum() > 0, lambda t: t, torch.sin, (x,))  # <- fault
@@ -256,6 +280,7 @@ class TracedCond(Advised):
 
 class Differentiates(Advised):
     kind, words = "autograd", "Write the derivative"
+    exporters = ("fx", "onnx", "torch_script", "strict")
 
     def forward(self, x):
         y = x.tanh()
@@ -276,7 +301,7 @@ class Vmaps(Advised):
 
 
 class Checkpoints(Advised):
-    kind, words, exporters = "autograd", "function directly", ("torch_script",)
+    kind, words, exporters = "autograd", "function directly", ("torch_script", "strict")
 
     def __init__(self):
         super().__init__()
@@ -301,11 +326,15 @@ class WrongSymbolic(Advised):
 
 
 class Packs(Advised):
-    kind, words, exporters = "tensor-type", "Keep the batch padded", ("fx", "onnx")
+    kind, words, exporters = (
+        "tensor-type",
+        "Keep the batch padded",
+        ("fx", "onnx", "torch_script"),
+    )
 
     def forward(self, x):
         lengths = (x[..., 0] > -9).sum(1) - torch.arange(x.shape[0])
-        packed = pack_padded_sequence(x, lengths, batch_first=True)
+        packed = pack_padded_sequence(x, lengths, batch_first=True)  # <- fault
         padded, _ = pad_packed_sequence(packed, batch_first=True)  # <- fault
         return padded
 
@@ -316,6 +345,7 @@ class Packs(Advised):
 
 class Sparse(Advised):
     kind, words = "tensor-type", ".to_dense()"
+    exporters = ("fx", "onnx", "torch_script", "strict")
 
     def __init__(self):
         super().__init__()
@@ -333,7 +363,11 @@ class Sparse(Advised):
 
 
 class Nested(Advised):
-    kind, words, exporters = "tensor-type", "padded tensor", ("fx", "torch_script")
+    kind, words, exporters = (
+        "tensor-type",
+        "padded tensor",
+        ("fx", "torch_script", "onnx", "strict", "compile"),
+    )
 
     def forward(self, x):
         rows = torch.nested.as_nested_tensor([x[0], x[1, :2]])  # <- fault
@@ -345,7 +379,7 @@ class Nested(Advised):
 
 
 class PlainList(Advised):
-    kind, words, exporters = "unregistered", "nn.ModuleList", ("torch_script",)
+    kind, words, exporters = "unregistered", "nn.ModuleList", ("torch_script", "strict")
 
     def __init__(self):
         super().__init__()
@@ -378,7 +412,7 @@ class PlainDict(Advised):
 
 class ReadsData(Advised):
     kind, words = "unregistered", "`.detach()` in place of `.data`"
-    exporters = "fx", "torch_script"
+    exporters = ("fx", "torch_script", "onnx", "strict")
 
     def forward(self, x):
         y = x.tanh()
@@ -402,7 +436,7 @@ class Copies(Advised):
 
 
 class Counts(Advised):
-    kind, words, exporters = "python-state", "register_buffer", ("fx",)
+    kind, words, exporters = "python-state", "register_buffer", ("fx", "strict")
 
     def __init__(self):
         super().__init__()
@@ -418,7 +452,7 @@ class Counts(Advised):
 
 
 class WritesData(Advised):
-    kind, words, exporters = "lost-write", "new tensor", ("torch_script",)
+    kind, words, exporters = "lost-write", "new tensor", ("torch_script", "strict")
 
     def forward(self, x):
         y = x + 0
@@ -461,7 +495,11 @@ class CustomOperator(Advised):
 
 
 class Histogram(Advised):
-    kind, words, exporters = "no-fake-kernel", "other operators", ("fx", "onnx")
+    kind, words, exporters = (
+        "no-fake-kernel",
+        "other operators",
+        ("fx", "onnx", "strict", "compile"),
+    )
 
     def forward(self, x):
         return torch.histogram(x.detach(), 2, range=(-99, 99)).hist  # <- fault
@@ -471,7 +509,11 @@ class Histogram(Advised):
 
 
 class RunningPeak(Advised):
-    kind, words, exporters = "no-translation", "other operators", ("torch_script",)
+    kind, words, exporters = (
+        "no-translation",
+        "other operators",
+        ("torch_script", "onnx"),
+    )
 
     def forward(self, x):
         return x.abs().cummax(1).values  # <- fault
@@ -480,6 +522,68 @@ class RunningPeak(Advised):
         steps = torch.arange(x.shape[1])
         is_past = (steps[None] <= steps[:, None])[None, :, :, None]
         return (x.abs()[:, None] * is_past).max(2).values
+
+
+class TracedIndex(IndexesList):
+    kind, exporters = "traced-constant", ("torch_script",)
+
+
+class TracedNumpy(ThroughNumpy):
+    kind, exporters = "traced-constant", ("torch_script",)
+
+
+class UntranslatedRoot(TakesRoot):
+    kind, exporters = "no-translation", ("onnx",)
+
+
+class TracedWantsInt(WantsInt):
+    kind, words, exporters = "size-as-tensor", "not test its type", ("torch_script",)
+
+
+class AddsToSize(Advised):
+    kind, words, exporters = "size-as-tensor", "`n = n + k`", ("torch_script",)
+
+    def forward(self, x):
+        padded = length = x.size(1)
+        padded *= 2  # <- fault
+        return x * (padded - length)
+
+    def fixed(self, x):
+        padded = length = x.size(1)
+        padded = padded * 2
+        return x * (padded - length)
+
+
+class Validates(Advised):
+    kind, words, exporters = "value-branch", "`validate_args=False`", ("fx", "onnx")
+
+    def forward(self, x, **options):
+        return torch.distributions.Laplace(x, 1, **options).log_prob(-x)  # <- fault
+
+    def fixed(self, x):
+        return Validates.forward(self, x, validate_args=False)
+
+
+class Boxes(Advised):
+    kind, words, exporters = "tensor-type", "plain tensors", ("fx",)
+
+    def forward(self, x):
+        return x + Boxed(x.sin())  # <- fault
+
+    def fixed(self, x):
+        return x + x.sin()
+
+
+class ClipsUndeclared(Advised):
+    kind, words, exporters = "custom-operator", "`mutates_args`", ("compile",)
+
+    def forward(self, x):
+        clip_undeclared(y := x.sin())  # <- fault
+        return y + x
+
+    def fixed(self, x):
+        clip_declared(y := x.sin())
+        return y + x
 
 
 def subclasses(cls=Advised):

@@ -1,6 +1,7 @@
 """Following a culprit's advice gives an export that passes, with the same results."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
@@ -8,13 +9,22 @@ import torch
 from torch import nn
 from torch.export import Dim
 
-from tests import field_cases, more_cases, tiny_models
+from tests import field_cases, more_cases, reported_cases, tiny_models
 from tests.blame import advised
 from tests.exploring import explore, is_marked
 from tests.export_cases import WIDTH, Net, seeded
 from tests.more_cases import ONNX, STRICT
 
 EXPORTERS = "fx", "onnx", "torch_script"
+WHOLE_GRAPH = {"backend": "aot_eager", "fullgraph": True}
+OPTIONS = {name: {"exporter": name} for name in EXPORTERS} | {
+    "strict": STRICT,
+    "compile": {"exporter": "inductor", "exporter_kwargs": WHOLE_GRAPH},
+}
+
+
+def slow(exporter):
+    return pytest.param(exporter, marks=pytest.mark.slow)
 
 
 def after_a_layer(make):
@@ -43,13 +53,13 @@ def assert_ok(model, inputs, **options):
 )
 def test_rewriting_a_module_as_advised_gives_ok(cls, exporter):
     model, inputs = after_a_layer(cls)
-    culprit = only_culprit(model, inputs, exporter=exporter)
+    culprit = only_culprit(model, inputs, **OPTIONS[exporter])
     assert (culprit.kind, is_marked(culprit)) == (cls.kind, True), culprit
     assert cls.words in culprit.advice
 
     fixed, _ = after_a_layer(cls)
     fixed[1].follow_advice()
-    assert_ok(fixed, inputs, exporter=exporter)
+    assert_ok(fixed, inputs, **OPTIONS[exporter])
     torch.testing.assert_close(results(fixed, inputs), results(model, inputs))
 
 
@@ -88,17 +98,19 @@ def square(x):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("exporter", ["fx", "strict"])
 @pytest.mark.parametrize("model", [pairs, learned, square])
-def test_declaring_the_dims_that_are_advised_gives_ok(model):
+def test_declaring_the_dims_that_are_advised_gives_ok(model, exporter):
     inputs = [torch.randn(size, size, WIDTH) for size in (4, 6)]
     dims = {"Dim": Dim, "batch": Dim("batch", max=64), "seq": Dim("seq", max=64)}
     shapes = ({0: dims["batch"], 1: dims["seq"]},)
-    culprit = only_culprit(model, inputs, dynamic_shapes=shapes)
+    culprit = only_culprit(model, inputs, dynamic_shapes=shapes, **OPTIONS[exporter])
     assert (culprit.kind, is_marked(culprit)) == ("dim-constraint", True)
 
     for statement in culprit.advice.split("`")[1::2]:
         exec(statement, dims)
-    assert_ok(model, inputs, dynamic_shapes=({0: dims["batch"], 1: dims["seq"]},))
+    shapes = ({0: dims["batch"], 1: dims["seq"]},)
+    assert_ok(model, inputs, dynamic_shapes=shapes, **OPTIONS[exporter])
 
 
 def test_the_opset_that_is_advised_gives_ok():
@@ -156,7 +168,8 @@ def test_allowing_graph_breaks_as_advised_gives_ok():
     assert_ok(model, inputs, exporter="inductor", exporter_kwargs=options)
 
 
-def test_registering_the_dataclasses_as_advised_gives_ok():
+@pytest.mark.parametrize("exporter", ["fx", slow("onnx"), slow("strict")])
+def test_registering_the_dataclasses_as_advised_gives_ok(exporter):
     @dataclass
     class Given:
         x: torch.Tensor
@@ -169,39 +182,79 @@ def test_registering_the_dataclasses_as_advised_gives_ok():
         return Made(given.x + 1)
 
     inputs = (Given(torch.ones(2)),)
-    culprits = explore(model, inputs).culprits
+    culprits = explore(model, inputs, **OPTIONS[exporter]).culprits
     assert [culprit.kind for culprit in culprits] == ["input-class", "output-class"]
     for cls, culprit in zip((Given, Made), culprits, strict=True):
         assert "register_dataclass" in culprit.advice
         torch.export.register_dataclass(
-            cls, serialized_type_name=f"tests.{culprit.kind}"
+            cls, serialized_type_name=f"tests.{exporter}.{culprit.kind}"
         )
-    assert explore(model, inputs).outcome == "ok"
+    assert_ok(model, inputs, **OPTIONS[exporter])
 
 
-def test_a_named_tuple_in_place_of_a_class_gives_ok():
+@pytest.mark.parametrize("exporter", ["fx", slow("torch_script")])
+def test_a_named_tuple_in_place_of_a_class_gives_ok(exporter):
     class Pair(NamedTuple):
         left: torch.Tensor
         right: torch.Tensor
 
     inputs = [(Pair(torch.ones(n), torch.ones(n)),) for n in (2, 3)]
-    report = explore(lambda pair: Pair(pair.right, pair.left + 1), inputs)
-    assert report.outcome == "ok"
+    plain = [(SimpleNamespace(**pair._asdict()),) for (pair,) in inputs]
+
+    def swapped(pair):
+        return type(pair)(left=pair.right, right=pair.left + 1)
+
+    culprits = explore(swapped, plain, exporter=exporter).culprits
+    assert [culprit.kind for culprit in culprits] == ["input-class", "output-class"]
+    assert all("named tuples" in culprit.advice for culprit in culprits)
+    assert_ok(swapped, inputs, exporter=exporter)
 
 
-def test_registering_a_fake_kernel_as_advised_gives_ok():
-    @torch.library.custom_op("advice::halve", mutates_args=())
+@pytest.mark.parametrize("exporter", ["fx", slow("strict"), slow("compile")])
+def test_registering_a_fake_kernel_as_advised_gives_ok(exporter):
+    @torch.library.custom_op(f"advice::halve_{exporter}", mutates_args=())
     def halve(x: torch.Tensor) -> torch.Tensor:
         return x / 2
 
     def model(x):
         return halve(x)
 
-    (culprit,) = explore(model, torch.ones(2)).culprits
-    assert culprit.op == "advice.halve"
+    culprit = only_culprit(model, torch.ones(2), **OPTIONS[exporter])
+    assert culprit.op == f"advice.halve_{exporter}"
     assert "register_fake" in culprit.advice
-    torch.library.register_fake("advice::halve")(lambda x: torch.empty_like(x))
-    assert explore(model, torch.ones(2)).outcome == "ok"
+    torch.library.register_fake(halve)(lambda x: torch.empty_like(x))
+    assert_ok(model, torch.ones(2), **OPTIONS[exporter])
+
+
+@pytest.mark.slow
+def test_the_real_kernel_s_strides_as_advised_give_ok():
+    model, inputs = after_a_layer(reported_cases.CallsKernel)
+    culprit = only_culprit(model, inputs[:1], exporter="inductor")
+    assert (culprit.kind, is_marked(culprit)) == ("custom-operator", True)
+    assert "`.contiguous()`" in culprit.advice
+    fixed, _ = after_a_layer(reported_cases.CallsKernelFixed)
+    assert_ok(fixed, inputs[:1], exporter="inductor")
+    torch.testing.assert_close(results(fixed, inputs), results(model, inputs))
+
+
+@pytest.mark.slow
+def test_emulating_casts_as_advised_gives_ok():
+    model, inputs = after_a_layer(reported_cases.RoundingResidual)
+    culprit = only_culprit(model, inputs[:1], exporter="inductor")
+    assert (culprit.kind, is_marked(culprit)) == ("rounding", True)
+    options = eval(f"dict({culprit.advice.split('`')[1]})")
+    assert_ok(model, inputs[:1], exporter="inductor", exporter_kwargs=options)
+
+
+@pytest.mark.slow
+def test_the_other_exporter_as_advised_for_traced_attention_gives_ok():
+    model, inputs = after_a_layer(
+        lambda: nn.TransformerEncoderLayer(WIDTH, 2, 16, batch_first=True)
+    )
+    culprit = only_culprit(model, inputs, exporter="torch_script")
+    assert (culprit.module, culprit.kind) == ("1.self_attn", "specialised")
+    assert '`exporter="onnx_dynamo"`' in culprit.advice
+    assert_ok(model, inputs, exporter="onnx_dynamo")
 
 
 def test_non_strict_export_as_advised_gives_ok():

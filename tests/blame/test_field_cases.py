@@ -1,7 +1,9 @@
 import pytest
 
+from tests import field_cases, reported_cases
 from tests.exploring import explore, is_marked
-from tests.field_cases import CASES
+
+CASES = [*field_cases.CASES, *reported_cases.CASES]
 
 
 @pytest.mark.slow

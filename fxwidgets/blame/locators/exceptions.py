@@ -2,13 +2,19 @@
 
 import dis
 import re
+from pathlib import PurePath
 from typing import Any
 
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.target import Capture
 from fxwidgets.compat import errors, fx_nodes
-from fxwidgets.compat.features import causal_keyword, control_flow_operator
+from fxwidgets.compat.features import (
+    causal_keyword,
+    control_flow_name,
+    control_flow_operator,
+    is_distribution_check,
+)
 from fxwidgets.compat.messages import explanation
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.diagnostics import root_cause, summary
@@ -52,6 +58,9 @@ def raised_at_node(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     is_view = errors.is_view_error(error)
     fault = catalogue.VIEW_LAYOUT if is_view else catalogue.NODE_RAISES
     fault = fault.format(operator=operator, error=summary(root_cause(error)))
+    if name := control_flow_name(operator or ""):
+        failure = explanation(root_cause(error))
+        fault = catalogue.MISUSED_CONTROL_FLOW.format(name=name, failure=failure)
     evidence = "Torch failed at a node that this line made."
     fields = {"location": fx_nodes.node_location(node), "error": error, "op": operator}
     return [search.finding(fault, evidence, path, stub=path, **fields)]
@@ -132,6 +141,8 @@ def _needing_values(
             condition=condition.text(dict.fromkeys(condition.symbols, "size"))
         )
     if errors.DATA_DEPENDENT_BRANCH.search(gist):
+        if is_distribution_check(cause):
+            return catalogue.VALIDATES_ARGUMENTS
         if "aten." in gist or is_branch:
             return catalogue.VALUE_BRANCH
         is_float = re.search(r"\bzuf\d", gist) is not None
@@ -152,13 +163,15 @@ def _untraceable(capture: Capture) -> Fault:
 
 
 def _is_at_jump(error: BaseException) -> bool:
-    """Whether the error arose in a truth test, judged by bytecode and not source."""
+    """Whether the error arose in a truth test of the user's code or of ``torch.nn``."""
     entry = error.__traceback__
     while entry is not None:
         code = entry.tb_frame.f_code
-        if is_user_file(code.co_filename) or code.co_filename == "<string>":
-            instruction = dis.opname[code.co_code[entry.tb_lasti]]
-            if "JUMP" in instruction or instruction in ("TO_BOOL", "UNARY_NOT"):
-                return True
+        is_users = is_user_file(code.co_filename) or code.co_filename == "<string>"
+        is_models = is_users or "nn" in PurePath(code.co_filename).parts
+        instruction = dis.opname[code.co_code[entry.tb_lasti]]
+        is_test = "JUMP" in instruction or instruction in ("TO_BOOL", "UNARY_NOT")
+        if is_models and is_test:
+            return True
         entry = entry.tb_next
     return False

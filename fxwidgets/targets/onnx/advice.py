@@ -158,6 +158,8 @@ def _pool_with_divisor(node: Node) -> str:
 def _for_untranslated(node: Node) -> str:
     if label_of(node) in _EXPERT_OPERATORS:
         return _EXPERTS
+    if "sym_sqrt" in label_of(node):
+        return "Write `math.sqrt` with plain arithmetic on the size: `n ** 0.5`."
     examples = [node_value(read) for read in node.all_input_nodes]
     if any(tensor.is_complex() for tensor in tensors_in(examples)):
         return (

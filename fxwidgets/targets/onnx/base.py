@@ -4,6 +4,7 @@ The locators import the searches on use, since those need the ``onnx`` extra.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -97,7 +98,16 @@ def named_by_runtime(search: ModuleSearch, result: ExportResult) -> list[Finding
     from fxwidgets.targets.onnx.searches.named_node import raising_node
 
     find = partial(raising_node, result.program, result.error)
-    return [f for f in search.findings_of(result, find) if f.stub in search.modules]
+    findings = []
+    for finding in search.findings_of(result, find):
+        # A node's name lacks the ancestors that this export did not call.
+        ending = f".{finding.stub}"
+        paths = [p for p in result.executed or () if f".{p}".endswith(ending)]
+        if len(paths) == 1:
+            findings.append(
+                Finding(replace(finding.culprit, module=paths[0]), paths[0])
+            )
+    return findings
 
 
 def wrong_results(search: ModuleSearch, result: ExportResult) -> list[Finding]:

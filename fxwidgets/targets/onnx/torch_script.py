@@ -131,6 +131,10 @@ class OnnxTorchScript(OnnxTarget):
         own = "input_names", "dynamic_axes"
         return options | {k: v for k, v in self.options.items() if k not in own}
 
+    @property
+    def backend_title(self) -> str:
+        return "the traced ONNX model"
+
     def find_operators(
         self, search: ModuleSearch, result: ExportResult
     ) -> list[Finding]:
