@@ -62,7 +62,8 @@ class Likelihood(nn.Module):
 
     def forward(self, x):
         scale = F.softplus(self.spread(x)) + 0.1
-        belief = torch.distributions.Normal(x, scale)  # <- fault
+        # Validation is the default only until Dynamo first runs in a process.
+        belief = torch.distributions.Normal(x, scale, validate_args=True)  # <- fault
         return belief.entropy()
 
 

@@ -40,16 +40,19 @@ def faulty_operators(
     input_sets: Mapping[int, InputSet],
     context: RunContext,
     failure: BaseException | None = None,
+    *,
+    runs: bool = False,
 ) -> list[Culprit]:
     """The operators of a captured program that the target crashes on or gets wrong.
 
     Args:
         failure: What the target raised on the model, which the culprits must explain.
+        runs: Whether it runs the whole model, so that only cutting can cause a crash.
     """
     if not context.has_data or not compiles_anything(context.target):
         return []
     bound = bind_program(program, input_sets)
-    return faulty_nodes(bound, context.target, context, failure=failure)
+    return faulty_nodes(bound, context.target, context, failure=failure, runs=runs)
 
 
 def faulty_nodes(
@@ -58,6 +61,8 @@ def faulty_nodes(
     context: RunContext,
     skip: Iterable[Node] = (),
     failure: BaseException | None = None,
+    *,
+    runs: bool = False,
 ) -> list[Culprit]:
     """Every node, or smallest group, that fails by more than rounding."""
     tolerance, budget = context.tolerance, context.options.memory_budget
@@ -71,6 +76,9 @@ def faulty_nodes(
 
     def judge(result: SliceResult) -> Culprit | None:
         *others, last = search.operators(result)
+        if runs and result.error:
+            search.notes.append(f"Only a slice that ends in {last.name} raises.")
+            return None
         if search.tie(result):
             if not _reaches_an_output(result, reference):
                 search.notes.append(f"A tie at {last.name} does not reach the outputs.")

@@ -225,7 +225,8 @@ class ModuleSearch:
         captured = export_and_check(context, result.request)
         if captured.program is None or captured.failed:
             return []
-        find = partial(faulty_operators, captured.program.raw, failure=result.error)
+        error, graph = result.error, captured.program.raw
+        find = partial(faulty_operators, graph, failure=error, runs=error is None)
         return self.findings_of(result, find)
 
     def findings_of(self, result: ExportResult, find: OperatorSearch) -> list[Finding]:

@@ -54,7 +54,7 @@ class Guards:
 
     def input_axes(self, guard: Guard) -> dict[str, InputAxis]:
         """The dynamic axis or int that each of the guard's symbols stands for."""
-        found = {}
+        found: dict[str, InputAxis] = {}
         for symbol, value in guard.sizes.items():
             alike = [
                 key for key, size in self._sizes.items() if size.values[0] == value
@@ -62,7 +62,9 @@ class Guards:
             if self._symbols.get(symbol) in alike:
                 found[symbol] = self._symbols[symbol]
             elif alike:  # An int, or the trace was not observed: go by the value.
-                found[symbol] = min(alike, key=lambda key: key[1] is not None)
+                found[symbol] = min(
+                    alike, key=lambda key: (key in found.values(), key[1] is not None)
+                )
         return found
 
     def _breaks(self, guard: Guard, input_set: int) -> bool:

@@ -177,12 +177,14 @@ def guard_origin(frame: FrameType) -> tuple[bool, bool]:
 
 
 def _called_by_user(frame: FrameType) -> str | None:
-    """What the user's code was calling; ``None`` if Dynamo was reading that code."""
+    """What the user's code was calling; ``None`` if Dynamo does the call itself."""
     called = None
     while frame.f_back and not is_user_file(frame.f_code.co_filename):
-        if frame.f_code.co_filename.endswith("symbolic_convert.py"):
-            return None
-        name = frame.f_code.co_name
+        file, name = frame.f_code.co_filename, frame.f_code.co_name
+        if file.endswith("symbolic_convert.py"):
+            return "__bool__" if "generic_jump" in frame.f_code.co_qualname else None
+        if name == "run_node" and "_dynamo" in file:
+            return called  # Dynamo is running an operator on fake tensors.
         # len(x) reaches a tensor's __len__ through the active torch function modes.
         called = called if called == "__len__" else name
         frame = frame.f_back

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from fxwidgets.checking.export import ExportResult
+from fxwidgets.compat.errors import DATA_DEPENDENT_BRANCH, causes
 from fxwidgets.compat.features import control_flow_operator
 from fxwidgets.compat.messages import explanation
 from fxwidgets.diagnostics import root_cause, summary
@@ -36,8 +37,11 @@ def refused_control_flow(
         return None
     index = failed.request.example
     error = _error_of(runner, runner.input_sets[index], eager=False)
-    is_refused = error is not None and control_flow_operator(error)
-    return EagerFailure(error, index) if error and is_refused else None
+    if error is None or not control_flow_operator(error):
+        return None
+    # A branch on a value inside one of its functions is blamed as any other is.
+    is_branch = any(DATA_DEPENDENT_BRANCH.search(str(e)) for e in causes(error))
+    return None if is_branch else EagerFailure(error, index)
 
 
 def eager_culprit(runner: ModelRunner, failure: EagerFailure) -> Culprit:

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import dataclasses
 import faulthandler
+import gc
 import marshal
 import math
 import mmap
@@ -146,6 +147,8 @@ def _forked(work: Work, report: Report, folder: Path, connection: Connection) ->
     if pid := os.fork():
         return pid
     try:
+        # The parent's garbage may wait for its threads, as an onnxruntime session does.
+        gc.freeze()
         torch.set_num_threads(1)  # The parent's thread pool is not forked.
         _serve(lambda: (work, report), folder, connection, parent)
     finally:

@@ -557,8 +557,8 @@ class AddsToSize(Advised):
 class Validates(Advised):
     kind, words, exporters = "value-branch", "`validate_args=False`", ("fx", "onnx")
 
-    def forward(self, x, **options):
-        return torch.distributions.Laplace(x, 1, **options).log_prob(-x)  # <- fault
+    def forward(self, x, validate_args=True):
+        return torch.distributions.Laplace(x, 1, validate_args).log_prob(-x)  # <- fault
 
     def fixed(self, x):
         return Validates.forward(self, x, validate_args=False)

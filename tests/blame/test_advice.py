@@ -239,11 +239,12 @@ def test_the_real_kernel_s_strides_as_advised_give_ok():
 
 @pytest.mark.slow
 def test_emulating_casts_as_advised_gives_ok():
-    model, inputs = after_a_layer(reported_cases.RoundingResidual)
-    culprit = only_culprit(model, inputs[:1], exporter="inductor")
+    (case,) = (c for c in reported_cases.CASES if c.name == "cast_round_trip")
+    model, inputs = case.build()
+    culprit = only_culprit(model, inputs, exporter="inductor")
     assert (culprit.kind, is_marked(culprit)) == ("rounding", True)
     options = eval(f"dict({culprit.advice.split('`')[1]})")
-    assert_ok(model, inputs[:1], exporter="inductor", exporter_kwargs=options)
+    assert_ok(model, inputs, exporter="inductor", exporter_kwargs=options)
 
 
 @pytest.mark.slow

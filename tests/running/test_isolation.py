@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -163,3 +164,29 @@ def show(fault, **options):
 
     results = [cell.outputs[-1].data["text/plain"] for cell in cells]
     assert results == ["('crashed', '1', True)"] * 2
+
+
+@pytest.mark.slow
+def test_a_forked_child_does_not_hang_on_a_session_that_the_parent_dropped():
+    import onnxruntime
+    from onnx import parser
+
+    def collects(x):
+        gc.collect()
+        return x + 1
+
+    header = '<ir_version: 8, opset_import: ["" : 17]>'
+    graph = parser.parse_model(header + "g (float x) => (float y) { y = Neg(x) }")
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 3
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    gc.disable()
+    try:
+        cycle = [onnxruntime.InferenceSession(graph.SerializeToString(), settings)]
+        cycle.append(cycle)
+        del cycle
+        report = explore(collects, torch.ones(2), timeout=30)
+    finally:
+        gc.enable()
+
+    assert report.outcome == "ok"

@@ -116,7 +116,8 @@ class OnnxTorchScript(OnnxTarget):
         tensors = tensor_names(request.module, request.sample)
         axes: dict[str, dict[int, str]] = {}
         for (position, axis), name in names.items():
-            axes.setdefault(in_model[tensors[position]], {})[axis] = name
+            if tensors[position] in in_model:  # Not if it is inside a refused object.
+                axes.setdefault(in_model[tensors[position]], {})[axis] = name
         # Further ones name the weights.
         further = [*(self.options.get("input_names") or ())][len(inputs.names) :]
         options: dict[str, Any] = {"input_names": [*inputs.names, *further]}
