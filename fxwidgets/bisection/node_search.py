@@ -19,7 +19,7 @@ from fxwidgets.diagnostics import clipped, root_cause, summary
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.culprits import acting_node, culprit, reworded, uses
-from fxwidgets.records.bisections import Bisection
+from fxwidgets.records.bisections import Bisection, with_errors
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import Listener
 from fxwidgets.records.notation import counted
@@ -231,10 +231,9 @@ class NodeSearch(Search):
             what += f": {result.remark}"
         places = [self._bound.position[node] for node in result.piece.nodes]
         if len(group) == 1 and (difference := result.difference):
-            which = "inherited_error" if self._accumulate_error else "own_error"
+            found = {"inherited" if self._accumulate_error else "own": difference}
             for place in places:
-                error = {which: difference.absolute}
-                self._items[place] = replace(self._items[place], **error)  # type: ignore[arg-type]
+                self._items[place] = with_errors(self._items[place], **found)
         self.record(
             ranges_of(places),
             what,

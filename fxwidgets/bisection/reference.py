@@ -202,7 +202,7 @@ class GraphReference:
 
     Attributes:
         tolerance: For a result that depends on the whole graph, and so on every dtype.
-        atol: Its outputs' least absolute tolerance, to draw beside its nodes' errors.
+        atol: Its outputs' least absolute tolerance.
 
     Raises:
         NodeError: If the graph does not run.

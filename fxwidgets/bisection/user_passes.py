@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fxwidgets.bisection.search import Search
-from fxwidgets.records.bisections import Bisection, Item
+from fxwidgets.records.bisections import Bisection, Item, with_errors
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.events import Listener, ignore
 from fxwidgets.records.passes import PassLog, PassRecord
@@ -29,5 +29,4 @@ def user_pass_search(
 
 
 def _item(record: PassRecord) -> Item:
-    error = record.difference.absolute if record.difference else None
-    return Item(record.name, record.stage, own_error=error)
+    return with_errors(Item(record.name, record.stage), own=record.difference)

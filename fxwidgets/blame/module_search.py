@@ -29,6 +29,7 @@ from fxwidgets.faults.culprits import culprit
 from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
+from fxwidgets.records.differences import Difference
 from fxwidgets.records.events import Event, Progress, Searched, Stepped
 from fxwidgets.values.inputs import InputSet
 
@@ -57,7 +58,7 @@ class ModuleSearch:
         request: The request that exports the whole model.
         calls: The modules' eager calls on its input sets.
         essential_sets: The input sets to record if not all fit in ``memory_budget``.
-        errors: The largest error of each module's outputs, where it was measured.
+        errors: The worst difference in each module's outputs, where it was measured.
     """
 
     def __init__(self, context: RunContext, request: ExportRequest) -> None:
@@ -70,7 +71,7 @@ class ModuleSearch:
         self.eager = EagerRuns(self.context, request)
         calls = context.eager_run.trace.module_calls
         self.calls = [call for call in calls if call.input_set in request.input_sets]
-        self.errors: dict[str, float] = {}
+        self.errors: dict[str, Difference] = {}
         self.essential_sets = {request.example}
         self._listen = context.listen
         self._indices = {path: index for index, path in enumerate(self.modules)}

@@ -1,6 +1,6 @@
 """Updating each module's status from the results of exports."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from fxwidgets.records.culprits import Culprit
@@ -23,14 +23,15 @@ def marked(
     exported: Collection[str] = (),
     alone: Iterable[str] = (),
     culprits: Iterable[Culprit] = (),
-    errors: Mapping[str, float] | None = None,
+    errors: Iterable[tuple[str, float, bool]] = (),
 ) -> ModuleTree:
     """The tree with new statuses and errors. A status is never weakened.
 
     Args:
         exported: Modules that ran in an export that passed.
         alone: Those of them that were its root.
-        errors: The largest errors of modules' outputs.
+        errors: A module, an error of its outputs, and whether that is within
+            tolerance. Each module keeps its worst.
     """
     containers = {
         up for path in exported for up in ancestors(path) if not tree[up].calls
@@ -45,9 +46,13 @@ def marked(
         for path, status in statuses.items()
         if is_stronger(status, tree[path].status)
     }
-    for path, error in (errors or {}).items():
+    for path, error, close in errors:
         if path in tree:
-            changes.setdefault(path, {})["error"] = max(error, tree[path].error or 0.0)
+            fields = changes.setdefault(path, {})
+            largest = fields.get("error", tree[path].error)
+            was_close = fields.get("close", tree[path].close)
+            if was_close is None or (not close, error) > (not was_close, largest):
+                fields |= {"error": error, "close": close}
     return amended(tree, changes)
 
 

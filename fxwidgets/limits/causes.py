@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -16,10 +17,12 @@ from fxwidgets.eager.places import Place
 from fxwidgets.limits.conditions import Condition
 from fxwidgets.limits.probing import Probe
 from fxwidgets.records.source import Location
+from fxwidgets.values.comparing import Tolerance
 from fxwidgets.values.inputs import InputSet
 
 # A module's error counts as rounding if the worst module's is this many times larger.
 _ROUNDING_RATIO = 1e3
+_MEASURE_ONLY = Tolerance(math.inf, 0)
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,9 @@ class Causes:
             input_sets={request.example: probe.rewritten},
             originals={request.example: probe.inputs},
         )
-        errors = module_errors(self._context, replace(self._result, request=request))
+        result = replace(self._result, request=request)
+        found = module_errors(self._context, result, _MEASURE_ONLY)
+        errors = {path: difference.absolute for path, difference in found.items()}
         largest = max(errors.values(), default=0.0)
         return {p: error * _ROUNDING_RATIO > largest for p, error in errors.items()}
 

@@ -1,6 +1,6 @@
 """A search over modules, nodes or passes, step by step."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from textwrap import indent
 from typing import Any, Literal
 
@@ -26,6 +26,8 @@ class Item:
         module: The module that it belongs to.
         own_error: Its largest absolute error when fed the reference's inputs.
         inherited_error: The same when fed the candidate's own upstream values.
+        own_close, inherited_close: Whether that error is within tolerance, by the
+            verdict's comparison. ``None`` if it was not measured, or not saved.
     """
 
     name: str
@@ -33,6 +35,20 @@ class Item:
     module: str | None = None
     own_error: float | None = None
     inherited_error: float | None = None
+    own_close: bool | None = None
+    inherited_close: bool | None = None
+
+
+def with_errors(
+    item: Item, *, own: Difference | None = None, inherited: Difference | None = None
+) -> Item:
+    """The item with the errors that these comparisons found."""
+    if own:
+        item = replace(item, own_error=own.absolute, own_close=own.close)
+    if inherited:
+        error, close = inherited.absolute, inherited.close
+        item = replace(item, inherited_error=error, inherited_close=close)
+    return item
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +81,7 @@ class Bisection(Displayable):
 
     Attributes:
         over: What the items are.
-        tolerance: The absolute tolerance, to draw beside the errors.
+        tolerance: The outputs' ``atol``. Each item says whether its errors pass.
         notes: What the result does not rule out, and why it may have stopped early.
         finished: False while it runs, and if it was interrupted.
         intermediates: With ``return_intermediate``, for each input set, the reference's

@@ -84,8 +84,13 @@ class ModuleRecord:
         calls: In order across input sets. Containers such as ``ModuleList`` have none.
         aliases: Other paths to the same module.
         source: Its ``forward``, if the source can be found.
-        error: The largest absolute error of its outputs against eager, if measured.
+        error: The largest absolute error of its outputs against eager, inherited error
+            included; the root's is the verdict's. If only ``own_error`` was measured,
+            it is that.
         note: More about ``status``, such as why it fails alone.
+        close: Whether its outputs in the model's export are within tolerance, by the
+            verdict's comparison. ``None`` if they were not measured, or not saved.
+        own_error, own_close: The same when it is exported alone, on eager's inputs.
     """
 
     path: str
@@ -99,6 +104,9 @@ class ModuleRecord:
     status: Status = Status.NOT_TRIED
     error: float | None = None
     note: str | None = None
+    close: bool | None = None
+    own_error: float | None = None
+    own_close: bool | None = None
 
     @property
     def flops(self) -> int | None:

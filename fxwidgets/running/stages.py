@@ -202,11 +202,11 @@ class Stages:
         """Mark the modules of an export that passed, and measure their errors."""
         input_sets = result.request.input_sets
         called = {c.path for c in self._trace.module_calls if c.input_set in input_sets}
-        errors: dict[str, float] = {}
+        errors = _root_errors(result)
         if result.differences:
             with self._surviving("measuring each module's error"):
-                errors = module_errors(self._context, result)
-            errors[""] = max(d.absolute for d in result.differences)
+                found = module_errors(self._context, result, self._context.tolerance)
+                errors += [(p, d.absolute, d.close) for p, d in found.items() if p]
         tree = marked(self._modules, exported=called, alone=[""], errors=errors)
         diagnostics = self._context.diagnostics.result()
         self._builder.found(modules=tree, diagnostics=diagnostics)
@@ -214,6 +214,7 @@ class Stages:
     def blame(self, number: int, result: ExportResult) -> None:
         """Find the culprits of an export that failed, and write their reproducers."""
         self._set_outcome()
+        self._builder.found(modules=marked(self._modules, errors=_root_errors(result)))
         if result.program is None and self._builder.report.traced_graph is None:
             self._draw_eager_run(result.request.example)
         was_complete, self._is_complete = self._is_complete, False
@@ -284,13 +285,15 @@ class Stages:
         search.bisection.update(finished=True)
         measured = [i for each in builder.report.bisections for i in each.items]
         errors = {
-            i.module: i.inherited_error
+            i.module: (i.inherited_error, bool(i.inherited_close))
             for i in measured
             if i.module is not None and i.inherited_error is not None
         }
-        errors |= search.errors
-        tree = marked(self._modules, exported=blame.cleared, errors=errors)
-        builder.found(modules=tree)
+        errors |= {path: (d.absolute, d.close) for path, d in search.errors.items()}
+        below = [(path, *error) for path, error in errors.items() if path]
+        builder.found(
+            modules=marked(self._modules, exported=blame.cleared, errors=below)
+        )
 
     def _show_culprits(self, earlier: list[Culprit], new: list[Culprit]) -> None:
         tree = marked(self._modules, culprits=new)
@@ -353,6 +356,11 @@ class Stages:
             f"`run_decompositions()` fails{where}, so exporters that build on it, such "
             "as ONNX's, may fail too. See the diagnostics."
         )
+
+
+def _root_errors(result: ExportResult) -> list[tuple[str, float, bool]]:
+    """The root's errors are the verdict's, whatever a search measures later."""
+    return [("", d.absolute, d.close) for d in result.differences]
 
 
 def _with_outcome(group: Group, result: ExportResult) -> Group:

@@ -15,6 +15,7 @@ from fxwidgets.records.modules import ModuleRecord, Status, amended
 from fxwidgets.running.job import Job
 from fxwidgets.running.report_builder import ReportBuilder
 from fxwidgets.running.stages import eager_run
+from fxwidgets.values.comparing import worst
 
 
 def export_each(job: Job, paths: Sequence[str] | None, builder: ReportBuilder) -> None:
@@ -57,8 +58,11 @@ def _changes(
     exported = [*filter(None, results)]
     if len(exported) < len(results):
         return {"note": "It could not be exported alone. See the diagnostics."}
-    errors = [d.absolute for result in exported for d in result.differences]
-    changes: dict[str, Any] = {"error": max(errors)} if errors else {}
+    changes: dict[str, Any] = {}
+    if own := worst(d for result in exported for d in result.differences):
+        changes |= {"own_error": own.absolute, "own_close": own.close}
+        if record.close is None:
+            changes["error"] = own.absolute
     failure = next(filter(None, (result.failure for result in exported)), None)
     if classes and not failure:
         failure = f"It takes or returns a {min(classes)}, which is not a pytree."

@@ -171,7 +171,12 @@ def compare(
 
 def worst(differences: Iterable[Difference]) -> Difference | None:
     """The largest failing difference; the largest of all if none fails."""
-    return max(differences, key=lambda d: (not d.close, d.absolute), default=None)
+    return max(differences, key=severity, default=None)
+
+
+def severity(difference: Difference) -> tuple[bool, float]:
+    """A sort key by which any difference that fails is above any that passes."""
+    return not difference.close, difference.absolute
 
 
 def incomparable(name: str, problem: str, input_set: int) -> Difference:

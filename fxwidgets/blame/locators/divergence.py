@@ -8,6 +8,7 @@ from fxwidgets.blame.locators.python_effects import explain
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.records.differences import Difference
+from fxwidgets.values.comparing import severity
 
 MAX_OUTPUTS = 2_000
 
@@ -65,7 +66,7 @@ def _first_wrong(
     for difference in probe.differences:
         spec = specs.get(difference.name)
         if spec and spec.side == "out" and not difference.problem:
-            error = max(difference.absolute, search.errors.get(spec.path, 0.0))
-            search.errors[spec.path] = error
+            known = search.errors.get(spec.path, difference)
+            search.errors[spec.path] = max(known, difference, key=severity)
     wrong = (d for d in probe.differences if not d.close and d.name in specs)
     return next(((specs[d.name].producer, d) for d in wrong), None)

@@ -5,7 +5,8 @@ from collections.abc import Hashable, Sequence
 
 from fxwidgets.records.modules import Call, ModuleRecord, ModuleTree, Status, TensorInfo
 from fxwidgets.records.notation import short_dtype
-from fxwidgets.widgets.data.encoding import Json, Table, finite
+from fxwidgets.widgets.data.encoding import Json, Table
+from fxwidgets.widgets.data.errors import module_errors
 from fxwidgets.widgets.data.source import excerpt_data
 
 TENSORS_IN_A_CELL = 3
@@ -51,7 +52,7 @@ def modules_data(tree: ModuleTree) -> Json:
                 m.parameters,
                 len(m.calls),
                 m.flops,
-                finite(m.error),
+                module_errors(m),
             ]
             for m, parent, shape, look in columns
         ],

@@ -6,6 +6,7 @@ from itertools import groupby
 from fxwidgets.records.bisections import Bisection, Item, Step
 from fxwidgets.records.passes import PassLog
 from fxwidgets.widgets.data.encoding import Json, finite
+from fxwidgets.widgets.data.errors import item_errors
 from fxwidgets.widgets.data.selection import item_passes
 from fxwidgets.widgets.data.source import culprit_summary, difference_data
 
@@ -50,7 +51,6 @@ def _search(search: Bisection, log: PassLog) -> Json:
         "title": search.title,
         "over": search.over,
         "finished": search.finished,
-        "tolerance": finite(search.tolerance),
         "notes": search.notes,
         "items": [
             [
@@ -58,8 +58,7 @@ def _search(search: Bisection, log: PassLog) -> Json:
                 item.label,
                 item.name if search.over == "modules" else item.module,
                 index,
-                finite(item.own_error),
-                finite(item.inherited_error),
+                item_errors(item),
             ]
             for item, index in zip(search.items, passes, strict=True)
         ],

@@ -10,7 +10,8 @@ from fxwidgets.widgets.data.diffs import short_operator
 from fxwidgets.widgets.data.encoding import Table
 from fxwidgets.widgets.graph.outline import Box, Outline
 
-MAX_LABEL = 40
+# Far above any real shape or name. It keeps a hostile one from stalling the layout.
+MAX_LABEL = 200
 
 # Every monospaced font is 0.6 em wide, so a browser's text fits Graphviz's boxes.
 _FONT = {"fontname": "Courier", "fontsize": "12"}

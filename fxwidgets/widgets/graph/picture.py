@@ -13,7 +13,13 @@ from fxwidgets.records.bisections import Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.report import Report
-from fxwidgets.widgets.data.encoding import Json, finite
+from fxwidgets.widgets.data.encoding import Json
+from fxwidgets.widgets.data.errors import (
+    Errors,
+    item_errors,
+    module_errors,
+    worst_error,
+)
 from fxwidgets.widgets.data.selection import is_node
 from fxwidgets.widgets.data.source import line_data
 from fxwidgets.widgets.graph import dot
@@ -48,6 +54,7 @@ class Picture:
                 {
                     "module": path,
                     "title": dot.cluster_title(path, tree),
+                    "errors": self._errors(path, ()),
                     "bounds": _rectangle(objects[f"cluster{number}"]["bb"]),
                 }
                 for number, path in enumerate(dot.clusters(self._outline))
@@ -84,9 +91,13 @@ class Picture:
         return {r.after.name: r.kind for r in rows if r.after and r.kind != "same"}
 
     @cached_property
-    def _measured(self) -> dict[str, Item]:
-        searches = (s for s in self.report.bisections if s.over == "nodes")
-        return {item.name: item for search in searches for item in search.items}
+    def _measured(self) -> dict[str, list[Item]]:
+        """By name, which the graphs of two searches may give to different nodes."""
+        found: dict[str, list[Item]] = {}
+        for search in self.report.bisections:
+            for item in search.items if search.over == "nodes" else ():
+                found.setdefault(item.name, []).append(item)
+        return found
 
     def _box(self, box: Box) -> Json:
         first = box.nodes[0]
@@ -101,26 +112,31 @@ class Picture:
             "terminal": first.opcode in ("placeholder", "output"),
             "hasCulprit": self._has_culprit(box),
             "change": change,
-            "error": finite(self._error(box)),
+            "errors": self._errors(box.module, box.nodes),
         }
 
     def _has_culprit(self, box: Box) -> bool:
         culprits = self.report.culprits
         return any(_is_blamed(node, c) for c in culprits for node in box.nodes)
 
-    def _error(self, box: Box) -> float | None:
-        """A module's error against eager, else the worst of its nodes' errors."""
+    def _errors(self, module: str | None, nodes: Iterable[GraphNode]) -> Errors:
+        """The worst errors of these. A module's inherited error is its outputs'."""
         tree = self.report.modules
-        if box.module and box.module in tree and tree[box.module].error is not None:
-            return tree[box.module].error
-        errors = [
-            item.inherited_error if item.own_error is None else item.own_error
-            for node in box.nodes
-            for name in (node.name, *node.origins)
-            if (item := self._measured.get(name))
-            and (is_node(item, node) or self._graph.dialect == "onnx")
-        ]
-        return max((error for error in errors if error is not None), default=None)
+        whole = module_errors(tree[module]) if module and module in tree else Errors()
+        each = [item_errors(item) for node in nodes for item in self._items(node)]
+        return Errors(
+            worst_error([whole.own, *(errors.own for errors in each)]),
+            whole.inherited or worst_error(errors.inherited for errors in each),
+        )
+
+    def _items(self, node: GraphNode) -> list[Item]:
+        """The searched items that are this node, or that it was translated from."""
+        if self._graph.dialect != "onnx":
+            return [i for i in self._measured.get(node.name, ()) if is_node(i, node)]
+        names = (node.name, *node.origins)
+        found = (self._measured.get(name, ()) for name in names)
+        own = ([i for i in items if i.module in (None, node.module)] for items in found)
+        return next(filter(None, own), [])
 
 
 def _is_blamed(node: GraphNode, culprit: Culprit) -> bool:

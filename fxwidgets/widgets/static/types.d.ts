@@ -103,6 +103,10 @@ declare namespace Fx {
     notice: string | null;
   }
 
+  /** `close` is the comparison's verdict; an old report does not have it. */
+  type Measured = [absolute: number, close: boolean | null];
+  type Errors = [own: Measured | null, inherited: Measured | null];
+
   interface Difference {
     name: string;
     inputSet: number;
@@ -206,7 +210,7 @@ declare namespace Fx {
       parameters: number,
       calls: number,
       flops: number | null,
-      error: number | null,
+      errors: Errors,
     ][];
     statuses: [name: string, style: [mark: string, tone: Tone, hint: string]][];
     kinds: [type: string, package: string][];
@@ -306,7 +310,7 @@ declare namespace Fx {
     opened: string[];
     leftOut: number;
     bounds: Bounds;
-    clusters: { module: string; title: string; bounds: Bounds }[];
+    clusters: { module: string; title: string; errors: Errors; bounds: Bounds }[];
     boxes: Box[];
     arrows: { curve: Point[]; tip: Point | null }[];
     shapes: [text: string, at: Point][];
@@ -323,7 +327,7 @@ declare namespace Fx {
     terminal: boolean;
     hasCulprit: boolean;
     change: Change | null;
-    error: number | null;
+    errors: Errors;
     bounds: Bounds;
   }
 
@@ -343,15 +347,13 @@ declare namespace Fx {
     title: string;
     over: "modules" | "nodes" | "passes";
     finished: boolean;
-    tolerance: number | null;
     notes: string[];
     items: [
       name: string,
       label: string,
       module: string | null,
       pass: number | null,
-      own: number | null,
-      inherited: number | null,
+      errors: Errors,
     ][];
     bands: [start: number, end: number, label: string][];
     steps: Step[];

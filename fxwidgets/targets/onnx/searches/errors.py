@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from torch.fx import Node
@@ -13,6 +14,7 @@ from fxwidgets.bisection.search import Search, halve, ranges_of
 from fxwidgets.bisection.slices import slice_of
 from fxwidgets.bisection.units import is_getitem
 from fxwidgets.eager.graphs import Feed
+from fxwidgets.records.bisections import with_errors
 from fxwidgets.records.differences import Difference
 from fxwidgets.targets.onnx.searches.alignment import Alignment
 from fxwidgets.targets.onnx.searches.reference import LoweredReference
@@ -20,8 +22,9 @@ from fxwidgets.targets.onnx.searches.submodels import Submodel
 from fxwidgets.targets.onnx.session import RunModel, onnx_session, result_or_error
 from fxwidgets.values.comparing import Tolerance, compare, worst
 
-# A window's values are held three times: fed in, in onnxruntime, and fetched.
-_COPIES = 3
+# A window's values are held as expected and as fetched, and to tell rounding from error
+# once more in their own dtype and in float64.
+_COPIES = 5
 
 
 class NodeErrors:
@@ -49,8 +52,10 @@ class NodeErrors:
                 self._find_crashes(window)
         bound, items = self.aligned.bound, []
         for node, item in zip(bound.nodes, bound.items(), strict=True):
-            own, inherited = (_largest(d.get(node)) for d in (self.own, self.inherited))
-            items.append(replace(item, own_error=own, inherited_error=inherited))
+            own, inherited = (
+                worst(d.get(node, ())) for d in (self.own, self.inherited)
+            )
+            items.append(with_errors(item, own=own, inherited=inherited))
         self.search.update(items=tuple(items))
 
     def alone(self, nodes: Sequence[Node], input_set: int) -> Feed:
@@ -117,9 +122,9 @@ class NodeErrors:
         self, nodes: list[Node], results: list[Any], index: int, *, alone: bool
     ) -> list[Difference]:
         values = self.reference.values[index]
-        differences = []
+        differences, together = [], self._inherited(nodes, index)
         for (node, call), actual in zip(values.calls(nodes), results, strict=True):
-            tolerance = self._own(node, index) if alone else self.reference.tolerance
+            tolerance = self._own(node, index) if alone else together
             difference = compare(node.name, call.result, actual, tolerance, index)
             (self.own if alone else self.inherited)[node].append(difference)
             differences.append(difference)
@@ -137,7 +142,10 @@ class NodeErrors:
 
         return replace(local, refine=refine)
 
-
-def _largest(differences: Sequence[Difference] | None) -> float | None:
-    found = worst(differences or ())
-    return None if found is None else found.absolute
+    def _inherited(self, nodes: list[Node], index: int) -> Tolerance:
+        """The tolerance of nodes that run together, so that their rounding adds up."""
+        values, tolerance = self.reference.values[index], self.reference.tolerance
+        refined = cache(
+            lambda: slice_tolerance(tolerance, slice_of(nodes, values, set(nodes)))
+        )
+        return replace(tolerance, refine=lambda _: refined())

@@ -1,7 +1,6 @@
 """The graphs between the passes of an export, and the one way to bisect them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +8,11 @@ from fxwidgets.bisection.methods import first_true
 from fxwidgets.bisection.search import Search, StepOutcome
 from fxwidgets.compat.onnx_translation import LOWERING_PASSES
 from fxwidgets.passes.recorder import Recorder
-from fxwidgets.records.bisections import Bisection, Item, Step
+from fxwidgets.records.bisections import Bisection, Item, Step, with_errors
 from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.differences import Difference
 from fxwidgets.records.events import Listener
+from fxwidgets.values.comparing import worst
 
 
 class PassHistory:
@@ -75,12 +76,13 @@ class PassSearch(Search):
         """Record how the graph at ``place`` compares with the one before ``start``."""
         what = f"the graph after {self._items[place].name}"
         step = self.record([(start, place + 1)], what, outcome)
-        self._items[place] = replace(self._items[place], inherited_error=step.error)
+        largest = worst(step.differences)
+        self._items[place] = with_errors(self._items[place], inherited=largest)
         return step
 
-    def blame(self, place: int, own_error: float | None = None) -> dict[str, Any]:
+    def blame(self, place: int, own: Difference | None = None) -> dict[str, Any]:
         """The fields of a culprit that name the pass at ``place``."""
-        self._items[place] = replace(self._items[place], own_error=own_error)
+        self._items[place] = with_errors(self._items[place], own=own)
         return {"pass_name": self._items[place].name, "pass_index": self._passes[place]}
 
     def conclude(self, culprits: list[Culprit]) -> list[Culprit]:

@@ -136,7 +136,7 @@ class WrongPasses:
                 catalogue.WRONG_EXPORTER_PASS.format(where=""),
                 "The graph before it gives the right outputs, and the next does not.",
                 difference=difference,
-                **search.blame(place, difference.absolute if difference else None),
+                **search.blame(place, difference),
             )
             culprits.append(found)
             expected, start = outputs, place + 1

@@ -3,6 +3,14 @@
  */
 
 import { h, svg } from "../parts/dom.js";
+import {
+  errorLegend,
+  errorsText,
+  INHERITED,
+  isWorse,
+  lookOf,
+  OWN,
+} from "../parts/errors.js";
 import { magnitude } from "../parts/format.js";
 
 const MOST_BARS = 160;
@@ -68,14 +76,12 @@ export function tried([ranges, result], search) {
  * @param {(place: number) => void} pick
  */
 export function errorPlot(search, pick) {
-  const { items, tolerance } = search;
-  const measured = items
-    .flatMap((item) => [item[4], item[5]])
-    .filter((error) => error !== null);
+  const { items } = search;
+  const measured = items.flatMap((item) => item[4]).filter((error) => error !== null);
   if (measured.length === 0) return null;
-  const sizes = [...measured, tolerance ?? 0].filter(
-    (error) => error > 0 && error < Number.MAX_VALUE,
-  );
+  const sizes = measured
+    .map(([error]) => error)
+    .filter((error) => error > 0 && error < Number.MAX_VALUE);
   const low = Math.floor(Math.log10(sizes.reduce((a, b) => Math.min(a, b), 1e-6))) - 1;
   const high = Math.ceil(Math.log10(sizes.reduce((a, b) => Math.max(a, b), 1e-3)));
   const floor = PLOT_HEIGHT - PLOT_MARGIN;
@@ -88,51 +94,51 @@ export function errorPlot(search, pick) {
 
   const size = Math.ceil(items.length / MOST_BARS);
   const marks = [];
+  /** @type {import("../parts/errors.js").Look[]} */
+  const looks = [];
+  /** @param {import("../parts/errors.js").Kind} kind @param {Fx.Measured} error */
+  const toneOf = (kind, error) => {
+    const look = lookOf(kind, error);
+    looks.push(look);
+    return look.tone;
+  };
   for (let start = 0; start < items.length; start += size) {
     const end = Math.min(items.length, start + size);
-    const [own, inherited] = [
-      worst(search, start, end, 4),
-      worst(search, start, end, 5),
-    ];
-    const shown = own?.error ? own : (inherited ?? own);
+    const own = worst(search, start, end, OWN);
+    const inherited = worst(search, start, end, INHERITED);
+    const shown = own?.error[0] ? own : (inherited ?? own);
     if (!shown) continue;
     const { left, width } = span(start, end, search);
-    const [name, label] = items[shown.place];
-    const errors = [
-      own && `own error ${magnitude(own.error)}`,
-      inherited && `with inherited ${magnitude(inherited.error)}`,
-    ];
-    const middle = span((start + end) / 2, 0, search).left;
+    const [name, label, , , errors] = items[shown.place];
     marks.push(
       svg(
         "g",
         { onclick: () => pick(shown.place) },
-        svg("title", {}, `${name} (${label}): ${errors.filter(Boolean).join(", ")}`),
+        svg("title", {}, `${name} (${label}): ${errorsText(errors)}`),
         inherited &&
           svg("rect", {
             x: left,
             width,
-            y: y(inherited.error),
-            height: floor - y(inherited.error),
+            y: y(inherited.error[0]),
+            height: floor - y(inherited.error[0]),
+            "data-tone": toneOf(INHERITED, inherited.error),
           }),
         own &&
           svg("circle", {
-            cx: middle,
-            cy: y(own.error),
-            r: 3,
-            "data-over": own.error > (tolerance ?? 0),
+            cx: span((start + end) / 2, 0, search).left,
+            cy: y(own.error[0]),
+            r: own.error[1] === false ? 5 : 3,
+            "data-tone": toneOf(OWN, own.error),
           }),
       ),
     );
   }
 
-  /** @param {number} error @param {string} text @param {string} look */
-  const rule = (error, text, look) => [
-    svg("line", { class: look, x1: 0, x2: "100%", y1: y(error), y2: y(error) }),
-    svg("text", { x: "100%", dx: 6, y: y(error) }, text),
+  /** @param {number} error */
+  const rule = (error) => [
+    svg("line", { x1: 0, x2: "100%", y1: y(error), y2: y(error) }),
+    svg("text", { x: "100%", dx: 6, y: y(error) }, magnitude(error)),
   ];
-  const clear = (/** @type {number} */ error) =>
-    !tolerance || Math.abs(y(error) - y(tolerance)) > 12;
   return h(
     "div",
     { class: "plot" },
@@ -143,19 +149,10 @@ export function errorPlot(search, pick) {
         role: "img",
         "aria-label": "Error of each item, on a logarithmic scale",
       },
-      rule(10 ** high, clear(10 ** high) ? magnitude(10 ** high) : "", "axis"),
-      rule(0, clear(0) ? "0" : "", "axis"),
+      [10 ** high, 10 ** Math.round((low + high) / 2), 0].map(rule),
       marks,
-      tolerance && rule(tolerance, `tolerance ${magnitude(tolerance)}`, "tolerance"),
     ),
-    h(
-      "div",
-      { class: "legend quiet" },
-      items.some((item) => item[4] !== null) &&
-        h("span", { class: "own" }, "own error, given the reference's inputs"),
-      items.some((item) => item[5] !== null) &&
-        h("span", { class: "inherited" }, "with inherited error"),
-    ),
+    errorLegend(looks, "marks"),
   );
 }
 
@@ -163,14 +160,14 @@ export function errorPlot(search, pick) {
  * @param {Fx.Search} search
  * @param {number} start
  * @param {number} end
- * @param {4 | 5} field
+ * @param {import("../parts/errors.js").Kind} kind
  */
-function worst({ items }, start, end, field) {
-  /** @type {{place: number, error: number} | undefined} */
+function worst({ items }, start, end, kind) {
+  /** @type {{place: number, error: Fx.Measured} | undefined} */
   let found;
   for (let place = start; place < end; place++) {
-    const error = items[place][field];
-    if (error !== null && error >= (found?.error ?? 0)) found = { place, error };
+    const error = items[place][4][kind];
+    if (error && (!found || isWorse(error, found.error))) found = { place, error };
   }
   return found;
 }

@@ -1,7 +1,7 @@
 /** A laid-out graph as SVG. It is built from numbers and text, never from markup. */
 
 import { svg } from "../parts/dom.js";
-import { magnitude } from "../parts/format.js";
+import { errorBadge } from "../parts/errors.js";
 import { CHANGES } from "../passes/labels.js";
 
 /**
@@ -11,7 +11,6 @@ import { CHANGES } from "../passes/labels.js";
  * @typedef {object} Look
  * @property {Overlay} overlay
  * @property {Map<string, Fx.Status>} statuses
- * @property {number} tolerance
  *
  * @typedef {object} Shape Something to click: a box, or the frame of an open module.
  * @property {SVGElement} element
@@ -25,10 +24,10 @@ const LINE_HEIGHT = 14;
 /** @param {Fx.Picture} picture @param {Look} look */
 export function drawPicture(picture, look) {
   /** @type {Shape[]} */
-  const clusters = picture.clusters.map(({ module, title, bounds }) => ({
-    element: cluster(title, module, bounds, look),
-    bounds,
-    module,
+  const clusters = picture.clusters.map((each) => ({
+    element: cluster(each, look),
+    bounds: each.bounds,
+    module: each.module,
     box: null,
   }));
   /** @type {Shape[]} */
@@ -58,18 +57,13 @@ export function drawPicture(picture, look) {
 }
 
 /** @param {Fx.Box} box @param {Look} look @returns {Badge | null} */
-function badgeOf(box, { overlay, statuses, tolerance }) {
+function badgeOf(box, { overlay, statuses }) {
   if (overlay === "changes") {
     if (!box.change) return null;
     const { tone, sign } = CHANGES[box.change];
     return { tone, text: sign, meaning: box.change };
   }
-  if (overlay === "error") {
-    if (box.error === null) return null;
-    const text = magnitude(box.error);
-    const tone = box.error > tolerance ? "bad" : "good";
-    return { tone, text, meaning: `error ${text}` };
-  }
+  if (overlay === "error") return errorBadge(box.errors);
   const status = box.node === null ? statuses.get(box.module ?? "") : undefined;
   if (status?.mark)
     return { tone: status.tone, text: status.mark, meaning: status.name };
@@ -81,30 +75,28 @@ function rectangle([x, y, width, height], rx) {
   return svg("rect", { x, y, width, height, rx });
 }
 
-/**
- * @param {string} title
- * @param {string} module
- * @param {Fx.Bounds} bounds
- * @param {Look} look
- */
-function cluster(title, module, bounds, { overlay, statuses }) {
+/** @param {Fx.Picture["clusters"][number]} cluster @param {Look} look */
+function cluster({ title, module, errors, bounds }, { overlay, statuses }) {
   const [x, y, width] = bounds;
   const status = overlay === "status" ? statuses.get(module) : undefined;
   const isCulprit = status?.name === "culprit";
   const faulty = isCulprit || status?.name === "contains a culprit" ? status : null;
+  const error = overlay === "error" ? errorBadge(errors) : null;
+  const meaning = faulty?.name ?? error?.meaning;
   return svg(
     "g",
     {
       class: "cluster",
       role: "option",
-      "aria-label": [module, "open", faulty?.name].filter(Boolean).join(", "),
-      "data-tone": faulty?.tone,
+      "aria-label": [module, "open", meaning].filter(Boolean).join(", "),
+      "data-tone": faulty?.tone ?? error?.tone,
     },
-    tooltip(module, faulty?.name, "Click its title to collapse it."),
+    tooltip(module, meaning, "Click its title to collapse it."),
     rectangle(bounds, 8),
     svg("rect", { class: "handle", x, y, width, height: 22 }),
     svg("text", { x: x + 8, y: y + 12 }, title),
     isCulprit && badgeShape(status.mark, bounds),
+    error && badgeShape(error.text, bounds),
   );
 }
 

@@ -1,12 +1,14 @@
 /** The Graph tab: which graph is shown, which modules are open, and the search. */
 
 import { statusLookup } from "../modules/notation.js";
-import { button, iconButton, menu, searchBox, switcher } from "../parts/controls.js";
+import { button, iconButton, menu, switcher } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
-import { counted, isWithin, matches } from "../parts/format.js";
+import { errorBadge, errorLegend } from "../parts/errors.js";
+import { counted, isWithin } from "../parts/format.js";
 import { empty, unanswered } from "../parts/notices.js";
 import { fullName } from "../passes/labels.js";
 import { graphCanvas, isDrawn, isInGraph } from "./canvas.js";
+import { nodeFinder } from "./finder.js";
 
 /**
  * @typedef {import("./canvas.js").Target} Target
@@ -16,7 +18,6 @@ import { graphCanvas, isDrawn, isInGraph } from "./canvas.js";
 /** The point that stands for the eager run. Any other is the index of a pass. */
 const EAGER = -1;
 const OVERLAYS = { status: "Status", error: "Error", changes: "Changes" };
-const FLOAT32_TOLERANCE = 1e-4;
 /** @type {Target} */
 const NOWHERE = { module: null, node: null };
 
@@ -33,16 +34,15 @@ export function graphTab(session) {
     session.select({ pass: passAt(Number(value)), node: null }),
   );
   const overlay = switcher("Overlay", OVERLAYS, () => session.redraw());
-  const finder = nodeFinder(
-    () => picture,
-    (target) => session.select({ ...target, line: null, pass: passAt(point) }),
+  const finder = nodeFinder((target) =>
+    session.select({ ...target, line: null, pass: passAt(point) }),
   );
   const tools = h(
     "div",
     { class: "toolbar" },
     points.element,
     overlay.element,
-    finder,
+    finder.element,
     h(
       "span",
       { class: "group trailing" },
@@ -109,14 +109,10 @@ export function graphTab(session) {
     /**
      * @param {keyof typeof OVERLAYS} overlay
      * @param {Fx.Modules | undefined} modules
-     * @param {Fx.Search[] | undefined} searches
      */
-    (overlay, modules, searches) => ({
+    (overlay, modules) => ({
       overlay,
       statuses: modules ? statusesByPath(modules) : new Map(),
-      tolerance:
-        searches?.find((search) => search.tolerance !== null)?.tolerance ??
-        FLOAT32_TOLERANCE,
     }),
   );
   const tell = whenChanged(
@@ -162,15 +158,12 @@ export function graphTab(session) {
       session.reportOpened(reply.value.opened);
     if (reply) picture = reply.value;
     canvas.element.hidden = !picture;
+    finder.show(picture);
     element.ariaBusy = String(!reply);
     tell(reply, overlay.value);
     if (!reply?.value) return;
     follow(session.selection, point);
-    const look = lookOf(
-      overlay.value,
-      session.part("modules").value,
-      session.part("bisection").value,
-    );
+    const look = lookOf(overlay.value, session.part("modules").value);
     canvas.show(reply.value, look, session.selection);
   }
 
@@ -189,47 +182,24 @@ function passAt(point) {
 }
 
 /**
- * What the picture leaves out, or why an overlay shows nothing.
+ * What the picture leaves out, and the overlay's legend or why it shows nothing.
  * @param {Fx.Picture} picture
  * @param {keyof typeof OVERLAYS} overlay
  */
-function caption({ leftOut, boxes }, overlay) {
+function caption({ leftOut, boxes, clusters }, overlay) {
+  const errors = [...boxes, ...clusters].flatMap((s) => errorBadge(s.errors) ?? []);
   const sentences = [
     leftOut > 0 &&
       `Too large to draw whole: ${counted(leftOut, "distant box is", "distant boxes are")} left out.`,
     overlay === "error" &&
-      boxes.every((box) => box.error === null) &&
+      errors.length === 0 &&
       "No errors were measured inside this graph.",
     overlay === "changes" &&
       !boxes.some((box) => box.change) &&
       "Nothing was added to or changed in this graph.",
   ].filter(Boolean);
-  return sentences.length > 0 && h("p", { class: "caption" }, sentences.join(" "));
-}
-
-/**
- * A search box. Enter goes to the next node that matches.
- * @param {() => Fx.Picture | undefined} shown
- * @param {(target: Target) => void} go
- */
-function nodeFinder(shown, go) {
-  const count = h("span", { class: "quiet", role: "status" });
-  /** @type {Fx.Picture["index"]} */
-  let hits = [];
-  let place = -1;
-  const box = searchBox("Find a node (Enter)", (filter) => {
-    hits = filter
-      ? (shown()?.index.filter((entry) => matches(filter, ...entry)) ?? [])
-      : [];
-    place = -1;
-    count.textContent = filter && counted(hits.length, "match", "matches");
-  });
-  box.addEventListener("keydown", ({ key }) => {
-    if (key !== "Enter" || hits.length === 0) return;
-    place = (place + 1) % hits.length;
-    count.textContent = `${place + 1} of ${hits.length}`;
-    const [node, , module] = hits[place];
-    go({ node, module });
-  });
-  return [box, count];
+  return [
+    overlay === "error" && errorLegend(errors, "badges"),
+    sentences.length > 0 && h("p", { class: "caption" }, sentences.join(" ")),
+  ];
 }

@@ -1,7 +1,8 @@
 /** The columns of the module table after the first. */
 
 import { h } from "../parts/dom.js";
-import { compact, magnitude } from "../parts/format.js";
+import { errorBadge } from "../parts/errors.js";
+import { compact } from "../parts/format.js";
 import { statusLabel, TESTING, tensorType } from "./notation.js";
 
 /**
@@ -44,10 +45,10 @@ export const OPTIONAL = [
   { title: "FLOPs", width: "64px", look: "number", cell: (m) => compact(m.flops) },
   {
     title: "error",
-    width: "68px",
+    width: "76px",
     look: "number",
-    hint: "The largest absolute error of its outputs against eager, inherited error included",
-    cell: (m) => magnitude(m.error),
+    hint: "The largest absolute error of its outputs against eager, inherited error included. An own error is from exporting it alone.",
+    cell: (m) => errorCell(m.errors),
   },
 ];
 
@@ -82,6 +83,19 @@ export function shapeLength(modules, { cells, inputSet }, side) {
     longest = Math.max(longest, text.length);
   }
   return Math.min(longest, MOST_SHAPE_LENGTH);
+}
+
+/** @param {Fx.Errors} errors */
+function errorCell(errors) {
+  const badge = errorBadge(errors);
+  if (!badge) return null;
+  const { tone, text, meaning } = badge;
+  const fails = tone === "bad" || tone === "caution";
+  return h(
+    "span",
+    { class: fails && "toned", "data-tone": tone, title: meaning },
+    text,
+  );
 }
 
 /** @param {Module} module @param {Context} context @param {1 | 2} side */

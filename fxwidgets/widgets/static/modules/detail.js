@@ -2,8 +2,9 @@
 
 import { button } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
+import { errorsText } from "../parts/errors.js";
 import { excerptView, table, toned } from "../parts/evidence.js";
-import { counted, magnitude, moduleName } from "../parts/format.js";
+import { counted, moduleName } from "../parts/format.js";
 import { unanswered } from "../parts/notices.js";
 import { prose } from "../parts/prose.js";
 import { statusLabel, tensorType } from "./notation.js";
@@ -79,7 +80,7 @@ function heading(module, detail) {
   const facts = [
     `${module.type}, from ${module.package}`,
     counted(module.parameters, "parameter"),
-    module.error !== null && `error ${magnitude(module.error)}`,
+    errorsText(module.errors),
     detail?.training && "training mode",
     detail?.aliases.length && `also at ${detail.aliases.join(", ")}`,
   ];

@@ -78,7 +78,7 @@ export function moduleToolbar(session, { changed, expand, collapse }) {
       /** @type {Record<string, number[] | undefined>} */
       const measured = {
         FLOPs: modules.flatMap((module) => module.flops ?? []),
-        error: modules.flatMap((module) => module.error ?? []),
+        error: modules.flatMap(({ errors }) => errors.flatMap((e) => e?.[0] ?? [])),
       };
       for (const { column, element, box } of optional) {
         const numbers = measured[column.title];

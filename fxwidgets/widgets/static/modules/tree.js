@@ -16,7 +16,7 @@ import { statusLookup, statusText, TESTING } from "./notation.js";
  * @property {number} parameters
  * @property {number} calls
  * @property {number | null} flops
- * @property {number | null} error
+ * @property {Fx.Errors} errors
  * @property {Module | undefined} parent
  * @property {Module[]} children
  *
@@ -39,7 +39,7 @@ export function buildTree(data) {
   const modules = [];
   const statusOf = statusLookup(data);
   for (const row of data.rows) {
-    const [path, above, kind, status, shape, look, parameters, calls, flops, error] =
+    const [path, above, kind, status, shape, look, parameters, calls, flops, errors] =
       row;
     const parent = modules[above];
     /** @type {Module} */
@@ -55,7 +55,7 @@ export function buildTree(data) {
       parameters,
       calls,
       flops,
-      error,
+      errors,
       parent,
       children: [],
     };

@@ -1,6 +1,11 @@
 /** Numbers and names as short text. */
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact" });
+const TWO_DIGITS = new Intl.NumberFormat("en", {
+  notation: "scientific",
+  maximumSignificantDigits: 2,
+  roundingMode: "halfEven",
+});
 
 /** @param {number} number */
 export function grouped(number) {
@@ -24,14 +29,18 @@ export function duration(seconds) {
 }
 
 /**
- * JSON has no infinity, so the largest float stands for it.
+ * As Python's `.2g`, in which the card states errors. JSON has no infinity, so the
+ * largest float stands for it.
  * @param {number | null} error
  */
 export function magnitude(error) {
   if (error === null) return "";
   if (error === Number.MAX_VALUE) return "∞";
-  const plain = error === 0 || (error >= 0.01 && error < 1000);
-  return plain ? String(Number(error.toPrecision(2))) : error.toExponential(1);
+  const [digits, power] = TWO_DIGITS.format(error).split("E");
+  const exponent = Number(power);
+  if (exponent >= -4 && exponent < 2) return String(Number(`${digits}e${power}`));
+  const padded = String(Math.abs(exponent)).padStart(2, "0");
+  return `${digits}e${exponent < 0 ? "-" : "+"}${padded}`;
 }
 
 /** @param {string} path */
