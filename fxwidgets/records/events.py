@@ -49,7 +49,12 @@ class Stepped:
     newer: int = 0
 
 
-Event = Progress | Found | Searched | Stepped
+@dataclass(frozen=True, slots=True)
+class Concluded:
+    """The verdict is final. What follows cannot change it, even by being cut short."""
+
+
+Event = Progress | Found | Searched | Stepped | Concluded
 Listener = Callable[[Event], None]
 
 

@@ -27,6 +27,10 @@ _FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
 
 def report_failure(job: Job, builder: ReportBuilder, failure: ChildFailure) -> None:
     """Keep what was found, and add the stage, the module and the stack."""
+    if builder.is_concluded:
+        note_failure(builder, failure)
+        builder.note_unfinished(f"The process {failure.cause}")
+        return
     paths = ModulePaths(job.model)
     lines = _model_lines(failure.stack)
     path = failure.module

@@ -21,6 +21,8 @@ from fxwidgets.eager.models import as_module, name_of
 from fxwidgets.eager.weightless import WeightlessMode
 from fxwidgets.passes.runner import check_passes
 from fxwidgets.records.report import Report
+from fxwidgets.running.exporter_choices import ExporterChoices
+from fxwidgets.running.redefinitions import redefinition_notes
 from fxwidgets.running.settings import settings_of
 from fxwidgets.running.shape_options import checked_shapes, one_specification
 from fxwidgets.targets import registry
@@ -44,6 +46,7 @@ class Job:
         given: The options as the user gave them.
         conversion: How ``model`` was made of what the user gave.
         notes: On options that the exporter ignores.
+        exporters: This exporter, and those of the jobs that this one was changed from.
     """
 
     model: nn.Module
@@ -53,19 +56,16 @@ class Job:
     given: Mapping[str, Any]
     conversion: Conversion
     notes: tuple[str, ...]
+    exporters: ExporterChoices
 
     def changed(self, options: Mapping[str, Any]) -> "Job":
-        """The same job with some other options."""
-        current = dict(self.given)
-        if options.get("exporter", self.options.exporter) != self.options.exporter:
-            current.pop("exporter_kwargs", None)  # They were for the other exporter.
+        """The same job with some other options. Each exporter keeps its own."""
+        exporter = options.get("exporter", self.options.exporter)
+        own = {"exporter_kwargs": self.exporters.kwargs_of(exporter)}
+        given = {**self.given, **own, **options}
         return _checked(
-            self.model, self.input_sets, current | dict(options), self.conversion
+            self.model, self.input_sets, given, self.conversion, self.exporters
         )
-
-    def exporter_choices(self) -> list[str]:
-        """The names of the built-in exporters that are installed."""
-        return registry.installed_names()
 
     def first_report(self) -> Report:
         """What is known before anything has run."""
@@ -79,7 +79,7 @@ class Job:
             model=name_of(self.model),
             exporter=self.target.name,
             exporter_title=self.target.title,
-            notes=self.notes,
+            notes=(*redefinition_notes(self.model, self.options), *self.notes),
             settings=settings_of(self.options, self.target),
             inputs=tuple(
                 describe_arguments(each, positional_names(signature, len(each.args)))
@@ -101,7 +101,8 @@ def prepare(model: object, inputs: object, options: Mapping[str, Any]) -> Job:
             "An input is a list or dict that contains itself, which no exporter can "
             "take. Pass only the parts that the model reads."
         ) from None
-    return _checked(module, input_sets, options, conversion_of(model, module))
+    conversion = conversion_of(model, module)
+    return _checked(module, input_sets, options, conversion, ExporterChoices())
 
 
 def _checked(
@@ -109,6 +110,7 @@ def _checked(
     input_sets: list[InputSet],
     given: Mapping[str, Any],
     conversion: Conversion,
+    exporters: ExporterChoices,
 ) -> Job:
     options = _read_options(given)
     own = {k: v for k, v in options.exporter_kwargs.items() if k != "dynamic_shapes"}
@@ -118,6 +120,7 @@ def _checked(
             f"exporter={target.name!r} runs the model on real values, and this model "
             'or its inputs have none. Load the weights, or use "fx" or "onnx_dynamo".'
         )
+    exporters = exporters.using(options.exporter, options.exporter_kwargs, target)
     options, target, notes = one_specification(options, target)
     shapes = checked_shapes(model, input_sets, options, target)
     given = {**given, "passes": options.passes}  # It may have been an iterator.
@@ -129,6 +132,7 @@ def _checked(
         given,
         conversion,
         tuple(notes),
+        exporters,
     )
 
 

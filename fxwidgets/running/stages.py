@@ -39,6 +39,7 @@ from fxwidgets.limits.declared import fail_export
 from fxwidgets.limits.search import LimitResult, find_limits
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
+from fxwidgets.records.events import Concluded
 from fxwidgets.records.modules import ModuleTree, amended
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.report import Group, Outcome
@@ -233,6 +234,7 @@ class Stages:
         self._set_outcome()
         if self._builder.report.outcome != Outcome.OK:
             self._builder.found(rest_exports=self._is_complete or None)
+        self._builder.emit(Concluded())
 
     def decompose(self) -> None:
         """Lower each program to Core ATen, only to show those passes."""

@@ -76,6 +76,12 @@ def graph_target(target: Target | None = None) -> Target:
     return target if isinstance(target, TorchExport) else TorchExport()
 
 
+def name_for(exporter: str) -> str | None:
+    """The name of the target that has this name or alias, if one has."""
+    target = _by_name().get(exporter)
+    return target.name if target else None
+
+
 def installed_names() -> list[str]:
     return [name for name, target in _targets.items() if not _missing(target)]
 

@@ -1,12 +1,10 @@
 """The base class of every view: a report, some tabs and one selection."""
 
-import logging
-import uuid
 from typing import Any
 
 import anywidget
 import traitlets
-from IPython.display import display, update_display
+from IPython.display import display
 
 from fxwidgets.records.report import Report
 from fxwidgets.widgets import assets, notebook
@@ -16,9 +14,8 @@ from fxwidgets.widgets.data.selection import initial_selection
 from fxwidgets.widgets.graph.outline import Focus
 from fxwidgets.widgets.graph.sources import graph_ids, initial_graph_id
 from fxwidgets.widgets.parts import PARTS, TABS, Parts
+from fxwidgets.widgets.snapshot import SnapshotOutput
 from fxwidgets.widgets.static_html.report import report_html
-
-_logger = logging.getLogger("fxwidgets")
 
 
 def _sent() -> Any:
@@ -71,6 +68,7 @@ class ReportWidget(anywidget.AnyWidget):
     _frame = _sent()
     _progress = _sent()
     _answers = _sent()
+    _snapshot = _sent()
     _verdict = _part()
     _modules = _part()
     _passes = _part()
@@ -82,9 +80,8 @@ class ReportWidget(anywidget.AnyWidget):
         self._report = report
         # Every tab takes the names of passes and the statuses of modules from these.
         self._parts = Parts({*self._areas, "modules", "passes"})
-        self._static_id = f"fxwidgets-{uuid.uuid4().hex}"
-        self._has_static_html = False
-        frame = {"areas": self._areas, "snapshot": self._static_id}
+        self._output = SnapshotOutput()
+        frame = {"areas": self._areas, "snapshot": self._output.name}
         super().__init__(_frame=frame, **traits)
         self.on_msg(self._receive)
         notebook.close_on_rerun(self)
@@ -129,16 +126,12 @@ class ReportWidget(anywidget.AnyWidget):
             raise traitlets.TraitError(error.args[0]) from None
 
     def _publish(self) -> None:
-        """Output the widget, and below it the static HTML that a live widget hides.
-
-        A reopened notebook ignores other MIME types in the output of a widget, so the
-        static HTML is a separate output.
-        """
+        """Output the widget, and below it the static HTML that a live widget hides."""
         self.open()
+        self._revise_snapshot()
         bundle, metadata = self._repr_mimebundle_() or ({}, {})
         display(bundle | {"text/plain": ""}, metadata=metadata, raw=True)
-        display(self._static_bundle(), raw=True, display_id=self._static_id)
-        self._has_static_html = True
+        self._output.display()
 
     def _show(self, report: Report, *, running: bool = False) -> None:
         """Send what has changed, and go to the culprit if nothing is selected."""
@@ -156,8 +149,8 @@ class ReportWidget(anywidget.AnyWidget):
         """After a run, send the first screen's answers and update the static HTML."""
         questions = initial_questions(self._report, self._areas)
         self._answers = [[asked, answer(self._report, asked)] for asked in questions]
-        if self._has_static_html:
-            update_display(self._static_bundle(), raw=True, display_id=self._static_id)
+        if self._output.is_displayed:
+            self._revise_snapshot()
 
     def _select_culprit(self) -> None:
         selection = initial_selection(self._report)
@@ -166,18 +159,12 @@ class ReportWidget(anywidget.AnyWidget):
         for name, value in selection.items():
             setattr(self, f"selected_{name}", value)
 
-    def _static_bundle(self) -> dict[str, str]:
-        """The MIME bundle of the static HTML; only text if building the HTML fails."""
-        bundle = {"text/plain": self._as_text()}
-        try:
-            html = self._as_html()
-        except Exception:
-            _logger.exception("The static HTML could not be built")
-            return bundle
-        return bundle | {"text/html": html + assets.style("reopened.css")}
+    def _revise_snapshot(self) -> None:
+        self._output.revise(self._as_text(), self._as_html)
+        self._snapshot = self._output.for_browser()
 
-    def _as_html(self) -> str:
-        return report_html(self._report, self._areas, self._static_id)
+    def _as_html(self, name: str) -> str:
+        return report_html(self._report, self._areas, name)
 
     def _as_text(self) -> str:
         return str(self._report)

@@ -17,7 +17,9 @@ from fxwidgets.widgets import notebook
 from fxwidgets.widgets.answers import Question
 from fxwidgets.widgets.base import ReportWidget
 from fxwidgets.widgets.data.encoding import packed
+from fxwidgets.widgets.data.verdict import heading
 from fxwidgets.widgets.pacing import Pacer
+from fxwidgets.widgets.static_html.report import UNFINISHED, unfinished_html
 
 _MODULES_SHOWN_UNDER_TEST = 2_000
 
@@ -41,6 +43,7 @@ class ExportExplorer(ReportWidget):
         self._job = prepare(model, inputs, options)
         self._has_run = False
         self._is_busy = False
+        self._saved_card: object = None
         self._awaits_container = False
         super().__init__(self._job.first_report(), final=False, **traits)
         self._send_progress(None)
@@ -95,9 +98,21 @@ class ExportExplorer(ReportWidget):
             self._run_once()
 
     def _as_text(self) -> str:
+        if self._is_exploring:
+            return f"{heading(self._report, running=True)['headline']}\n  {UNFINISHED}"
         if self._has_run:
             return super()._as_text()
         return "This explorer has not run yet. Outside a notebook, print its .report."
+
+    def _as_html(self, name: str) -> str:
+        if self._is_exploring or not self._has_run:
+            return unfinished_html(self._report, name)
+        return super()._as_html(name)
+
+    @property
+    def _is_exploring(self) -> bool:
+        """Whether a whole run is under way. It gets its duration when it ends."""
+        return self._is_busy and not self._report.seconds
 
     def _run_once(self) -> None:
         if not self._has_run:
@@ -126,6 +141,8 @@ class ExportExplorer(ReportWidget):
             with self.hold_sync():
                 self._send_progress(progress)
                 self._show(report, running=True)
+                if self._output.is_displayed and self._card() != self._saved_card:
+                    self._revise_snapshot()
 
         def listen(event: Event) -> None:
             nonlocal report, progress
@@ -146,12 +163,24 @@ class ExportExplorer(ReportWidget):
                 self._finalise()
         return report
 
-    def _send_progress(self, progress: Progress | None) -> None:
+    def _revise_snapshot(self) -> None:
+        self._saved_card = self._card()
+        super()._revise_snapshot()
+
+    def _card(self) -> object:
+        """What a notebook that is saved during a run must have of the screen."""
+        report = self._report
+        top = heading(report, running=self._is_exploring)
+        return self._has_run, top, len(report.culprits), len(report.limits)
+
+    def _send_progress(self, progress: Progress | None, error: str = "") -> None:
         self._progress = {
             "stage": progress and progress.stage,
             "modules": progress.modules[:_MODULES_SHOWN_UNDER_TEST] if progress else (),
             "started": self._has_run,
-            "exporters": self._job.exporter_choices(),
+            "exporters": self._job.exporters.names,
+            "exporter": self._job.exporters.current,
+            "error": error,
         }
 
     def _refuse_if_busy(self) -> None:
@@ -175,20 +204,19 @@ class ExportExplorer(ReportWidget):
             super()._receive(_, message, __)
 
     def _execute(self, number: str, command: Question) -> None:
-        """Run a button's command. No cell can show an exception, so reply with it."""
-        reply: dict[str, object] = {"value": None}
+        """Run a button's command. No cell can show an exception, so the card does."""
         try:
             match command:
                 case ["run"]:
                     self.run()
-                case ["run", str(exporter)]:
-                    self.run(exporter=exporter)
+                case ["run", str(name)]:
+                    self.run(exporter=self._job.exporters.exporter(name))
                 case ["add inputs", int(index), str(text)]:
                     self._add_inputs(index, text)
                 case ["export", paths]:
                     self._export_alone(paths)
         except KeyboardInterrupt:
-            reply = {"error": "Interrupted. What was found so far is kept."}
+            self._send_progress(None, "Interrupted. What was found so far is kept.")
         except Exception as error:
-            reply = {"error": f"{type(error).__name__}: {error}"}
-        self.send({"id": number, "answer": packed(reply)})
+            self._send_progress(None, f"{type(error).__name__}: {error}")
+        self.send({"id": number, "answer": packed({"value": None})})

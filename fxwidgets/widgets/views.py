@@ -110,9 +110,9 @@ class GraphView(ReportWidget):
         """The graph as it is shown, to render for slides."""
         return self._to_graphviz()
 
-    def _as_html(self) -> str:
+    def _as_html(self, name: str) -> str:
         drawn = graph_html(self._to_graphviz()) if graph_ids(self._report) else None
-        return report_html(self._report, self._areas, self._static_id, drawn)
+        return report_html(self._report, self._areas, name, drawn)
 
     def _as_text(self) -> str:
         return "A graph, drawn in a running notebook; to_graphviz() gives it anywhere."

@@ -59,11 +59,9 @@ class Server:
     def open(self, page: Page, name: str, *, app: str = "lab") -> "Notebook":
         route = f"lab/workspaces/{secrets.token_hex(4)}/tree" if app == "lab" else app
         page.goto(f"{self.url}{route}/{name}?token={self.token}")
-        page.wait_for_function(
-            f"{_CURRENT}?.sessionContext?.session?.kernel?.status === 'idle'",
-            timeout=RUN_PATIENCE_MS,
-        )
-        return Notebook(page, self.folder / name)
+        notebook = Notebook(page, self.folder / name)
+        notebook.wait_for_kernel()
+        return notebook
 
 
 @dataclass(frozen=True)
@@ -103,6 +101,12 @@ class Notebook:
         """Wait until the latest execution has ended."""
         self.page.wait_for_function("window.cellHasRun", timeout=RUN_PATIENCE_MS)
         expect(cell).to_be_attached()
+
+    def wait_for_kernel(self) -> None:
+        self.page.wait_for_function(
+            f"{_CURRENT}?.sessionContext?.session?.kernel?.status === 'idle'",
+            timeout=RUN_PATIENCE_MS,
+        )
 
     def outputs(self, cell: Locator, kind: str) -> list[dict]:
         found = cell.evaluate(
@@ -149,6 +153,9 @@ class Notebook:
                 shared.deleteCellRange(0, shared.cells.length);
             }}"""
         )
+
+    def restart(self) -> None:
+        self.page.evaluate(f"() => {_CURRENT}.sessionContext.restartKernel()")
 
     def shut_down(self) -> None:
         self.page.evaluate(f"() => {_CURRENT}.sessionContext.shutdown()")

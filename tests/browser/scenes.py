@@ -2,9 +2,11 @@
 
 import time
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map
 
 from tests.export_cases import CASES
 
@@ -28,6 +30,23 @@ def held_exporter(file):
         return torch.export.export(module, args, **settings)
 
     return held
+
+
+def held_decomposition(file):
+    """A patch under which ``run_decompositions`` starts by waiting for ``file``."""
+    original = torch.export.ExportedProgram.run_decompositions
+
+    def held(*args, **kwargs):
+        wait_for(file)
+        return original(*args, **kwargs)
+
+    return mock.patch.object(torch.export.ExportedProgram, "run_decompositions", held)
+
+
+def shifted(module, args, shift=0, **settings):
+    """An exporter that is wrong by ``shift``."""
+    program = torch.export.export(module, args, **settings).module()
+    return lambda *inputs: tree_map(lambda t: t + shift, program(*inputs))
 
 
 class PadsToFour(nn.Module):

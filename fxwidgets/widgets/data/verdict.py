@@ -33,11 +33,8 @@ _UNKNOWN_HINT = "This effect is from a later fxwidgets. Upgrade."
 
 
 def verdict_data(report: Report, *, running: bool = False) -> Json:
-    answer = {"tone": tone(report), "mark": mark(report), "headline": headline(report)}
-    is_undecided = running and report.outcome == Outcome.INTERRUPTED
-    return (_undecided(report) if is_undecided else answer) | {
+    return heading(report, running=running) | {
         "facts": facts(report),
-        "exporter": report.exporter,
         "culprits": [
             _culprit(first, report) | {"others": [_other(c, report) for c in others]}
             for first, *others in by_fault(report.culprits)
@@ -49,6 +46,13 @@ def verdict_data(report: Report, *, running: bool = False) -> Json:
         "groups": [_group(group) for group in report.groups],
         "versions": list(report.versions.items()),
     }
+
+
+def heading(report: Report, *, running: bool) -> Json:
+    """The card's tone, mark and headline."""
+    if running and report.outcome == Outcome.INTERRUPTED:
+        return _undecided(report)
+    return {"tone": tone(report), "mark": mark(report), "headline": headline(report)}
 
 
 def tone(report: Report) -> str:

@@ -3,7 +3,7 @@
 import { searchBox } from "./parts/controls.js";
 import { fill, h, whenChanged } from "./parts/dom.js";
 import { codeBlock, toned } from "./parts/evidence.js";
-import { matches } from "./parts/format.js";
+import { counted, matches } from "./parts/format.js";
 import { List } from "./parts/list.js";
 import { empty } from "./parts/notices.js";
 import { prose } from "./parts/prose.js";
@@ -58,8 +58,7 @@ export function diagnosticsTab(session) {
       tools.hidden = all.length === 0;
       list.element.hidden = shown.length === 0;
       list.show(shown, shown.indexOf(chosen));
-      const explanation = "Warnings from torch and notes on the run are listed here.";
-      fill(detail, chosen ? finding(chosen) : empty("No diagnostics", explanation));
+      fill(detail, chosen ? finding(chosen) : nothing(all.length));
     },
   );
 
@@ -67,6 +66,19 @@ export function diagnosticsTab(session) {
     element,
     update: () => show(session.part("diagnostics").value ?? [], filter, chosen),
   };
+}
+
+/** @param {number} hidden How many diagnostics the filter hides. */
+function nothing(hidden) {
+  return hidden > 0
+    ? empty(
+        "No diagnostic matches",
+        `Clear the filter to see ${counted(hidden, "diagnostic")}.`,
+      )
+    : empty(
+        "No diagnostics",
+        "Warnings from torch and notes on the run are listed here.",
+      );
 }
 
 /** @param {Fx.Diagnostic} found */

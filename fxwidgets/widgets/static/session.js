@@ -5,6 +5,8 @@ const AREAS = ["verdict", "modules", "passes", "graph", "bisection", "diagnostic
 /** @type {(keyof Fx.Selection)[]} */
 const SELECTED = ["node", "line", "module", "pass", "step"];
 const ANSWERS_KEPT = 24;
+const NO_KERNEL =
+  "The kernel has restarted or stopped, and no longer has this widget. Run its cell again.";
 
 /** The traits whose change makes the answers to each kind of question stale. */
 const BASES = {
@@ -44,6 +46,11 @@ export class Session {
     return this.#host.live;
   }
 
+  /** What keeps a command from running, or stopped the last one. */
+  get trouble() {
+    return this.#host.disconnected ? NO_KERNEL : (this.progress?.error ?? "");
+  }
+
   /** @returns {Fx.Area[]} */
   get areas() {
     return this.#host.get("_frame").areas;
@@ -58,7 +65,7 @@ export class Session {
   }
 
   get running() {
-    return Boolean(this.progress?.stage);
+    return Boolean(this.progress?.stage) && !this.#host.disconnected;
   }
 
   /** @returns {Fx.Tab} */
@@ -170,28 +177,29 @@ export class Session {
     try {
       return await unpack(sent?.[1] ?? (await this.#host.ask(question)));
     } catch (error) {
+      if (this.#host.disconnected) return { error: NO_KERNEL };
       return { error: error instanceof Error ? error.message : String(error) };
     }
   }
 
-  /** The latest command, until it is done. @type {Fx.Reply<null> | "sent" | null} */
-  command = null;
+  /** Whether a command has been sent, and is not done. */
+  ordered = false;
 
   /**
    * Has the kernel run or export something.
    * @param {unknown[]} command
    */
   async order(command) {
-    this.command = "sent";
+    this.ordered = true;
     this.#changed();
-    const reply = await this.request(command);
-    this.command = reply.error ? reply : null;
+    await this.request(command);
+    this.ordered = false;
     this.#changed();
   }
 
-  /** Whether a command would have to wait. */
+  /** Whether a command would have to wait, or could not run at all. */
   get busy() {
-    return this.running || this.command === "sent";
+    return this.running || this.ordered || Boolean(this.#host.disconnected);
   }
 }
 

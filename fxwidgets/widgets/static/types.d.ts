@@ -39,6 +39,8 @@ declare namespace Fx {
   /** Where state and answers come from: a kernel, or the page that `to_html` wrote. */
   interface Host {
     live: boolean;
+    /** Whether the kernel that had the widget is gone. */
+    disconnected?: boolean;
     get(name: string): Json;
     set(changes: Record<string, unknown>): void;
     watch(names: string[], listener: () => void): void;
@@ -53,6 +55,22 @@ declare namespace Fx {
     on(event: string, listener: (message: Json) => void): void;
     off(event: string, listener: (message: Json) => void): void;
     send(message: unknown): void;
+    /** What JupyterLab's has. Other hosts have less of it, or none. */
+    widget_manager?: {
+      kernel?: { status: string; statusChanged: Signal; disposed: Signal } | null;
+      context?: { model?: { cells?: Iterable<{ outputs?: Outputs }> } };
+    };
+  }
+
+  interface Signal {
+    connect(listener: () => void): void;
+    disconnect(listener: () => void): void;
+  }
+
+  interface Outputs {
+    length: number;
+    get(index: number): { data: Record<string, unknown> };
+    set(index: number, output: unknown): void;
   }
 
   interface Selection {
@@ -68,6 +86,9 @@ declare namespace Fx {
     modules: string[];
     started: boolean;
     exporters: string[];
+    exporter: string;
+    /** What stopped the latest command, until the next run. */
+    error: string;
   }
 
   /** Sent at once. */
@@ -126,7 +147,6 @@ declare namespace Fx {
     mark: string;
     headline: string;
     facts: string;
-    exporter: string;
     culprits: Culprit[];
     limits: Limit[];
     remarks: string[];

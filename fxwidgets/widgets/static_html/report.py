@@ -23,6 +23,8 @@ MAX_SECTIONS = 4
 MAX_GRAPH_BYTES = 150_000
 STRIP_WIDTH = 32
 
+UNFINISHED = "This was saved before the run ended. Run the cell for the whole result."
+
 _RESULTS = {"pass": "✓ pass", "mismatch": "✕ mismatch", "crash": "! crash"}
 
 
@@ -38,6 +40,12 @@ def report_html(
     verdict = verdict_html(report) if "verdict" in areas else None
     note = "This is a saved snapshot. Run the cell to explore all of it."
     return markup.sheet(verdict, *sections, extra, tag("div", "quiet", note), name=name)
+
+
+def unfinished_html(report: Report, name: str) -> Markup:
+    """The card alone, which is cheap enough to build during a run."""
+    note = tag("div", "quiet", UNFINISHED)
+    return markup.sheet(verdict_html(report, running=True), note, name=name)
 
 
 def graph_html(graph: graphviz.Digraph) -> Markup:

@@ -14,12 +14,10 @@ from fxwidgets.reports.verdict import (
     checked_axes,
     export_code,
     group_label,
-    headline,
-    mark,
     remarks,
     short_label,
 )
-from fxwidgets.widgets.data.verdict import facts, tone
+from fxwidgets.widgets.data.verdict import facts, heading
 from fxwidgets.widgets.static_html import markup
 from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, prose, tag
 
@@ -27,12 +25,13 @@ MAX_FAULTS = 5
 MAX_LISTED = 12
 
 
-def verdict_html(report: Report) -> Markup:
+def verdict_html(report: Report, *, running: bool = False) -> Markup:
     faults, limits = by_fault(report.culprits), report.limits[:MAX_LISTED]
-    answer = tag("b", "", mark(report), " ", headline(report))
+    top = heading(report, running=running)
+    answer = tag("b", "", top["mark"], " ", top["headline"])
     return tag(
         "div",
-        f"card {tone(report)}",
+        f"card {top['tone']}",
         tag("div", "headline", answer),
         tag("div", "quiet", facts(report)),
         *(

@@ -19,7 +19,12 @@ export function verdictCard(session) {
   const runner = runControls(session);
   const top = h("div", { class: "top" }, headline, facts, runner.element);
   const activity = h("div", { class: "activity" });
-  const element = h("div", { class: "verdict" }, top, activity, body);
+  const unsaved = h(
+    "div",
+    { class: "unsaved" },
+    "Saving the notebook would keep an earlier result. To save this one, display the explorer again.",
+  );
+  const element = h("div", { class: "verdict" }, top, activity, unsaved, body);
   /**
    * Which drawer is open: the card's own, then each culprit's.
    * @type {{open?: string}[]}
@@ -77,17 +82,17 @@ export function verdictCard(session) {
       command.toggleAttribute("disabled", session.busy);
     }
     activity.textContent = activityText(session);
-    element.toggleAttribute("data-busy", session.busy);
+    element.toggleAttribute("data-busy", session.running || session.ordered);
   }
 
   return { element, update };
 }
 
 /** @param {Fx.Session} session */
-function activityText({ progress, command }) {
-  if (progress?.stage) return `${progress.stage}…`;
-  if (command === "sent") return "Waiting for the kernel…";
-  return command?.error ?? (progress?.started === false ? "Not started yet." : "");
+function activityText({ progress, running, ordered, trouble }) {
+  if (running) return `${progress?.stage}…`;
+  if (ordered) return "Waiting for the kernel…";
+  return trouble || (progress?.started === false ? "Not started yet." : "");
 }
 
 /**
@@ -96,18 +101,20 @@ function activityText({ progress, command }) {
  */
 function runControls(session) {
   const exporter = menu("Exporter", (name) => session.order(["run", name]));
-  const run = button("", () => session.order(["run"]));
+  const run = button("", () => session.order(["run"]), {
+    title:
+      "Runs the same model object. After redefining a class, build the model again",
+  });
   const element = h("span", { class: "run" }, exporter.element, run);
 
   function update() {
     const { progress, busy } = session;
     element.hidden = !progress;
     if (!progress) return;
-    const current = session.part("verdict").value?.exporter ?? "";
-    if (session.command !== "sent" || session.running) {
+    if (!session.ordered || session.running) {
       exporter.show(
-        [...new Set([...progress.exporters, current])].map((name) => [name, name]),
-        current,
+        progress.exporters.map((name) => [name, name]),
+        progress.exporter,
       );
     }
     run.textContent = progress.started ? "Run again" : "Run";
