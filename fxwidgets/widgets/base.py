@@ -10,6 +10,7 @@ from fxwidgets.records.report import Report
 from fxwidgets.widgets import assets, notebook
 from fxwidgets.widgets.answers import answer, initial_questions, picture
 from fxwidgets.widgets.data.encoding import internal_error, json_text
+from fxwidgets.widgets.data.membership import is_line_outside, is_node_outside
 from fxwidgets.widgets.data.selection import initial_selection
 from fxwidgets.widgets.graph.outline import Focus
 from fxwidgets.widgets.graph.sources import graph_ids, initial_graph_id
@@ -41,7 +42,8 @@ class ReportWidget(anywidget.AnyWidget):
 
     Attributes:
         tab: ``modules``, ``passes``, ``graph``, ``bisection`` or ``diagnostics``.
-        selected_module: A ``named_modules()`` path.
+        selected_module: A ``named_modules()`` path. A new one clears a selected node
+            or line that is outside it.
         selected_pass: An index into the report's passes.
         selected_node: The name of a node in that pass's graphs.
         selected_line: A file and a line number.
@@ -103,6 +105,15 @@ class ReportWidget(anywidget.AnyWidget):
             self.layout.close()
             self._model_id = self.layout._model_id = None
 
+    def set_state(self, sync_data: dict[str, Any]) -> None:
+        """Take the screen's changes, the module last.
+
+        Links pass on one trait at a time. A view that got the module before the node
+        would clear its old node, and its link would then clear the new one here.
+        """
+        names = sorted(sync_data, key=lambda name: name == "selected_module")
+        super().set_state({name: sync_data[name] for name in names})
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"
 
@@ -124,6 +135,15 @@ class ReportWidget(anywidget.AnyWidget):
             return self._report.modules[path].path
         except KeyError as error:
             raise traitlets.TraitError(error.args[0]) from None
+
+    @traitlets.observe("selected_module")
+    def _clear_outside_module(self, change: Any) -> None:
+        report, module = self._report, change["new"]
+        node, line = self.selected_node, self.selected_line
+        if node and is_node_outside(report, node, module):
+            self.selected_node = None
+        if line and is_line_outside(report, line[0], line[1], module):
+            self.set_trait("selected_line", None)
 
     def _publish(self) -> None:
         """Output the widget, and below it the static HTML that a live widget hides."""

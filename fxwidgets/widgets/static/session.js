@@ -128,9 +128,7 @@ export class Session {
     if (Object.keys(changes).length === 0) return;
     if (!this.#justPicked) Object.assign(this, { source: "", side: "after" });
     this.#justPicked = null;
-    // Python sets one trait at a time, so a new module clears the stale node and line.
-    const outdated = "module" in changes ? { node: null, line: null } : {};
-    this.selection = { ...this.selection, ...outdated, ...changes };
+    this.selection = { ...this.selection, ...changes };
   }
 
   /**

@@ -84,7 +84,7 @@ function countOf(tab, session) {
 function selectionChips(session, { module, line, node }) {
   /** @param {string} what @param {string} text @param {Partial<Fx.Selection>} none */
   const chip = (what, text, none) =>
-    button([h("span", { class: "clipped" }, text), "×"], () => session.select(none), {
+    button([h("span", {}, text), "×"], () => session.select(none), {
       class: "chip",
       title: `Selected in every tab: ${text}`,
       "aria-label": `Deselect the ${what} ${text}`,

@@ -82,6 +82,11 @@ function cluster({ title, module, errors, bounds }, { overlay, statuses }) {
   const isCulprit = status?.name === "culprit";
   const faulty = isCulprit || status?.name === "contains a culprit" ? status : null;
   const error = overlay === "error" ? errorBadge(errors) : null;
+  const place = {
+    "--start": `${x}px`,
+    "--room": `${width - 16}px`,
+    "--length": title.length,
+  };
   const meaning = faulty?.name ?? error?.meaning;
   return svg(
     "g",
@@ -94,7 +99,7 @@ function cluster({ title, module, errors, bounds }, { overlay, statuses }) {
     tooltip(module, meaning, "Click its title to collapse it."),
     rectangle(bounds, 8),
     svg("rect", { class: "handle", x, y, width, height: 22 }),
-    svg("text", { x: x + 8, y: y + 12 }, title),
+    svg("text", { x: x + 8, y: y + 12, style: place }, title),
     isCulprit && badgeShape(status.mark, bounds),
     error && badgeShape(error.text, bounds),
   );
@@ -121,7 +126,7 @@ function boxShape({ lines, node, text, line, terminal, bounds }, badge) {
     lines.map((each, place) =>
       svg("text", { x: x + width / 2, y: top + place * LINE_HEIGHT }, each),
     ),
-    badge && badgeShape(badge.text, bounds),
+    badge && badgeShape(badge.text, [x, y - 2, width, height]),
   );
 }
 

@@ -117,6 +117,7 @@ export class Viewport {
   #move(x, y, scale) {
     [this.#x, this.#y, this.#scale] = [x, y, scale];
     this.layer.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+    this.layer.style.setProperty("--left", `${-x / scale}px`);
   }
 
   /**

@@ -14,22 +14,27 @@ import { statusLabel, TESTING, tensorType } from "./notation.js";
  * @property {Fx.Modules["cells"]} cells
  * @property {number} inputSet
  * @property {Set<string>} testing
+ * @property {string[]} limited The modules that cause a limit.
+ * @property {Detail} detail
+ *
+ * @typedef {object} Detail How much there is room for.
+ * @property {number} tensors In a cell; the rest are counted.
+ * @property {boolean} hasType
+ * @property {number} status An index into `statusForms`.
  */
 
 /** The "input set" that stands for them all, with dynamic dimensions by name. */
 export const ALL_SETS = -1;
-const [LEAST_SHAPE_LENGTH, MOST_SHAPE_LENGTH] = [8, 32];
 
-/** @type {Column[]} */
+/** `widths.js` measures those that have no width in pixels. @type {Column[]} */
 export const ALWAYS = [
   {
     title: "type",
-    width: "var(--type-width)",
-    look: "type",
+    width: "1fr",
     cell: (m) => h("span", { title: `${m.type}, from ${m.package}` }, m.type),
   },
-  { title: "input", width: "var(--input-width)", cell: (m, c) => tensors(m, c, 1) },
-  { title: "output", width: "var(--output-width)", cell: (m, c) => tensors(m, c, 2) },
+  { title: "input", width: "1fr", cell: (m, c) => tensors(m, c, 1) },
+  { title: "output", width: "1fr", cell: (m, c) => tensors(m, c, 2) },
 ];
 
 /** @type {Column[]} */
@@ -45,7 +50,7 @@ export const OPTIONAL = [
   { title: "FLOPs", width: "64px", look: "number", cell: (m) => compact(m.flops) },
   {
     title: "error",
-    width: "76px",
+    width: "auto",
     look: "number",
     hint: "The largest absolute error of its outputs against eager, inherited error included. An own error is from exporting it alone.",
     cell: (m) => errorCell(m.errors),
@@ -55,34 +60,36 @@ export const OPTIONAL = [
 /** @type {Column} */
 export const STATUS = {
   title: "status",
-  width: "var(--status-width)",
+  width: "auto",
   look: "status",
-  cell: (module, { testing }) =>
+  cell: (module, { testing, detail }) =>
     testing.has(module.path)
       ? h("span", { class: "testing" }, TESTING)
-      : statusLabel(module.status),
+      : statusLabel(module.status, detail.status),
 };
 
+/** @param {Module} module @param {Context} context @param {1 | 2} side */
+export function cellOf(module, { cells, inputSet }, side) {
+  const shapes = module.shapes.find(([set]) => set === inputSet);
+  return shapes && cells[shapes[side]];
+}
+
 /**
- * The characters that a column needs for the first tensor of each of these modules.
- * Each row is a grid of its own, so the browser cannot work this out.
- * @param {Module[]} modules
- * @param {Context} context
- * @param {1 | 2} side
+ * The text of a cell that shows at most `most` tensors.
+ * @param {Fx.Modules["cells"][number]} cell
+ * @param {number} most
  */
-export function shapeLength(modules, { cells, inputSet }, side) {
-  const shown = new Set(
-    modules.map(({ shapes }) => shapes.find(([set]) => set === inputSet)?.[side]),
-  );
-  let longest = LEAST_SHAPE_LENGTH;
-  for (const cell of shown) {
-    const [first, next] = cell === undefined ? [] : cells[cell][0];
-    if (!first) continue;
-    const [dtype, dims] = first;
-    const text = `${dtype}[${dims.join(", ")}]${next ? ",…" : ""}`;
-    longest = Math.max(longest, text.length);
-  }
-  return Math.min(longest, MOST_SHAPE_LENGTH);
+export function tensorsText([types, rest], most) {
+  const shown = types
+    .slice(0, most)
+    .map(([type, dims]) => `${type}[${dims.join(", ")}]`);
+  const more = rest + types.length - shown.length;
+  return shown.join(", ") + (more > 0 ? ` +${more}` : "");
+}
+
+/** @param {Module} module */
+export function errorText({ errors }) {
+  return errorBadge(errors)?.text ?? "";
 }
 
 /** @param {Fx.Errors} errors */
@@ -99,16 +106,16 @@ function errorCell(errors) {
 }
 
 /** @param {Module} module @param {Context} context @param {1 | 2} side */
-function tensors(module, { cells, inputSet }, side) {
-  const shapes = module.shapes.find(([set]) => set === inputSet);
-  if (!shapes) return null;
-  const [types, rest] = cells[shapes[side]];
-  const cell = h(
+function tensors(module, context, side) {
+  const cell = cellOf(module, context, side);
+  if (!cell) return null;
+  const [types, rest] = cell;
+  const shown = types.slice(0, context.detail.tensors);
+  const more = rest + types.length - shown.length;
+  return h(
     "span",
-    {},
-    types.map((type, place) => [place > 0 && ", ", tensorType(type)]),
-    rest > 0 && h("span", { class: "quiet" }, ` +${rest}`),
+    { class: "tensors", title: tensorsText(cell, types.length) },
+    shown.map((type, place) => [place > 0 && ", ", tensorType(type)]),
+    more > 0 && h("span", { class: "quiet" }, ` +${more}`),
   );
-  cell.title = cell.textContent;
-  return cell;
 }

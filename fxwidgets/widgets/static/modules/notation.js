@@ -1,6 +1,7 @@
-/** How statuses and tensor types are written. Neither relies on colour. */
+/** How rows, statuses and tensor types are written. None relies on colour. */
 
 import { h } from "../parts/dom.js";
+import { moduleName } from "../parts/format.js";
 
 /** What the table shows in place of a status while a search exports the module. */
 export const TESTING = "testing…";
@@ -22,10 +23,40 @@ export function statusText({ mark, name }) {
   return `${mark} ${name}`.trim();
 }
 
-/** @param {Fx.Status} status */
-export function statusLabel(status) {
-  const attributes = { class: "toned", "data-tone": status.tone, title: status.hint };
-  return h("span", attributes, statusText(status));
+/**
+ * In full, with one word, and as its mark.
+ * @param {Fx.Status} status
+ */
+export function statusForms(status) {
+  const { mark, name } = status;
+  return [
+    statusText(status),
+    mark ? `${mark} ${name.split(" ")[0]}` : name,
+    mark || "–",
+  ];
+}
+
+/** @param {Fx.Status} status @param {number} form An index into `statusForms`. */
+export function statusLabel(status, form = 0) {
+  const { name, tone, hint } = status;
+  const title = form === 0 ? hint : `${name}: ${hint}`;
+  const attributes = { class: "toned", "data-tone": tone, title };
+  return h("span", attributes, statusForms(status)[form]);
+}
+
+/** @param {import("./tree.js").Row} row */
+export function rowName({ module, run, folded }) {
+  return moduleName(module.name) + (folded ? `–${run.at(-1)?.name}` : "");
+}
+
+/**
+ * What follows a row's name: how it folds, and whether it causes a limit.
+ * @param {import("./tree.js").Row} row
+ * @param {string[]} limited
+ */
+export function rowBadges({ module, run, folded }, limited) {
+  const fold = run.length > 0 ? [folded ? `×${run.length}` : "fold"] : [];
+  return limited.includes(module.path) ? [...fold, "limit"] : fold;
 }
 
 /**

@@ -4,14 +4,14 @@
 
 import { toggle, twisty } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
-import { moduleName } from "../parts/format.js";
 import { List } from "../parts/list.js";
 import { empty } from "../parts/notices.js";
-import { ALL_SETS, ALWAYS, shapeLength } from "./columns.js";
+import { ALL_SETS, ALWAYS } from "./columns.js";
 import { moduleDetail } from "./detail.js";
-import { guessesLegend } from "./notation.js";
+import { guessesLegend, rowBadges, rowName } from "./notation.js";
 import { moduleToolbar } from "./toolbar.js";
 import { buildTree, Folding, filteredRows } from "./tree.js";
+import { fitColumns } from "./widths.js";
 
 /**
  * @typedef {import("./tree.js").Row} Row
@@ -47,10 +47,15 @@ export function modulesTab(session) {
   );
   let edits = 0;
   let columns = ALWAYS;
-  /** The modules that cause a limit. @type {string[]} */
-  let limited = [];
   /** @type {import("./columns.js").Context} */
-  let context = { cells: [], inputSet: ALL_SETS, testing: new Set() };
+  let context = {
+    cells: [],
+    inputSet: ALL_SETS,
+    testing: new Set(),
+    limited: [],
+    detail: { tensors: 1, hasType: true, status: 0 },
+  };
+  new ResizeObserver(() => session.redraw()).observe(list.element);
 
   function changed() {
     edits++;
@@ -77,8 +82,7 @@ export function modulesTab(session) {
 
   /** @param {Row} row @returns {Fx.Row} */
   function draw(row) {
-    const { module, run, folded, depth, open } = row;
-    const isLimited = limited.includes(module.path);
+    const { module, folded, depth, open } = row;
     /** @param {Event} event */
     const onclick = (event) => {
       event.stopPropagation();
@@ -91,14 +95,12 @@ export function modulesTab(session) {
       "span",
       { class: "tree-name", style: { "--depth": depth }, title: module.path },
       twisty(open, () => flip(folding.opened, row)),
-      moduleName(module.name) + (folded ? `–${run.at(-1)?.name}` : ""),
-      run.length > 0 &&
-        h(
-          "span",
-          { class: "badge", title, onclick },
-          folded ? `×${run.length}` : "fold",
-        ),
-      isLimited && h("span", { class: "badge", "data-tone": "caution" }, "limit"),
+      rowName(row),
+      rowBadges(row, context.limited).map((text) =>
+        text === "limit"
+          ? h("span", { class: "badge", "data-tone": "caution" }, text)
+          : h("span", { class: "badge", title, onclick }, text),
+      ),
     );
     return {
       cells: [name, ...columns.map((column) => column.cell(module, context))],
@@ -111,7 +113,7 @@ export function modulesTab(session) {
           ? "testing"
           : module.status.name,
         "data-faint": row.faint,
-        "data-limited": isLimited,
+        "data-limited": context.limited.includes(module.path),
       },
     };
   }
@@ -163,21 +165,19 @@ export function modulesTab(session) {
      * @param {Module[]} pinned
      * @param {string[] | undefined} testing
      * @param {number} _edits
+     * @param {number} _width
      */
-    (data, pinned, testing, _edits) => {
+    (data, pinned, testing, _edits, _width) => {
       const tree = treeOf(data);
       const { filter, inputSet } = tools;
-      context = { cells: data.cells, inputSet, testing: new Set(testing) };
+      context = { ...context, cells: data.cells, inputSet, testing: new Set(testing) };
       const rows = filter
         ? filteredRows(tree, filter, context.testing)
-        : folding.rows(tree, pinned, context.testing, limited);
-      const modules = rows.map((row) => row.module);
-      const { style } = list.element;
-      style.setProperty("--input-length", `${shapeLength(modules, context, 1)}`);
-      style.setProperty("--output-length", `${shapeLength(modules, context, 2)}`);
-      columns = tools.columns();
-      list.columns = [{ title: "module", width: "var(--name-width)" }, ...columns];
+        : folding.rows(tree, pinned, context.testing, context.limited);
       list.element.hidden = rows.length === 0;
+      const fitted = fitColumns(list.element, rows, tools.columns(), context);
+      [columns, context.detail] = [fitted.columns, fitted.detail];
+      list.columns = [{ title: "module", width: fitted.name }, ...columns];
       list.show(
         rows,
         rows.findIndex((row) => row.module.path === session.selection.module),
@@ -204,12 +204,13 @@ export function modulesTab(session) {
     const { module: path } = session.selection;
     const testing = session.progress?.modules;
     const limits = session.part("verdict").value?.limits ?? [];
-    limited = limits.flatMap(({ selection }) => selection.module ?? []);
+    const limited = limits.flatMap(({ selection }) => selection.module ?? []);
+    context.limited = limited;
     const pinned = openTo(
       tree,
       JSON.stringify([...(testing ?? []).slice(0, TESTED_OPENED), path, ...limited]),
     );
-    const rows = show(data, pinned, testing, edits);
+    const rows = show(data, pinned, testing, edits, list.element.clientWidth);
     if (pinned[0] !== revealed)
       list.reveal(rows.findIndex((row) => row.module === pinned[0]));
     revealed = pinned[0];
