@@ -52,6 +52,7 @@ browser: system-browser $(VENV)/.for-developers
 # It needs no Python, so `make -j` overlaps it with pip. It waits for npm, which may hold apt.
 system-browser: node_modules/.package-lock.json
 	$(has_chromium) || $(call debian,chromium) || echo "Using Playwright's Chromium."
+	$(has_firefox) || $(call debian,firefox-esr) || echo "Two tests need Firefox on PATH."
 
 $(VENV)/.for-users: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -68,4 +69,5 @@ node_modules/.package-lock.json: package-lock.json
 	npm ci --no-audit --no-fund
 
 has_chromium = command -v chromium || command -v chromium-browser
+has_firefox = command -v firefox-esr || command -v firefox
 debian = { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y $(1); }

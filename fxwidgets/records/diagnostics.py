@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 
 from fxwidgets.records.display import RecordList
+from fxwidgets.records.printing import printable
 from fxwidgets.records.source import Location
 from fxwidgets.records.tables import DataFrame, frame
 
@@ -40,7 +41,7 @@ class Diagnostic:
 
     def __str__(self) -> str:
         where = f" ({self.location})" if self.location else ""
-        return f"{self.level_name} [{self.rule}] {self.message}{where}"
+        return printable(f"{self.level_name} [{self.rule}] {self.message}{where}")
 
 
 @dataclass(frozen=True, repr=False)

@@ -16,6 +16,7 @@ from fxwidgets.records.limits import CheckedAxis, Limit
 from fxwidgets.records.live import live
 from fxwidgets.records.modules import ModuleTree
 from fxwidgets.records.passes import PassLog
+from fxwidgets.records.printing import printable
 from fxwidgets.records.settings import Settings
 from fxwidgets.records.shapes import ShapeSpec
 
@@ -176,7 +177,7 @@ class Report(Displayable):
         """The verdict, versions and reproducers, for a bug tracker."""
         from fxwidgets.reports.markdown import to_markdown
 
-        return to_markdown(self)
+        return printable(to_markdown(self))
 
     def __str__(self) -> str:
         from fxwidgets.reports.verdict import verdict_text

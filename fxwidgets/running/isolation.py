@@ -63,7 +63,9 @@ def run_in_child(work: Work, builder: ReportBuilder, job: Job) -> ChildFailure |
     timeout = job.options.timeout
     start = _forked if can_fork() and not _shares_memory(job.model) else _spawned
     deadline = math.inf if timeout is None else time.monotonic() + timeout
-    with tempfile.TemporaryDirectory(prefix="fxwidgets-") as name:
+    with tempfile.TemporaryDirectory(
+        prefix="fxwidgets-", ignore_cleanup_errors=True
+    ) as name:
         folder = Path(name)
         (folder / "module").write_bytes(bytes(_PATH_BYTES))
         (folder / "stack").touch()

@@ -1,4 +1,4 @@
-"""What the card and the saved notebook say after stops, reruns, reloads and restarts."""
+"""The card and the saved notebook after stops, reruns, reloads and restarts."""
 
 import re
 

@@ -145,7 +145,9 @@ def _serialised(model: ir.Model) -> Iterator[bytes | str]:
     if sum(w.nbytes for w in weights if w is not None) < EXTERNAL_DATA_BYTES:
         yield ir.to_proto(model).SerializeToString()
         return
-    with tempfile.TemporaryDirectory(prefix="fxwidgets-") as folder:
+    with tempfile.TemporaryDirectory(
+        prefix="fxwidgets-", ignore_cleanup_errors=True
+    ) as folder:
         path = Path(folder) / "model.onnx"
         ir.save(model, path, external_data="model.data")
         yield str(path)

@@ -236,7 +236,9 @@ def _exported(module: nn.Module, args: Any, options: dict[str, Any]) -> Any:
     """The ``onnx.ModelProto``."""
     import onnx
 
-    with tempfile.TemporaryDirectory(prefix="fxwidgets-") as folder:
+    with tempfile.TemporaryDirectory(
+        prefix="fxwidgets-", ignore_cleanup_errors=True
+    ) as folder:
         default = io.BytesIO() if _is_small(module) else Path(folder, "model.onnx")
         file: Any = options.pop("f", None) or default
         with script_log_silenced():
