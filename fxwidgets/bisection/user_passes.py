@@ -13,10 +13,11 @@ def user_pass_search(
     log: PassLog, culprits: Sequence[Culprit], listen: Listener = ignore
 ) -> Bisection:
     """A step for each pass that raised, or was compared with the graph before."""
-    checked = [record for record in log if record.difference or record.error]
+    items = {i: _item(i, r) for i, r in enumerate(log) if r.difference or r.error}
+    checked = [log[index] for index in items]
     atol = max((r.difference.atol for r in checked if r.difference), default=None)
-    title, items = "Your passes, each against the graph before it", map(_item, checked)
-    start = Bisection("passes", "sequential", title, tuple(items), tolerance=atol)
+    title = "Your passes, each against the graph before it"
+    start = Bisection("passes", "sequential", title, (*items.values(),), tolerance=atol)
     search = Search(start, listen)
     for index, record in enumerate(checked):
         search.record(
@@ -28,5 +29,6 @@ def user_pass_search(
     return search.finish(culprits)
 
 
-def _item(record: PassRecord) -> Item:
-    return with_errors(Item(record.name, record.stage), own=record.difference)
+def _item(index: int, record: PassRecord) -> Item:
+    item = Item(record.name, record.stage, pass_index=index)
+    return with_errors(item, own=record.difference)

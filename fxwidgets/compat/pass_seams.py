@@ -21,6 +21,8 @@ class SeamKind(Enum):
     """The ``__call__`` of a base class of passes."""
     MANAGER = auto()
     OBSERVER = auto()
+    RULE = auto()
+    """The method in which a rewrite rule matches nodes and makes new ones."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +122,12 @@ SEAMS: Mapping[str, list[Seam]] = {
             dialect="onnx",
             is_container=_only_runs_passes,
         ),
+        Seam(
+            "onnxscript.rewriter.pattern",
+            "RewriteRule.try_rewrite",
+            "ONNX optimiser",
+            SeamKind.RULE,
+        ),
     ],
     "torchscript": [
         Seam(_JIT, "_model_to_graph", "TorchScript", SeamKind.TRACER),
@@ -160,6 +168,14 @@ def ordered_passes(manager: Any) -> list[Callable[..., Any]]:
     elif not manager._validated:
         manager.solve_constraints()
     return list(manager.passes)
+
+
+def rewrite_of(rule: Any, replacement: Any) -> tuple[str, list[Any], list[Any]]:
+    """A rewrite rule's name, the nodes that it has matched, and those that it made."""
+    function = rule._replacement_pattern._function
+    # Most rules that have no name are the only ones in their file.
+    home = str(getattr(function, "__module__", None)).rpartition(".")[2].strip("_")
+    return rule.name or home, [*replacement.match.nodes], [*replacement.new_nodes]
 
 
 def is_onnx_pass(cls: type) -> bool:

@@ -19,7 +19,7 @@ from fxwidgets.passes.analysis import Analysis
 from fxwidgets.passes.execution import copying_on_write, results_tolerance, run_once
 from fxwidgets.passes.timeline import PassRun, Timeline
 from fxwidgets.passes.transform import Transform
-from fxwidgets.passes.wrapping import intercepting, pass_name
+from fxwidgets.passes.wrapping import intercepting, pass_doc, pass_name
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.differences import Difference
@@ -80,7 +80,9 @@ class UserPassRunner:
         name = pass_name(pass_)
         with timeline.step(name, USER_STAGE, module, follows=_PRECEDING_STAGES) as step:
             try:
+                step.doc = pass_doc(pass_)
                 returned = self._call(pass_, step)
+                step.has_returned = True
                 with timeline.paused():
                     self._check(step, before, calls)
                     step.difference = worst(self._differences_from(before, results))

@@ -1,9 +1,9 @@
 """The culprit for a user's pass that failed or changed the results."""
 
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import fx
 
@@ -18,7 +18,7 @@ from fxwidgets.passes.execution import nodes_tolerance, visit_nodes
 from fxwidgets.passes.fx_reader import attribute
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
-from fxwidgets.records.diffs import GraphDiff
+from fxwidgets.records.diffs import DiffRow, GraphDiff
 from fxwidgets.records.graphs import GraphNode
 from fxwidgets.values.comparing import Tolerance, compare_nested
 from fxwidgets.values.inputs import InputSet
@@ -73,25 +73,58 @@ def first_wrong_node(
     inputs: InputSet,
     tolerance: Tolerance,
 ) -> fx.Node | None:
-    """The first node that the pass rewrote and whose value changed.
+    """The first node that the pass changed or rewired, and whose value differs.
 
-    It is a node of ``after``, or of ``before`` if the pass removed it.
+    If it only reads another node in place of one, that one is at fault: the added node
+    of ``after``, or the removed node of ``before``.
     """
-    pairs = list(dict.fromkeys(_counterparts(diff)))
+    partners = {r.before.name: r.after.name for r in diff.rows if r.before and r.after}
+    suspects = [_Suspect.of(row, partners) for row in diff.changed]
+    pairs = [pair for each in suspects for pair in (each.own, *each.inputs)]
     expected = _values(before, inputs, {old for old, _ in pairs})
     allowing = nodes_tolerance(tolerance, before, inputs, {*expected})
     actual = _values(after, inputs, {new for _, new in pairs})
-    kept = {row.node.name for row in diff.rows if row.before and row.after}
-    removed = {node.name for node in diff.removed}
-    for old, new in pairs:
-        if old not in expected or new not in actual:
+    added, removed = ({n.name for n in nodes} for nodes in (diff.added, diff.removed))
+
+    def differs(old: str, new: str) -> bool:
+        is_known = old in expected and new in actual
+        return is_known and _values_differ(expected[old], actual[new], allowing, old)
+
+    for suspect in suspects:
+        wrong = [pair for pair in suspect.inputs if differs(*pair)]
+        if not (differs(*suspect.own) or (suspect.is_output and wrong)):
             continue
-        if _values_differ(expected[old], actual[new], allowing, old):
-            bypassed = old in removed and new in kept
-            module, name = (before, old) if bypassed else (after, new)
-            nodes: Iterable[fx.Node] = module.graph.nodes
-            return next(node for node in nodes if node.name == name)
+        # With several new inputs, each may differ and the result still be right.
+        if wrong and (suspect.is_output or len(suspect.inputs) == 1):
+            old, new = wrong[0]
+            if new in added:
+                return _named(after, new)
+            if old in removed:
+                return _named(before, old)
+        return _named(after, suspect.own[1])
     return _changed_weight(before, after, tolerance)
+
+
+class _Suspect(NamedTuple):
+    """A changed node's old and new name, and those of each input that is another."""
+
+    own: tuple[str, str]
+    inputs: list[tuple[str, str]]
+    is_output: bool
+
+    @staticmethod
+    def of(row: DiffRow, partners: Mapping[str, str]) -> "_Suspect":
+        assert row.before is not None
+        old, new = row.before, row.node
+        is_rewired = len(old.inputs) == len(new.inputs) and row.aspects == ("inputs",)
+        read = zip(old.inputs, new.inputs, strict=True) if is_rewired else ()
+        others = dict.fromkeys((a, b) for a, b in read if partners.get(a) != b)
+        return _Suspect((old.name, new.name), [*others], new.opcode == "output")
+
+
+def _named(module: fx.GraphModule, name: str) -> fx.Node:
+    nodes: Iterable[fx.Node] = module.graph.nodes
+    return next(node for node in nodes if node.name == name)
 
 
 def at_node(found: Culprit, node: fx.Node | None) -> Culprit:
@@ -115,26 +148,22 @@ def with_replaced_source(found: Culprit, diff: GraphDiff) -> Culprit:
             return _inherit_source(found, replacement.before[-1])
     for row in diff.rows:
         if row.before and row.after and row.after.name == found.node:
-            return _inherit_source(found, row.before)
+            return _inherit_source(found, _bypassed(row, diff) or row.before)
     return found
+
+
+def _bypassed(row: DiffRow, diff: GraphDiff) -> GraphNode | None:
+    """The node that an output no longer returns, since an output has no line."""
+    if row.before is None or row.node.opcode != "output":
+        return None
+    dropped = {*row.before.inputs} - {*row.node.inputs}
+    return next((node for node in diff.before.nodes if node.name in dropped), None)
 
 
 def _inherit_source(found: Culprit, node: GraphNode) -> Culprit:
     if found.module is None:
         found = replace(found, module=node.module)
     return found if found.file else with_location(found, node.location)
-
-
-def _counterparts(diff: GraphDiff) -> Iterator[tuple[str, str]]:
-    """The names of old and new nodes that should agree, in the new graph's order."""
-    partners = {r.before.name: r.after.name for r in diff.rows if r.before and r.after}
-    for row in diff.changed:
-        assert row.before is not None
-        old, new = row.before, row.node
-        if len(old.inputs) == len(new.inputs) and row.aspects == ("inputs",):
-            read = zip(old.inputs, new.inputs, strict=True)
-            yield from ((a, b) for a, b in read if partners.get(a) != b)
-        yield old.name, new.name
 
 
 def _values(

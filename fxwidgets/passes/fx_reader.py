@@ -16,6 +16,7 @@ from fxwidgets.compat.fx_nodes import (
     target_name,
 )
 from fxwidgets.compat.tensors import functions_unobserved
+from fxwidgets.passes.module_settings import settings_text
 from fxwidgets.passes.node_cache import NodeCache
 from fxwidgets.records.graphs import REFERENCE, GraphNode, Snapshot, scoped
 from fxwidgets.records.notation import tensor_type
@@ -81,16 +82,17 @@ def _read_graph(
     subgraphs = []
     renamed: set[fx.Node] = set()
     for node in graph.nodes:
-        target, value = node.target, node_value(node)
+        target, value, settings = node.target, node_value(node), ""
         if node.op in ("get_attr", "call_module"):
             attr = attribute(owner, target)
             if isinstance(attr, fx.GraphModule):
                 subgraphs.append((target, attr))
             elif node.op == "call_module":
-                target = _module_text(target, attr)
+                target, settings = _module_text(target, attr), settings_text(attr)
         # FX replaces a node's arguments and never mutates them, so their identity
         # tells cheaply whether the cached record is still valid.
-        cache_key = (node.name, node.op, target, scope), node.args, node.kwargs, value
+        texts = node.name, node.op, target, settings, scope
+        cache_key = texts, node.args, node.kwargs, value
         seen = earlier.get(node)
         if seen is not None and seen[0][0][0] != node.name:
             renamed.add(node)
@@ -99,7 +101,9 @@ def _read_graph(
             or not _same_key(seen[0], cache_key)
             or (renamed and not renamed.isdisjoint(node.all_input_nodes))
         ):
-            record = _record(node, target, value, scope, memory.identity(node))
+            record = _record(
+                node, target, settings, value, scope, memory.identity(node)
+            )
             seen = cache_key, (seen[1] if seen and seen[1] == record else record)
         current[node] = seen
         nodes.append(seen[1])
@@ -112,12 +116,14 @@ def _same_key(old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
 
 
 def _record(
-    node: fx.Node, target: Any, value: Any, scope: str, identity: int
+    node: fx.Node, target: Any, settings: str, value: Any, scope: str, identity: int
 ) -> GraphNode:
     read: list[fx.Node] = []
     parts = [_text(argument, read) for argument in node.args]
     for key, argument in node.kwargs.items():
         parts.append(f"{key}={_text(argument, read)}")
+    if settings:
+        parts.append(f"<{settings.replace(REFERENCE, '')}>")
     inputs = [source.name for source in read]
     # The metadata that torch leaves on these two is that of a neighbouring node.
     has_source = node.op not in ("placeholder", "output")

@@ -41,6 +41,7 @@ class PassRun:
         on_subgraph: Whether it works on a subgraph of ``graph``.
         hides_nested: Whether to leave out any pipeline that it runs internally.
         is_container: Whether it only runs its children, which saves some snapshots.
+        has_returned: Whether an error is now that of the graph that it left.
     """
 
     name: str
@@ -57,6 +58,8 @@ class PassRun:
     on_subgraph: bool = False
     hides_nested: bool = False
     is_container: bool = False
+    has_returned: bool = False
+    doc: str | None = None
     kind: Literal["pass", "own", "between"] = "pass"
     seconds: float = 0.0
     error: str | None = None
@@ -76,6 +79,8 @@ class PassRun:
             self.difference,
             self.group,
             self.result,
+            self.doc,
+            bool(self.error and self.has_returned) or None,
         )
 
 
@@ -99,7 +104,7 @@ class Timeline:
         self.steps: list[PassRun] = []
         self.records: list[PassRecord] = []
         self._paused_for = 0.0
-        self._memory = NodeCache()
+        self.memory = NodeCache()
         self._seen = _NO_GRAPH
         self._open: list[PassRun] = []
         self._last: PassRun | None = None
@@ -152,14 +157,16 @@ class Timeline:
         now = self._now()
         with self.paused():
             has_children = self.steps[-1] is not step
-            if error is None:
+            if error is not None:
+                text = "".join(traceback.format_exception_only(error)).strip()
+                step.error = clipped(text, MAX_ERROR_TEXT)
+            if error is None or step.has_returned:
                 graph = None if step.is_container else step.graph
                 after = self._capture(graph, step.latest)
                 if has_children and after.snapshot != step.latest.snapshot:
                     self._fill_gap(step, after, step.stage, now)
             else:
-                text = "".join(traceback.format_exception_only(error)).strip()
-                after, step.error = step.before, clipped(text, MAX_ERROR_TEXT)
+                after = step.before
                 if has_children and self.steps[-1].error is None:
                     gap = self._fill_gap(step, step.latest, step.stage, now)
                     gap.error = step.error
@@ -206,7 +213,7 @@ class Timeline:
     def _capture(self, graph: Any, fallback: GraphState) -> GraphState:
         if graph is not None:
             with self.diagnostics.surviving("taking a snapshot of a graph"):
-                taken = snapshot(graph, self._memory, self.formats)
+                taken = snapshot(graph, self.memory, self.formats)
                 if taken is not self._seen.snapshot:
                     copy = self._copy(graph) if self.runnable else None
                     self._seen = GraphState(taken, copy)
@@ -227,7 +234,7 @@ class Timeline:
         own = earlier is self.current
         name = earlier.name if own else BETWEEN
         gap = self._append(name, stage, earlier.latest, earlier.latest_at)
-        gap.kind = "own" if own else "between"
+        gap.kind, gap.doc = ("own", earlier.doc) if own else ("between", None)
         gap.latest, gap.seconds = reached, now - earlier.latest_at
         return gap
 

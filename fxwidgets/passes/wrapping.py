@@ -1,16 +1,20 @@
 """Turning each kind of seam into steps on a timeline."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from itertools import chain
+from textwrap import shorten
 from threading import get_ident
 from typing import Any
 
-from fxwidgets.compat.pass_seams import Seam, SeamKind, ordered_passes
+from fxwidgets.compat.pass_seams import Seam, SeamKind, ordered_passes, rewrite_of
 from fxwidgets.compat.patching import patch, patched
 from fxwidgets.passes.timeline import PassRun, Timeline, has_subgraph
+
+MAX_DOC = 300
 
 Function = Callable[..., Any]
 
@@ -32,6 +36,7 @@ class SeamPatcher:
             SeamKind.PASS_OBJECT: self._pass_object,
             SeamKind.MANAGER: self._manager,
             SeamKind.OBSERVER: self._enter,
+            SeamKind.RULE: self._rule,
         }[seam.kind]
         if seam.kind is SeamKind.OBSERVER:
             patch(owner, "__exit__", partial(self._wrap, self._exit))
@@ -52,6 +57,7 @@ class SeamPatcher:
         graph = self._first_graph(given[:1])
         timeline = self._timeline
         with timeline.step(seam.path, seam.stage, graph, follows=seam.follows) as step:
+            step.doc = pass_doc(run)
             return self._note_result(step, run(*args, **kwargs))
 
     def _pass_object(self, seam: Seam, run: Function, pass_: Any, given: Any) -> Any:
@@ -61,7 +67,7 @@ class SeamPatcher:
             return run(pass_, given)
         name, graph = type(pass_).__name__, self._graph_in(given)
         with self._timeline.step(name, seam.stage, graph) as step:
-            step.is_container = seam.is_container(pass_)
+            step.is_container, step.doc = seam.is_container(pass_), pass_doc(pass_)
             return self._note_result(step, run(pass_, given))
 
     def _manager(
@@ -72,7 +78,7 @@ class SeamPatcher:
         def observe(pass_: Any, call: Function, given: Any) -> Any:
             name, graph = pass_name(pass_), self._graph_in(given)
             with timeline.step(name, seam.stage, graph) as step:
-                step.pass_ = pass_
+                step.pass_, step.doc = pass_, pass_doc(pass_)
                 return self._note_result(step, call(given))
 
         def managed(_: Any) -> Any:
@@ -85,6 +91,14 @@ class SeamPatcher:
         if timeline.current and timeline.current.pass_ is manager:
             return managed(given)
         return observe(manager, managed, given)
+
+    def _rule(
+        self, seam: Seam, run: Function, rule: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        result = run(rule, *args, **kwargs)
+        if result is not None:
+            self._timeline.memory.note_rewrite(*rewrite_of(rule, result))
+        return result
 
     def _note_result(self, step: PassRun, result: Any) -> Any:
         """Take the graph in a pass's result as its output, and return the result."""
@@ -149,3 +163,18 @@ def pass_name(pass_: Any) -> str:
         return pass_name(pass_.func)
     named = inspect.isroutine(pass_) or isinstance(pass_, type)
     return str(pass_.__name__ if named else type(pass_).__name__)
+
+
+def pass_doc(pass_: Any) -> str | None:
+    """The first sentence of a pass's own docstring, and not of its base class's."""
+    if isinstance(pass_, partial):
+        return pass_doc(pass_.func)
+    named = inspect.isroutine(pass_) or isinstance(pass_, type)
+    doc = (pass_ if named else type(pass_)).__doc__
+    return _first_sentence(doc) if isinstance(doc, str) else None
+
+
+@lru_cache(maxsize=256)
+def _first_sentence(doc: str) -> str | None:
+    paragraph = " ".join(inspect.cleandoc(doc).partition("\n\n")[0].split())
+    return shorten(re.split(r"(?<=[.!?]) (?=[A-Z])", paragraph)[0], MAX_DOC) or None

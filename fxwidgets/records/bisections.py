@@ -28,6 +28,7 @@ class Item:
         inherited_error: The same when fed the candidate's own upstream values.
         own_close, inherited_close: Whether that error is within tolerance, by the
             verdict's comparison. ``None`` if it was not measured, or not saved.
+        pass_index: For a pass, its index in the report's ``passes``.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Item:
     inherited_error: float | None = None
     own_close: bool | None = None
     inherited_close: bool | None = None
+    pass_index: int | None = None
 
 
 def with_errors(

@@ -34,6 +34,8 @@ class GraphNode:
         location: The line of the user's code that made it, if known.
         origins: The node that it came from in each earlier graph, latest first.
         identity: Equal in two snapshots for the same node object; 0 if unknown.
+        rule: The rewrite rule that made it, if one did.
+        replaces: The ``identity`` of each node that its rule matched.
     """
 
     name: str
@@ -47,6 +49,8 @@ class GraphNode:
     location: Location | None = None
     origins: tuple[str, ...] = ()
     identity: int = field(default=0, compare=False, repr=False)
+    rule: str | None = field(default=None, compare=False, repr=False)
+    replaces: tuple[int, ...] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if len(self.arguments) != len(self.inputs) + 1:

@@ -7,12 +7,14 @@ from typing import Any, Literal
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Diagnostics
 from fxwidgets.records.differences import Difference
+from fxwidgets.records.diffing.effects import effect_of, rules_in
 from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.display import Displayable, RecordList
 from fxwidgets.records.graphs import Snapshot
 from fxwidgets.records.live import live
 from fxwidgets.records.notation import counted
+from fxwidgets.records.pass_titles import title_and_purpose
 from fxwidgets.records.tables import DataFrame, frame, text_table
 
 USER_STAGE = "your passes"
@@ -30,10 +32,12 @@ class PassRecord(Displayable):
         after: Equal to ``before`` if it raised.
         kind: ``own`` is a parent's work between its children, and ``between`` a change
             that no observed pass accounts for.
-        error: The exception that it raised, as text.
+        error: The exception that it, or the graph that it left, raised, as text.
         difference: The worst difference from the graph before it, if both were run.
         group: The index of the group of input sets that was being exported.
         result: What it found, if it is an ``Analysis``. It is not saved.
+        doc: The first sentence of its docstring.
+        broke_graph: Whether it returned, and ``error`` is that of its graph.
     """
 
     name: str
@@ -47,6 +51,8 @@ class PassRecord(Displayable):
     difference: Difference | None = None
     group: int = 0
     result: Any = live()
+    doc: str | None = None
+    broke_graph: bool | None = None
 
     @cached_property
     def diff(self) -> GraphDiff:
@@ -76,6 +82,32 @@ class PassRecord(Displayable):
     def title(self) -> str:
         """The name, with a suffix if this is a parent's work between its children."""
         return f"{self.name} (own work)" if self.kind == "own" else self.name
+
+    @property
+    def plain_title(self) -> str:
+        """Such as ``Fold constants``; the name, for a pass that is not a known one."""
+        return self._known[0] if self._known else self.title
+
+    @property
+    def purpose(self) -> str | None:
+        """A sentence on what it does and why: for an unknown pass, its docstring's."""
+        return self._known[1] if self._known else self.doc
+
+    @cached_property
+    def effect(self) -> str:
+        """What it did, such as ``folded 2 BatchNormalization into Conv``."""
+        return effect_of(self.diff) if self.changed else "changed nothing"
+
+    @property
+    def rules(self) -> dict[str, int]:
+        """The rewrite rules that it applied, and how often."""
+        return rules_in(self.diff) if self.changed else {}
+
+    @property
+    def _known(self) -> tuple[str, str] | None:
+        if self.stage == USER_STAGE and self.kind != "between":
+            return None  # Its name may be that of a known one by chance.
+        return title_and_purpose(self.name, self.stage, self.kind)
 
     @property
     def findings(self) -> list[str]:

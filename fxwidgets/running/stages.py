@@ -39,7 +39,7 @@ from fxwidgets.limits.declared import fail_export
 from fxwidgets.limits.search import LimitResult, find_limits
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
-from fxwidgets.records.events import Concluded
+from fxwidgets.records.events import Concluded, Event
 from fxwidgets.records.modules import ModuleTree, amended
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.report import Group, Outcome
@@ -50,6 +50,7 @@ from fxwidgets.running.eager_errors import (
 )
 from fxwidgets.running.job import Job
 from fxwidgets.running.notes import group_labels, opening_notes
+from fxwidgets.running.pass_indices import PassIndices
 from fxwidgets.running.report_builder import ReportBuilder
 from fxwidgets.targets import registry
 from fxwidgets.values.devices import on_device_of
@@ -271,12 +272,18 @@ class Stages:
             self._show_culprits(earlier, found)
             user_pass_search(self._recorder.log, result.pass_culprits, builder.emit)
             return
-        search = ModuleSearch(replace(self._context, diagnostics=log), result.request)
+        indices = PassIndices(self._recorder.log, number)
+
+        def listen(event: Event) -> None:
+            self._context.listen(indices.in_event(event))
+
+        context = replace(self._context, diagnostics=log, listen=listen)
+        search = ModuleSearch(context, result.request)
         builder.begin("Looking for the culprit")
         search.show(result, search.call_order, "the whole model")
 
         def update() -> None:
-            culprits = [self._with_log_index(c, number) for c in blame.culprits]
+            culprits = [*map(indices.in_culprit, blame.culprits)]
             search.bisection.update(culprits=culprits)
             self._show_culprits(earlier, culprits)
 
@@ -307,17 +314,6 @@ class Stages:
         with self._surviving("writing a reproducer"):
             return with_reproducers(culprits, self._context, input_sets)
         return culprits
-
-    def _with_log_index(self, found: Culprit, group: int) -> Culprit:
-        """Map a pass's index from the log of a search's export to the report's log."""
-        if found.pass_index is None:
-            return found
-        log = self._recorder.log
-        own = [i for i, record in enumerate(log) if record.group == group]
-        wanted = (own[0] if own else 0) + found.pass_index
-        named = (i for i in own if log[i].name == found.pass_name)
-        nearest = min(named, key=lambda i: abs(i - wanted), default=None)
-        return replace(found, pass_index=nearest)
 
     def _prove_dimensions(self, number: int, result: ExportResult) -> None:
         trace, indices = self._trace, result.request.input_sets

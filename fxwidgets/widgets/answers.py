@@ -7,10 +7,8 @@ import base64
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from fxwidgets.records.diffing.matching import diff_snapshots
-from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.report import Report
-from fxwidgets.widgets.data.diffs import diff_data, diff_preview
+from fxwidgets.widgets.data.diffs import ShownDiff, diff_data, diff_preview
 from fxwidgets.widgets.data.encoding import internal_error, packed
 from fxwidgets.widgets.data.lineage import lineage_data
 from fxwidgets.widgets.data.modules import MODULES_IN_A_PAGE, module_details
@@ -102,10 +100,11 @@ def _value(report: Report, question: Question) -> object:
         case ["modules", int(page)]:
             return module_details(report.modules, page)
         case ["diff", int(first), int(last)]:
-            return diff_data(_diff(report, first, last), shape_formatter(report, last))
+            shown = ShownDiff.of(report.passes, first, last)
+            return diff_data(shown, shape_formatter(report, last))
         case ["start", int(index)]:
-            diff = report.passes[index].diff
-            return diff_preview(diff, shape_formatter(report, index))
+            shown = ShownDiff.of(report.passes, index, index)
+            return diff_preview(shown, shape_formatter(report, index))
         case ["lineage"]:
             return lineage_data(report.passes)
         case ["steps", int(number), int(page)]:
@@ -116,12 +115,6 @@ def _value(report: Report, question: Question) -> object:
             script = report.culprits[number].script
             return base64.b64encode((script and script.values) or b"").decode()
     raise ValueError(f"There is no answer to {question!r}")
-
-
-def _diff(report: Report, first: int, last: int) -> GraphDiff:
-    if first == last:
-        return report.passes[last].diff
-    return diff_snapshots(report.passes[first].before, report.passes[last].after)
 
 
 def _pages(count: int, size: int) -> range:

@@ -13,7 +13,7 @@ from fxwidgets.widgets.data.encoding import internal_error, json_text
 from fxwidgets.widgets.data.membership import is_line_outside, is_node_outside
 from fxwidgets.widgets.data.selection import initial_selection
 from fxwidgets.widgets.graph.outline import Focus
-from fxwidgets.widgets.graph.sources import graph_ids, initial_graph_id
+from fxwidgets.widgets.graph.sources import initial_graph_id
 from fxwidgets.widgets.parts import PARTS, TABS, Parts
 from fxwidgets.widgets.snapshot import SnapshotOutput
 from fxwidgets.widgets.static_html.report import report_html
@@ -192,7 +192,8 @@ class ReportWidget(anywidget.AnyWidget):
     def _to_graphviz(self) -> Any:
         """The selected graph, with the same modules open as on the screen."""
         graph_id = self.selected_pass
-        if graph_id not in graph_ids(self._report):
+        log = self._report.passes
+        if graph_id is None or not (0 <= graph_id < len(log) and log[graph_id].after):
             graph_id = initial_graph_id(self._report)
         if graph_id is None:
             raise ValueError("There is no graph to draw: no pass was recorded.")

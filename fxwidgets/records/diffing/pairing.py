@@ -70,16 +70,17 @@ class Pairing:
     """The matching of two graphs' nodes, made on construction.
 
     Attributes:
-        descendants: The new nodes that replace each old one, according to provenance.
+        replaced: The old nodes, and the new ones that provenance says replace them.
     """
 
     def __init__(self, before: Snapshot, after: Snapshot) -> None:
         labels: dict[Hashable, int] = {}
         self.old, self.new = GraphSide(before, labels), GraphSide(after, labels)
-        self.descendants: dict[int, list[int]] = {}
+        self.replaced: list[Gap] = []
         if self._by_position():
             return
         self._by_identity()
+        self._by_rewrite_rule()
         if before.dialect == "fx":
             self._by_provenance(translated=after.dialect != "fx")
         self._inputs_and_outputs()
@@ -126,10 +127,29 @@ class Pairing:
             if same or (len(derived) == 1 and not translated):
                 self._pair(b, (same or derived)[-1])
                 continue
-            self.descendants[b] = derived
-            old.free[b] = False
-            for a in derived:
-                new.free[a] = False
+            self._replace([b], derived)
+
+    def _by_rewrite_rule(self) -> None:
+        """Take the nodes that a rule made as the replacement of those it matched."""
+        old, new = self.old, self.new
+        made = defaultdict(list)
+        for a, node in enumerate(new.nodes):
+            if node.replaces and new.free[a]:
+                made[node.replaces].append(a)
+        indices = {n.identity: b for b, n in enumerate(old.nodes)} if made else {}
+        for identities, news in made.items():
+            matched = sorted(indices[each] for each in identities if each in indices)
+            olds = [b for b in matched if old.free[b]]
+            if len(olds) == 1 and old.loose[olds[0]] == new.loose[news[-1]]:
+                self._pair(olds[0], news[-1])
+            elif olds:
+                self._replace(olds, news)
+
+    def _replace(self, olds: list[int], news: list[int]) -> None:
+        self.replaced.append((olds, news))
+        for side, indices in ((self.old, olds), (self.new, news)):
+            for index in indices:
+                side.free[index] = False
 
     def _derived(self, *, translated: bool) -> dict[int, list[int]]:
         """The new nodes that name each old node as their origin."""

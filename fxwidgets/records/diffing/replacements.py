@@ -10,10 +10,11 @@ def find_replacements(pairing: Pairing) -> list[Gap]:
     """The indices of each replacement's old and new nodes, in the new graph's order."""
     old, new = pairing.old, pairing.new
     removed, added = set(old.unpaired()), set(new.unpaired())
-    found: list[Gap] = [([b], derived) for b, derived in pairing.descendants.items()]
+    found: list[Gap] = [*pairing.replaced]
     for b, a in _matching_arguments(pairing):
         if b in removed and a in added:
-            found.append((_claim(old, b, removed), _claim(new, a, added)))
+            group, made = _claim(old, b, removed), _claim(new, a, added)
+            found.append((_with_fused(pairing, group, made, removed), made))
     olds, news = _by_source(old, removed), _by_source(new, added)
     found += [(olds[source], news[source]) for source in olds.keys() & news.keys()]
     return sorted(found, key=lambda replacement: replacement[1][-1])
@@ -38,6 +39,21 @@ def _claim(side: GraphSide, last: int, unclaimed: set[int]) -> list[int]:
                 unclaimed.remove(source)
                 group.append(source)
     return sorted(group)
+
+
+def _with_fused(
+    pairing: Pairing, olds: list[int], news: list[int], unclaimed: set[int]
+) -> list[int]:
+    """Also claim the nodes of other modules whose inputs the new nodes now read."""
+    old, new = pairing.old, pairing.new
+    read = {new.partner[i] for a in news for i in new.inputs[a] if i != NONE}
+    read -= {NONE, *(i for b in olds for i in old.inputs[b])}
+    for index in olds:
+        for source in old.inputs[index]:
+            if source in unclaimed and not read.isdisjoint(old.inputs[source]):
+                unclaimed.remove(source)
+                olds.append(source)
+    return sorted(olds)
 
 
 def _by_source(side: GraphSide, indices: set[int]) -> dict[Hashable, list[int]]:

@@ -99,7 +99,11 @@ class _ModelReader:
         return True
 
     def _add(self, key: Hashable, facts: tuple[Any, ...], **fields: Any) -> None:
-        record = GraphNode(**fields, identity=self._memory.identity(key))
+        identity, (rule, replaces) = (
+            self._memory.identity(key),
+            self._memory.rewrite(key),
+        )
+        record = GraphNode(**fields, identity=identity, rule=rule, replaces=replaces)
         seen = self._memory.earlier.get(key)
         record = seen[1] if seen and seen[1] == record else record
         self._memory.current[key] = facts, record

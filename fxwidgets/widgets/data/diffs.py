@@ -2,22 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property
 
 from fxwidgets.records.collector import collector_paused
+from fxwidgets.records.diffing.effects import heading_of, listed
+from fxwidgets.records.diffing.links import Link, links_of, operators_of, short_operator
+from fxwidgets.records.diffing.matching import diff_snapshots
 from fxwidgets.records.diffs import DiffRow, GraphDiff, tally
 from fxwidgets.records.graphs import GraphNode, Snapshot
-from fxwidgets.records.source import Location
+from fxwidgets.records.passes import PassLog
 from fxwidgets.widgets.data.encoding import Json, Table
-from fxwidgets.widgets.data.source import line_data
+from fxwidgets.widgets.data.nodes import NodeWriter, ShownGraph
 
 PREVIEW_ROWS = 300
 
 _NUMBER = re.compile(r"\d+")
-_OPERATORS_IN_A_TITLE = 4
-_NOT_OPERATORS = {"placeholder": "input", "get_attr": "constant", "output": "output"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,84 +35,106 @@ class Hunk:
     pattern: int
 
 
-class NodeWriter:
-    """Writes nodes as arrays, with their modules and source lines in tables."""
+@dataclass(frozen=True)
+class ShownDiff:
+    """The diff of a pass or a range of passes, with the graphs on its two sides."""
 
-    def __init__(self, format_shape: Callable[[str], str] = str) -> None:
-        self._format_shape = format_shape
-        self._modules: Table[str | None] = Table()
-        self._lines: Table[Location | None] = Table()
+    diff: GraphDiff
+    before: ShownGraph
+    after: ShownGraph
 
-    def __call__(self, node: GraphNode) -> list[object]:
-        return [
-            node.name,
-            node.opcode,
-            node.target,
-            node.args,
-            self._format_shape(node.shape),
-            self._modules.place(node.module),
-            self._lines.place(node.location),
-            node.scope,
-        ]
+    @staticmethod
+    def of(log: PassLog, first: int, last: int) -> "ShownDiff":
+        old, new = log[first].before, log[last].after
+        diff = log[last].diff if first == last else diff_snapshots(old, new)
+        sides = ShownGraph(log, first, "before"), ShownGraph(log, last, "after")
+        return ShownDiff(diff, *sides)
 
-    def tables(self) -> Json:
-        lines = [line_data(line) for line in self._lines.values]
-        return {"modules": self._modules.values, "lines": lines}
+    def hunks(self) -> list[Hunk]:
+        patterns: Table[Hashable] = Table()
+        found = []
+        for start, end, module in self._runs():
+            layerless, rows = _NUMBER.sub("*", module or ""), self.diff.rows[start:end]
+            changes = (_pattern(row) for row in rows if not _is_rewired(row))
+            pattern = patterns.place((layerless, *changes))
+            found.append(Hunk(start, end, module, pattern))
+        return found
+
+    def title(self, hunk: Hunk) -> str:
+        """What a hunk does, such as ``linear → permute, addmm``."""
+        return heading_of(map(self._link, self.diff.rows[hunk.start : hunk.end]))
+
+    def modules(self) -> set[str]:
+        """Every module that a changed node comes from."""
+        return {
+            module
+            for row in self.diff.rows
+            if row.kind != "same"
+            for node, graph in ((row.before, self.before), (row.after, self.after))
+            if node
+            for module, _ in graph.sources(node)
+            if module is not None
+        }
+
+    @cached_property
+    def _links(self) -> tuple[dict[str, Link], dict[str, Link]]:
+        links = [*links_of(self.diff)]
+        olds = {node.name: link for link in links for node in link.before}
+        return olds, {node.name: link for link in links for node in link.after}
+
+    def _link(self, row: DiffRow) -> Link:
+        return self._links[row.after is not None][row.node.name]
+
+    def _runs(self) -> Iterator[tuple[int, int, str | None]]:
+        """Runs of changed rows. A rewired node joins the hunk that rewired it."""
+        start, module, rows = None, None, self.diff.rows
+        for index, row in enumerate(rows):
+            here = None if row.kind == "same" else self._module(self._link(row))
+            elsewhere = here != module and here is not None and not _is_rewired(row)
+            if start is not None and (row.kind == "same" or elsewhere):
+                yield start, index, module
+                start = None
+            if start is None and row.kind != "same":
+                start, module = index, here
+        if start is not None:
+            yield start, len(rows), module
+
+    def _module(self, link: Link) -> str | None:
+        """One for all the rows of a replacement, so that they stay together."""
+        if link.after:
+            return self.after.sources(link.after[-1])[0].module
+        return self.before.sources(link.before[-1])[0].module
 
 
-def diff_preview(diff: GraphDiff, format_shape: Callable[[str], str]) -> Json:
+def diff_preview(shown: ShownDiff, format_shape: Callable[[str], str]) -> Json:
     """Only the first rows, to show while a large diff loads."""
-    nothing = replace(diff.after, nodes=())
-    start = GraphDiff(nothing, nothing, diff.rows[:PREVIEW_ROWS])
-    return diff_data(start, format_shape) | {"tally": tally(diff), "partial": True}
+    diff = shown.diff
+    nothing, rows = replace(diff.after, nodes=()), diff.rows[:PREVIEW_ROWS]
+    start = GraphDiff(nothing, nothing, rows, diff.replacements[:PREVIEW_ROWS])
+    data = diff_data(replace(shown, diff=start), format_shape)
+    return data | {"tally": tally(diff), "partial": True}
 
 
 @collector_paused()
-def diff_data(diff: GraphDiff, format_shape: Callable[[str], str]) -> Json:
-    write = NodeWriter(format_shape)
-    rows = [_row(row, write) for row in diff.rows]
-    found = hunks(diff)
-    titles: dict[int, str] = {}
-    for hunk in found:
-        if hunk.pattern not in titles:
-            titles[hunk.pattern] = hunk_title(diff.rows[hunk.start : hunk.end])
-    replaced = Counter((_listed(r.before), _listed(r.after)) for r in diff.replacements)
+def diff_data(shown: ShownDiff, format_shape: Callable[[str], str]) -> Json:
+    diff, write = shown.diff, NodeWriter(format_shape)
+    partners = {r.before.name: r.after.name for r in diff.rows if r.before and r.after}
+    rows = [_row(row, shown, write, partners) for row in diff.rows]
+    found = shown.hunks()
+    firsts = {hunk.pattern: hunk for hunk in reversed(found)}
+    replaced = Counter(
+        (listed(operators_of(each.before)), listed(operators_of(each.after)))
+        for each in diff.replacements
+    )
     return {
         "rows": rows,
         "hunks": [[h.start, h.end, h.module, h.pattern] for h in found],
-        "titles": list(titles.values()),
+        "titles": [shown.title(firsts[pattern]) for pattern in sorted(firsts)],
         "tally": tally(diff),
         "operators": operator_counts(diff),
         "replacements": [[*pair, count] for pair, count in replaced.most_common()],
         **write.tables(),
     }
-
-
-def hunks(diff: GraphDiff) -> list[Hunk]:
-    patterns: Table[Hashable] = Table()
-    found = []
-    for start, end, module in _runs(diff.rows):
-        layerless = _NUMBER.sub("*", module or "")
-        changes = (_pattern(r) for r in diff.rows[start:end] if not _is_rewired(r))
-        found.append(Hunk(start, end, module, patterns.place((layerless, *changes))))
-    return found
-
-
-def hunk_title(rows: Iterable[DiffRow]) -> str:
-    """What a hunk does, such as ``linear → permute, addmm``."""
-    kinds: dict[str, list[GraphNode]] = {}
-    for row in rows:
-        if row.before and row.after and "operator" in row.aspects:
-            kinds.setdefault("removed", []).append(row.before)
-            kinds.setdefault("added", []).append(row.after)
-        else:
-            kind = "rewired" if _is_rewired(row) else row.kind
-            kinds.setdefault(kind, []).append(row.node)
-    if "removed" in kinds and "added" in kinds:
-        old, new = _listed(kinds["removed"]), _listed(kinds["added"])
-        return f"changed {new}" if old == new else f"{old} → {new}"
-    main = min(kinds, key=lambda kind: kind == "rewired")
-    return f"{main} {_listed(kinds[main])}"
 
 
 def operator_counts(diff: GraphDiff) -> list[tuple[str, int, int]]:
@@ -121,38 +144,18 @@ def operator_counts(diff: GraphDiff) -> list[tuple[str, int, int]]:
     return sorted(counts, key=lambda count: -abs(count[2] - count[1]))
 
 
-def short_operator(node: GraphNode) -> str:
-    """``aten.linear.default`` as ``linear``."""
-    return _NOT_OPERATORS.get(node.opcode) or _short_target(node.target)
-
-
-@lru_cache(maxsize=4096)
-def _short_target(target: str) -> str:
-    if target.startswith(("aten.", "prims.")):
-        return target.split(".")[1]
-    return target.removesuffix(".default")
-
-
-def _row(row: DiffRow, write: NodeWriter) -> list[object]:
-    """[kind, before, after, aspects]. An unchanged node is sent once, as ``after``."""
+def _row(
+    row: DiffRow, shown: ShownDiff, write: NodeWriter, partners: Mapping[str, str]
+) -> list[object]:
+    """As ``Fx.DiffRow``. An unchanged node is sent once, as ``after``."""
     before = None if row.kind == "same" and row.before == row.after else row.before
-    old, new = before and write(before), row.after and write(row.after)
-    return [row.kind, old, new, row.aspects]
-
-
-def _runs(rows: tuple[DiffRow, ...]) -> Iterator[tuple[int, int, str | None]]:
-    """Runs of changed rows. A rewired node joins the hunk that caused its rewiring."""
-    start, module = None, None
-    for index, row in enumerate(rows):
-        here = row.node.module
-        elsewhere = here != module and here is not None and not _is_rewired(row)
-        if start is not None and (row.kind == "same" or elsewhere):
-            yield start, index, module
-            start = None
-        if start is None and row.kind != "same":
-            start, module = index, here
-    if start is not None:
-        yield start, len(rows), module
+    old = before and write(before, shown.before)
+    new = row.after and write(row.after, shown.after)
+    written: list[object] = [row.kind, old, new, row.aspects]
+    if before and row.after and "inputs" in row.aspects:
+        kept, labels = {*map(partners.get, before.inputs)}, shown.after.labels
+        written.append([labels.get(n, n) for n in row.after.inputs if n not in kept])
+    return written
 
 
 def _pattern(row: DiffRow) -> Hashable:
@@ -160,7 +163,7 @@ def _pattern(row: DiffRow) -> Hashable:
 
 
 def _node_pattern(node: GraphNode | None) -> Hashable:
-    return node and (short_operator(node), node.arguments, node.shape)
+    return node and (short_operator(node), node.arguments, node.shape, node.rule)
 
 
 def _is_rewired(row: DiffRow) -> bool:
@@ -169,9 +172,3 @@ def _is_rewired(row: DiffRow) -> bool:
 
 def _operators(snapshot: Snapshot) -> Counter[str]:
     return Counter(n.target for n in snapshot.nodes if n.opcode.startswith("call_"))
-
-
-def _listed(nodes: Iterable[GraphNode]) -> str:
-    names = list(dict.fromkeys(map(short_operator, nodes)))
-    rest = len(names) - _OPERATORS_IN_A_TITLE
-    return ", ".join(names[:_OPERATORS_IN_A_TITLE]) + (f", +{rest}" if rest > 0 else "")

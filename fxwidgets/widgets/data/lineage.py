@@ -1,14 +1,12 @@
-"""How each pass changed each node, from which the front end builds node histories."""
+"""How each pass changed each node, by which the front end follows a node."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 
-from fxwidgets.records.diffs import GraphDiff
-from fxwidgets.records.graphs import GraphNode, Snapshot
+from fxwidgets.records.diffing.links import Link, links_of
+from fxwidgets.records.lineage import Side, lineage_of
 from fxwidgets.records.passes import PassLog
-from fxwidgets.widgets.data.diffs import NodeWriter
 from fxwidgets.widgets.data.encoding import Json
-
-_Link = tuple[str, Sequence[GraphNode], Sequence[GraphNode]]
+from fxwidgets.widgets.data.nodes import NodeWriter, ShownGraph
 
 
 def lineage_data(log: PassLog) -> Json:
@@ -17,39 +15,22 @@ def lineage_data(log: PassLog) -> Json:
     A step ``begins`` a pipeline if no recorded pass gave its input graph. Its links
     then introduce every node of that graph.
     """
-    write = NodeWriter()
+    write, lineage = NodeWriter(), lineage_of(log)
+
+    def step(index: int, links: Iterable[Link], result: Side) -> Json:
+        old, new = ShownGraph(log, index, "before"), ShownGraph(log, index, result)
+        written = [
+            [kind, [write(n, old) for n in before], [write(n, new) for n in after]]
+            for kind, before, after in links
+        ]
+        return {"pass": index, "begins": result == "before", "links": written}
+
     steps = []
-
-    def add(index: int, links: list[_Link], *, begins: bool) -> None:
-        written = [[k, [*map(write, b)], [*map(write, a)]] for k, b, a in links]
-        steps.append({"pass": index, "begins": begins, "links": written})
-
-    latest: Snapshot | None = None
-    for index in log.leaves():
+    for place, index in enumerate(lineage.leaves):
         record = log[index]
-        if record.before is not latest and record.before != latest:
-            given: list[_Link] = [("given", (), (n,)) for n in record.before.nodes]
-            add(index, given, begins=True)
+        if lineage.begins(place):
+            given = (Link("given", (), (node,)) for node in record.before.nodes)
+            steps.append(step(index, given, "before"))
         if record.before is not record.after:
-            add(index, list(_links(record.diff)), begins=False)
-        latest = record.after
+            steps.append(step(index, links_of(record.diff), "after"))
     return {"steps": steps, **write.tables()}
-
-
-def _links(diff: GraphDiff) -> Iterator[_Link]:
-    for replacement in diff.replacements:
-        yield "replaced", replacement.before, replacement.after
-    gone = {node.name for r in diff.replacements for node in r.before}
-    new = {node.name for r in diff.replacements for node in r.after}
-    for row in diff.rows:
-        before, after = row.before, row.after
-        if before and after:
-            if row.kind != "same":
-                kind = "rewired" if row.aspects == ("inputs",) else row.kind
-                yield kind, (before,), (after,)
-            elif before.name != after.name:
-                yield "renamed", (before,), (after,)
-        elif before and before.name not in gone:
-            yield "removed", (before,), ()
-        elif after and after.name not in new:
-            yield "added", (), (after,)

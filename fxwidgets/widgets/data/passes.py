@@ -2,6 +2,7 @@
 
 from fxwidgets.records.diffs import tally
 from fxwidgets.records.passes import PassLog, PassRecord
+from fxwidgets.widgets.data.diffs import ShownDiff
 from fxwidgets.widgets.data.encoding import Json, Table
 from fxwidgets.widgets.data.source import difference_data
 
@@ -10,7 +11,7 @@ def passes_data(log: PassLog) -> Json:
     modules: Table[str] = Table()
     several_groups = len({record.group for record in log}) > 1
     return {
-        "rows": [_row(record, modules, several_groups) for record in log],
+        "rows": [_row(log, i, modules, several_groups) for i in range(len(log))],
         "modules": modules.values,
         "opening": initial_pass(log),
     }
@@ -23,29 +24,22 @@ def is_shown(record: PassRecord) -> bool:
 
 def initial_pass(log: PassLog) -> int | None:
     """The pass to show when none is selected: one that failed, else the most active."""
-    for index in log.leaves():
-        if log[index].findings:
-            return index
-    # An outermost pass ends with the names that the user knows; inner ones may not.
-    ranks = {
-        index: (-record.depth, len(record.diff.replacements))
-        for index, record in enumerate(log)
-        if is_shown(record)
-    }
-    return max(ranks, key=ranks.__getitem__, default=None)
+    leaves = [index for index in log.leaves() if is_shown(log[index])]
+    faulty = (index for index in leaves if log[index].findings)
+    ranks = {index: len(log[index].diff.replacements) for index in leaves}
+    return next(faulty, max(ranks, key=ranks.__getitem__, default=None))
 
 
-def _row(record: PassRecord, modules: Table[str], several_groups: bool) -> Json:
-    touched = {
-        node.module: None
-        for row in (record.diff.rows if record.changed else ())
-        if row.kind != "same"
-        for node in (row.before, row.after)
-        if node and node.module is not None
-    }
+def _row(log: PassLog, index: int, modules: Table[str], several_groups: bool) -> Json:
+    record = log[index]
+    touched = ShownDiff.of(log, index, index).modules() if record.changed else ()
     group = f" · group {record.group}" if several_groups else ""
     return {
-        "name": record.title,
+        "name": record.name,
+        "title": record.plain_title,
+        "purpose": record.purpose,
+        "effect": record.effect,
+        "rules": [*record.rules.items()],
         "stage": record.stage + group,
         "depth": record.depth,
         "kind": record.kind,
@@ -53,7 +47,8 @@ def _row(record: PassRecord, modules: Table[str], several_groups: bool) -> Json:
         "before": record.nodes_before,
         "after": record.nodes_after,
         "tally": tally(record.diff) if record.changed else None,
-        "touched": sorted(map(modules.place, touched)),
+        "touched": [*map(modules.place, sorted(touched))],
         "error": record.error,
+        "brokeGraph": bool(record.broke_graph),
         "difference": record.difference and difference_data(record.difference),
     }

@@ -65,7 +65,7 @@ def _search(search: Bisection, log: PassLog) -> Json:
         "bands": bands(search),
         "steps": [_step(step) for step in search.steps],
         "remaining": search.steps[-1].remaining if search.steps else None,
-        "blamed": _blamed_items(search),
+        "blamed": _blamed_items(search, passes),
         "culprits": [culprit_summary(culprit) for culprit in search.culprits],
         "pageSize": STEPS_IN_A_PAGE,
     }
@@ -75,11 +75,20 @@ def _step(step: Step) -> list[object]:
     return [step.ranges, step.result, finite(step.error), step.seconds, step.summary]
 
 
-def _blamed_items(search: Bisection) -> list[int]:
+def _blamed_items(search: Bisection, passes: Sequence[int | None]) -> list[int]:
+    culprits = search.culprits
+    if search.over == "passes":  # A pass may be listed twice.
+        blamed = {culprit.pass_index for culprit in culprits}
+        indices = [
+            own if item.pass_index is None else item.pass_index
+            for item, own in zip(search.items, passes, strict=True)
+        ]
+        if blamed.intersection(indices) - {None}:
+            return [place for place, index in enumerate(indices) if index in blamed]
     names = {
-        "modules": {c.module for c in search.culprits},
-        "nodes": {name for c in search.culprits for name in (c.node, *c.nodes)},
-        "passes": {c.pass_name for c in search.culprits},
+        "modules": {c.module for c in culprits},
+        "nodes": {name for c in culprits for name in (c.node, *c.nodes)},
+        "passes": {c.pass_name for c in culprits},
     }[search.over]
     return [index for index, item in enumerate(search.items) if item.name in names]
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit
-from fxwidgets.records.graphs import GraphNode
+from fxwidgets.records.diffs import GraphDiff
+from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.limits import Limit
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.report import Report
@@ -51,15 +52,30 @@ def is_node(item: Item, node: GraphNode) -> bool:
 
 
 def pass_containing(items: Sequence[Item], log: PassLog) -> int | None:
-    """The last outermost pass whose graph has the first and last of these nodes."""
-    ends = [*items[:1], *items[-1:]]
-    for index in sorted(range(len(log)), key=lambda index: (log[index].depth, -index)):
+    """The pass whose diff best shows the first and last of these nodes.
+
+    That is the one that failed on them or translated them, or else the last to change
+    a graph that has them.
+    """
+
+    def holds(graph: Snapshot) -> bool:
+        ends = *items[:1], *items[-1:]
+        return all(any(is_node(item, node) for node in graph.nodes) for item in ends)
+
+    latest_first = log.leaves()[::-1]
+    for index in latest_first:
         record = log[index]
-        if record.changed and all(
-            any(is_node(item, node) for node in record.after.nodes) for item in ends
-        ):
+        is_end = record.error or record.before.dialect != record.after.dialect
+        if is_end and holds(record.before):
             return index
-    return None
+    holding = [i for i in latest_first if log[i].changed and holds(log[i].after)]
+    changing = (i for i in holding if _changes_any(log[i].diff, items))
+    return next(changing, next(iter(holding), None))
+
+
+def _changes_any(diff: GraphDiff, items: Sequence[Item]) -> bool:
+    names = {item.name for item in items}
+    return any(r.after and r.after.name in names for r in diff.rows if r.kind != "same")
 
 
 def item_passes(search: Bisection, log: PassLog) -> list[int | None]:
@@ -70,8 +86,12 @@ def item_passes(search: Bisection, log: PassLog) -> list[int | None]:
     indices: list[int | None] = []
     start = 0
     for item in search.items:
-        later = (i for i in range(start, len(log)) if log[i].name == item.name)
-        index = next((i for i in later if log[i].changed), None)
-        indices.append(index)
+        index = item.pass_index
+        if index is None:  # A report from release 0.1.0 has only the names.
+            later = (i for i in range(start, len(log)) if log[i].name == item.name)
+            index = next(
+                (i for i in later if log[i].changed or log[i].difference), None
+            )
+        indices.append(index if index is None or index < len(log) else None)
         start = start if index is None else index + 1
     return indices

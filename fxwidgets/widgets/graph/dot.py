@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 import graphviz
 
+from fxwidgets.records.diffing.links import short_operator
 from fxwidgets.records.modules import ModuleTree, ancestors
 from fxwidgets.records.notation import counted
-from fxwidgets.widgets.data.diffs import short_operator
 from fxwidgets.widgets.data.encoding import Table
 from fxwidgets.widgets.graph.outline import Box, Outline
 
@@ -77,13 +77,15 @@ def clusters(outline: Outline) -> list[str]:
 
 
 def box_lines(box: Box, tree: ModuleTree) -> list[str]:
+    names = ", ".join(path.rpartition(".")[2] for path in box.fused)
+    fused = [_clipped(f"with {names} fused in")] if names else []
     if box.module:
         size = counted(len(box.nodes), "node")
         kind = tree[box.module].type if box.module in tree else size
-        return [_clipped(f"▸ {box.module.rpartition('.')[2]}"), _clipped(kind)]
+        return [_clipped(f"▸ {box.module.rpartition('.')[2]}"), _clipped(kind), *fused]
     node = box.nodes[0]
     is_input = node.opcode in ("placeholder", "get_attr")
-    return [_clipped(node.name if is_input else short_operator(node))]
+    return [_clipped(node.name if is_input else short_operator(node)), *fused]
 
 
 def cluster_title(path: str, tree: ModuleTree) -> str:

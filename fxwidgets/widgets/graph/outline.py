@@ -20,11 +20,13 @@ class Box:
     Attributes:
         module: The collapsed module; ``None`` for a single node.
         cluster: The open module that it is drawn in; ``""`` for none.
+        fused: The other modules that its nodes come from.
     """
 
     module: str | None
     cluster: str
     nodes: list[GraphNode] = field(default_factory=list)
+    fused: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

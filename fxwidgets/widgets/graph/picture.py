@@ -12,6 +12,8 @@ import graphviz
 from fxwidgets.records.bisections import Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.graphs import GraphNode, Snapshot
+from fxwidgets.records.lineage import Source, Sources, lineage_of
+from fxwidgets.records.modules import is_within
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.data.encoding import Json
 from fxwidgets.widgets.data.errors import (
@@ -68,7 +70,10 @@ class Picture:
                 [text, _point(objects[f"s{number}"]["pos"])]
                 for (_, text), number in dot.arrow_shapes(self._outline).items()
             ],
-            "index": [[n.name, n.target, n.module] for n in self._graph.nodes],
+            "index": [
+                [n.name, n.target, n.module, *(s.module for s in self._others(n))]
+                for n in self._graph.nodes
+            ],
         }
 
     @cached_property
@@ -81,7 +86,24 @@ class Picture:
 
     @cached_property
     def _outline(self) -> Outline:
-        return outline(self._graph, self._opened, self.focus)
+        drawn = outline(self._graph, self._opened, self.focus)
+        for box in drawn.boxes:
+            own = box.module or box.nodes[0].module or ""
+            paths = (source.module for n in box.nodes for source in self._others(n))
+            others = (p for p in paths if p and p != own)
+            outside = (p for p in others if not (box.module and is_within(p, own)))
+            box.fused = [*dict.fromkeys(outside)]
+        return drawn
+
+    def _others(self, node: GraphNode) -> tuple[Source, ...]:
+        """A fused node's sources, besides the one that it is drawn in."""
+        return self._sources.get(node.name, ())[1:]
+
+    @cached_property
+    def _sources(self) -> Sources:
+        if self.graph_id == EAGER:
+            return {}
+        return lineage_of(self.report.passes).sources(self.graph_id, "after")
 
     @cached_property
     def _changes(self) -> dict[str, str]:
@@ -108,6 +130,10 @@ class Picture:
             "module": box.module or first.module,
             "node": None if box.module else first.name,
             "line": None if box.module else line_data(first.location),
+            "fused": box.fused,
+            "otherLines": [
+                line_data(s.location) for s in self._others(first) if not box.module
+            ],
             "text": box.module or str(first),
             "terminal": first.opcode in ("placeholder", "output"),
             "hasCulprit": self._has_culprit(box),

@@ -9,21 +9,21 @@ from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.modules import TensorInfo
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.data.encoding import Json
+from fxwidgets.widgets.data.nodes import LIFTED, ShownGraph
 
 EAGER = -1
 """The graph id of the eager run. Any other graph id is the index of a pass."""
 
-# How torch.export names the parameters, buffers and constants that it lifts to inputs,
-# and how it names every input before that renaming.
-_LIFTED = ("p_", "b_", "c_")
-_ANONYMOUS = re.compile(r"arg\d+_\d+")
 _SYMBOL = re.compile(r"\bs\d+\b")
 # A size that is read once has an arrow to every reshape of the model.
 _BOOKKEEPING = ("aten.sym_size.int", "aten._assert_tensor_metadata.default")
 
 
 def graphs_data(report: Report) -> Json:
-    return {"points": graph_ids(report), "opening": initial_graph_id(report)}
+    """Any pass's graph can be drawn. ``points`` are those that are worth listing."""
+    opening, leaves = initial_graph_id(report), {EAGER, *report.passes.leaves()}
+    points = [each for each in graph_ids(report) if each in leaves or each == opening]
+    return {"points": points, "opening": opening}
 
 
 def graph_ids(report: Report) -> list[int]:
@@ -56,18 +56,21 @@ def graph_at(report: Report, graph_id: int, *, keep: str | None = None) -> Snaps
     if graph_id == EAGER:
         return report.traced_graph or Snapshot("eager")
     graph = report.passes[graph_id].after
-    names = _input_names(report, graph_id)
+    shown = ShownGraph(report.passes, graph_id, "after")
+    names = shown.input_names
     given = _root_inputs(report, report.passes[graph_id].group)
     format_shape = shape_formatter(report, graph_id)
 
     def is_clutter(node: GraphNode) -> bool:
         name = names.get(node.name, "")
-        lifted = name.startswith(_LIFTED) and name not in given
+        lifted = name.startswith(LIFTED) and name not in given
         return lifted or node.opcode == "get_attr" or node.target in _BOOKKEEPING
 
     def named(node: GraphNode) -> GraphNode:
-        shape = format_shape(node.shape)
-        return node if shape == node.shape else replace(node, shape=shape)
+        shape, (module, location) = format_shape(node.shape), shown.sources(node)[0]
+        if (shape, module, location) == (node.shape, node.module, node.location):
+            return node
+        return replace(node, shape=shape, module=module, location=location)
 
     kept = (node for node in graph.nodes if node.name == keep or not is_clutter(node))
     return Snapshot(graph.dialect, tuple(map(named, kept)))
@@ -77,7 +80,7 @@ def shape_formatter(report: Report, graph_id: int) -> Callable[[str], str]:
     """A function that names symbols as the module table does: ``s72`` as ``batch``."""
     record = report.passes[graph_id]
     given = _root_inputs(report, record.group)
-    names = _input_names(report, graph_id)
+    names = ShownGraph(report.passes, graph_id, "after").input_names
     dims = {
         symbol: dim
         for node in record.after.nodes
@@ -97,16 +100,3 @@ def _root_inputs(report: Report, group: int) -> dict[str, TensorInfo]:
 
 def _sizes(shape: str) -> list[str]:
     return shape.partition("[")[2].rstrip("]").split(", ")
-
-
-def _input_names(report: Report, index: int) -> dict[str, str]:
-    """What each input is called once the outermost pass around ``index`` has ended."""
-    log = report.passes
-    outermost = next((i for i in range(index, -1, -1) if log[i].depth == 0), index)
-    now, later = _inputs(log[index].after), _inputs(log[outermost].after)
-    anonymous = len(now) == len(later) and any(map(_ANONYMOUS.fullmatch, now))
-    return dict(zip(now, later if anonymous else now, strict=True))
-
-
-def _inputs(graph: Snapshot) -> list[str]:
-    return [n.name for n in graph.nodes if n.opcode == "placeholder" and not n.scope]

@@ -3,6 +3,7 @@
 import { button } from "./parts/controls.js";
 import { fill, h, whenChanged } from "./parts/dom.js";
 import { moduleName } from "./parts/format.js";
+import { isIdle, isStep } from "./passes/labels.js";
 
 /** @type {Record<Fx.Tab, string>} */
 const TITLES = {
@@ -72,9 +73,8 @@ export function tabBar(session) {
 function countOf(tab, session) {
   if (tab === "passes") {
     const rows = session.part(tab).value?.rows ?? [];
-    return rows.length
-      ? `${rows.filter((row) => row.tally).length}/${rows.length}`
-      : "";
+    const steps = rows.filter((_, index) => isStep(rows, index));
+    return String(steps.filter((step) => !isIdle(step)).length || "");
   }
   const listed = tab === "bisection" || tab === "diagnostics";
   return String((listed && session.part(tab).value?.length) || "");

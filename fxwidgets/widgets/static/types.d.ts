@@ -269,7 +269,12 @@ declare namespace Fx {
   type Tally = Record<Change, number>;
 
   interface Pass {
+    /** That of its class or function. */
     name: string;
+    title: string;
+    purpose: string | null;
+    effect: string;
+    rules: [name: string, count: number][];
     stage: string;
     depth: number;
     kind: "pass" | "own" | "between";
@@ -279,6 +284,8 @@ declare namespace Fx {
     tally: Tally | null;
     touched: number[];
     error: string | null;
+    /** Whether `error` is that of the graph that it left. */
+    brokeGraph: boolean;
     difference: Difference | null;
   }
 
@@ -292,6 +299,15 @@ declare namespace Fx {
     module: number,
     line: number,
     scope: string,
+    more?: {
+      /** What to show for its name. */
+      label?: string;
+      /** Its arguments with the real names, where `args` has labels. */
+      args?: string;
+      /** Those of a fused node, besides `module` and `line`. */
+      sources?: [module: number, line: number][];
+      rule?: string;
+    },
   ];
   type NodeTables = { modules: (string | null)[]; lines: (Line | null)[] };
   type DiffRow = [
@@ -299,6 +315,7 @@ declare namespace Fx {
     before: GraphNode | null,
     after: GraphNode | null,
     aspects: string[],
+    newInputs?: string[],
   ];
   type Hunk = [start: number, end: number, module: string | null, look: number];
 
@@ -334,7 +351,7 @@ declare namespace Fx {
     boxes: Box[];
     arrows: { curve: Point[]; tip: Point | null }[];
     shapes: [text: string, at: Point][];
-    index: [name: string, target: string, module: string | null][];
+    index: [name: string, target: string, ...modules: (string | null)[]][];
   }
 
   /** One node, or a collapsed module if `node` is null. */
@@ -343,6 +360,9 @@ declare namespace Fx {
     module: string | null;
     node: string | null;
     line: Line | null;
+    /** The other modules and lines that its nodes come from. */
+    fused: string[];
+    otherLines: (Line | null)[];
     text: string;
     terminal: boolean;
     hasCulprit: boolean;

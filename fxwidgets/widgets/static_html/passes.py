@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.notation import counted
-from fxwidgets.records.passes import PassLog, PassRecord
-from fxwidgets.widgets.data.diffs import Hunk, hunk_title, hunks
+from fxwidgets.records.passes import PassLog
+from fxwidgets.widgets.data.diffs import Hunk, ShownDiff
 from fxwidgets.widgets.data.passes import is_shown
 from fxwidgets.widgets.static_html import markup
 from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, tag
@@ -23,12 +22,12 @@ _StyledLine = tuple[str, str]
 
 
 def passes_html(log: PassLog) -> Markup:
-    leaves = [log[index] for index in log.leaves()]
-    active = [record for record in leaves if is_shown(record)]
+    leaves = log.leaves()
+    active = [index for index in leaves if is_shown(log[index])]
     shown = active[:MAX_PASSES]
     budget = min(MAX_LINES_OF_ONE, MAX_LINES // max(1, len(shown)))
     alone = len(shown) == 1
-    parts: list[Markup | None] = [_pass(r, budget, alone=alone) for r in shown]
+    parts: list[Markup | None] = [_pass(log, i, budget, alone=alone) for i in shown]
     if not active:
         parts.append(tag("div", "quiet", "Nothing changed."))
     parts.append(left_out(len(active) - len(shown), "later pass", "later passes"))
@@ -37,9 +36,9 @@ def passes_html(log: PassLog) -> Markup:
     return joined(parts)
 
 
-def _diff(diff: GraphDiff, budget: int) -> Markup:
+def _diff(diff: ShownDiff, budget: int) -> Markup:
     """At most ``budget`` lines, of the changes that repeat most, each shown once."""
-    found = hunks(diff)
+    found = diff.hunks()
     repeats = Counter(hunk.pattern for hunk in found)
     firsts = {hunk.pattern: hunk for hunk in reversed(found)}
     chosen: dict[int, list[_StyledLine]] = {}
@@ -60,30 +59,37 @@ def _diff(diff: GraphDiff, budget: int) -> Markup:
     return joined([tag("pre", "block", *shown), rarer])
 
 
-def _pass(record: PassRecord, budget: int, *, alone: bool) -> Markup:
-    name = tag("b", "", record.title)
+def _pass(log: PassLog, index: int, budget: int, *, alone: bool) -> Markup:
+    record = log[index]
+    own = "" if record.plain_title == record.title else f" ({record.name})"
     stage = f"{record.stage}: " if record.stage else ""
-    if record.error:
-        return markup.folded(
-            joined(["✕ ", stage, name, " raised"]), markup.block(record.error)
-        )
+    name = [stage, tag("b", "", record.plain_title.replace("`", "")), own]
+    error = markup.block(record.error) if record.error else None
+    if error and not record.broke_graph:
+        return markup.folded(joined(["✕ ", *name, " raised"]), error)
     diff, difference = record.diff, record.difference
-    wrong = difference and not difference.close
-    nodes = f"{len(diff.before):,} → {counted(len(diff.after), 'node')}"
-    counts = f"{nodes}: {diff.summary()}" + (f"; {difference}" if wrong else "")
-    title = ["✕ " if wrong else "", stage, name, " ", tag("span", "quiet", counts)]
-    return markup.folded(joined(title), _diff(diff, budget), shown=alone)
+    facts = [
+        record.effect,
+        f"{len(diff.before):,} → {counted(len(diff.after), 'node')}",
+    ]
+    facts += ["leaves a broken graph"] if error else []
+    facts += [str(difference)] if difference and not difference.close else []
+    mark = "✕ " if record.findings else ""
+    title = joined([mark, *name, " ", tag("span", "quiet", " · ".join(facts))])
+    body = joined([error, _diff(ShownDiff.of(log, index, index), budget)])
+    return markup.folded(title, body, shown=alone)
 
 
-def _lines(diff: GraphDiff, hunk: Hunk, repeats: int) -> Iterator[_StyledLine]:
-    rows = diff.rows[hunk.start : hunk.end]
+def _lines(shown: ShownDiff, hunk: Hunk, repeats: int) -> Iterator[_StyledLine]:
     where = f"{hunk.module}: " if hunk.module else ""
-    yield "hunk", where + hunk_title(rows) + (f"  ×{repeats}" if repeats > 1 else "")
-    for row in rows:
+    yield "hunk", where + shown.title(hunk) + (f"  ×{repeats}" if repeats > 1 else "")
+    for row in shown.diff.rows[hunk.start : hunk.end]:
         if row.kind == "moved":
             yield "", f"↕ {row.after}"
-            continue
-        if row.before:
-            yield "removed", f"− {row.before}"
-        if row.after:
-            yield "added", f"+ {row.after}"
+        elif str(row.before) == str(row.after):
+            yield "", f"~ {row.after}  # It reads another node of the same name."
+        else:
+            sides = ("removed", "−", row.before), ("added", "+", row.after)
+            yield from (
+                (style, f"{sign} {node}") for style, sign, node in sides if node
+            )

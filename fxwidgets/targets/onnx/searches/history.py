@@ -59,7 +59,7 @@ class PassSearch(Search):
     ) -> None:
         log = history.recorder.log
         self._passes, self._history = passes, history
-        self._items = [Item(log[index].name, log[index].stage) for index in passes]
+        self._items = [Item(log[i].name, log[i].stage, pass_index=i) for i in passes]
         start = Bisection("passes", "binary", title, tuple(self._items), tolerance=atol)
         super().__init__(start, listen)
 

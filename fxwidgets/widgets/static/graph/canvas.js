@@ -8,6 +8,7 @@ import { Viewport } from "./viewport.js";
 /**
  * @typedef {import("./drawing.js").Shape} Shape
  * @typedef {Pick<Fx.Selection, "module" | "node">} Target
+ * @typedef {Fx.Selection & {nodes: string[]}} Marked With all that the node became.
  */
 
 const PAN_STEP = 60;
@@ -26,7 +27,10 @@ const DIRECTIONS = {
  */
 export function isDrawn({ boxes, clusters }, { module, node }) {
   if (node !== null) return boxes.some((box) => box.node === node);
-  return [...boxes, ...clusters].some((shape) => shape.module === module);
+  return (
+    [...boxes, ...clusters].some((shape) => shape.module === module) ||
+    boxes.some((box) => box.fused.includes(module ?? ""))
+  );
 }
 
 /**
@@ -35,8 +39,8 @@ export function isDrawn({ boxes, clusters }, { module, node }) {
  * @param {Target} target
  */
 export function isInGraph({ index }, { module, node }) {
-  return index.some(([name, , path]) =>
-    node === null ? module && isWithin(path, module) : name === node,
+  return index.some(([name, , ...paths]) =>
+    node === null ? module && paths.some((p) => isWithin(p, module)) : name === node,
   );
 }
 
@@ -104,7 +108,7 @@ export function graphCanvas(activate) {
   );
 
   const mark = whenChanged(
-    (/** @type {Shape[]} */ shapes, /** @type {Fx.Selection} */ selection) => {
+    (/** @type {Shape[]} */ shapes, /** @type {Marked} */ selection) => {
       const chosen = shapes.filter((shape) => isSelected(shape, selection));
       for (const shape of shapes)
         shape.element.ariaSelected = String(chosen.includes(shape));
@@ -124,7 +128,7 @@ export function graphCanvas(activate) {
     /**
      * @param {Fx.Picture} picture
      * @param {import("./drawing.js").Look} look
-     * @param {Fx.Selection} selection
+     * @param {Marked} selection
      */
     show(picture, look, selection) {
       const chosen = mark(draw(picture, look), selection);
@@ -145,11 +149,14 @@ export function graphCanvas(activate) {
 /**
  * Whether the selection is this shape's node, line or module.
  * @param {Shape} shape
- * @param {Fx.Selection} selection
+ * @param {Marked} selection
  */
 function isSelected({ box, module }, selection) {
-  if (selection.node !== null) return box?.node === selection.node;
-  if (module !== selection.module) return false;
-  if (!selection.line) return !box?.node;
-  return box?.line?.file === selection.line[0] && box.line.line === selection.line[1];
+  if (selection.node !== null) return selection.nodes.includes(box?.node ?? "");
+  const isFused = box?.fused.includes(selection.module ?? "") ?? false;
+  if (module !== selection.module && !isFused) return false;
+  if (!selection.line) return isFused || !box?.node;
+  const [file, line] = selection.line;
+  const lines = box ? [box.line, ...box.otherLines] : [];
+  return lines.some((each) => each?.file === file && each.line === line);
 }

@@ -6,8 +6,8 @@ import { fill, h, whenChanged } from "../parts/dom.js";
 import { errorBadge, errorLegend } from "../parts/errors.js";
 import { counted, isWithin } from "../parts/format.js";
 import { empty, unanswered } from "../parts/notices.js";
-import { fullName } from "../passes/labels.js";
 import { graphCanvas, isDrawn, isInGraph } from "./canvas.js";
+import { EAGER, graphOfNode, graphOfPass, pointName } from "./choice.js";
 import { nodeFinder } from "./finder.js";
 
 /**
@@ -15,8 +15,6 @@ import { nodeFinder } from "./finder.js";
  * @typedef {string[] | "all" | null} Opened `null` leaves the choice to Python.
  */
 
-/** The point that stands for the eager run. Any other is the index of a pass. */
-const EAGER = -1;
 const OVERLAYS = { status: "Status", error: "Error", changes: "Changes" };
 /** @type {Target} */
 const NOWHERE = { module: null, node: null };
@@ -53,7 +51,11 @@ export function graphTab(session) {
     ),
   );
   const notice = h("div", { class: "notice" });
-  const element = h("div", { class: "graph" }, tools, canvas.element, notice);
+  const banner = h("div", { class: "banner", role: "status" });
+  const explain = whenChanged((/** @type {string[]} */ notes) =>
+    fill(banner, notes.length > 0 && h("span", {}, notes.join(" "))),
+  );
+  const element = h("div", { class: "graph" }, tools, banner, canvas.element, notice);
 
   /**
    * An offline page has two layouts of each graph: the initial one, and fully expanded.
@@ -85,11 +87,34 @@ export function graphTab(session) {
     session.select({ module, node: null, line: null }, how);
   }
 
+  const choose = whenChanged(
+    /**
+     * @param {Fx.Pass[]} passes
+     * @param {number[]} listed
+     * @param {number} opening
+     * @param {Fx.Selection} selection
+     * @param {Fx.Lineage | undefined} lineage
+     */
+    (passes, listed, opening, selection, lineage) => {
+      const drawable = [...passes.keys()].filter((index) => passes[index].after > 0);
+      const available = { passes, opening, points: session.live ? drawable : listed };
+      const { pass, node } = selection;
+      const { point, nodes, notes } =
+        lineage && pass !== null && node !== null
+          ? graphOfNode(available, lineage, { pass, node, side: session.side })
+          : graphOfPass(available, selection);
+      return { point, notes, marked: { ...selection, node: nodes[0] ?? null, nodes } };
+    },
+  );
+
+  /** @type {Target} */
+  let marked = NOWHERE;
+
   const begin = whenChanged(
     (/** @type {number} */ next, /** @type {unknown} */ _passes) => {
       point = next;
       picture = undefined;
-      open(null, session.selection);
+      open(null, marked);
     },
   );
 
@@ -135,17 +160,26 @@ export function graphTab(session) {
         empty("No graph yet", "One is drawn once the model has been traced."),
       );
     }
-    begin(
-      graphs.points.find((each) => each === session.selection.pass) ?? graphs.opening,
-      passes.length,
+    const { pass, node } = session.selection;
+    const isFollowed = node !== null && pass !== null && pass < passes.length;
+    const lineage = isFollowed ? session.answer(["lineage"]) : {};
+    element.ariaBusy = "true";
+    if (!lineage) return;
+    const choice = choose(
+      passes,
+      graphs.points,
+      graphs.opening,
+      session.selection,
+      lineage.value,
     );
-    const names = graphs.points.map((each) =>
-      each === EAGER ? "the eager run" : fullName(passes[each]),
-    );
+    marked = choice.marked;
+    begin(choice.point, passes.length);
+    const listed = [...new Set([...graphs.points, point])].sort((a, b) => a - b);
     points.show(
-      graphs.points.map((each, place) => [each, names[place]]),
+      listed.map((each) => [each, pointName(passes, each)]),
       point,
     );
+    explain(choice.notes);
     const reply = session.answer([
       "graph",
       point,
@@ -162,9 +196,9 @@ export function graphTab(session) {
     element.ariaBusy = String(!reply);
     tell(reply, overlay.value);
     if (!reply?.value) return;
-    follow(session.selection, point);
+    follow(choice.marked, point);
     const look = lookOf(overlay.value, session.part("modules").value);
-    canvas.show(reply.value, look, session.selection);
+    canvas.show(reply.value, look, choice.marked);
   }
 
   return { element, update };

@@ -5,7 +5,8 @@ import { fill, h, whenChanged } from "../parts/dom.js";
 import { codeBlock, table, toned } from "../parts/evidence.js";
 import { compact, counted, duration, grouped } from "../parts/format.js";
 import { empty, unanswered } from "../parts/notices.js";
-import { fullName, isIdle, tallyLabel } from "./labels.js";
+import { prose } from "../parts/prose.js";
+import { fullName, isIdle, isStep, tallyLabel } from "./labels.js";
 import { diffLines } from "./lines.js";
 
 const FORMS = {
@@ -51,7 +52,10 @@ export function diffPane(session, compare) {
     (passes, first, last, diff) => {
       /** @type {[number, string][]} */
       const earlier = [...passes.entries()]
-        .filter(([index, pass]) => index < last && (pass.tally || index === first))
+        .filter(
+          ([index, pass]) => index === first || (pass.tally && isStep(passes, index)),
+        )
+        .filter(([index]) => index < last)
         .map(([index, pass]) => [index, `since ${fullName(pass)}`]);
       since.show([[last, "this pass only"], ...earlier], first);
       since.element.hidden = !session.live || earlier.length === 0;
@@ -100,7 +104,8 @@ export function diffPane(session, compare) {
 /** @param {Fx.Pass} first @param {Fx.Pass} last @param {Fx.Diff | undefined} diff */
 function describe(first, last, diff) {
   const alone = first === last;
-  const { seconds, error, difference } = last;
+  const { seconds, error, difference, purpose, rules } = last;
+  const title = alone ? last.title || "Changes" : `${first.title} … ${last.title}`;
   const speed = compact(Math.round(Math.max(last.before, last.after) / seconds));
   const facts = [
     `${grouped(first.before)} → ${counted(last.after, "node")}`,
@@ -111,10 +116,27 @@ function describe(first, last, diff) {
     h(
       "div",
       { class: "title" },
-      h("b", {}, alone ? last.name || "Changes" : `${first.name} … ${last.name}`),
+      h("b", {}, prose(title)),
+      alone && last.name !== title && last.name && h("code", {}, last.name),
       diff && tallyLabel(diff.tally, "words"),
       h("span", { class: "quiet" }, facts.filter(Boolean).join(" · ")),
     ),
+    alone && purpose && h("p", { class: "purpose quiet" }, prose(purpose)),
+    alone &&
+      last.tally &&
+      h(
+        "p",
+        { class: "effect" },
+        `It ${last.effect}.`,
+        rules.length > 0 && [
+          " Rules: ",
+          rules.map(([name, count], place) => [
+            place > 0 && ", ",
+            h("code", {}, name),
+            count > 1 && ` ×${grouped(count)}`,
+          ]),
+        ],
+      ),
     alone &&
       difference &&
       h(
@@ -128,7 +150,16 @@ function describe(first, last, diff) {
       ),
     alone &&
       error !== null && [
-        h("p", {}, toned("bad", "✕ It raised an exception.")),
+        h(
+          "p",
+          {},
+          toned(
+            "bad",
+            last.brokeGraph
+              ? "✕ The graph that it left is broken."
+              : "✕ It raised an exception.",
+          ),
+        ),
         codeBlock(error),
       ],
   ];

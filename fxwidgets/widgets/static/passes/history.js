@@ -3,8 +3,8 @@
 import { button } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
 import { fullName } from "./labels.js";
-import { historyOf } from "./lineage.js";
-import { nodeSelection } from "./nodes.js";
+import { historyOf, nodeAt } from "./lineage.js";
+import { nodeSelection, sourcesOf } from "./nodes.js";
 
 const NODES_NAMED = 4;
 
@@ -22,19 +22,22 @@ export function historyView(session) {
      */
     (lineage, passes, node, pass, side) => {
       const events = historyOf(lineage, passes, { pass, node, side });
-      const nodes = events.flatMap((event) => event.nodes);
-      const origin = nodes.map((each) => lineage.lines[each[6]]).find(Boolean);
+      const own = nodeAt(lineage, passes, { pass, node, side });
+      const lines = own ? sourcesOf(own).map(([, line]) => lineage.lines[line]) : [];
       const entries = [
-        origin &&
-          entry(
-            origin.label,
-            h("code", { class: "clipped", title: origin.text }, origin.text),
-          ),
+        [...new Set(lines)].map(
+          (line) =>
+            line &&
+            entry(
+              line.label,
+              h("code", { class: "clipped", title: line.text }, line.text),
+            ),
+        ),
         events.map((event) => eventEntry(event, passes[event.pass], lineage, session)),
       ];
       fill(
         element,
-        h("b", {}, "History of ", h("code", {}, node)),
+        h("b", {}, "History of ", h("code", {}, own?.[8]?.label ?? node)),
         h("ol", { tabindex: 0 }, entries),
       );
       return events.length > 0;
@@ -73,14 +76,20 @@ function entry(title, content) {
  */
 function eventEntry({ pass: index, kind, nodes, side }, pass, lineage, session) {
   const buttons = nodes.slice(0, NODES_NAMED).map((node) => {
-    const [name, opcode, target] = node;
+    const [name, opcode, target, , , , , , more] = node;
     const select = () =>
       session.select({ ...nodeSelection(node, lineage), pass: index }, { side });
-    const label = opcode.startsWith("call_") ? target.replace(/\.default$/, "") : name;
+    const label = opcode.startsWith("call_")
+      ? target.replace(/\.default$/, "")
+      : (more?.label ?? name);
     return button(h(kind === "removed" ? "s" : "span", {}, label), select, {
-      title: `${name}: ${kind}`,
+      title: `${name}: ${kind}${more?.rule ? `, by the rule ${more.rule}` : ""}`,
     });
   });
   const rest = nodes.length - buttons.length;
-  return entry(fullName(pass), [buttons, rest > 0 && `+${rest}`]);
+  return entry(fullName(pass), [
+    kind === "removed" && "removed",
+    buttons,
+    rest > 0 && `+${rest}`,
+  ]);
 }

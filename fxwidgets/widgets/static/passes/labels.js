@@ -53,8 +53,17 @@ export function endOf(passes, index) {
   return end;
 }
 
+/**
+ * Whether it has no passes inside it. The diffs of those add up to the whole change.
+ * @param {Fx.Pass[]} passes
+ * @param {number} index
+ */
+export function isStep(passes, index) {
+  return !(passes[index + 1]?.depth > passes[index].depth);
+}
+
 /** @param {Fx.Pass | undefined} pass */
 export function fullName(pass) {
-  const { stage, name } = pass ?? {};
-  return [stage, name].filter(Boolean).join(": ") || "Changes";
+  const { stage, title } = pass ?? {};
+  return [stage, title?.replaceAll("`", "")].filter(Boolean).join(": ") || "Changes";
 }

@@ -91,7 +91,7 @@ function choose(diff, { whole, scope, unfolded, repeated }) {
 }
 
 /**
- * A changed node takes two lines.
+ * A changed node takes two lines, unless they would be the same.
  * @param {Fx.DiffRow[]} rows
  * @returns {Nodes[]}
  */
@@ -100,7 +100,7 @@ function stacked(rows) {
   const lines = [];
   for (const row of rows) {
     const [kind] = row;
-    if (kind === "removed" || kind === "changed")
+    if (kind === "removed" || (kind === "changed" && !looksUnchanged(row)))
       lines.push({ kind: "nodes", before: row, after: null });
     if (kind !== "removed") lines.push({ kind: "nodes", before: null, after: row });
   }
@@ -140,4 +140,15 @@ function paired(rows) {
  */
 export function nodeOf([, before, after], side) {
   return /** @type {Fx.GraphNode} */ (side === "before" ? (before ?? after) : after);
+}
+
+/**
+ * Whether both sides of a changed row have the same text, as when a node reads another
+ * node of the same name.
+ * @param {Fx.DiffRow} row
+ */
+export function looksUnchanged([kind, before, after]) {
+  return (
+    kind === "changed" && [0, 2, 3, 4].every((part) => before?.[part] === after?.[part])
+  );
 }

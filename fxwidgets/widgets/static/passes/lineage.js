@@ -3,6 +3,10 @@
 import { endOf } from "./labels.js";
 
 /**
+ * @typedef {{pass: number, node: string, side: Fx.Side}} Start
+ *   A node, by its name in the graph on one side of a pass.
+ * @typedef {Fx.Lineage["steps"]} Steps
+ *
  * @typedef {object} Event What one pass did to the node, its origins or successors.
  * @property {number} pass
  * @property {string} kind
@@ -15,25 +19,96 @@ const UNEVENTFUL = ["renamed", "rewired", "moved"];
 /**
  * @param {Fx.Lineage} lineage
  * @param {Fx.Pass[]} passes
- * @param {{pass: number, node: string, side: Fx.Side}} start
+ * @param {Start} start
  * @returns {Event[]}
  */
-export function historyOf({ steps }, passes, { pass, node, side }) {
-  const end = endOf(passes, pass);
-  let split =
-    steps.findLastIndex((step) => step.pass < (side === "after" ? end : pass)) + 1;
-  if (side === "before" && steps[split]?.begins && steps[split].pass < end) split++;
-  const begun = steps.findLastIndex((step, place) => step.begins && place < split);
-  const next = steps.findIndex((step, place) => step.begins && place >= split);
-  const earlier = steps.slice(Math.max(0, begun), split).reverse();
-  const later = steps.slice(split, next < 0 ? undefined : next);
+export function historyOf({ steps }, passes, start) {
+  const split = splitOf(steps, passes, start);
+  const [begun, end] = pipelineAt(steps, split);
   return [
-    ...follow(earlier, node, "before").reverse(),
-    ...follow(later, node, "after"),
+    ...follow(
+      steps.slice(begun, split).reverse(),
+      start.node,
+      "before",
+    ).events.reverse(),
+    ...follow(steps.slice(split, end), start.node, "after").events,
   ];
 }
 
-/** @param {Fx.Lineage["steps"]} steps @param {string} name @param {Fx.Side} towards */
+/**
+ * The node as its own graph has it.
+ * @param {Fx.Lineage} lineage
+ * @param {Fx.Pass[]} passes
+ * @param {Start} start
+ */
+export function nodeAt({ steps }, passes, start) {
+  const split = splitOf(steps, passes, start);
+  for (const { links } of steps.slice(pipelineAt(steps, split)[0], split).reverse()) {
+    for (const [, , after] of links) {
+      const found = after.find(([name]) => name === start.node);
+      if (found) return found;
+    }
+  }
+  return undefined;
+}
+
+/**
+ * The names of what the node is, was or became in the graph after another pass.
+ * @param {Fx.Lineage} lineage
+ * @param {Fx.Pass[]} passes
+ * @param {Start} start
+ * @param {number} pass
+ */
+export function namesAfter({ steps }, passes, start, pass) {
+  const from = splitOf(steps, passes, start);
+  const to = stepsUpTo(steps, passes, pass, "after");
+  const [begun, end] = pipelineAt(steps, from);
+  if (to <= begun || to > end) return [];
+  return to < from
+    ? follow(steps.slice(to, from).reverse(), start.node, "before").names
+    : follow(steps.slice(from, to), start.node, "after").names;
+}
+
+/**
+ * How many steps lead to the graph that holds the node. A selection that comes from
+ * Python names no side, and means the graph before only if the pass removed the name.
+ * @param {Steps} steps
+ * @param {Fx.Pass[]} passes
+ * @param {Start} start
+ */
+function splitOf(steps, passes, { pass, node, side }) {
+  const before = stepsUpTo(steps, passes, pass, "before");
+  if (side === "before") return before;
+  const after = stepsUpTo(steps, passes, pass, "after");
+  /** @param {Steps[number]} step @param {1 | 2} end */
+  const has = (step, end) =>
+    step.links.some((link) => link[end].some(([name]) => name === node));
+  const last = steps.slice(before, after).findLast((s) => has(s, 1) || has(s, 2));
+  return last && !has(last, 2) ? steps.indexOf(last) : after;
+}
+
+/** @param {Steps} steps @param {Fx.Pass[]} passes @param {number} pass @param {Fx.Side} side */
+function stepsUpTo(steps, passes, pass, side) {
+  const end = endOf(passes, pass);
+  const { error, brokeGraph } = passes[pass];
+  if (side === "after" && (error === null || brokeGraph))
+    return steps.findLastIndex((step) => step.pass < end) + 1;
+  const count = steps.findLastIndex((step) => step.pass < pass) + 1;
+  return count + Number(Boolean(steps[count]?.begins && steps[count].pass < end));
+}
+
+/**
+ * The range of the steps that continue each other's graphs, around a split.
+ * @param {Steps} steps
+ * @param {number} split
+ */
+function pipelineAt(steps, split) {
+  const begun = steps.findLastIndex((step, place) => step.begins && place < split);
+  const next = steps.findIndex((step, place) => step.begins && place >= split);
+  return [Math.max(0, begun), next < 0 ? steps.length : next];
+}
+
+/** @param {Steps} steps @param {string} name @param {Fx.Side} towards */
 function follow(steps, name, towards) {
   const [from, to] = /** @type {[1 | 2, 1 | 2]} */ (
     towards === "after" ? [1, 2] : [2, 1]
@@ -46,14 +121,16 @@ function follow(steps, name, towards) {
     for (const [each] of ours.flatMap((link) => link[from])) names.delete(each);
     for (const [each] of ours.flatMap((link) => link[to])) names.add(each);
     const eventful = ours.filter(([kind]) => !UNEVENTFUL.includes(kind));
-    const made = eventful.flatMap(([, , after]) => after);
+    const made = eventful.filter(([kind]) => kind !== "removed");
     if (made.length > 0) {
-      const [kind] = eventful.find(([, , after]) => after.length > 0) ?? [""];
-      events.push({ pass, kind, nodes: made, side: begins ? "before" : "after" });
-    } else if (eventful.length > 0) {
-      const gone = eventful.flatMap(([, before]) => before);
-      events.push({ pass, kind: "removed", nodes: gone, side: "before" });
+      const nodes = made.flatMap(([, , after]) => after);
+      events.push({ pass, kind: made[0][0], nodes, side: begins ? "before" : "after" });
     }
+    const gone = eventful.flatMap(([kind, before]) =>
+      kind === "removed" ? before : [],
+    );
+    if (gone.length > 0)
+      events.push({ pass, kind: "removed", nodes: gone, side: "before" });
   }
-  return events;
+  return { names: [...names], events };
 }

@@ -4,9 +4,9 @@ import { button } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
 import { counted, isWithin } from "../parts/format.js";
 import { List } from "../parts/list.js";
-import { hunksIn, linesOf, nodeOf } from "./layout.js";
-import { nodeSelection } from "./nodes.js";
-import { COLUMNS, drawLine } from "./rows.js";
+import { hunksIn, linesOf, looksUnchanged, nodeOf } from "./layout.js";
+import { nodeSelection, sourcesOf, wholeCode } from "./nodes.js";
+import { COLUMNS, drawLine, factsOf } from "./rows.js";
 
 /**
  * @typedef {import("./layout.js").Line} Line
@@ -22,7 +22,9 @@ export function diffLines(session) {
   /** @type {List<Line>} */
   const list = new List({ label: "Diff", draw, pick });
   const banner = h("div", { class: "banner" });
-  const element = h("div", { class: "lines" }, banner, list.element);
+  /** The selected node, wrapped, since a row has only one line. */
+  const detail = h("div", { class: "whole-node" });
+  const element = h("div", { class: "lines" }, banner, list.element, detail);
   /** @type {Fx.Diff} */
   let diff;
   /** @type {Form} */
@@ -87,6 +89,15 @@ export function diffLines(session) {
   const follow = whenChanged(
     (/** @type {Fx.Diff} */ diff, /** @type {Fx.Selection} */ selection) => {
       selected = find(diff, selection.node, session.side);
+      const { row, side = "after" } = selected ?? {};
+      detail.tabIndex = row ? 0 : -1;
+      fill(
+        detail,
+        row && [
+          h("code", {}, wholeCode(nodeOf(row, side))),
+          h("div", { class: "quiet" }, factsOf(row, side, diff).join(" · ")),
+        ],
+      );
       if (session.source === "diff") return;
       scope = selection.node === null ? selection : EVERYWHERE;
       const place = selected ? diff.rows.indexOf(selected.row) : -1;
@@ -167,8 +178,9 @@ function find(diff, name, likely) {
         nodeOf(row, side)?.[0] === name && (side === "after" || row[0] !== "added"),
     );
     // A node that stayed as it was has one line in the unified form, its line after.
-    if (row)
-      return { row, side: row[0] === "same" || row[0] === "moved" ? "after" : side };
+    if (!row) continue;
+    const hasOneLine = ["same", "moved"].includes(row[0]) || looksUnchanged(row);
+    return { row, side: hasOneLine ? "after" : side };
   }
   return undefined;
 }
@@ -184,7 +196,7 @@ function scopeTest({ module, line }, diff) {
   const lines = diff.lines.map(
     (at) => !line || (at?.file === line[0] && at.line === line[1]),
   );
-  return (node) => modules[node[5]] && lines[node[6]];
+  return (node) => sourcesOf(node).some(([from, at]) => modules[from] && lines[at]);
 }
 
 /** @param {Scope} scope @param {number} found */

@@ -3,7 +3,7 @@
 import { h } from "../parts/dom.js";
 import { nodeOf } from "./layout.js";
 
-const TOKEN = /[\w.]+|[^\w.]/g;
+const TOKEN = /[\w.…#/]+|[^\w.]/g;
 const MOST_PAIRS = 40_000;
 
 /**
@@ -14,7 +14,7 @@ const MOST_PAIRS = 40_000;
  * @param {Fx.Side} side
  */
 export function nodeParts(row, side) {
-  const [name, opcode, target, args, shape] = nodeOf(row, side);
+  const [name, opcode, target, args, shape, , , , more] = nodeOf(row, side);
   const other = row[side === "before" ? 2 : 1];
 
   /**
@@ -28,10 +28,16 @@ export function nodeParts(row, side) {
       : text;
 
   return {
-    name,
+    name: more?.label ?? name,
     opcode,
     target: part(target, other?.[2], "operator"),
-    args: part(args, other?.[3], "arguments", "inputs"),
+    // A new input may have the old one's name, so that comparing texts finds nothing.
+    args:
+      args === other?.[3]
+        ? tokensOf(args).map((each) =>
+            row[4]?.includes(each) ? h("mark", {}, each) : each,
+          )
+        : part(args, other?.[3], "arguments", "inputs"),
     shape: shape && part(shape, other?.[4], "shape", "dtype"),
   };
 }
@@ -63,10 +69,32 @@ export function nodeSelection([name, , , , , module, line], { modules, lines }) 
   };
 }
 
+/**
+ * The indices of every module and line that a node comes from, the main ones first.
+ * @param {Fx.GraphNode} node
+ * @returns {[module: number, line: number][]}
+ */
+export function sourcesOf([, , , , , module, line, , more]) {
+  return [[module, line], ...(more?.sources ?? [])];
+}
+
+/**
+ * A node with nothing shortened.
+ * @param {Fx.GraphNode} node
+ */
+export function wholeCode([name, opcode, target, args, shape, , , , more]) {
+  return nodeCode({ name, opcode, target, args: more?.args ?? args, shape });
+}
+
+/** @param {string} text @returns {string[]} */
+function tokensOf(text) {
+  return text.match(TOKEN) ?? [];
+}
+
 /** @param {string} text @param {string} other @returns {Fx.Child} */
 function marked(text, other) {
-  const tokens = text.match(TOKEN) ?? [];
-  const kept = common(tokens, other.match(TOKEN) ?? []);
+  const tokens = tokensOf(text);
+  const kept = common(tokens, tokensOf(other));
   return tokens.map((token, place) => (kept[place] ? token : h("mark", {}, token)));
 }
 

@@ -6,11 +6,11 @@ import { toned } from "../parts/evidence.js";
 import { counted, duration, grouped, isWithin, matches } from "../parts/format.js";
 import { List } from "../parts/list.js";
 import { prose } from "../parts/prose.js";
-import { endOf, isFaulty, isIdle, tallyLabel } from "./labels.js";
+import { endOf, isFaulty, isIdle, isStep, tallyLabel } from "./labels.js";
 
 /**
  * A pass, or the heading of the stage that starts at that pass.
- * @typedef {{index: number, heading: boolean, open: boolean | null}} Row
+ * @typedef {{index: number, heading: boolean, open: boolean | null, depth: number}} Row
  */
 
 /**
@@ -66,7 +66,7 @@ export function pipelinePane(session, compare) {
   /** @param {Row} row @returns {Fx.Row} */
   function draw(row) {
     const pass = passes[row.index];
-    const depth = row.heading ? 0 : pass.depth + 1;
+    const { depth } = row;
     const aria = {
       "aria-level": depth + 1,
       "aria-expanded": row.open !== null && String(row.open),
@@ -76,24 +76,26 @@ export function pipelinePane(session, compare) {
       {
         class: "tree-name",
         style: { "--depth": Math.max(0, depth - 0.5) },
-        title: row.heading ? null : pass.name,
+        title: row.heading ? null : `${pass.name}: ${pass.effect}`,
       },
       twisty(row.open, () => flip(row)),
       !row.heading && isFaulty(pass) && toned("bad", "✕ "),
       row.heading
         ? h("b", {}, prose(pass.stage))
-        : h(
-            pass.kind === "pass" ? "span" : "i",
-            {},
-            pass.kind === "own" ? "(own work)" : pass.name,
-          ),
+        : [
+            h("span", {}, prose(pass.title)),
+            pass.title !== pass.name &&
+              pass.kind !== "between" &&
+              h("span", { class: "real-name" }, pass.name),
+          ],
     );
     if (row.heading)
       return { cells: [name], attributes: { ...aria, "data-heading": true } };
     return {
       cells: [
         name,
-        pass.tally && tallyLabel(pass.tally, "signs"),
+        // The changes of a wrapper are counted at the steps inside it.
+        row.open === null && pass.tally && tallyLabel(pass.tally, "signs"),
         duration(pass.seconds),
       ],
       selected: chosen.first <= row.index && row.index <= chosen.last,
@@ -142,11 +144,22 @@ export function pipelinePane(session, compare) {
         passes,
         filter ? new Set() : closed,
         (pass, index) =>
-          matches(filter, pass.name, pass.stage) &&
-          (idle.box.checked || !isIdle(pass) || index === last),
+          matches(
+            filter,
+            pass.name,
+            pass.title,
+            pass.stage,
+            ...pass.rules.map(([r]) => r),
+          ) &&
+          (idle.box.checked ||
+            index === last ||
+            (!isIdle(pass) && isStep(passes, index))),
+        (index) => idle.box.checked || index === last,
       );
       const place = rows.findIndex((row) => !row.heading && row.index === last);
-      idleLabel.textContent = `${grouped(passes.filter(isIdle).length)} idle`;
+      const folded = passes.filter((pass, i) => isIdle(pass) || !isStep(passes, i));
+      idleLabel.textContent = `${grouped(folded.length)} more`;
+      idleLabel.title = "Passes that changed nothing, and those that only run others";
       fill(spark, sparkline(passes, last));
       list.show(rows, moved ? place : -1);
       if (moved) list.reveal(place);
@@ -193,20 +206,27 @@ function openTo(passes, index, closed) {
  * @param {Fx.Pass[]} passes
  * @param {Set<string>} closed
  * @param {(pass: Fx.Pass, index: number) => boolean} wanted
+ * @param {(index: number) => boolean} nests Whether a wrapper has a row of its own.
  */
-function visibleRows(passes, closed, wanted) {
+function visibleRows(passes, closed, wanted, nests) {
   /**
    * The wanted passes in a range, and the passes that enclose them.
    * @param {number} start
    * @param {number} end
+   * @param {number} depth
    * @returns {Row[]}
    */
-  function within(start, end) {
+  function within(start, end, depth) {
     const rows = [];
     for (let index = start; index < end; index = endOf(passes, index)) {
-      const inner = within(index + 1, endOf(passes, index));
-      if (inner.length > 0 || wanted(passes[index], index))
-        rows.push(above(inner, index, false));
+      const inner = within(
+        index + 1,
+        endOf(passes, index),
+        depth + Number(nests(index)),
+      );
+      if (inner.length > 0 && !nests(index)) rows.push(inner);
+      else if (inner.length > 0 || wanted(passes[index], index))
+        rows.push(above(inner, index, depth));
     }
     return rows.flat();
   }
@@ -214,17 +234,18 @@ function visibleRows(passes, closed, wanted) {
   /**
    * @param {Row[]} inner
    * @param {number} index
-   * @param {boolean} heading
+   * @param {number} depth
    * @returns {Row[]}
    */
-  function above(inner, index, heading) {
+  function above(inner, index, depth) {
+    const heading = depth === 0;
     const open = inner.length > 0 ? !closed.has(keyOf({ index, heading })) : null;
-    return [{ index, heading, open }, ...(open ? inner : [])];
+    return [{ index, heading, open, depth }, ...(open ? inner : [])];
   }
 
   return stageStarts(passes).flatMap((start, place, starts) => {
-    const inner = within(start, starts[place + 1] ?? passes.length);
-    return inner.length > 0 ? above(inner, start, true) : [];
+    const inner = within(start, starts[place + 1] ?? passes.length, 1);
+    return inner.length > 0 ? above(inner, start, 0) : [];
   });
 }
 
@@ -234,9 +255,7 @@ function visibleRows(passes, closed, wanted) {
  * @param {number} chosen
  */
 function sparkline(passes, chosen) {
-  const steps = [...passes.keys()].filter(
-    (i) => passes[i].tally && endOf(passes, i) === i + 1,
-  );
+  const steps = [...passes.keys()].filter((i) => passes[i].tally && isStep(passes, i));
   if (steps.length < 2) return null;
   const most = steps.reduce((most, index) => Math.max(most, passes[index].after), 1);
   const end = endOf(passes, chosen);

@@ -3,8 +3,8 @@
 import { h } from "../parts/dom.js";
 import { counted, grouped } from "../parts/format.js";
 import { CHANGES } from "./labels.js";
-import { nodeOf } from "./layout.js";
-import { nodeCode, nodeParts } from "./nodes.js";
+import { looksUnchanged, nodeOf } from "./layout.js";
+import { nodeCode, nodeParts, sourcesOf, wholeCode } from "./nodes.js";
 
 /** @typedef {import("./layout.js").Form} Form */
 
@@ -39,7 +39,7 @@ export function drawLine(line, diff, form) {
       const row = line[side];
       if (!row) return null;
       const code = signedCode(row, side, diff);
-      Object.assign(code.dataset, { change: row[0], side });
+      Object.assign(code.dataset, { change: changeOf(row), side });
       return code;
     });
     return { cells };
@@ -47,9 +47,12 @@ export function drawLine(line, diff, form) {
   const side = line.after ? "after" : "before";
   const row = /** @type {Fx.DiffRow} */ (line[side]);
   const origin = diff.lines[nodeOf(row, side)[6]];
-  const source = origin && h("span", { title: origin.text }, origin.label);
+  const others = new Set(sourcesOf(nodeOf(row, side)).map(([, line]) => line)).size - 1;
+  const source =
+    origin &&
+    h("span", { title: origin.text }, origin.label, others > 0 && ` +${others}`);
   const attributes = {
-    "data-change": row[0],
+    "data-change": changeOf(row),
     "data-side": side,
     title: describe(row, side, diff),
   };
@@ -99,29 +102,47 @@ function signedCode(row, side, diff) {
   );
 }
 
+/** @param {Fx.DiffRow} row */
+function changeOf(row) {
+  return looksUnchanged(row) ? "rewired" : row[0];
+}
+
 /** @param {Fx.DiffRow} row @param {Fx.Side} side */
-function sign([change], side) {
-  const shown =
-    change === "changed" ? (side === "before" ? "removed" : "added") : change;
+function sign(row, side) {
+  const hasTwoLines = changeOf(row) === "changed";
+  const shown = hasTwoLines ? (side === "before" ? "removed" : "added") : row[0];
   return h("span", { class: "sign" }, shown !== "same" && CHANGES[shown].sign);
 }
 
 /**
- * The tooltip: the node's full text, which a narrow row truncates.
+ * The tooltip.
  * @param {Fx.DiffRow} row
  * @param {Fx.Side} side
  * @param {Fx.Diff} diff
  */
 function describe(row, side, diff) {
-  const [, , , , , module, line, scope] = nodeOf(row, side);
-  const origin = diff.lines[line];
+  const code = h("span", {}, wholeCode(nodeOf(row, side))).textContent;
+  return [code, ...factsOf(row, side, diff)].join("\n");
+}
+
+/**
+ * What a row's line does not say: what changed, and where the node comes from.
+ * @param {Fx.DiffRow} row
+ * @param {Fx.Side} side
+ * @param {Fx.Diff} diff
+ */
+export function factsOf(row, side, diff) {
+  const node = nodeOf(row, side);
+  const [, , , , , , , scope, more] = node;
+  const places = sourcesOf(node).map(([module, line]) =>
+    [diff.modules[module], diff.lines[line]?.label].filter(Boolean).join(" at "),
+  );
+  const isNamesake = looksUnchanged(row) && row[3].includes("inputs");
   return [
-    h("span", {}, nodeCode(nodeParts(row, side))).textContent,
-    row[3].length > 0 && `Changed: ${row[3].join(", ")}`,
+    isNamesake && "Reads another node of the same name",
+    !isNamesake && row[3].length > 0 && `Changed: ${row[3].join(", ")}`,
     scope && `In the subgraph ${scope}`,
-    diff.modules[module] && `Module ${diff.modules[module]}`,
-    origin && `${origin.label}  ${origin.text}`,
-  ]
-    .filter(Boolean)
-    .join("\n");
+    places.some(Boolean) && `From ${places.filter(Boolean).join(" and ")}`,
+    more?.rule && `Made by the rule ${more.rule}`,
+  ].filter(Boolean);
 }

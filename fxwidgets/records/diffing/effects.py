@@ -1,0 +1,109 @@
+"""What a pass did, in words that are computed from its diff."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from fxwidgets.records.diffing.links import Link, is_call, links_of, operators_of
+from fxwidgets.records.diffs import GraphDiff
+from fxwidgets.records.notation import counted
+
+_NAMED_OPERATORS = 4
+_NAMED_EFFECTS = 2
+
+
+class Effect(NamedTuple):
+    """What one link does. Equal ones are counted together.
+
+    Attributes:
+        rank: 0 for a rewrite of operators, and more for what says less of a pass.
+    """
+
+    rank: int
+    verb: str
+    old: tuple[str, ...]
+    new: tuple[str, ...]
+    rule: str | None
+
+    @staticmethod
+    def of(link: Link) -> "Effect":
+        old, new = operators_of(link.before), operators_of(link.after)
+        verb: str = link.kind
+        if old and new and old != new:
+            verb = "folded" if len(new) == 1 and new[0] in old else "replaced"
+        elif verb == "replaced":
+            verb = "merged" if len(link.before) > len(link.after) else "changed"
+        has_call = any(map(is_call, (*link.before, *link.after)))
+        if link.rule or (has_call and verb in ("folded", "replaced", "merged")):
+            rank = int(verb == "added")
+        elif verb in ("rewired", "moved"):
+            rank = 3
+        else:
+            rank = 1 if has_call or verb == "removed" else 2
+        return Effect(rank, verb, old, new, link.rule)
+
+    def counted(self, count: int) -> str:
+        """Such as ``folded 2 BatchNormalization into Conv``."""
+        if self.verb == "folded":
+            others = [name for name in self.old if name not in self.new]
+            return f"folded {count:,} {listed(others)} into {self.new[0]}"
+        if self.verb == "replaced":
+            return f"replaced {count:,} {listed(self.old)} with {listed(self.new)}"
+        return f"{self.verb} {count:,} {listed(self.new or self.old)}"
+
+    def __str__(self) -> str:
+        """Such as ``linear → permute, addmm``."""
+        if self.verb in ("folded", "replaced"):
+            return f"{listed(self.old)} → {listed(self.new)}"
+        return f"{self.verb} {listed(self.new or self.old)}"
+
+
+def effect_of(diff: GraphDiff) -> str:
+    """The commonest of a diff's most telling changes, and a count of the others."""
+    if not diff.before.nodes and diff.after.nodes:
+        return f"made a graph of {counted(sum(map(is_call, diff.after.nodes)), 'call')}"
+    links = (link for link in links_of(diff) if link.kind != "renamed")
+    counts = Counter(Effect.of(link)._replace(rule=None) for link in links)
+    # Rewiring only follows from the rest, and a weight goes with its reader.
+    if any(effect.rank < 2 for effect in counts):
+        counts = Counter({e: count for e, count in counts.items() if e.rank < 2})
+    ordered = sorted(counts, key=lambda effect: (effect.rank, -counts[effect]))
+    parts = [effect.counted(counts[effect]) for effect in ordered[:_NAMED_EFFECTS]]
+    if rest := sum(counts[effect] for effect in ordered[_NAMED_EFFECTS:]):
+        parts.append(counted(rest, "more change"))
+    return "; ".join(parts) or "changed nothing"
+
+
+def heading_of(links: Iterable[Link]) -> str:
+    """What some neighbouring links do, and by which rewrite rules."""
+    effects = [*dict.fromkeys(map(Effect.of, links))]
+    rules = [*dict.fromkeys(effect.rule for effect in effects if effect.rule)]
+    best = min(effect.rank for effect in effects)
+    telling = [effect for effect in effects if effect.rank == best]
+    alike: dict[object, Effect] = {}
+    for effect in telling:  # All that were only added, say, make one phrase.
+        key = effect[:4] if effect.verb in ("folded", "replaced") else effect.verb
+        first = alike.get(key, effect)
+        old, new = (*first.old, *effect.old), (*first.new, *effect.new)
+        alike[key] = effect._replace(old=_once(old), new=_once(new))
+    parts = [*map(str, alike.values())]
+    rest = len(parts) - _NAMED_EFFECTS
+    text = "; ".join(parts[:_NAMED_EFFECTS]) + (f"; +{rest}" if rest > 0 else "")
+    return f"{text} (rule {listed(rules)})" if rules else text
+
+
+def rules_in(diff: GraphDiff) -> dict[str, int]:
+    """How often each rewrite rule was applied, as far as its nodes are still there."""
+    old = {node.identity for node in diff.before.nodes}
+    made = (n for n in diff.after.nodes if n.rule and n.identity not in old)
+    applications = dict.fromkeys((str(node.rule), node.replaces) for node in made)
+    return dict(Counter(rule for rule, _ in applications).most_common())
+
+
+def listed(names: Sequence[str]) -> str:
+    rest = len(names) - _NAMED_OPERATORS
+    return ", ".join(names[:_NAMED_OPERATORS]) + (f", +{rest}" if rest > 0 else "")
+
+
+def _once(names: Iterable[str]) -> tuple[str, ...]:
+    return (*dict.fromkeys(names),)

@@ -1,0 +1,115 @@
+"""Carrying each node's modules and lines through the passes of a pipeline.
+
+A node's own metadata is not enough. A fused node has that of only one of its sources,
+and a node that a user's pass adds may have none.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from fxwidgets.records.diffing.links import Link, is_call, links_of, short_operator
+from fxwidgets.records.graphs import GraphNode, Snapshot
+from fxwidgets.records.passes import PassLog
+from fxwidgets.records.source import Location
+
+Side = Literal["before", "after"]
+
+
+class Source(NamedTuple):
+    """A module and a line that a node comes from."""
+
+    module: str | None
+    location: Location | None
+
+
+UNKNOWN = Source(None, None)
+
+Sources = Mapping[str, tuple[Source, ...]]
+"""The sources of a graph's nodes, the main one first, where they are not their own."""
+
+
+def sources_of(node: GraphNode, known: Sources) -> tuple[Source, ...]:
+    return known.get(node.name) or (Source(node.module, node.location),)
+
+
+class Lineage:
+    """The links and sources at each childless pass of a log, worked out on demand."""
+
+    def __init__(self, log: PassLog) -> None:
+        self.records, self.leaves = log.records, log.leaves()
+        self._sources: list[Sources] = []  # After each leaf so far.
+
+    def begins(self, place: int) -> bool:
+        """Whether that leaf is given a graph that no recorded pass made."""
+        given = self.records[self.leaves[place]].before
+        latest = self.records[self.leaves[place - 1]].after if place else None
+        return given is not latest and given != latest
+
+    def sources(self, index: int, side: Side) -> Sources:
+        """Those of the graph before or after any pass."""
+        if side == "before":
+            return self._before(bisect_left(self.leaves, index))
+        record, end = self.records[index], index + 1
+        while end < len(self.records) and self.records[end].depth > record.depth:
+            end += 1
+        place = bisect_left(self.leaves, end) - 1
+        is_undone = self.records[self.leaves[place]].after is not record.after
+        if record.error and is_undone:
+            return self.sources(index, "before")
+        return self._after(place)
+
+    def _before(self, place: int) -> Sources:
+        return {} if self.begins(place) else self._after(place - 1)
+
+    def _after(self, place: int) -> Sources:
+        while (done := len(self._sources)) <= place:
+            record, earlier = self.records[self.leaves[done]], self._before(done)
+            if record.before is not record.after and record.before.nodes:
+                earlier = _carried(earlier, [*links_of(record.diff)], record.after)
+            self._sources.append(earlier)
+        return self._sources[place]
+
+
+def lineage_of(log: PassLog) -> Lineage:
+    """The log's lineage, which it keeps for as long as it has the same records."""
+    kept: Lineage | None = vars(log).get("_lineage")
+    if kept is None or kept.records is not log.records:
+        kept = vars(log)["_lineage"] = Lineage(log)
+    return kept
+
+
+def _carried(earlier: Sources, links: list[Link], graph: Snapshot) -> Sources:
+    gone = {node.name for link in links for node in link.before}
+    found = {name: each for name, each in earlier.items() if name not in gone}
+    for link in links:
+        for node in filter(is_call, link.after):
+            sources = _once(_linked_sources(node, link, earlier))
+            if sources and sources != sources_of(node, {}):
+                found[node.name] = sources
+    added = (link.after[0] for link in links if link.kind == "added")
+    unknown = {n.name for n in added if is_call(n) and sources_of(n, {}) == (UNKNOWN,)}
+    for reader in reversed(graph.nodes) if unknown else ():
+        if (main := sources_of(reader, found)[0]) != UNKNOWN:
+            found |= dict.fromkeys(unknown.intersection(reader.inputs), (main,))
+    return found
+
+
+def _linked_sources(node: GraphNode, link: Link, earlier: Sources) -> Iterator[Source]:
+    olds, own = [*filter(is_call, link.before)], Source(node.module, node.location)
+    is_sole = sum(map(is_call, link.after)) == 1
+    # Where several nodes replace several, only metadata tells which came from which.
+    if own != UNKNOWN and len(olds) > 1 and not (is_sole or link.rule):
+        yield own
+        return
+    if own.location and all(own != Source(old.module, old.location) for old in olds):
+        yield own
+    # The last one's result is now this one's. But a fused `Conv` is the convolution's.
+    olds = olds[::-1]
+    olds.sort(key=lambda old: short_operator(old) != short_operator(node))
+    for old in olds:
+        yield from sources_of(old, earlier)
+
+
+def _once(sources: Iterable[Source]) -> tuple[Source, ...]:
+    return (*dict.fromkeys(source for source in sources if source != UNKNOWN),)

@@ -1,0 +1,272 @@
+"""A plain title for each known pass, and a sentence on what it does and why."""
+
+import re
+
+_KNOWN = {
+    "_export": (
+        "Capture the model",
+        "Turns the model's Python into one graph of ATen operators, which runs "
+        "without it.",
+    ),
+    "_export_to_torch_ir": (
+        "Trace with Dynamo",
+        "Reads the bytecode of `forward` and records its torch calls, so that Python "
+        "which cannot be captured is refused.",
+    ),
+    "_export_to_aten_ir_make_fx": (
+        "Trace to ATen",
+        "Runs the model on fake tensors and records each ATen operator, with the "
+        "weights as inputs.",
+    ),
+    "_export_to_aten_ir": (
+        "Decompose operators",
+        "Traces the graph again, with composite operators written as simpler ones and "
+        "in-place ones as pure ones, so that a back end has fewer to implement.",
+    ),
+    "_decompose_exported_program": (
+        "Lower the program",
+        "Decomposes the graph, and brings the program's signature up to date with it.",
+    ),
+    "decompose_with_registry": (
+        "Lower for ONNX",
+        "Decomposes only the operators that have no ONNX translation of their own.",
+    ),
+    "_rename_constants_nodes": (
+        "Name constants",
+        "Gives the constants that Dynamo took for buffers a constant's name.",
+    ),
+    "apply_runtime_assertion_pass": (
+        "Add runtime assertions",
+        "Adds checks of what the trace assumed of sizes, and computes each size once, "
+        "from the inputs.",
+    ),
+    "_replace_unbacked_bindings": (
+        "Rebind data-dependent sizes",
+        "Updates which node gives each unbacked symbol, after equal ones were merged.",
+    ),
+    "set_missing_meta_vals": (
+        "Fill in shapes",
+        "Gives each input the example value that later passes read shapes from.",
+    ),
+    "_materialize_and_lift_constants": (
+        "Lift constants to inputs",
+        "Makes each tensor that was created in `forward`, or is a plain attribute, an "
+        "input as the weights are.",
+    ),
+    "placeholder_naming_pass": (
+        "Name the inputs",
+        "Names each input after its argument or weight, in place of `arg0_1`.",
+    ),
+    "_preserve_requires_grad_pass": (
+        "Restore `requires_grad`",
+        "Marks the inputs that required gradients in the model.",
+    ),
+    "replace_set_grad_with_hop_pass": (
+        "Wrap `no_grad` blocks",
+        "Moves code that switches autograd into a subgraph, since a graph cannot set "
+        "global state.",
+    ),
+    "replace_autocast_with_hop_pass": (
+        "Wrap `autocast` blocks",
+        "Moves code under `autocast` into a subgraph, since a graph cannot set global "
+        "state.",
+    ),
+    "_remove_unnecessary_copy_op_pass": (
+        "Remove needless copies",
+        "Drops the copies into buffers that functionalisation has made unnecessary.",
+    ),
+    "insert_type_promotion_nodes": (
+        "Make casts explicit",
+        "Adds the casts that torch does silently, since an ONNX operator takes inputs "
+        "of one type.",
+    ),
+    "remove_assertion_nodes": (
+        "Remove assertions",
+        "Drops the checks of sizes, which ONNX has no operator for. The model no "
+        "longer refuses a wrong size.",
+    ),
+    "_exported_program_to_onnx_program": (
+        "Translate to ONNX",
+        "Replaces each ATen operator with the ONNX nodes of its translation, and each "
+        "weight with an initializer.",
+    ),
+    "ConvertVersionPass": (
+        "Convert the opset",
+        "Rewrites operators for the opset that was asked for.",
+    ),
+    "_ConvertVersionPassRequiresInline": (
+        "Convert operators",
+        "Rewrites each operator that differs in the opset that was asked for.",
+    ),
+    "InlinePass": (
+        "Inline functions",
+        "Replaces each call of a function with its body, so that later passes see its "
+        "operators.",
+    ),
+    "FoldConstantsPass": (
+        "Fold constants",
+        "Computes now what does not depend on the inputs, and skips operators that do "
+        "nothing, so that the runtime need not.",
+    ),
+    "RewritePass": (
+        "Apply rewrite rules",
+        "Replaces known patterns of nodes with cheaper ones that compute the same.",
+    ),
+    "RemoveUnusedNodesPass": (
+        "Remove unused nodes",
+        "Drops the nodes and initializers that no output needs, which earlier passes "
+        "left behind.",
+    ),
+    "RemoveUnusedFunctionsPass": (
+        "Remove unused functions",
+        "Drops the functions that nothing calls.",
+    ),
+    "RemoveUnusedOpsetsPass": (
+        "Remove unused opsets",
+        "Drops the imports of domains that no node uses, so that a runtime need not "
+        "support them.",
+    ),
+    "LiftConstantsToInitializersPass": (
+        "Make constants initializers",
+        "Stores each `Constant` node's value with the weights, where equal ones can "
+        "be shared.",
+    ),
+    "LiftSubgraphInitializersToMainGraphPass": (
+        "Lift subgraphs' initializers",
+        "Moves them to the main graph, where equal ones can be shared.",
+    ),
+    "DeduplicateInitializersPass": (
+        "Merge equal initializers",
+        "Keeps one of each set of small initializers with the same values, for a "
+        "smaller file.",
+    ),
+    "DeduplicateHashedInitializersPass": (
+        "Merge equal initializers",
+        "Keeps one of each set of initializers with the same values, for a smaller "
+        "file.",
+    ),
+    "CommonSubexpressionEliminationPass": (
+        "Merge repeated computations",
+        "Keeps one of each set of nodes that do the same to the same inputs.",
+    ),
+    "IdentityEliminationPass": (
+        "Remove identities",
+        "Drops `Identity` nodes, whose readers read their input instead.",
+    ),
+    "ShapeInferencePass": (
+        "Infer shapes",
+        "Works out each value's type and shape, for later passes.",
+    ),
+    "TopologicalSortPass": (
+        "Sort the nodes",
+        "Puts each node after those that it reads, as ONNX requires.",
+    ),
+    "OutputFixPass": (
+        "Fix the outputs",
+        "Adds an `Identity` where an output is an input or is listed twice, which "
+        "ONNX forbids.",
+    ),
+    "NameFixPass": (
+        "Make names unique",
+        "Gives every value and node a name of its own, as ONNX requires.",
+    ),
+    "Sequential": (
+        "Run a list of passes",
+        "Runs the passes inside it in order.",
+    ),
+    "PassManager": (
+        "Run a list of passes",
+        "Runs the passes inside it in order, and may repeat them.",
+    ),
+    "_model_to_graph": (
+        "Trace and translate",
+        "Runs the model on the example and records its operators, translates them, "
+        "and folds constants.",
+    ),
+    "_optimize_graph": (
+        "Translate to ONNX",
+        "Simplifies the traced graph, and replaces each operator with its ONNX nodes.",
+    ),
+    "_recursive_pre_grad_passes": (
+        "Optimise the torch calls",
+        "Fuses patterns of torch calls while they can still be recognised, before "
+        "they are decomposed.",
+    ),
+    "_recursive_joint_graph_passes": (
+        "Optimise the ATen graph",
+        "Simplifies the decomposed graph, before it is split into forward and "
+        "backward.",
+    ),
+    "_recursive_post_grad_passes": (
+        "Prepare for code generation",
+        "Makes the last rewrites before kernels are written.",
+    ),
+    "group_batch_fusion_passes": (
+        "Batch similar calls",
+        "Fuses independent calls of one operator into a batched one.",
+    ),
+    "efficient_conv_bn_eval_pass": (
+        "Fold batch norm",
+        "Applies a batch norm in eval mode to its convolution's weights, which are "
+        "smaller than its output.",
+    ),
+    "remove_noop_ops": (
+        "Remove no-ops",
+        "Drops copies, casts and views that change nothing.",
+    ),
+    "constant_fold_uniform_value": (
+        "Fold uniform constants",
+        "Replaces a constant tensor of one repeated value with `full`, which needs no "
+        "memory.",
+    ),
+    "pattern_matcher": (
+        "Apply patterns",
+        "Replaces known patterns of nodes with cheaper ones that compute the same.",
+    ),
+    "reorder_for_locality": (
+        "Reorder for locality",
+        "Moves each node next to its readers, so that values live for less time.",
+    ),
+    "remove_assert_ops": (
+        "Remove assertions",
+        "Drops the checks of tensors' metadata, which would keep kernels from being "
+        "fused.",
+    ),
+    "stable_sort": (
+        "Sort the nodes",
+        "Puts each node after those that it reads, and otherwise keeps their order.",
+    ),
+    "reinplace_inplaceable_ops": (
+        "Write in place",
+        "Turns a pure operator back into an in-place one where its input is not read "
+        "again, to save a copy.",
+    ),
+}
+# A parent's own work, and a change between two passes, by name or else by stage.
+_UNOBSERVED = {
+    "_model_to_graph": (
+        "Fold constants",
+        "Computes now what does not depend on the inputs, and tidies the ONNX graph.",
+    ),
+    "your passes": (
+        "Make weights attributes",
+        "Turns the program into a graph module, whose weights your passes can edit.",
+    ),
+    "Inductor joint": (
+        "Decompose operators",
+        "AOTAutograd traces the torch calls again, as pure and simple ATen operators.",
+    ),
+    "Inductor post-grad": (
+        "Take the forward graph",
+        "Keeps what inference needs, with views as reshapes so layouts can change.",
+    ),
+}
+_BETWEEN = "Between passes", "A change that no observed pass accounts for."
+
+
+def title_and_purpose(name: str, stage: str, kind: str) -> tuple[str, str] | None:
+    """For one of torch's or ONNX's passes, or a change between two passes."""
+    if kind == "between":
+        return _UNOBSERVED.get(stage, _BETWEEN)
+    name = re.sub(r"pass_pattern_\d+", "pattern_matcher", name)
+    return (_UNOBSERVED.get(name) if kind == "own" else None) or _KNOWN.get(name)
