@@ -109,4 +109,8 @@ def _scripted(script: "StandaloneScript", module: torch.jit.ScriptModule) -> str
         return None
     script.imports.add("import io")
     data = script.values.data(content.getvalue(), script.path)
-    return f"torch.jit.load(io.BytesIO({data}))"
+    loaded = f"torch.jit.load(io.BytesIO({data}))"
+    # A scripted container keeps Python methods, which an export sees and a file lacks.
+    if "__iter__" in vars(module) and module.original_name == "Sequential":
+        return f"torch.jit.script(torch.nn.Sequential(*{loaded}.children()))"
+    return loaded
