@@ -54,6 +54,10 @@ def is_user_file(file: str) -> bool:
     path = PurePath(file)
     if path.is_relative_to(_OWN_FOLDER):
         return path.is_relative_to(_OWN_FOLDER / "demos")
+    if path.parts[:1] == (
+        "torch",
+    ):  # Torch makes up such frames for nodes that it adds.
+        return False
     if _DECORATOR_FILES.search(path.as_posix()) or _is_in_loaded_library(path):
         return False
     # The stacks in a saved program name the folders of the machine that made it.

@@ -96,17 +96,16 @@ def _carried(earlier: Sources, links: list[Link], graph: Snapshot) -> Sources:
 
 
 def _linked_sources(node: GraphNode, link: Link, earlier: Sources) -> Iterator[Source]:
-    olds, own = [*filter(is_call, link.before)], Source(node.module, node.location)
+    # Torch gives a node that reads a size the metadata of any node near it.
+    olds = [n for n in link.before if is_call(n) and not n.shape.startswith("Sym")]
+    own = Source(node.module, node.location)
     is_sole = sum(map(is_call, link.after)) == 1
-    # Where several nodes replace several, only metadata tells which came from which.
-    if own != UNKNOWN and len(olds) > 1 and not (is_sole or link.rule):
-        yield own
-        return
-    if own.location and all(own != Source(old.module, old.location) for old in olds):
-        yield own
+    is_fused = len(olds) > 1 and bool(is_sole or link.rule)
+    if own.location and not is_fused:
+        # It has the metadata of the node that it comes from, which may be a fused one.
+        olds = [old for old in olds if own == Source(old.module, old.location)][-1:]
     # The last one's result is now this one's. But a fused `Conv` is the convolution's.
-    olds = olds[::-1]
-    olds.sort(key=lambda old: short_operator(old) != short_operator(node))
+    olds = sorted(olds[::-1], key=lambda n: short_operator(n) != short_operator(node))
     for old in olds:
         yield from sources_of(old, earlier)
 

@@ -42,14 +42,10 @@ class Effect(NamedTuple):
             rank = 1 if has_call or verb == "removed" else 2
         return Effect(rank, verb, old, new, link.rule)
 
-    def counted(self, count: int) -> str:
-        """Such as ``folded 2 BatchNormalization into Conv``."""
-        if self.verb == "folded":
-            others = [name for name in self.old if name not in self.new]
-            return f"folded {count:,} {listed(others)} into {self.new[0]}"
-        if self.verb == "replaced":
-            return f"replaced {count:,} {listed(self.old)} with {listed(self.new)}"
-        return f"{self.verb} {count:,} {listed(self.new or self.old)}"
+    @property
+    def phrase(self) -> object:
+        """Equal for those that one phrase can list, such as all that were added."""
+        return self[:4] if self.verb in ("folded", "replaced") else self.verb
 
     def __str__(self) -> str:
         """Such as ``linear → permute, addmm``."""
@@ -64,14 +60,34 @@ def effect_of(diff: GraphDiff) -> str:
         return f"made a graph of {counted(sum(map(is_call, diff.after.nodes)), 'call')}"
     links = (link for link in links_of(diff) if link.kind != "renamed")
     counts = Counter(Effect.of(link)._replace(rule=None) for link in links)
-    # Rewiring only follows from the rest, and a weight goes with its reader.
+    # Rewiring follows from what is replaced or removed, and weights go with readers.
     if any(effect.rank < 2 for effect in counts):
-        counts = Counter({e: count for e, count in counts.items() if e.rank < 2})
-    ordered = sorted(counts, key=lambda effect: (effect.rank, -counts[effect]))
-    parts = [effect.counted(counts[effect]) for effect in ordered[:_NAMED_EFFECTS]]
-    if rest := sum(counts[effect] for effect in ordered[_NAMED_EFFECTS:]):
+        only_adds = all(e.verb == "added" for e in counts if e.rank < 2)
+        kept = (e for e in counts if e.rank < 2 or (only_adds and e.verb == "rewired"))
+        counts = Counter({effect: counts[effect] for effect in kept})
+    groups: dict[object, list[Effect]] = {}
+    for effect in sorted(counts, key=lambda effect: (effect.rank, -counts[effect])):
+        groups.setdefault(effect.phrase, []).append(effect)
+    ordered = [*groups.values()]
+    parts = [_counted(group, counts) for group in ordered[:_NAMED_EFFECTS]]
+    if rest := sum(counts[e] for group in ordered[_NAMED_EFFECTS:] for e in group):
         parts.append(counted(rest, "more change"))
     return "; ".join(parts) or "changed nothing"
+
+
+def _counted(group: list[Effect], counts: Counter[Effect]) -> str:
+    """Such as ``folded 2 BatchNormalization into Conv`` or ``added 1 mm and 2 add``."""
+    _, verb, old, new, _ = first = group[0]
+    if verb == "folded":
+        others = listed([name for name in old if name not in new])
+        return f"folded {counts[first]:,} {others} into {new[0]}"
+    if verb == "replaced":
+        return f"replaced {counts[first]:,} {listed(old)} with {listed(new)}"
+    named = group[:_NAMED_OPERATORS]
+    parts = [f"{counts[each]:,} {listed(each.new or each.old)}" for each in named]
+    if rest := sum(counts[each] for each in group[_NAMED_OPERATORS:]):
+        parts.append(f"{rest:,} more")
+    return f"{verb} {' and '.join(filter(None, [', '.join(parts[:-1]), parts[-1]]))}"
 
 
 def heading_of(links: Iterable[Link]) -> str:
@@ -81,11 +97,10 @@ def heading_of(links: Iterable[Link]) -> str:
     best = min(effect.rank for effect in effects)
     telling = [effect for effect in effects if effect.rank == best]
     alike: dict[object, Effect] = {}
-    for effect in telling:  # All that were only added, say, make one phrase.
-        key = effect[:4] if effect.verb in ("folded", "replaced") else effect.verb
-        first = alike.get(key, effect)
+    for effect in telling:
+        first = alike.get(effect.phrase, effect)
         old, new = (*first.old, *effect.old), (*first.new, *effect.new)
-        alike[key] = effect._replace(old=_once(old), new=_once(new))
+        alike[effect.phrase] = effect._replace(old=_once(old), new=_once(new))
     parts = [*map(str, alike.values())]
     rest = len(parts) - _NAMED_EFFECTS
     text = "; ".join(parts[:_NAMED_EFFECTS]) + (f"; +{rest}" if rest > 0 else "")

@@ -13,7 +13,7 @@ from fxwidgets.records.source import Location
 from fxwidgets.widgets.data.encoding import Json, Table
 from fxwidgets.widgets.data.source import line_data
 
-MAX_WEIGHT_NAME = 24
+MAX_WEIGHT_NAME = 20
 
 # How torch.export names the parameters, buffers and constants that it lifts to inputs,
 # and how it names every input before that renaming.

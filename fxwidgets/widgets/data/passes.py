@@ -1,7 +1,7 @@
 """The list of passes."""
 
 from fxwidgets.records.diffs import tally
-from fxwidgets.records.passes import PassLog, PassRecord
+from fxwidgets.records.passes import USER_STAGE, PassLog, PassRecord
 from fxwidgets.widgets.data.diffs import ShownDiff
 from fxwidgets.widgets.data.encoding import Json, Table
 from fxwidgets.widgets.data.source import difference_data
@@ -40,6 +40,7 @@ def _row(log: PassLog, index: int, modules: Table[str], several_groups: bool) ->
         "purpose": record.purpose,
         "effect": record.effect,
         "rules": [*record.rules.items()],
+        "isUsers": record.stage == USER_STAGE and record.kind == "pass",
         "stage": record.stage + group,
         "depth": record.depth,
         "kind": record.kind,

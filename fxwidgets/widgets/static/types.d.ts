@@ -274,6 +274,7 @@ declare namespace Fx {
     title: string;
     purpose: string | null;
     effect: string;
+    isUsers: boolean;
     rules: [name: string, count: number][];
     stage: string;
     depth: number;

@@ -127,7 +127,7 @@ function describe(first, last, diff) {
       h(
         "p",
         { class: "effect" },
-        `It ${last.effect}.`,
+        `${last.effect[0].toUpperCase()}${last.effect.slice(1)}.`,
         rules.length > 0 && [
           " Rules: ",
           rules.map(([name, count], place) => [

@@ -24,15 +24,15 @@ export function historyView(session) {
       const events = historyOf(lineage, passes, { pass, node, side });
       const own = nodeAt(lineage, passes, { pass, node, side });
       const lines = own ? sourcesOf(own).map(([, line]) => lineage.lines[line]) : [];
+      const origins = [...new Set(lines)].filter((line) => line !== null);
       const entries = [
-        [...new Set(lines)].map(
-          (line) =>
-            line &&
-            entry(
-              line.label,
-              h("code", { class: "clipped", title: line.text }, line.text),
+        origins.length > 0 &&
+          entry(
+            origins.map(({ label }) => label).join(" and "),
+            origins.map(({ text }) =>
+              h("code", { class: "clipped", title: text }, text),
             ),
-        ),
+          ),
         events.map((event) => eventEntry(event, passes[event.pass], lineage, session)),
       ];
       fill(

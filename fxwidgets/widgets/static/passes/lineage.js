@@ -25,13 +25,13 @@ const UNEVENTFUL = ["renamed", "rewired", "moved"];
 export function historyOf({ steps }, passes, start) {
   const split = splitOf(steps, passes, start);
   const [begun, end] = pipelineAt(steps, split);
+  /** Rewiring mostly follows from another node's change, but not in a user's pass. */
+  const isTold = (/** @type {string} */ kind, /** @type {number} */ pass) =>
+    !UNEVENTFUL.includes(kind) || (kind === "rewired" && passes[pass].isUsers);
+  const earlier = steps.slice(begun, split).reverse();
   return [
-    ...follow(
-      steps.slice(begun, split).reverse(),
-      start.node,
-      "before",
-    ).events.reverse(),
-    ...follow(steps.slice(split, end), start.node, "after").events,
+    ...follow(earlier, start.node, "before", isTold).events.reverse(),
+    ...follow(steps.slice(split, end), start.node, "after", isTold).events,
   ];
 }
 
@@ -108,8 +108,13 @@ function pipelineAt(steps, split) {
   return [Math.max(0, begun), next < 0 ? steps.length : next];
 }
 
-/** @param {Steps} steps @param {string} name @param {Fx.Side} towards */
-function follow(steps, name, towards) {
+/**
+ * @param {Steps} steps
+ * @param {string} name
+ * @param {Fx.Side} towards
+ * @param {(kind: string, pass: number) => boolean} isTold Whether a link is an event.
+ */
+function follow(steps, name, towards, isTold = () => false) {
   const [from, to] = /** @type {[1 | 2, 1 | 2]} */ (
     towards === "after" ? [1, 2] : [2, 1]
   );
@@ -120,7 +125,7 @@ function follow(steps, name, towards) {
     const ours = links.filter((link) => link[from].some(([each]) => names.has(each)));
     for (const [each] of ours.flatMap((link) => link[from])) names.delete(each);
     for (const [each] of ours.flatMap((link) => link[to])) names.add(each);
-    const eventful = ours.filter(([kind]) => !UNEVENTFUL.includes(kind));
+    const eventful = ours.filter(([kind]) => isTold(kind, pass));
     const made = eventful.filter(([kind]) => kind !== "removed");
     if (made.length > 0) {
       const nodes = made.flatMap(([, , after]) => after);
