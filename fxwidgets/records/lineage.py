@@ -105,8 +105,8 @@ def _linked_sources(node: GraphNode, link: Link, earlier: Sources) -> Iterator[S
         # It has the metadata of the node that it comes from, which may be a fused one.
         olds = [old for old in olds if own == Source(old.module, old.location)][-1:]
     # The last one's result is now this one's. But a fused `Conv` is the convolution's.
-    olds = sorted(olds[::-1], key=lambda n: short_operator(n) != short_operator(node))
-    for old in olds:
+    olds.sort(key=lambda old: short_operator(old) == short_operator(node))
+    for old in reversed(olds):
         yield from sources_of(old, earlier)
 
 
