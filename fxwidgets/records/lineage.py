@@ -16,21 +16,21 @@ from fxwidgets.records.source import Location
 Side = Literal["before", "after"]
 
 
-class Source(NamedTuple):
+class NodeSource(NamedTuple):
     """A module and a line that a node comes from."""
 
     module: str | None
     location: Location | None
 
 
-UNKNOWN = Source(None, None)
+UNKNOWN = NodeSource(None, None)
 
-Sources = Mapping[str, tuple[Source, ...]]
+Sources = Mapping[str, tuple[NodeSource, ...]]
 """The sources of a graph's nodes, the main one first, where they are not their own."""
 
 
-def sources_of(node: GraphNode, known: Sources) -> tuple[Source, ...]:
-    return known.get(node.name) or (Source(node.module, node.location),)
+def sources_of(node: GraphNode, known: Sources) -> tuple[NodeSource, ...]:
+    return known.get(node.name) or (NodeSource(node.module, node.location),)
 
 
 class Lineage:
@@ -95,20 +95,22 @@ def _carried(earlier: Sources, links: list[Link], graph: Snapshot) -> Sources:
     return found
 
 
-def _linked_sources(node: GraphNode, link: Link, earlier: Sources) -> Iterator[Source]:
+def _linked_sources(
+    node: GraphNode, link: Link, earlier: Sources
+) -> Iterator[NodeSource]:
     # Torch gives a node that reads a size the metadata of any node near it.
     olds = [n for n in link.before if is_call(n) and not n.shape.startswith("Sym")]
-    own = Source(node.module, node.location)
+    own = NodeSource(node.module, node.location)
     is_sole = sum(map(is_call, link.after)) == 1
     is_fused = len(olds) > 1 and bool(is_sole or link.rule)
     if own.location and not is_fused:
         # It has the metadata of the node that it comes from, which may be a fused one.
-        olds = [old for old in olds if own == Source(old.module, old.location)][-1:]
+        olds = [old for old in olds if own == NodeSource(old.module, old.location)][-1:]
     # The last one's result is now this one's. But a fused `Conv` is the convolution's.
     olds.sort(key=lambda old: short_operator(old) == short_operator(node))
     for old in reversed(olds):
         yield from sources_of(old, earlier)
 
 
-def _once(sources: Iterable[Source]) -> tuple[Source, ...]:
+def _once(sources: Iterable[NodeSource]) -> tuple[NodeSource, ...]:
     return (*dict.fromkeys(source for source in sources if source != UNKNOWN),)

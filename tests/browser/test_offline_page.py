@@ -189,7 +189,7 @@ def test_each_form_of_a_diff_shows_the_change(opened):
 def test_idle_passes_are_hidden_but_counted(opened):
     panel = open_tab(opened(layered(2)), "Passes")
     expect(panel.locator("[data-pass]")).to_have_count(1)
-    panel.get_by_label("1 idle").check()
+    panel.get_by_label("1 more").check()
     panel.get_by_text("tidy").click()
     expect(panel.get_by_text("This pass left the graph as it was")).to_be_visible()
 

@@ -10,7 +10,7 @@ import torch
 from fxwidgets import GraphView, explore, record_passes
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.answers import picture
-from fxwidgets.widgets.data.diffs import diff_data
+from fxwidgets.widgets.data.diffs import ShownDiff, diff_data
 from fxwidgets.widgets.graph import layout
 from fxwidgets.widgets.graph.outline import MAX_BOXES, Focus
 from fxwidgets.widgets.graph.sources import graph_ids, initial_graph_id, shape_formatter
@@ -51,7 +51,7 @@ def test_arrows_and_diffs_name_dimensions_as_the_module_table_does():
     report = explore(torch.nn.Linear(4, 5), inputs, decompose=False, progress=False)
     data = picture(report, initial_graph_id(report), None, Focus()).data()
     assert [text for text, _ in data["shapes"]] == ["f32[batch, 4]", "f32[batch, 5]"]
-    diff = diff_data(report.passes[0].diff, shape_formatter(report, 0))
+    diff = diff_data(ShownDiff.of(report.passes, 0, 0), shape_formatter(report, 0))
     assert "f32[batch, 5]" in str(diff)
 
 

@@ -12,7 +12,7 @@ _NAMED_OPERATORS = 4
 _NAMED_EFFECTS = 2
 
 
-class Effect(NamedTuple):
+class LinkEffect(NamedTuple):
     """What one link does. Equal ones are counted together.
 
     Attributes:
@@ -26,7 +26,7 @@ class Effect(NamedTuple):
     rule: str | None
 
     @staticmethod
-    def of(link: Link) -> "Effect":
+    def of(link: Link) -> "LinkEffect":
         old, new = operators_of(link.before), operators_of(link.after)
         verb: str = link.kind
         if old and new and old != new:
@@ -40,7 +40,7 @@ class Effect(NamedTuple):
             rank = 3
         else:
             rank = 1 if has_call or verb == "removed" else 2
-        return Effect(rank, verb, old, new, link.rule)
+        return LinkEffect(rank, verb, old, new, link.rule)
 
     @property
     def phrase(self) -> object:
@@ -59,13 +59,13 @@ def effect_of(diff: GraphDiff) -> str:
     if not diff.before.nodes and diff.after.nodes:
         return f"made a graph of {counted(sum(map(is_call, diff.after.nodes)), 'call')}"
     links = (link for link in links_of(diff) if link.kind != "renamed")
-    counts = Counter(Effect.of(link)._replace(rule=None) for link in links)
+    counts = Counter(LinkEffect.of(link)._replace(rule=None) for link in links)
     # Rewiring follows from what is replaced or removed, and weights go with readers.
     if any(effect.rank < 2 for effect in counts):
         only_adds = all(e.verb == "added" for e in counts if e.rank < 2)
         kept = (e for e in counts if e.rank < 2 or (only_adds and e.verb == "rewired"))
         counts = Counter({effect: counts[effect] for effect in kept})
-    groups: dict[object, list[Effect]] = {}
+    groups: dict[object, list[LinkEffect]] = {}
     for effect in sorted(counts, key=lambda effect: (effect.rank, -counts[effect])):
         groups.setdefault(effect.phrase, []).append(effect)
     ordered = [*groups.values()]
@@ -75,7 +75,7 @@ def effect_of(diff: GraphDiff) -> str:
     return "; ".join(parts) or "changed nothing"
 
 
-def _counted(group: list[Effect], counts: Counter[Effect]) -> str:
+def _counted(group: list[LinkEffect], counts: Counter[LinkEffect]) -> str:
     """Such as ``folded 2 BatchNormalization into Conv`` or ``added 1 mm and 2 add``."""
     _, verb, old, new, _ = first = group[0]
     if verb == "folded":
@@ -92,11 +92,11 @@ def _counted(group: list[Effect], counts: Counter[Effect]) -> str:
 
 def heading_of(links: Iterable[Link]) -> str:
     """What some neighbouring links do, and by which rewrite rules."""
-    effects = [*dict.fromkeys(map(Effect.of, links))]
+    effects = [*dict.fromkeys(map(LinkEffect.of, links))]
     rules = [*dict.fromkeys(effect.rule for effect in effects if effect.rule)]
     best = min(effect.rank for effect in effects)
     telling = [effect for effect in effects if effect.rank == best]
-    alike: dict[object, Effect] = {}
+    alike: dict[object, LinkEffect] = {}
     for effect in telling:
         first = alike.get(effect.phrase, effect)
         old, new = (*first.old, *effect.old), (*first.new, *effect.new)

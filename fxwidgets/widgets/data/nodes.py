@@ -6,7 +6,7 @@ from functools import cached_property
 
 from fxwidgets.records.diffing.links import is_call
 from fxwidgets.records.graphs import GraphNode, Snapshot
-from fxwidgets.records.lineage import UNKNOWN, Side, Source, lineage_of, sources_of
+from fxwidgets.records.lineage import UNKNOWN, NodeSource, Side, lineage_of, sources_of
 from fxwidgets.records.modules import ancestors
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.source import Location
@@ -30,7 +30,7 @@ class ShownGraph:
         self._graph = log[index].before if side == "before" else log[index].after
         self._known = lineage_of(log).sources(index, side)
 
-    def sources(self, node: GraphNode) -> tuple[Source, ...]:
+    def sources(self, node: GraphNode) -> tuple[NodeSource, ...]:
         """Its modules and lines, the main one first. A weight has its reader's."""
         found = sources_of(node, self._known)
         if found[0] == UNKNOWN and (reader := self._readers.get(node.name)):
@@ -117,7 +117,7 @@ class NodeWriter:
         written = [node.name, node.opcode, node.target, args, shape]
         return [*written, *self._source(main), node.scope, *[more] * bool(more)]
 
-    def _source(self, source: Source) -> list[int]:
+    def _source(self, source: NodeSource) -> list[int]:
         return [self._modules.place(source.module), self._lines.place(source.location)]
 
     def tables(self) -> Json:

@@ -12,7 +12,7 @@ import graphviz
 from fxwidgets.records.bisections import Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.graphs import GraphNode, Snapshot
-from fxwidgets.records.lineage import Source, Sources, lineage_of
+from fxwidgets.records.lineage import NodeSource, Sources, lineage_of
 from fxwidgets.records.modules import is_within
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.data.encoding import Json
@@ -95,7 +95,7 @@ class Picture:
             box.fused = [*dict.fromkeys(outside)]
         return drawn
 
-    def _others(self, node: GraphNode) -> tuple[Source, ...]:
+    def _others(self, node: GraphNode) -> tuple[NodeSource, ...]:
         """A fused node's sources, besides the one that it is drawn in."""
         return self._sources.get(node.name, ())[1:]
 

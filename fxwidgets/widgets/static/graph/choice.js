@@ -71,7 +71,7 @@ export function graphOfNode(available, lineage, start) {
 /** @param {Fx.Pass[]} passes @param {number} point */
 export function pointName(passes, point) {
   if (point === EAGER) return "the eager run";
-  const { depth, stage } = passes[point];
+  const { depth, stage } = passes[point] ?? {};
   const isWholeStage =
     depth === 0 &&
     !isStep(passes, point) &&
