@@ -30,6 +30,7 @@ from fxwidgets.compat.tensors import storage_key
 from fxwidgets.diagnostics import CapturedStream
 from fxwidgets.eager.observing import current_module
 from fxwidgets.records.report import Report
+from fxwidgets.records.temporary import temporary_folder
 from fxwidgets.running.event_pipe import Receiver, Sender, sendable, without_live
 from fxwidgets.running.job import Job
 from fxwidgets.running.report_builder import ReportBuilder
@@ -63,9 +64,7 @@ def run_in_child(work: Work, builder: ReportBuilder, job: Job) -> ChildFailure |
     timeout = job.options.timeout
     start = _forked if can_fork() and not _shares_memory(job.model) else _spawned
     deadline = math.inf if timeout is None else time.monotonic() + timeout
-    with tempfile.TemporaryDirectory(
-        prefix="fxwidgets-", ignore_cleanup_errors=True
-    ) as name:
+    with temporary_folder() as name:
         folder = Path(name)
         (folder / "module").write_bytes(bytes(_PATH_BYTES))
         (folder / "stack").touch()

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 CELL = """
 from fxwidgets import ExportExplorer
 from tests.browser.scenes import case
-ExportExplorer(*case("pool_divisor"))
+ExportExplorer(*case("pool_divisor"), decompose=False)
 """
 
 

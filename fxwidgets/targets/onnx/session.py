@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ import onnxruntime as ort
 import torch
 
 from fxwidgets.diagnostics import clipped
+from fxwidgets.records.temporary import temporary_folder
 from fxwidgets.values.devices import model_device
 
 # Protobuf cannot hold 2 GB. Well before that, a file is also the faster way.
@@ -145,9 +145,7 @@ def _serialised(model: ir.Model) -> Iterator[bytes | str]:
     if sum(w.nbytes for w in weights if w is not None) < EXTERNAL_DATA_BYTES:
         yield ir.to_proto(model).SerializeToString()
         return
-    with tempfile.TemporaryDirectory(
-        prefix="fxwidgets-", ignore_cleanup_errors=True
-    ) as folder:
+    with temporary_folder() as folder:
         path = Path(folder) / "model.onnx"
         ir.save(model, path, external_data="model.data")
         yield str(path)

@@ -1,7 +1,6 @@
 """ONNX through TorchScript's tracer: ``torch.onnx.export(dynamo=False)``."""
 
 import io
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,6 +31,7 @@ from fxwidgets.eager.models import FunctionModule, is_training
 from fxwidgets.eager.shape_specs import AxisNames, tensor_names
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
+from fxwidgets.records.temporary import temporary_folder
 from fxwidgets.targets.onnx.advice import tracer_advice
 from fxwidgets.targets.onnx.base import OnnxTarget, named_by_runtime
 from fxwidgets.targets.onnx.capture_advice import for_tracer
@@ -236,9 +236,7 @@ def _exported(module: nn.Module, args: Any, options: dict[str, Any]) -> Any:
     """The ``onnx.ModelProto``."""
     import onnx
 
-    with tempfile.TemporaryDirectory(
-        prefix="fxwidgets-", ignore_cleanup_errors=True
-    ) as folder:
+    with temporary_folder() as folder:
         default = io.BytesIO() if _is_small(module) else Path(folder, "model.onnx")
         file: Any = options.pop("f", None) or default
         with script_log_silenced():
