@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from fxwidgets.records.diffing.links import Link, is_call, links_of, short_operator
-from fxwidgets.records.graphs import GraphNode, Snapshot
+from fxwidgets.records.diffs import GraphDiff
+from fxwidgets.records.graphs import GraphNode
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.source import Location
 
@@ -66,7 +67,7 @@ class Lineage:
         while (done := len(self._sources)) <= place:
             record, earlier = self.records[self.leaves[done]], self._before(done)
             if record.before is not record.after and record.before.nodes:
-                earlier = _carried(earlier, [*links_of(record.diff)], record.after)
+                earlier = _carried(earlier, record.diff)
             self._sources.append(earlier)
         return self._sources[place]
 
@@ -79,7 +80,8 @@ def lineage_of(log: PassLog) -> Lineage:
     return kept
 
 
-def _carried(earlier: Sources, links: list[Link], graph: Snapshot) -> Sources:
+def _carried(earlier: Sources, diff: GraphDiff) -> Sources:
+    links, graph = [*_with_absorbed([*links_of(diff)], diff)], diff.after
     gone = {node.name for link in links for node in link.before}
     found = {name: each for name, each in earlier.items() if name not in gone}
     for link in links:
@@ -93,6 +95,23 @@ def _carried(earlier: Sources, links: list[Link], graph: Snapshot) -> Sources:
         if (main := sources_of(reader, found)[0]) != UNKNOWN:
             found |= dict.fromkeys(unknown.intersection(reader.inputs), (main,))
     return found
+
+
+def _with_absorbed(links: list[Link], diff: GraphDiff) -> Iterator[Link]:
+    """Add to a rewired node each former input whose weights went into new nodes."""
+    added = (link.after[0] for link in links if link.kind == "added")
+    taken = {name for node in added for name in node.inputs}
+    olds = {node.name: node for node in diff.before.nodes} if taken else {}
+    read = {name for node in diff.after.nodes for name in node.inputs} if taken else ()
+
+    def is_absorbed(name: str) -> bool:
+        inputs = olds[name].inputs if name in olds and name not in read else ()
+        return any(i in taken and olds[i].opcode == "get_attr" for i in inputs)
+
+    for link in links:
+        former = link.before[0].inputs if link.kind in ("rewired", "changed") else ()
+        absorbed = (olds[name] for name in former if is_absorbed(name))
+        yield link._replace(before=(*absorbed, *link.before))
 
 
 def _linked_sources(

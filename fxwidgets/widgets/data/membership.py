@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from fxwidgets.records.graphs import GraphNode
+from fxwidgets.records.graphs import Snapshot
+from fxwidgets.records.lineage import NodeSource, Side
 from fxwidgets.records.modules import is_within
 from fxwidgets.records.report import Report
+from fxwidgets.widgets.data.nodes import ShownGraph
 
 
 def is_node_outside(report: Report, name: str, module: str | None) -> bool:
@@ -13,7 +15,7 @@ def is_node_outside(report: Report, name: str, module: str | None) -> bool:
     Any graph counts, since a linked view may have another pass selected.
     """
     items = (item for search in report.bisections for item in search.items)
-    owners = {node.module for node in _nodes(report) if node.name == name}
+    owners = {source.module for source in _sources(report, name)}
     owners |= {item.module for item in items if item.name == name}
     owners |= {c.module for c in report.culprits if c.node == name}
     return _all_outside(owners, module)
@@ -22,9 +24,9 @@ def is_node_outside(report: Report, name: str, module: str | None) -> bool:
 def is_line_outside(report: Report, file: str, line: int, module: str | None) -> bool:
     """Whether the report knows which modules run this line, and all are outside."""
     owners = {
-        node.module
-        for node in _nodes(report)
-        if (at := node.location) and (at.file, at.line) == (file, line)
+        module
+        for module, at in _sources(report)
+        if at and (at.file, at.line) == (file, line)
     }
     owners |= {
         record.path
@@ -46,7 +48,18 @@ def _all_outside(owners: Iterable[str | None], module: str | None) -> bool:
     return bool(inside) and not any(inside)
 
 
-def _nodes(report: Report) -> Iterator[GraphNode]:
-    graphs = [graph for r in report.passes for graph in (r.before, r.after)]
-    distinct = {id(graph): graph for graph in (*graphs, report.traced_graph) if graph}
-    return (node for graph in distinct.values() for node in graph.nodes)
+def _sources(report: Report, name: str | None = None) -> Iterator[NodeSource]:
+    """Those of the nodes that have this name, or else of all, in every graph."""
+    log = report.passes
+    graphs: dict[int, tuple[Snapshot, int, Side]] = {}
+    for index in log.leaves():
+        graphs.setdefault(id(log[index].before), (log[index].before, index, "before"))
+        graphs.setdefault(id(log[index].after), (log[index].after, index, "after"))
+    for graph, index, side in graphs.values():
+        shown = ShownGraph(log, index, side)
+        for node in graph.nodes:
+            if name in (None, node.name):
+                yield from shown.sources(node)
+    for node in report.traced_graph.nodes if report.traced_graph else ():
+        if name in (None, node.name):
+            yield NodeSource(node.module, node.location)

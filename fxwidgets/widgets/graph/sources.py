@@ -68,6 +68,8 @@ def graph_at(report: Report, graph_id: int, *, keep: str | None = None) -> Snaps
 
     def named(node: GraphNode) -> GraphNode:
         shape, (module, location) = format_shape(node.shape), shown.sources(node)[0]
+        if node.opcode == "placeholder":
+            return replace(node, shape=shape, target=names.get(node.name, node.name))
         if (shape, module, location) == (node.shape, node.module, node.location):
             return node
         return replace(node, shape=shape, module=module, location=location)

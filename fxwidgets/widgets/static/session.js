@@ -5,6 +5,12 @@ const AREAS = ["verdict", "modules", "passes", "graph", "bisection", "diagnostic
 /** @type {(keyof Fx.Selection)[]} */
 const SELECTED = ["node", "line", "module", "pass", "step"];
 const ANSWERS_KEPT = 24;
+/**
+ * Holds the latest pick of any widget on the page. A link between two widgets carries a
+ * node's name, which both graphs of a pass may have, and not its side.
+ * @type {{fxwidgetsPick?: Partial<Fx.Selection> & {side: Fx.Side}}}
+ */
+const page = /** @type {object} */ (globalThis);
 const NO_KERNEL =
   "The kernel has restarted or stopped, and no longer has this widget. Run its cell again.";
 
@@ -108,6 +114,7 @@ export class Session {
     this.#justPicked = { ...this.#justPicked, ...changes };
     this.source = source;
     this.side = side;
+    page.fxwidgetsPick = { ...changes, side };
     const traits = Object.entries(changes).map(([k, v]) => [`selected_${k}`, v]);
     this.#host.set(Object.fromEntries(traits));
     this.#changed();
@@ -126,9 +133,13 @@ export class Session {
       this.#seen[key] = JSON.stringify(value);
     }
     if (Object.keys(changes).length === 0) return;
-    if (!this.#justPicked) Object.assign(this, { source: "", side: "after" });
-    this.#justPicked = null;
     this.selection = { ...this.selection, ...changes };
+    if (!this.#justPicked) {
+      const { node, pass, side = "after" } = page.fxwidgetsPick ?? {};
+      const isPicked = node === this.selection.node && pass === this.selection.pass;
+      Object.assign(this, { source: "", side: isPicked ? side : "after" });
+    }
+    this.#justPicked = null;
   }
 
   /**
