@@ -43,7 +43,7 @@ def typed_lines(file: str) -> list[str] | None:
         # With no function in it, it only starts a program, as in a worker process.
         return _command().splitlines(True) if compiled_functions(_command()) else []
     entry: Any = linecache.cache.get(file, ())
-    if len(entry) > 1 and entry[1] is None:
+    if len(entry) > 1 and (entry[1] is None or file in _ipython_7_cells()):
         return list(entry[2])
     if file.startswith("<"):
         return _interactive_lines().get(file) or linecache.getlines(file)
@@ -53,7 +53,13 @@ def typed_lines(file: str) -> list[str] | None:
 def cell_number(file: str) -> int | None:
     """The ``7`` of ``In [7]``, if ``file`` is a cell that IPython has run."""
     ipython = sys.modules.get("IPython")
-    compiler = getattr(ipython and ipython.get_ipython(), "compile", None)
+    shell = ipython and ipython.get_ipython()
+    if shell and (entry := _ipython_7_cells().get(file)):
+        # It numbers no files, so take the latest cell that has this code.
+        code, history = "".join(entry[2]).strip(), shell.history_manager
+        cells = reversed([*enumerate(history.input_hist_parsed)])
+        return next((n for n, cell in cells if n and cell.strip() == code), None)
+    compiler = getattr(shell, "compile", None)
     numbers: Mapping[str, int] = getattr(compiler, "_filename_map", {})
     # Magics such as %%time register their code as cell 0.
     return numbers.get(file) or _adopted_cells.get(file)
@@ -69,6 +75,11 @@ def adopt(sources: TypedSources) -> None:
     for file, (lines, cell) in sources.items():
         linecache.cache[file] = sum(map(len, lines)), None, lines, file
         _adopted_cells[file] = cell
+
+
+def _ipython_7_cells() -> Mapping[str, Any]:
+    """IPython 7 gives its cells a modification time, as if they were files."""
+    return getattr(linecache, "_ipython_cache", {})
 
 
 def _interactive_lines() -> dict[str, list[str]]:

@@ -22,7 +22,7 @@ def redefinition_notes(model: nn.Module, options: Options) -> list[str]:
     return [
         f"This run used the old {' and '.join(names)}, from before "
         f"{'it was' if len(names) == 1 else 'they were'} redefined. To check the new "
-        "code, build the model again and explore that."
+        "code, build the model again."
     ]
 
 
