@@ -28,8 +28,12 @@ def solutions(notebook: Any) -> list[str]:
     return [code for cell in notebook.cells for code in _SOLUTION.findall(cell.source)]
 
 
-def execute(notebook: Any, *extra: str) -> list[Any]:
-    """Run it in an empty folder, then the ``extra`` code, whose cells are returned."""
+def execute(notebook: Any, *extra: str, **hooks: Any) -> list[Any]:
+    """Run it in an empty folder, then the ``extra`` code, whose cells are returned.
+
+    Args:
+        hooks: Those of ``NotebookClient``, such as ``on_cell_start``.
+    """
     added = [nbformat.v4.new_code_cell(code) for code in extra]
     notebook.cells += added
     with tempfile.TemporaryDirectory() as folder:
@@ -39,6 +43,7 @@ def execute(notebook: Any, *extra: str) -> list[Any]:
             store_widget_state=False,
             record_timing=False,
             resources={"metadata": {"path": folder}},
+            **hooks,
         ).execute()
     ran = notebook.cells[len(notebook.cells) - len(added) :]
     del notebook.cells[len(notebook.cells) - len(added) :]

@@ -4,8 +4,10 @@ from itertools import permutations
 
 import ipywidgets
 import pytest
+import torch
+from torch import nn
 
-from fxwidgets import GraphView, ModuleView, PassView
+from fxwidgets import GraphView, ModuleView, PassView, explore
 from tests.widgets.reports import layered, limited
 
 PICKED = {
@@ -56,3 +58,15 @@ def test_links_carry_a_node_in_any_order(order):
 
     one.set_state({name: PICKED[name] for name in order})  # As a click does.
     assert selection(one) == selection(other) == PICKED
+
+
+@pytest.mark.slow
+def test_a_fused_node_stays_selected_in_each_of_its_modules():
+    model = nn.Sequential(nn.Conv1d(2, 2, 1), nn.BatchNorm1d(2), nn.Tanh()).eval()
+    report = explore(model, torch.ones(1, 2, 4), exporter="onnx", progress=False)
+    (conv,) = (n for n in report.passes[-1].after.nodes if n.target == "Conv")
+    view, kept = GraphView(report, selected_node=conv.name), []
+    for module in "012":
+        view.selected_module = module
+        kept.append(view.selected_node)
+    assert kept == [conv.name, conv.name, None]

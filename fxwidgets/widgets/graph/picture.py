@@ -161,7 +161,8 @@ class Picture:
             return [i for i in self._measured.get(node.name, ()) if is_node(i, node)]
         names = (node.name, *node.origins)
         found = (self._measured.get(name, ()) for name in names)
-        own = ([i for i in items if i.module in (None, node.module)] for items in found)
+        modules = {None, node.module, *(each.module for each in self._others(node))}
+        own = ([i for i in items if i.module in modules] for items in found)
         return next(filter(None, own), [])
 
 
