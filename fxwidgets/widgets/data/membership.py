@@ -1,6 +1,7 @@
 """Whether a selected node or line can stay selected along with a module."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from fxwidgets.records.graphs import Snapshot
 from fxwidgets.records.lineage import NodeSource, Side
@@ -15,37 +16,45 @@ def is_node_outside(report: Report, name: str, module: str | None) -> bool:
     Any graph counts, since a linked view may have another pass selected.
     """
     items = (item for search in report.bisections for item in search.items)
-    owners = {source.module for source in _sources(report, name)}
-    owners |= {item.module for item in items if item.name == name}
-    owners |= {c.module for c in report.culprits if c.node == name}
-    return _all_outside(owners, module)
+    return _all_outside(
+        module,
+        (culprit.module for culprit in report.culprits if culprit.node == name),
+        (item.module for item in items if item.name == name),
+        (source.module for source in _sources(report, name)),
+    )
 
 
 def is_line_outside(report: Report, file: str, line: int, module: str | None) -> bool:
     """Whether the report knows which modules run this line, and all are outside."""
-    owners = {
-        module
-        for module, at in _sources(report)
-        if at and (at.file, at.line) == (file, line)
-    }
-    owners |= {
+    defining = (
         record.path
         for record in report.modules.values()
         if (source := record.source)
         and source.file == file
         and 0 <= line - source.first_line < len(source.lines)
-    }
-    owners |= {c.module for c in report.culprits if (c.file, c.line) == (file, line)}
-    owners |= {c.module for c in report.limits if (c.file, c.line) == (file, line)}
-    return _all_outside(owners, module)
+    )
+    running = (
+        source.module
+        for source in _sources(report)
+        if (at := source.location) and (at.file, at.line) == (file, line)
+    )
+    return _all_outside(
+        module,
+        (c.module for c in report.culprits if (c.file, c.line) == (file, line)),
+        (c.module for c in report.limits if (c.file, c.line) == (file, line)),
+        defining,
+        running,
+    )
 
 
-def _all_outside(owners: Iterable[str | None], module: str | None) -> bool:
-    inside = [
-        not owner if module is None else is_within(owner or "", module)
-        for owner in owners
-    ]
-    return bool(inside) and not any(inside)
+def _all_outside(module: str | None, *owners: Iterable[str | None]) -> bool:
+    """It stops at the first that is inside, so a click does not scan every graph."""
+    is_known = False
+    for owner in chain(*owners):
+        if not owner if module is None else is_within(owner or "", module):
+            return False
+        is_known = True
+    return is_known
 
 
 def _sources(report: Report, name: str | None = None) -> Iterator[NodeSource]:
