@@ -1,5 +1,6 @@
 """The path that an eager run takes through the user's code, and the values it reads."""
 
+import dis
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -44,11 +45,16 @@ class EagerPath:
 
     def forks(self, other: "EagerPath") -> Iterator[Place]:
         """Where each call first branches in another way than in ``other``."""
+        return (place for place, _ in self.forks_and_loops(other))
+
+    def forks_and_loops(self, other: "EagerPath") -> Iterator[tuple[Place, bool]]:
+        """The same, each with whether it is a ``for`` loop of another length."""
         for (path, nth), own in self.calls.items():
             pairs = enumerate(zip(own, other.calls.get((path, nth), ()), strict=False))
             if at := next((index for index, (a, b) in pairs if a != b), 0):
-                code, _, line = own[at - 1]
-                yield Place((path,), path, location(code.co_filename, line))
+                code, offset, line = own[at - 1]
+                is_loop = dis.opname[code.co_code[offset]] == "FOR_ITER"
+                yield Place((path,), path, location(code.co_filename, line)), is_loop
 
     def changed_reads(self, other: "EagerPath") -> list[Place]:
         return [p for p, own in self.reads.items() if own != other.reads.get(p, own)]

@@ -21,7 +21,7 @@ from fxwidgets.eager.places import Place, place_of_frame
 from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.records.source import Location
 from fxwidgets.values.inputs import InputSet
-from fxwidgets.values.nested import attributes_of, form_of
+from fxwidgets.values.nested import attributes_of, flatten, form_of
 from fxwidgets.values.randomness import generator_state
 from fxwidgets.values.writes import write_targets
 
@@ -29,7 +29,7 @@ MAX_LINES = 100_000
 
 READS = frozenset(
     {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "__array__"}
-    | {"__bool__", "__int__", "__float__", "__index__"}
+    | {"__bool__", "__int__", "__float__", "__index__", "__contains__"}
 )
 _SCALARS = (bool, int, float, str, type(None))
 _TORCH_OWN = frozenset(vars(nn.Module()))
@@ -107,6 +107,7 @@ class LineTrace:
         changes: Lines that changed Python state or drew from Python's generators.
         updates: Lines that wrote to one of the module's tensors.
         reads: Lines that read a tensor into Python, each with the value's ``repr``.
+        numbers: Each Python number that a line assigned or gave to torch, in order.
         alias_writes: Lines that used ``.data``, or wrote in place to a view.
         writes: Whether it wrote in place to any tensor.
     """
@@ -115,6 +116,7 @@ class LineTrace:
     changes: list[Line] = field(default_factory=list)
     updates: list[Line] = field(default_factory=list)
     reads: list[tuple[Line, str]] = field(default_factory=list)
+    numbers: list[tuple[Line, str]] = field(default_factory=list)
     alias_writes: list[Line] = field(default_factory=list)
     writes: bool = False
 
@@ -188,12 +190,17 @@ class _LineTracer(TorchFunctionMode):
             line, old_state, old_tensors = self._last.pop(frame)
             line_trace.changes += [line] * (state != old_state)
             line_trace.updates += [line] * (tensors != old_tensors)
+            self._note_numbers(line, frame.f_locals.values())
         if event == "line":
             self._line = frame.f_code.co_filename, frame.f_lineno
             line_trace.lines.append(self._line)
             self._last[frame] = self._line, state, tensors
         elif event == "return" and frame.f_back in self._last:
             self._line = self._last[frame.f_back][0]
+
+    def _note_numbers(self, line: Line, values: Iterable[object]) -> None:
+        numbers = [value for value in values if type(value) in (int, float)]
+        self.line_trace.numbers.append((line, repr(numbers)))
 
     def _state(self, frame: FrameType) -> object:
         code = frame.f_code
@@ -218,6 +225,7 @@ class _LineTracer(TorchFunctionMode):
             if name in READS:
                 value = result.tobytes() if isinstance(result, np.ndarray) else result
                 self.line_trace.reads.append((self._line, repr(value)[:1000]))
+            self._note_numbers(self._line, flatten((args, kwargs)).leaves)
             written = [*write_targets(func, args, kwargs or {})]
             self.line_trace.writes |= bool(written) or name == "__set__"
             if attribute == "data" or any(map(is_view, written)):

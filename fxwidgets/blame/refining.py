@@ -9,7 +9,7 @@ from fxwidgets.blame.line_traces import Line
 from fxwidgets.blame.locators.boundary import definition
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.blame.prefixes import guilty_line
-from fxwidgets.blame.traced_sizes import size_as_tensor
+from fxwidgets.blame.traced_sizes import frozen_size, size_as_tensor
 from fxwidgets.checking.check import export_and_check
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.request import ExportRequest, ModulePlan
@@ -120,10 +120,14 @@ def _by_traced_sizes(
 ) -> Culprit:
     assert found.module is not None
     shown = size_as_tensor(search, found.module, found.exception)
+    evidence = "Given its sizes as tensors, it goes wrong in eager mode too."
+    if shown is None:
+        line = (found.file, found.line) if found.file and found.line else None
+        shown = frozen_size(search, found.module, line)
+        evidence = "This line reads a size into Python, and the value differs by input."
     if shown is None:
         return found
     found = with_location(found, location(*shown.line) if shown.line else None)
-    evidence = "Given its sizes as tensors, it goes wrong in eager mode too."
     return _as(search, result, replace(found, evidence=evidence), shown.fault)
 
 

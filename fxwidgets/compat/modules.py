@@ -66,6 +66,11 @@ def adopt(parent: nn.Module, name: str, child: nn.Module) -> None:
     parent._modules[name] = child
 
 
+def forward_hooks(module: nn.Module) -> list[Callable[..., Any]]:
+    """Those that run before its ``forward``, and those that run after it."""
+    return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+
+
 def silence_hooks(module: nn.Module) -> None:
     """Turn the module's forward hooks off until the patch scope ends."""
     for table in _FORWARD_HOOKS:

@@ -159,9 +159,12 @@ def _module_frames(frames: _Frames, paths: ModulePaths) -> Iterable[tuple[int, s
     """The index of each frame that is a method of one of the modules, and its path."""
     for index, (frame, _) in enumerate(frames):
         code = frame.f_code
-        is_method = code.co_argcount and code.co_varnames[0] == "self"
+        owner = code.co_qualname.rpartition(".")[0]
+        first = code.co_varnames[0] if code.co_argcount else ""
+        is_in_class = owner and not owner.endswith("<locals>")
+        is_method = first == "self" or (first and is_in_class)
         is_call = is_call_frame(code.co_name)
         if is_method and (is_call or is_user_file(code.co_filename)):
-            path = paths.path_of(frame.f_locals.get("self"))
+            path = paths.path_of(frame.f_locals.get(first))
             if path is not None and not is_input_check(paths.modules[path]):
                 yield index, path

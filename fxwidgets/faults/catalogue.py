@@ -49,7 +49,17 @@ VALUE_BRANCH = Fault(
     "branches on a tensor's value",
     f"{WITH_WHERE} If a side is costly or can raise, use {_WITH_COND}",
     by_line=(
-        (r"^assert\b", "Turn the assertion into `torch._check(condition.item())`."),
+        (
+            r"\b(allclose|equal)(?=\()",
+            "`{found}` gives a Python bool. Make the condition a tensor, as in "
+            "`torch.isclose(a, b).all()`. Then choose with `torch.where`, or assert "
+            "with `torch._check(condition.item())`.",
+        ),
+        (
+            r"^assert\b|^if .*:\s*raise",
+            "Write the check as `torch._check(condition.item())`, with the condition "
+            "that must hold.",
+        ),
         (r"^while\b", f"An export has no values to stop by, so {_FIXED_ROUNDS}."),
     ),
 )
@@ -67,10 +77,15 @@ _BY_TENSOR = (
     "Keep it a tensor: select with `torch.stack(options).index_select(0, index)`, "
     f"or {_FIXED_ROUNDS}."
 )
+_ONE_HOT = (
+    r"\bone_hot\(",
+    "Pass `num_classes`, which `one_hot` otherwise reads from the values.",
+)
 VALUE_AS_SIZE = Fault(
     Kind.VALUE_AS_SIZE,
     "uses a tensor's value as a size, an index or a count",
     _BY_TENSOR,
+    by_line=(_ONE_HOT,),
 )
 _KEEP_SIZES = "Keep sizes independent of values: mask with `torch.where`, not an index."
 
@@ -98,6 +113,13 @@ ESCAPE = Fault(
     "takes a tensor's values out of torch, to NumPy or Python",
     "An export sees only torch operators. Write the computation with those, or "
     "wrap it in a `torch.library.custom_op` that has a fake kernel.",
+    by_line=(
+        (
+            r"""\bf["']|\.format\(|\bprint\(""",
+            "If the value is only for a message, put this line under "
+            "`if not torch.compiler.is_exporting():`.",
+        ),
+    ),
 )
 NO_FAKE_KERNEL = Fault(
     Kind.NO_FAKE_KERNEL,
@@ -297,29 +319,44 @@ _KEEP_THE_GUARD = (
 
 _OR_FIXED = "If the size really is fixed, keep it the same in every input set."
 
+_ALL_STEPS = (
+    "An export unrolls a loop. Compute all its steps at once, with operators over that "
+    f"axis. {_OR_FIXED}"
+)
+_FUNCTIONS_OF_SIZES = (
+    (
+        r"\b(math|np|numpy)\.log\w*",
+        "A symbolic size has no `{found}`. Take it of a tensor, "
+        "`torch.full((), x.shape[i]).log()`. To round a size up, use a multiple: "
+        f"`(n + k - 1) // k * k`. {_OR_FIXED}",
+    ),
+    (
+        r"\b(math|np|numpy)\.\w+",
+        "Write `{found}` with plain arithmetic on the sizes, such as `a * b`, "
+        f"`n ** 0.5` or `(n + k - 1) // k`. {_OR_FIXED}",
+    ),
+)
+
 SPECIALISED = Fault(
     Kind.SPECIALISED,
     "specialises a dynamic dimension to the example's size",
     "This line needs the size as a Python number. Pass `x.shape[i]` only to torch's "
     f"operators and to plain arithmetic. {_OR_FIXED}",
     by_line=(
-        (
-            r"\bfor\b",
-            "An export unrolls a loop. Compute all its steps at once, with operators "
-            f"over that axis. {_OR_FIXED}",
-        ),
+        (r"\bfor\b(?!.* in \S*\.(shape|size\(\))(?![\[\w]))", _ALL_STEPS),
         (r"\blen\(", f"Write `x.shape[0]` in place of `len(x)`. {_OR_FIXED}"),
         (
             r"\b(int|float)(?=\()",
             f"Use `x.shape[i]` as it is, with no `{{found}}()` around it. {_OR_FIXED}",
         ),
         (
-            r"\b(math|np|numpy)\.\w+",
-            "Write `{found}` with plain arithmetic on the sizes, such as `a * b`, "
-            f"`n ** 0.5` or `(n + k - 1) // k`. {_OR_FIXED}",
+            r"(?<![\w)\]])\[\w+\] ?\*",
+            f"Repeat a tensor with `expand` or `repeat`, not in a list. {_OR_FIXED}",
         ),
+        *_FUNCTIONS_OF_SIZES,
     ),
 )
+UNROLLED_LOOP = replace(SPECIALISED, advice=_ALL_STEPS, by_line=())
 SIZE_AS_KEY = Fault(
     Kind.SPECIALISED,
     "uses a dynamic size as the key of a dict or a cache",
@@ -331,6 +368,7 @@ ONLY_STATIC = Fault(
     "exports only if its sizes are static: {failure}",
     "A dynamic size is not an `int` in an export. Do not test its type, and pass it "
     f"only to operators that take a symbolic size. {_OR_FIXED}",
+    by_line=_FUNCTIONS_OF_SIZES,
 )
 SPECIALISED_BY_OPERATOR = Fault(
     Kind.SPECIALISED,
@@ -392,6 +430,11 @@ PYTHON_STATE = Fault(
     "Keep the state in a buffer (`register_buffer`) and update it in place, or "
     "pass it in and return it. Draw random numbers with torch.",
 )
+UNREPEATABLE_NUMBER = Fault(
+    Kind.PYTHON_STATE,
+    "uses a Python number that differs from call to call, which an export freezes",
+    "Work it out before the call, and pass it in as a tensor.",
+)
 OWN_GENERATOR = Fault(
     Kind.PYTHON_STATE,
     f"draws from a `torch.Generator` of its own, {_FAILS}",
@@ -407,6 +450,10 @@ TRACED_CONSTANT = Fault(
             "A trace sees only torch operators. Write the computation with those.",
         ),
         (r"\brange\(|[\w\])]\[(int\(|[^][]*\.item\(\)\])", _BY_TENSOR),
+        (
+            r"torch\.tensor\(.*\.(item|tolist)\(\)",
+            "Use the tensor itself, and do not make another from its values.",
+        ),
         (
             r"\.(item|tolist)\(\)|\b(float|int|bool|torch\.tensor)(?=\()",
             "Keep it a tensor: drop `{found}`, and compute with torch's operators.",
@@ -668,8 +715,8 @@ TIMEOUT = replace(
 FAILS_ALONE = Fault(
     Kind.OTHER,
     "makes the export fail: {failure}",
-    "No known kind of fault fits. Start from the original exception, and from the "
-    "reproducer, which exports this module alone.",
+    "No known kind of fault fits. Start from the reproducer, which shows it in this "
+    "module alone.",
 )
 RAISES_IN_EXPORT = replace(FAILS_ALONE, reason="raises while it is exported: {error}")
 NODE_RAISES = replace(FAILS_ALONE, reason="calls `{operator}`, which fails: {error}")

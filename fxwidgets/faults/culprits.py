@@ -125,6 +125,8 @@ def _words(
 
 def _advice_for_line(fault: Fault, at: Location | None) -> str | None:
     code = at.text.partition("#")[0] if at else ""
+    if at and code.startswith("if "):  # What it guards tells a check from a branch.
+        code += line_at(at.file, at.line + 1).text.partition(" ")[0]
     for pattern, advice in fault.by_line:
         if found := re.search(pattern, code):
             return advice.format(found=found[0])

@@ -28,7 +28,7 @@ def settings_text(module: object) -> str:
     if inner:
         parts.append(f"children={zlib.crc32(repr(inner).encode()):08x}")
     # The node's target has those that a module with no weights prints.
-    has_members = inner or [*module.parameters(), *module.buffers()]
+    has_members = any((inner, [*module.parameters()], [*module.buffers()]))
     printed = "" if has_members else module.extra_repr()
     return ", ".join(part for part in parts if part not in printed)
 

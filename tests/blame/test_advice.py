@@ -10,7 +10,7 @@ from torch import nn
 from torch.export import Dim
 
 from tests import field_cases, more_cases, reported_cases, tiny_models
-from tests.blame import advised
+from tests.blame import advised, advised_forms
 from tests.exploring import explore, is_marked
 from tests.export_cases import WIDTH, Net, seeded
 from tests.more_cases import ONNX, STRICT
@@ -49,7 +49,11 @@ def assert_ok(model, inputs, **options):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("cls", "exporter"),
-    [(cls, each) for cls in advised.subclasses() for each in cls.exporters],
+    [
+        (cls, each)
+        for cls in advised.subclasses(advised_forms.Advised)
+        for each in cls.exporters
+    ],
 )
 def test_rewriting_a_module_as_advised_gives_ok(cls, exporter):
     model, inputs = after_a_layer(cls)

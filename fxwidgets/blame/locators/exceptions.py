@@ -24,8 +24,9 @@ from fxwidgets.faults.catalogue import Fault
 from fxwidgets.records.source import Location
 
 _BRANCHING = re.compile(
-    r"\b(if|elif|while|assert|and|or|not|bool|any|all)\b|\b(max|min)\("
+    r"\b(if|elif|while|assert|and|or|not|bool|any|all)\b|\b(max|min|sorted)\("
 )
+_UNBACKED = re.compile(r"\bu\d+\b")
 _READS = re.compile(r"\.(item|tolist)\(")
 
 
@@ -102,6 +103,8 @@ def _classify(
         return _without_fake_kernel(text)
     if errors.is_size_as_key(cause):
         return catalogue.SIZE_AS_KEY, None
+    if isinstance(cause, KeyError) and _UNBACKED.search(str(cause)):
+        return catalogue.VALUE_AS_SIZE, None
     if fault := _needing_values(cause, gist, at):
         return fault, None
     is_dynamo = errors.is_dynamo_error(cause)

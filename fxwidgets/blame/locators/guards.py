@@ -1,5 +1,7 @@
 """Guards and runtime assertions that the example meets and another input breaks."""
 
+from collections.abc import Sequence
+
 from fxwidgets.blame.locators.dims import narrowing_guards
 from fxwidgets.blame.locators.exceptions import located
 from fxwidgets.blame.module_search import Finding, ModuleSearch
@@ -25,7 +27,21 @@ def broken_guard(search: ModuleSearch, result: ExportResult) -> list[Finding]:
         if not (fixing or suspects) and (found := narrowing_guards(search, result)):
             return found
         suspects = fixing or suspects or [guard for guard in dynamic if guard.is_direct]
-    return finding_at(search, result, suspects[0]) if suspects else []
+    if not suspects:
+        return []
+    return findings_in_module(search, result, suspects[0], guards.broken(None))
+
+
+def findings_in_module(
+    search: ModuleSearch, result: ExportResult, first: Guard, broken: Sequence[Guard]
+) -> list[Finding]:
+    """Those at a guard and at its module's other lines, which a stub would hide."""
+    by_line = {first.place.location: first}
+    for guard in broken:
+        is_beside = guard.place.modules == first.place.modules and guard.place.call
+        if is_beside and guard.is_direct and first.is_direct:
+            by_line.setdefault(guard.place.location, guard)
+    return [f for guard in by_line.values() for f in finding_at(search, result, guard)]
 
 
 def _fixes_a_size(guard: Guard) -> bool:

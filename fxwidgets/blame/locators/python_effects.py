@@ -8,11 +8,12 @@ from itertools import chain
 from fxwidgets.blame import line_traces
 from fxwidgets.blame.eager_paths import follow
 from fxwidgets.blame.line_traces import Line, LineTrace
-from fxwidgets.blame.locators.guards import finding_at
+from fxwidgets.blame.locators.guards import finding_at, findings_in_module
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.guards import Guards
-from fxwidgets.compat.stacks import location
+from fxwidgets.compat.modules import forward_hooks
+from fxwidgets.compat.stacks import function_lines, location
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.records.report import Outcome
@@ -36,7 +37,7 @@ def explain(
         if path in guard.place.modules
     ]
     if direct := [guard for guard in broken if guard.is_direct]:
-        return finding_at(search, result, direct[0])
+        return findings_in_module(search, result, direct[0], direct)
     if _patches_change_results(search, failed):
         return [search.finding(catalogue.WRONG_PATCH, _EVIDENCE, path, stub=path)]
     indices = result.request.example, failed
@@ -44,19 +45,22 @@ def explain(
     with search.context.patched(), search.eager.export_flags():
         example, other = line_traces.trace_module(search.runner, path, input_sets)
         first, second = (follow(search.runner, each) for each in input_sets)
-        forks = [p.location for p in first.forks(second) if p.call == path]
+        forks = [fork for fork in first.forks_and_loops(second) if fork[0].call == path]
         after = search.eager.last_output(input_sets)
         alone = search.eager.last_output(input_sets[-1:])
         is_stateful = search.eager.differ(after, alone)
         changes = [*_state_changes(example, other)] if is_stateful else []
         if is_stateful and not changes and (found := _state_writer(search, input_sets)):
             return found
+        if is_stateful and not changes:
+            twice = line_traces.trace_module(search.runner, path, input_sets[:1] * 2)
+            changes = [*_changed_numbers(*twice)]
     # The strongest sign first.
     candidates = chain(
         changes,
-        [(_branch(at, example, other), (at.file, at.line)) for at in forks if at],
+        [_branch(p.location, loop, example, other) for p, loop in forks if p.location],
         _changed_reads(example, other),
-        _tracer_warnings(result, path, example),
+        _tracer_warnings(result, example, other),
         _hidden_from_export(search, result, example),
     )
     candidate = next(candidates, None)
@@ -66,6 +70,7 @@ def explain(
         return finding_at(search, result, broken[0])
     unknown = catalogue.WRONG_ONCE_EXPORTED.format(failure=result.failure)
     fault, line = candidate or (unknown, None)
+    path = _hook_owner(search, path, line) or path
     evidence = _EVIDENCE if result.error is None else "It fails in the same way alone."
     fields = {"location": line and location(*line), "error": result.error}
     return [search.finding(fault, evidence, path, stub=path, **fields)]
@@ -84,16 +89,36 @@ def _changed_reads(example: LineTrace, other: LineTrace) -> Iterator[Candidate]:
             yield catalogue.TRACED_CONSTANT, line
 
 
+def _changed_numbers(first: LineTrace, again: LineTrace) -> Iterator[Candidate]:
+    """Python numbers that differ between two calls on the same inputs."""
+    for (line, one), (_, other) in zip(first.numbers, again.numbers, strict=False):
+        if one != other:
+            yield catalogue.UNREPEATABLE_NUMBER, line
+
+
 def _tracer_warnings(
-    result: ExportResult, path: str, example: LineTrace
+    result: ExportResult, example: LineTrace, other: LineTrace
 ) -> Iterator[Candidate]:
-    reading = {line for line, _ in example.reads}
+    lines, reading = {*example.lines}, {line for line, _ in example.reads}
+    varying = {line for line, _ in {*example.numbers} ^ {*other.numbers}}
     for warning in result.observer.warnings:
-        place, text = warning.place, warning.message
-        if path in place.modules and place.location and "boolean" not in text:
-            line = place.location.file, place.location.line
-            is_value = line in reading or "torch.tensor" in text or "from_numpy" in text
-            yield catalogue.TRACED_CONSTANT if is_value else catalogue.SPECIALISED, line
+        at, text = warning.place.location, warning.message
+        if at is None or (line := (at.file, at.line)) not in lines or "boolean" in text:
+            continue
+        is_constant = "torch.tensor" in text
+        if line in reading or "from_numpy" in text or (is_constant and line in varying):
+            yield catalogue.TRACED_CONSTANT, line
+        elif not is_constant:  # A literal is meant to be one.
+            yield catalogue.SPECIALISED, line
+
+
+def _hook_owner(search: ModuleSearch, caller: str, line: Line | None) -> str | None:
+    """The callee whose hook has the line. A hook runs outside its ``forward``."""
+    for path in search.callees[caller] if line else ():
+        for found in map(function_lines, forward_hooks(search.modules[path])):
+            if found and line and found[0] == line[0] and line[1] in found[1]:
+                return path
+    return None
 
 
 def _hidden_from_export(
@@ -118,14 +143,19 @@ def _patches_change_results(search: ModuleSearch, index: int) -> bool:
         return search.eager.differ(plain, patched)
 
 
-def _branch(fork: Location, line_trace: LineTrace, other: LineTrace) -> Fault:
-    is_loop = fork.text.startswith("for ")
-    if line_trace.reads:
-        return catalogue.VALUE_AS_SIZE if is_loop else catalogue.VALUE_BRANCH
+def _branch(
+    fork: Location, is_loop: bool, example: LineTrace, other: LineTrace
+) -> Candidate:
+    line = fork.file, fork.line
+    ran = example.lines
+    earlier = {*ran[: len(ran) - ran[::-1].index(line)]} if line in ran else {line}
+    read = {at for at, _ in {*example.reads} ^ {*other.reads}}
+    if read & earlier:
+        return catalogue.VALUE_AS_SIZE if is_loop else catalogue.VALUE_BRANCH, line
     if is_loop:
-        return catalogue.SPECIALISED
-    is_cache = bool(line_trace.changes) != bool(other.changes)
-    return catalogue.CACHED_BY_SIZE if is_cache else catalogue.SIZE_BRANCH
+        return catalogue.UNROLLED_LOOP, line
+    is_cache = bool(example.changes) != bool(other.changes)
+    return catalogue.CACHED_BY_SIZE if is_cache else catalogue.SIZE_BRANCH, line
 
 
 def _state_writer(search: ModuleSearch, input_sets: list[InputSet]) -> list[Finding]:

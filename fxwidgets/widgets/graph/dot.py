@@ -84,8 +84,8 @@ def box_lines(box: Box, tree: ModuleTree) -> list[str]:
         kind = tree[box.module].type if box.module in tree else size
         return [_clipped(f"▸ {box.module.rpartition('.')[2]}"), _clipped(kind), *fused]
     node = box.nodes[0]
-    names = {"placeholder": node.target or node.name, "get_attr": node.name}
-    return [_clipped(names.get(node.opcode) or short_operator(node)), *fused]
+    labels = {"placeholder": node.target or node.name, "get_attr": node.name}
+    return [_clipped(labels.get(node.opcode) or short_operator(node)), *fused]
 
 
 def cluster_title(path: str, tree: ModuleTree) -> str:
