@@ -45,7 +45,7 @@ class CountsClasses(Advised):
 
 
 class Logs(Advised):
-    kind, words, exporters = "escape", "is_exporting()", ("fx", "onnx")
+    kind, words, exporters = "escape", "is_exporting()", ("fx",)
 
     def forward(self, x):
         print(f"mean {x.mean():.3f}")  # <- fault

@@ -24,7 +24,7 @@ from fxwidgets.faults.catalogue import Fault
 from fxwidgets.records.source import Location
 
 _BRANCHING = re.compile(
-    r"\b(if|elif|while|assert|and|or|not|bool|any|all)\b|\b(max|min|sorted)\("
+    r"\b(if|elif|while|assert|and|or|not|bool|any|all)\b|\b(max|min)\(|\bkey="
 )
 _UNBACKED = re.compile(r"\bu\d+\b")
 _READS = re.compile(r"\.(item|tolist)\(")
