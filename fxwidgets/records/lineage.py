@@ -81,10 +81,12 @@ def lineage_of(log: PassLog) -> Lineage:
 
 
 def _carried(earlier: Sources, diff: GraphDiff) -> Sources:
-    links, graph = [*_with_absorbed([*links_of(diff)], diff)], diff.after
-    gone = {node.name for link in links for node in link.before}
+    links, graph = _with_absorbed(links_of(diff), diff), diff.after
+    gone = {node.name for link in links for node in link.before} if earlier else ()
     found = {name: each for name, each in earlier.items() if name not in gone}
     for link in links:
+        if _keeps_metadata(link) and link.before[0].name not in earlier:
+            continue
         for node in filter(is_call, link.after):
             sources = _once(_linked_sources(node, link, earlier))
             if sources and sources != sources_of(node, {}):
@@ -97,21 +99,35 @@ def _carried(earlier: Sources, diff: GraphDiff) -> Sources:
     return found
 
 
-def _with_absorbed(links: list[Link], diff: GraphDiff) -> Iterator[Link]:
+def _keeps_metadata(link: Link) -> bool:
+    """Whether each new node has that of the only old one, as nearly all do."""
+    if len(link.before) != 1:
+        return False
+    (old,) = link.before
+    return all(
+        n.location is old.location and n.module == old.module for n in link.after
+    )
+
+
+def _with_absorbed(links: list[Link], diff: GraphDiff) -> list[Link]:
     """Add to a rewired node each former input whose weights went into new nodes."""
     added = (link.after[0] for link in links if link.kind == "added")
     taken = {name for node in added for name in node.inputs}
-    olds = {node.name: node for node in diff.before.nodes} if taken else {}
-    read = {name for node in diff.after.nodes for name in node.inputs} if taken else ()
+    if not taken:
+        return links
+    olds = {node.name: node for node in diff.before.nodes}
+    read = {name for node in diff.after.nodes for name in node.inputs}
 
     def is_absorbed(name: str) -> bool:
         inputs = olds[name].inputs if name in olds and name not in read else ()
         return any(i in taken and olds[i].opcode == "get_attr" for i in inputs)
 
-    for link in links:
+    def widened(link: Link) -> Link:
         former = link.before[0].inputs if link.kind in ("rewired", "changed") else ()
-        absorbed = (olds[name] for name in former if is_absorbed(name))
-        yield link._replace(before=(*absorbed, *link.before))
+        absorbed = [olds[name] for name in former if is_absorbed(name)]
+        return link._replace(before=(*absorbed, *link.before)) if absorbed else link
+
+    return [*map(widened, links)]
 
 
 def _linked_sources(

@@ -1,7 +1,8 @@
 """What a pass did, in words that are computed from its diff."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from fxwidgets.records.diffing.links import Link, is_call, links_of, operators_of
@@ -10,6 +11,7 @@ from fxwidgets.records.notation import counted
 
 _NAMED_OPERATORS = 4
 _NAMED_EFFECTS = 2
+_TARGET = attrgetter("opcode", "target")
 
 
 class LinkEffect(NamedTuple):
@@ -59,7 +61,9 @@ def effect_of(diff: GraphDiff) -> str:
     if not diff.before.nodes and diff.after.nodes:
         return f"made a graph of {counted(sum(map(is_call, diff.after.nodes)), 'call')}"
     links = (link for link in links_of(diff) if link.kind != "renamed")
-    counts = Counter(LinkEffect.of(link)._replace(rule=None) for link in links)
+    counts: Counter[LinkEffect] = Counter()
+    for alike in _by_operators(links):
+        counts[LinkEffect.of(alike[0])._replace(rule=None)] += len(alike)
     # Rewiring follows from what is replaced or removed, and weights go with readers.
     if any(effect.rank < 2 for effect in counts):
         only_adds = all(e.verb == "added" for e in counts if e.rank < 2)
@@ -73,6 +77,16 @@ def effect_of(diff: GraphDiff) -> str:
     if rest := sum(counts[e] for group in ordered[_NAMED_EFFECTS:] for e in group):
         parts.append(counted(rest, "more change"))
     return "; ".join(parts) or "changed nothing"
+
+
+def _by_operators(links: Iterable[Link]) -> Iterable[list[Link]]:
+    """Those with the same effect, which in a large graph are most."""
+    groups = defaultdict(list)
+    for link in links:
+        kind, before, after = link
+        key = kind, len(before), link.rule, *map(_TARGET, before), *map(_TARGET, after)
+        groups[key].append(link)
+    return groups.values()
 
 
 def _counted(group: list[LinkEffect], counts: Counter[LinkEffect]) -> str:
@@ -109,8 +123,9 @@ def heading_of(links: Iterable[Link]) -> str:
 
 def rules_in(diff: GraphDiff) -> dict[str, int]:
     """How often each rewrite rule was applied, as far as its nodes are still there."""
-    old = {node.identity for node in diff.before.nodes}
-    made = (n for n in diff.after.nodes if n.rule and n.identity not in old)
+    ruled = [node for node in diff.after.nodes if node.rule]
+    old = {node.identity for node in diff.before.nodes} if ruled else set()
+    made = (node for node in ruled if node.identity not in old)
     applications = dict.fromkeys((str(node.rule), node.replaces) for node in made)
     return dict(Counter(rule for rule, _ in applications).most_common())
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from fxwidgets.records.collector import collector_paused
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.graphs import GraphNode
 
@@ -24,11 +25,22 @@ class Link(NamedTuple):
     @property
     def rule(self) -> str | None:
         """The rewrite rule that made this change, if one did."""
+        if not (self.after and self.after[-1].rule):
+            return None
         old = {node.identity for node in self.before}
         return next((n.rule for n in self.after if n.identity not in old), None)
 
 
-def links_of(diff: GraphDiff) -> Iterator[Link]:
+def links_of(diff: GraphDiff) -> list[Link]:
+    """Several views need them, so the diff keeps them."""
+    links: list[Link] | None = vars(diff).get("_links")
+    if links is None:
+        with collector_paused():
+            links = vars(diff)["_links"] = [*_links(diff)]
+    return links
+
+
+def _links(diff: GraphDiff) -> Iterator[Link]:
     for replacement in diff.replacements:
         yield Link("replaced", replacement.before, replacement.after)
     gone = {node.name for r in diff.replacements for node in r.before}

@@ -62,23 +62,19 @@ class ShownDiff:
 
     def title(self, hunk: Hunk) -> str:
         """What a hunk does, such as ``linear → permute, addmm``."""
-        return heading_of(map(self._link, self.diff.rows[hunk.start : hunk.end]))
+        links = map(self._link, self.diff.rows[hunk.start : hunk.end])
+        return heading_of({id(link): link for link in links}.values())
 
     def modules(self) -> set[str]:
         """Every module that a changed node comes from."""
-        return {
-            module
-            for row in self.diff.rows
-            if row.kind != "same"
-            for node, graph in ((row.before, self.before), (row.after, self.after))
-            if node
-            for module, _ in graph.sources(node)
-            if module is not None
-        }
+        rows = [row for row in self.diff.rows if row.kind != "same"]
+        old = self.before.modules(row.before for row in rows if row.before)
+        new = self.after.modules(row.after for row in rows if row.after)
+        return {module for module in old | new if module is not None}
 
     @cached_property
     def _links(self) -> tuple[dict[str, Link], dict[str, Link]]:
-        links = [*links_of(self.diff)]
+        links = links_of(self.diff)
         olds = {node.name: link for link in links for node in link.before}
         return olds, {node.name: link for link in links for node in link.after}
 
@@ -102,8 +98,8 @@ class ShownDiff:
     def _module(self, link: Link) -> str | None:
         """One for all the rows of a replacement, so that they stay together."""
         if link.after:
-            return self.after.sources(link.after[-1])[0].module
-        return self.before.sources(link.before[-1])[0].module
+            return self.after.module(link.after[-1])
+        return self.before.module(link.before[-1])
 
 
 def diff_preview(shown: ShownDiff, format_shape: Callable[[str], str]) -> Json:

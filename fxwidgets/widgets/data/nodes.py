@@ -1,7 +1,7 @@
 """Nodes as every view shows them: with all their sources, and with readable names."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from fxwidgets.records.diffing.links import is_call
@@ -35,6 +35,23 @@ class ShownGraph:
         found = sources_of(node, self._known)
         if found[0] == UNKNOWN and (reader := self._readers.get(node.name)):
             return sources_of(reader, self._known)[:1]
+        return found
+
+    def is_plain(self, node: GraphNode) -> bool:
+        """Whether its own module and line are its only source, as for nearly all."""
+        return node.module is not None and node.name not in self._known
+
+    def module(self, node: GraphNode) -> str | None:
+        return node.module if self.is_plain(node) else self.sources(node)[0].module
+
+    def modules(self, nodes: Iterable[GraphNode]) -> set[str | None]:
+        """All that any of these nodes comes from."""
+        found: set[str | None] = set()
+        for node in nodes:
+            if self.is_plain(node):
+                found.add(node.module)
+            else:
+                found.update(source.module for source in self.sources(node))
         return found
 
     @cached_property
