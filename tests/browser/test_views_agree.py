@@ -18,7 +18,7 @@ from tests.widgets.reports import layered
 
 pytestmark = pytest.mark.slow
 
-OWN, INHERITED = "own error", "with inherited error"
+OWN, INHERITED = "own error", "own plus inherited error"
 WITHIN, OUT = "within tolerance", "out of tolerance"
 # A cell's scrollWidth misses text that overflows only into its padding.
 CUT_CELLS = """cells => cells.filter(cell => {
@@ -81,12 +81,11 @@ def test_only_the_faulty_node_is_red_and_what_inherits_its_error_is_amber(opened
 
     legend, boxes = error_overlay(page)
     expect(legend).to_contain_text([f"{OWN}, {OUT}", f"{INHERITED}, {OUT}", WITHIN])
-    (red,) = page.locator(".box[data-tone='bad']").all()
-    expect(red).to_have_attribute(
-        "aria-label", re.compile(f"avg_pool2d.*{OWN} .*{OUT}")
-    )
-    expect(red.locator(".flag")).to_contain_text("own")
-    assert (boxes.count("bad"), boxes.count("caution")) == (1, 2)
+    # The translation of the faulty node is three ONNX nodes.
+    red = page.locator(".box[data-tone='bad']")
+    expect(red.locator("> text")).to_have_text(["Unsqueeze", "AveragePool", "Squeeze"])
+    expect(red.locator(".flag")).to_contain_text(["own"] * 3)
+    assert boxes.count("caution") == 2  # Its module's output, and the next module's.
 
 
 @pytest.mark.parametrize(("rtol", "tone"), [(1e-3, "good"), (1e-6, "bad")])
@@ -124,7 +123,10 @@ def test_the_table_writes_an_error_as_the_card_does(opened):
 def test_the_graphs_search_has_only_hits_in_the_graph_on_the_screen(opened):
     model = nn.Sequential(nn.SiLU(), nn.SiLU())
     panel = open_tab(opened(explore(model, torch.ones(2), progress=False)), "Graph")
-    search, count = panel.get_by_role("searchbox"), panel.get_by_role("status")
+    search, count = (
+        panel.get_by_role("searchbox"),
+        panel.locator(".toolbar [role=status]"),
+    )
     search.fill("aten.silu")
     expect(count).to_have_text("2 matches")
     search.press("Enter")
@@ -230,3 +232,13 @@ def test_the_graph_has_whole_shapes_and_module_labels(opened, page):
     expect(title).to_be_in_viewport(ratio=1)
     chip = page.get_by_label("Deselect the module").locator("span")
     assert chip.evaluate("chip => chip.scrollWidth - chip.clientWidth") == 0
+
+
+def test_the_title_of_a_module_stays_in_sight_as_the_graph_is_panned(opened):
+    panel = open_tab(opened(wordy()[0]), "Graph")
+    canvas, title = panel.locator(".canvas"), panel.get_by_text("▾ layers (Layer)")
+    frame = panel.get_by_role("option", name="layers, open").locator("rect").first
+    edge = canvas.bounding_box()["x"]
+    while frame.bounding_box()["x"] > edge - 20:
+        canvas.press("Shift+ArrowRight")
+    assert edge < title.bounding_box()["x"] < edge + 20

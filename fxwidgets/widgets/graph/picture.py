@@ -159,7 +159,8 @@ class Picture:
         """The searched items that are this node, or that it was translated from."""
         if self._graph.dialect != "onnx":
             return [i for i in self._measured.get(node.name, ()) if is_node(i, node)]
-        names = (node.name, *node.origins)
+        # A constant that a translation made has none of that node's error.
+        names = (node.name, *node.origins) if node.inputs else (node.name,)
         found = (self._measured.get(name, ()) for name in names)
         modules = {None, node.module, *(each.module for each in self._others(node))}
         own = ([i for i in items if i.module in modules] for items in found)

@@ -177,6 +177,7 @@ export function modulesTab(session) {
       list.element.hidden = rows.length === 0;
       const fitted = fitColumns(list.element, rows, tools.columns(), context);
       [columns, context.detail] = [fitted.columns, fitted.detail];
+      list.element.toggleAttribute("data-scrolls", fitted.scrolls);
       list.columns = [{ title: "module", width: fitted.name }, ...columns];
       list.show(
         rows,

@@ -97,7 +97,7 @@ export function fitColumns(list, rows, offered, context) {
     const least = [name, ...columns.map((column) => leastWidth(column, detail))];
     return { detail, columns, least, total: least.reduce((a, b) => a + b) };
   });
-  const { detail, columns, least } =
+  const { detail, columns, least, total } =
     layouts.find(({ total }) => total <= list.clientWidth) ??
     layouts[layouts.length - 1];
   /** @param {Column} column @param {number} place */
@@ -109,6 +109,7 @@ export function fitColumns(list, rows, offered, context) {
   });
   return {
     detail,
+    scrolls: total > list.clientWidth,
     columns: columns.map((column, place) => sized(column, place + 1)),
     name: `minmax(${name}px, ${name}fr)`,
   };

@@ -12,7 +12,7 @@ import { magnitude } from "./format.js";
  */
 
 export const [OWN, INHERITED] = /** @type {const} */ ([0, 1]);
-const NAMES = ["own error", "with inherited error"];
+const NAMES = ["own error", "own plus inherited error"];
 const HINTS = [
   "Its error when it is fed the reference's inputs.",
   "Its error as the model runs: its own, and what it inherits from the nodes before it.",
