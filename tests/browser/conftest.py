@@ -1,6 +1,8 @@
 import pytest
+from playwright.sync_api import expect
 
-from tests.browser.hosts import PATIENCE_MS, chromium
+from tests.browser.hosts import PATIENCE_MS, chromium, jupyter
+from tests.browser.scenes import IMPORTS
 
 
 @pytest.fixture(scope="module")
@@ -36,3 +38,26 @@ def opened(page, tmp_path):
         return page
 
     return open_report
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with jupyter(tmp_path_factory.mktemp("jupyter")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def shared_notebook(browser, server):
+    with browser.new_context(viewport={"width": 1400, "height": 1400}) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        notebook = server.create(context.new_page(), "shared.ipynb")
+        notebook.run(IMPORTS)
+        yield notebook
+
+
+@pytest.fixture
+def notebook(shared_notebook):
+    """A notebook with no cells, whose kernel the tests of one file share."""
+    shared_notebook.clear()
+    yield shared_notebook
+    expect(shared_notebook.page.get_by_text("fxwidgets failed to")).to_have_count(0)

@@ -10,6 +10,14 @@ from torch.utils._pytree import tree_map
 
 from tests.export_cases import CASES
 
+IMPORTS = """
+    import ipywidgets, torch, fxwidgets
+    from fxwidgets import ExportExplorer, GraphView, PassView
+    from fxwidgets.widgets.views import ReportView
+    from tests.browser.scenes import *
+    from tests.passes import stories
+"""
+
 
 def case(name):
     """The model and the input sets of an export case."""

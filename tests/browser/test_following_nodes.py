@@ -7,35 +7,10 @@ from playwright.sync_api import expect
 
 from tests import tiny_models
 from tests.browser.accessibility import serious_findings
-from tests.browser.hosts import PATIENCE_MS, jupyter
 from tests.exploring import explore
 from tests.passes import stories
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def shared_notebook(browser, tmp_path_factory):
-    with (
-        jupyter(tmp_path_factory.mktemp("jupyter")) as server,
-        browser.new_context(viewport={"width": 1400, "height": 1600}) as context,
-    ):
-        context.set_default_timeout(PATIENCE_MS)
-        notebook = server.create(context.new_page(), "nodes.ipynb")
-        notebook.run("""
-            import ipywidgets
-            from fxwidgets import GraphView, PassView
-            from fxwidgets.widgets.views import ReportView
-            from tests.passes.stories import *
-        """)
-        yield notebook
-
-
-@pytest.fixture
-def notebook(shared_notebook):
-    shared_notebook.clear()
-    yield shared_notebook
-    expect(shared_notebook.page.get_by_text("fxwidgets failed to")).to_have_count(0)
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +53,7 @@ def test_a_wrong_pass_opens_its_diff_at_the_node_that_it_changed(opened):
 
 
 def test_graph_follows_a_node_whose_name_has_gone_to_another(notebook):
-    cell = notebook.run("ReportView(decomposed(), tab='passes')")
+    cell = notebook.run("ReportView(stories.decomposed(), tab='passes')")
     step(cell, "Decompose operators").click()
     old_mul(cell).click()
 
@@ -91,7 +66,7 @@ def test_graph_follows_a_node_whose_name_has_gone_to_another(notebook):
 
 def test_so_does_a_linked_graph(notebook):
     cell = notebook.run("""
-        report = decomposed()
+        report = stories.decomposed()
         passes, graph = PassView(report), GraphView(report)
         for name in ("selected_pass", "selected_node", "selected_module"):
             ipywidgets.link((passes, name), (graph, name))
@@ -104,7 +79,7 @@ def test_so_does_a_linked_graph(notebook):
 
 
 def test_a_removed_node_is_shown_in_the_graph_that_last_has_it(notebook):
-    cell = notebook.run("ReportView(wrongly_fused(), tab='passes')")
+    cell = notebook.run("ReportView(stories.wrongly_fused(), tab='passes')")
     step(cell, "drop_dead_code").click()
     cell.get_by_role("button", name="Show all changes").click()
     row(cell, "removed", "aten.linear").click()
@@ -122,7 +97,7 @@ def test_a_removed_node_is_shown_in_the_graph_that_last_has_it(notebook):
 
 
 def test_a_fused_node_belongs_to_both_its_modules_in_every_view(notebook):
-    cell = notebook.run("view = ReportView(folded(), tab='passes'); view")
+    cell = notebook.run("view = ReportView(stories.folded(), tab='passes'); view")
     step(cell, "Apply rewrite rules").click()
     expect(cell.locator(".effect")).to_have_text(
         "Folded 1 BatchNormalization into Conv. Rules: FuseBatchNormIntoConv"
@@ -199,7 +174,7 @@ def test_a_missing_translation_opens_the_translation(opened):
 
 
 def test_an_idle_pass_shows_its_own_graph(notebook):
-    cell = notebook.run("ReportView(folded(), tab='passes')")
+    cell = notebook.run("ReportView(stories.folded(), tab='passes')")
     cell.get_by_label(re.compile(r"\d+ more")).check()
     step(cell, "Fill in shapes").click()
 

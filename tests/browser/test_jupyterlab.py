@@ -10,39 +10,13 @@ from playwright.sync_api import expect
 
 from tests import export_cases
 from tests.browser.accessibility import serious_findings
-from tests.browser.hosts import PATIENCE_MS, RUN_PATIENCE_MS, jupyter
+from tests.browser.hosts import RUN_PATIENCE_MS
 from tests.widgets.reports import HOSTILE
 
 pytestmark = pytest.mark.slow
 
 TABS = ["Modules", "Passes", "Graph", "Bisection", "Diagnostics"]
 SLOW = {"timeout": RUN_PATIENCE_MS}
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with jupyter(tmp_path_factory.mktemp("jupyter")) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def shared_notebook(browser, server):
-    with browser.new_context(viewport={"width": 1400, "height": 1400}) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        notebook = server.create(context.new_page(), "shared.ipynb")
-        notebook.run("""
-            import ipywidgets, torch, fxwidgets
-            from fxwidgets import ExportExplorer
-            from tests.browser.scenes import *
-        """)
-        yield notebook
-
-
-@pytest.fixture
-def notebook(shared_notebook):
-    shared_notebook.clear()
-    yield shared_notebook
-    expect(shared_notebook.page.get_by_text("fxwidgets failed to")).to_have_count(0)
 
 
 def headline(cell):

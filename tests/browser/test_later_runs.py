@@ -6,38 +6,13 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.hosts import PATIENCE_MS, RUN_PATIENCE_MS, jupyter
+from tests.browser.hosts import RUN_PATIENCE_MS
+from tests.browser.scenes import IMPORTS
 
 pytestmark = pytest.mark.slow
 
 SLOW = {"timeout": RUN_PATIENCE_MS}
-IMPORTS = """
-    import torch, fxwidgets
-    from fxwidgets import ExportExplorer
-    from tests.browser.scenes import *
-"""
 NO_KERNEL = "The kernel has restarted or stopped, and no longer has this widget."
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with jupyter(tmp_path_factory.mktemp("jupyter")) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def shared_notebook(browser, server):
-    with browser.new_context(viewport={"width": 1400, "height": 1400}) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        notebook = server.create(context.new_page(), "shared.ipynb")
-        notebook.run(IMPORTS)
-        yield notebook
-
-
-@pytest.fixture
-def notebook(shared_notebook):
-    shared_notebook.clear()
-    return shared_notebook
 
 
 def saved_snapshot(notebook):
