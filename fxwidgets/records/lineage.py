@@ -8,7 +8,13 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from fxwidgets.records.diffing.links import Link, is_call, links_of, short_operator
+from fxwidgets.records.diffing.links import (
+    Link,
+    is_call,
+    is_size,
+    links_of,
+    short_operator,
+)
 from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.graphs import GraphNode
 from fxwidgets.records.passes import PassLog
@@ -134,7 +140,7 @@ def _linked_sources(
     node: GraphNode, link: Link, earlier: Sources
 ) -> Iterator[NodeSource]:
     # Torch gives a node that reads a size the metadata of any node near it.
-    olds = [n for n in link.before if is_call(n) and not n.shape.startswith("Sym")]
+    olds = [n for n in link.before if is_call(n) and not is_size(n)]
     own = NodeSource(node.module, node.location)
     is_sole = sum(map(is_call, link.after)) == 1
     is_fused = len(olds) > 1 and bool(is_sole or link.rule)

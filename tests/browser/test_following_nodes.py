@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import torch
 from playwright.sync_api import expect
 
 from tests import tiny_models
@@ -171,6 +172,16 @@ def test_a_missing_translation_opens_the_translation(opened):
 
     expect(page.locator(".diff .title")).to_contain_text("Translate to ONNX")
     expect(page.locator(".lines [aria-selected='true']")).to_contain_text("aten.cummax")
+
+
+def test_a_wrong_translation_is_marked_in_the_graph_that_it_gives(opened):
+    def pooled():
+        return torch.nn.Sequential(torch.nn.AvgPool2d(2, divisor_override=1))
+
+    page = opened(stories.run(pooled, (1, 1, 4, 4), exporter="onnx"))
+
+    box = marked(open_tab(page, "Graph"))
+    expect(box).to_have_attribute("aria-label", re.compile("AveragePool.*culprit$"))
 
 
 def test_an_idle_pass_shows_its_own_graph(notebook):

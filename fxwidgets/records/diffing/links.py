@@ -64,6 +64,10 @@ def is_call(node: GraphNode) -> bool:
     return node.opcode not in _NOT_OPERATORS
 
 
+def is_size(node: GraphNode) -> bool:
+    return node.shape.startswith("Sym")
+
+
 def short_operator(node: GraphNode) -> str:
     """``aten.linear.default`` as ``linear``."""
     return _NOT_OPERATORS.get(node.opcode) or _short_target(node.target)
@@ -77,6 +81,8 @@ def _short_target(target: str) -> str:
 
 
 def operators_of(nodes: Iterable[GraphNode]) -> tuple[str, ...]:
-    """The operators that they call, or else what they are, each once."""
+    """Each once. Sizes and weights count only where there is nothing else."""
     nodes = [*nodes]
-    return (*dict.fromkeys(map(short_operator, [*filter(is_call, nodes)] or nodes)),)
+    calls = [*filter(is_call, nodes)]
+    on_tensors = [node for node in calls if not is_size(node)]
+    return (*dict.fromkeys(map(short_operator, on_tensors or calls or nodes)),)

@@ -142,8 +142,8 @@ class Picture:
         }
 
     def _has_culprit(self, box: Box) -> bool:
-        culprits = self.report.culprits
-        return any(_is_blamed(node, c) for c in culprits for node in box.nodes)
+        culprits, is_onnx = self.report.culprits, self._graph.dialect == "onnx"
+        return any(_is_blamed(node, c, is_onnx) for c in culprits for node in box.nodes)
 
     def _errors(self, module: str | None, nodes: Iterable[GraphNode]) -> Errors:
         """The worst errors of these. A module's inherited error is its outputs'."""
@@ -167,11 +167,13 @@ class Picture:
         return next(filter(None, own), [])
 
 
-def _is_blamed(node: GraphNode, culprit: Culprit) -> bool:
+def _is_blamed(node: GraphNode, culprit: Culprit, is_onnx: bool) -> bool:
     if node.name in culprit.onnx_nodes:
         return True
     if node.module != culprit.module:
         return False
+    if is_onnx and {*node.origins} & {culprit.node, *culprit.nodes}:
+        return True  # It was translated from the FX node at fault.
     if node.name in (culprit.node, *culprit.nodes):
         return node.target.startswith(culprit.op or "")
     index = node.location and (node.location.file, node.location.line)
