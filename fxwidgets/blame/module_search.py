@@ -237,7 +237,8 @@ class ModuleSearch:
         culprits = find(input_sets, replace(self.context, diagnostics=log))
         for found in log.result():
             self.context.diagnostics.keep(found)
-        if not culprits and any(d.rule == "accumulated-rounding" for d in log.result()):
+        saw_rounding = any(d.rule == "accumulated-rounding" for d in log.result())
+        if saw_rounding and not culprits and result.error is None:
             evidence = "Given eager's inputs, each operator differs only by rounding."
             return [self.finding(catalogue.ROUNDING, evidence)]
         return [Finding(found, found.module) for found in culprits]

@@ -171,8 +171,8 @@ def _by_settings(search: ModuleSearch, result: ExportResult, found: Culprit) -> 
     plan = ModulePlan((found.module,), result.plan.stubs)
     alone = search.export(plan)
     if alone is None or not alone.failed:  # It needs what comes before it.
-        alone, plan = result, result.plan
-    if alone.outcome != Outcome.EXPORT_FAILED:
+        alone = search.export(plan := result.plan)
+    if alone is None or alone.outcome != Outcome.EXPORT_FAILED:
         return found
     if torch.is_grad_enabled() and _passes_without_grad(search, plan):
         fault = catalogue.ONLY_WITHOUT_GRAD

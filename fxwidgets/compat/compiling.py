@@ -1,7 +1,8 @@
 """Seeing what ``torch.compile`` compiles, with its options left to torch."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -42,6 +43,23 @@ def compile_observed(
     with patched(torch._dynamo, "optimize", wrap):
         compiled: Compiled = torch.compile(model, **options)
     return compiled
+
+
+class SeenSizes:
+    """The sizes that Dynamo has seen of each function's inputs, for one program.
+
+    Dynamo keeps them for the whole process, and makes dynamic any that has changed. A
+    run's verdict would then depend on the runs before it.
+    """
+
+    def __init__(self) -> None:
+        from torch._dynamo import pgo
+
+        self._module = pgo
+        self._state: defaultdict[Any, Any] = defaultdict(pgo.CodeState)
+
+    def in_use(self) -> AbstractContextManager[Any]:
+        return patched(self._module, "_CODE_STATE", lambda _: self._state)
 
 
 @contextmanager

@@ -8,7 +8,12 @@ from torch import nn
 from torch.fx import GraphModule
 
 from fxwidgets.checking.programs import CallableProgram
-from fxwidgets.compat.compiling import Compiled, compile_observed, graph_breaks_reported
+from fxwidgets.compat.compiling import (
+    Compiled,
+    SeenSizes,
+    compile_observed,
+    graph_breaks_reported,
+)
 from fxwidgets.compat.stacks import excerpt, user_location
 from fxwidgets.eager.observing import ModulePaths
 from fxwidgets.eager.places import place_of_lines
@@ -26,6 +31,7 @@ class CompiledProgram(CallableProgram):
         self._operators: list[int] = []  # In each graph.
         self._breaks: dict[Any, tuple[str, list[tuple[str, int]]]] = {}
         self._graph_runs = 0
+        self._seen_sizes = SeenSizes()
         self._calls: list[tuple[int, int]] = []  # The graphs that each made, and ran.
         super().__init__(compile_observed(module, options, self._counted))
 
@@ -35,7 +41,7 @@ class CompiledProgram(CallableProgram):
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         made, ran = len(self._operators), self._graph_runs
-        with graph_breaks_reported(self._note_break):
+        with self._seen_sizes.in_use(), graph_breaks_reported(self._note_break):
             result = self._function(*args, **kwargs)
         self._calls.append((len(self._operators) - made, self._graph_runs - ran))
         return result

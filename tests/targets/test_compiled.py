@@ -121,3 +121,20 @@ def test_options_that_torch_refuses_together_fail_here_too():
     report = compiled(smooth, backend="inductor", mode="default", options={})
 
     assert "Either mode or options" in report.groups[0].failure
+
+
+def test_the_sizes_of_an_earlier_run_make_no_axis_dynamic():
+    given = []
+
+    def backend(graph_module, example_inputs):
+        given.append([type(each) for each in example_inputs])
+        return graph_module
+
+    def model(x):
+        return x.sin()
+
+    for size in (2, 3):
+        options = {"exporter": "inductor", "exporter_kwargs": {"backend": backend}}
+        assert explore(model, torch.ones(size), **options).outcome == "ok"
+
+    assert given == [[torch.Tensor], [torch.Tensor]]

@@ -135,7 +135,8 @@ def test_raising_the_tolerance_as_advised_for_rounding_gives_ok(options):
     (culprit,) = explore(model, X, **options).culprits
     assert culprit.kind == "rounding"
     assert "raise `atol` and `rtol`" in culprit.advice
-    assert explore(model, X, atol=0.05, rtol=0.05, **options).outcome == "ok"
+    report = explore(model, X, atol=0.05, rtol=0.05, **options)
+    assert report.outcome == "ok", report
 
 
 def doubling_by(factor, *, misplaced=False):
