@@ -67,6 +67,7 @@ class _Run:
 
 
 _runs: list[_Run] = []
+_batches: list[dict[str, Source]] = []
 # The last text of each file that agreed with its code, and the file's state then.
 _intact: dict[str, tuple[object, Source]] = {}
 
@@ -84,8 +85,18 @@ def running(model: nn.Module) -> Iterator[None]:
         _runs.pop()
 
 
+@contextmanager
+def read_once() -> Iterator[None]:
+    """Look at each file only once in the block, as a run does."""
+    _batches.append({})
+    try:
+        yield
+    finally:
+        _batches.pop()
+
+
 def source_of(file: str) -> Source:
-    known = _runs[-1].sources if _runs else {}
+    known = _runs[-1].sources if _runs else _batches[-1] if _batches else {}
     if file not in known:
         typed = typed_lines(file)
         known[file] = _read(file) if typed is None else Source(typed, cell_number(file))

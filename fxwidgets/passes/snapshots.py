@@ -8,6 +8,7 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from fxwidgets.compat.fx_copies import copy_module
+from fxwidgets.compat.sources import read_once
 from fxwidgets.passes.fx_reader import read_fx
 from fxwidgets.passes.node_cache import NodeCache
 from fxwidgets.records.collector import collector_paused
@@ -42,6 +43,7 @@ FX = GraphFormat(_find_fx, read_fx, _copy_fx)
 
 
 @collector_paused()
+@read_once()
 def snapshot(
     graph: object,
     memory: NodeCache | None = None,
