@@ -148,9 +148,10 @@ class ReportWidget(anywidget.AnyWidget):
     def _publish(self) -> None:
         """Output the widget, and below it the static HTML that a live widget hides."""
         self.open()
-        self._revise_snapshot()
         bundle, metadata = self._repr_mimebundle_() or ({}, {})
         display(bundle | {"text/plain": ""}, metadata=metadata, raw=True)
+        # The browser paints the widget while the kernel writes the HTML.
+        self._revise_snapshot()
         self._output.display()
 
     def _show(self, report: Report, *, running: bool = False) -> None:
