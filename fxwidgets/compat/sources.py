@@ -10,7 +10,7 @@ import time
 import tokenize
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -58,16 +58,10 @@ class Source:
         return self.changed or (0 < line <= len(self.lines) and not self.text(line))
 
 
-@dataclass
-class _Run:
-    """The methods of the model being run, and the files read on its behalf."""
-
-    methods: Sequence[FunctionType]
-    sources: dict[str, Source] = field(default_factory=dict)
-
-
-_runs: list[_Run] = []
-_batches: list[dict[str, Source]] = []
+# The methods of each model that is being run.
+_runs: list[Sequence[FunctionType]] = []
+# The files read so far, for each open ``running`` or ``read_once`` block.
+_caches: list[dict[str, Source]] = []
 # The last text of each file that agreed with its code, and the file's state then.
 _intact: dict[str, tuple[object, Source]] = {}
 
@@ -78,25 +72,27 @@ def running(model: nn.Module) -> Iterator[None]:
     modules = [*model.modules()]
     classes = {base for cls in {*map(type, modules)} for base in cls.__mro__}
     forwards = [vars(module).get("forward") for module in modules]
-    _runs.append(_Run([*loaded_functions([*classes, *forwards])]))
+    _runs.append([*loaded_functions([*classes, *forwards])])
+    _caches.append({})
     try:
         yield
     finally:
+        _caches.pop()
         _runs.pop()
 
 
 @contextmanager
 def read_once() -> Iterator[None]:
     """Look at each file only once in the block, as a run does."""
-    _batches.append({})
+    _caches.append(_caches[-1] if _runs else {})
     try:
         yield
     finally:
-        _batches.pop()
+        _caches.pop()
 
 
 def source_of(file: str) -> Source:
-    known = _runs[-1].sources if _runs else _batches[-1] if _batches else {}
+    known = _caches[-1] if _caches else {}
     if file not in known:
         typed = typed_lines(file)
         known[file] = _read(file) if typed is None else Source(typed, cell_number(file))
@@ -144,7 +140,7 @@ def _lines_on_disk(file: str) -> list[str]:
 
 def _functions_in(file: str) -> list[FunctionType]:
     """Where the model has a method of the same name as the module's, the model's."""
-    methods = [f for run in _runs for f in run.methods if _file_of(f) == file]
+    methods = [f for run in _runs for f in run if _file_of(f) == file]
     spaces = [*namespaces(file), *(f.__globals__ for f in methods)]
     values = [
         v for space in {id(s): s for s in spaces}.values() for v in space.values()
