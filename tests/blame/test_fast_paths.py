@@ -66,6 +66,17 @@ def test_the_advice_for_a_padding_mask_works(fix):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("exporter", ["onnx", "torch_script", "inductor"])
+def test_the_advice_for_a_padding_mask_works_under_other_exporters(exporter):
+    (culprit,) = explore(Padded(), (X, PADDING), exporter=exporter).culprits
+    assert (culprit.kind, culprit.module) == ("fast-path", "encoder")
+    assert "enable_nested_tensor=False" in culprit.advice
+
+    fixed = Padded(enable_nested_tensor=False)
+    assert explore(fixed, (X, PADDING), exporter=exporter).outcome == "ok"
+
+
+@pytest.mark.slow
 def test_only_the_fast_path_that_reaches_the_output_is_blamed():
     class Both(nn.Module):
         def __init__(self):

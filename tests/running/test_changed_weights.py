@@ -320,6 +320,8 @@ def test_a_compile_back_end_that_writes_is_a_mismatch():
 
     assert report.outcome == "mismatch"
     assert [culprit.module for culprit in report.culprits] == ["0", "2"]
+    assert "raise `atol`" in report.culprits[0].advice
+    assert explore_harmlessly(net(), atol=1, **options).outcome == "ok"
 
 
 @pytest.mark.parametrize("capture", [lambda model: model, torch.fx.symbolic_trace])
