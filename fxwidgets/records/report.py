@@ -11,6 +11,7 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Diagnostics
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.display import Displayable
+from fxwidgets.records.fixes import Attempt, Fix
 from fxwidgets.records.graphs import Snapshot
 from fxwidgets.records.limits import CheckedAxis, Limit
 from fxwidgets.records.live import live
@@ -87,6 +88,8 @@ class Report(Displayable):
         settings: ``None`` in a report from a release that did not record them.
         compared: Whether results were compared with eager's.
         limits: Where the exports that passed stop holding.
+        fixes: What ``repair`` changed. All else is of the model with these applied.
+        attempts: Every candidate that ``repair`` tried or declined, in order.
         notes: What qualifies the verdict, such as why results were not compared.
         setup: The code that the user's own export needs first, if any.
         rest_exports: Whether the model passed with its culprits replaced by stubs.
@@ -115,6 +118,8 @@ class Report(Displayable):
     versions: Mapping[str, str] = field(default_factory=dict)
     seconds: float = 0.0
     settings: Settings | None = None
+    fixes: list[Fix] = field(default_factory=list)
+    attempts: tuple[Attempt, ...] = ()
 
     @property
     def dynamic_shapes(self) -> Any:
