@@ -21,6 +21,7 @@ from fxwidgets.records.report import Report
 from fxwidgets.records.tables import DataFrame, frame, text_table
 from fxwidgets.reports.file_format import load_report
 from fxwidgets.reports.rechecking import Recheck
+from fxwidgets.reports.repairs import counted_fixes
 from fxwidgets.reports.verdict import headline, mark
 
 MAX_PRINTED_ITEMS = 20
@@ -55,6 +56,7 @@ class Comparison(Displayable):
 
     Attributes:
         fixed: The culprits of ``before`` that ``after`` checked and does not have.
+        repaired: Those that a fix of ``after`` removes. The model still has them.
         unchecked: Those that ``after`` lacks but could not have found.
         remaining: The culprits that both have, taken from ``after``.
         gone_limits: As ``fixed``, for limits; likewise the other three lists of them.
@@ -75,6 +77,7 @@ class Comparison(Displayable):
     versions: dict[str, tuple[str | None, str | None]]
     diff: GraphDiff | None
     stages: tuple[str, str] | None
+    repaired: list[Culprit] = field(default_factory=list)
     gone_limits: list[Limit] = field(default_factory=list)
     unchecked_limits: list[Limit] = field(default_factory=list)
     remaining_limits: list[Limit] = field(default_factory=list)
@@ -93,8 +96,10 @@ class Comparison(Displayable):
         """Each heading that has something under it, with its lines."""
         unchecked: list[Culprit | Limit] = [*self.unchecked, *self.unchecked_limits]
         lists = {
+            "Fixes applied": [*self._fix_lines()],
             "Fixed": [*map(_line, self.fixed)],
-            "New": [*map(_line, self.new)],
+            "Gone only with the fixes": [*map(_line, self.repaired)],
+            "New": [*self._new_lines()],
             "Still at fault": [*map(_line, self.remaining)],
             "Limits gone": [*map(_line, self.gone_limits)],
             "New limits": [*self._new_limit_lines()],
@@ -112,6 +117,20 @@ class Comparison(Displayable):
     @cached_property
     def _recheck(self) -> Recheck:
         return Recheck(self.before, self.after)
+
+    def _fix_lines(self) -> Iterator[str]:
+        for name, report in (("earlier", self.before), ("later", self.after)):
+            if report.fixes:
+                yield (
+                    f"The {name} run has {counted_fixes(report.fixes)} applied. "
+                    "Its verdict is not that of the model as it is."
+                )
+
+    def _new_lines(self) -> Iterator[str]:
+        covered = _removed_faults(self.before)
+        for culprit in self.new:
+            doubt = ": it is older, but the earlier run had a fix for it"
+            yield _line(culprit) + (doubt if _fault(culprit) in covered else "")
 
     def _new_limit_lines(self) -> Iterator[str]:
         backwards = Recheck(self.after, self.before)
@@ -157,6 +176,7 @@ def compare_reports(
     A culprit is the same one if its kind, module, operator and pass are, so editing
     the lines above it does not make it new. A culprit is fixed, and a limit gone, only
     if the later run could have found it: with the same exporter, passes and sizes.
+    One that only a fix of ``repair`` removes is ``repaired``, not ``fixed``.
 
     >>> import torch
     >>> from fxwidgets import explore
@@ -169,6 +189,9 @@ def compare_reports(
     """
     old, new = _report(before, "before"), _report(after, "after")
     missing, _ = _split(old.culprits, new.culprits, _fault)
+    covered = _removed_faults(new)
+    repaired = [culprit for culprit in missing if _fault(culprit) in covered]
+    missing = [culprit for culprit in missing if _fault(culprit) not in covered]
     added, remaining = _split(new.culprits, old.culprits, _fault)
     missing_limits, _ = _split(old.limits, new.limits, _wording, _cause)
     added_limits, remaining_limits = _split(new.limits, old.limits, _wording, _cause)
@@ -181,6 +204,7 @@ def compare_reports(
         after=new,
         fixed=[culprit for culprit in missing if not why_missed(culprit)],
         unchecked=[culprit for culprit in missing if why_missed(culprit)],
+        repaired=repaired,
         remaining=remaining,
         new=added,
         gone_limits=[limit for limit in missing_limits if not why_missed(limit)],
@@ -239,6 +263,10 @@ def _unmatched(
 
 def _fault(culprit: Culprit) -> Hashable:
     return culprit.kind, culprit.module, culprit.op, culprit.pass_name
+
+
+def _removed_faults(report: Report) -> set[Hashable]:
+    return {_fault(culprit) for fix in report.fixes for culprit in fix.culprits}
 
 
 def _wording(limit: Limit) -> Hashable:

@@ -13,6 +13,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from fxwidgets.records.culprits import Kind
+from fxwidgets.records.fixes import AttemptResult
 from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.limits import Effect
 from fxwidgets.records.live import is_live
@@ -30,6 +31,7 @@ TABLES: Mapping[type, str] = {
     Snapshot: "graphs",
 }
 
+_OPEN_ENUMERATIONS = (Kind, Status, Effect, AttemptResult)
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _JSON_NAMES = {
     dict: "an object",
@@ -52,7 +54,7 @@ class MalformedError(ValueError):
 
 
 class UnknownValue(str):
-    """A later release's ``Kind``, ``Status`` or ``Effect``. It reads like a member."""
+    """A later release's value of an open enumeration. It reads like a member."""
 
     @property
     def value(self) -> str:
@@ -231,7 +233,7 @@ def _read_scalar(data: Any, cls: type) -> Any:
 def _read_choice(data: Any, choices: tuple[Any, ...]) -> Any:
     names = [c.value if isinstance(c, Enum) else c for c in choices]
     if data not in names:
-        if type(data) is str and isinstance(choices[0], Kind | Status | Effect):
+        if type(data) is str and isinstance(choices[0], _OPEN_ENUMERATIONS):
             return UnknownValue(data)
         raise MalformedError(f"should be one of {', '.join(map(repr, names))}")
     return choices[names.index(data)]

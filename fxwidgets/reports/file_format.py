@@ -135,7 +135,8 @@ def _inconsistencies(report: Report) -> Iterator[str]:
             yield "a step of a search lies outside the things searched"
     if not all(_keys_match(group.shapes) for group in report.groups if group.shapes):
         yield "a dynamic shape has keys that do not match its entries"
-    times = (report.seconds, *(record.seconds for record in report.passes))
+    times = [report.seconds, *(record.seconds for record in report.passes)]
+    times += [attempt.seconds for attempt in report.attempts]
     if not all(map(math.isfinite, times)):
         yield "a time is not finite"
 

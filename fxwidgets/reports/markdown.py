@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.fixes import Fix
 from fxwidgets.records.limits import Limit
 from fxwidgets.records.notation import counted, single_backticks
 from fxwidgets.records.report import Report
 from fxwidgets.records.source import Excerpt, change_notice
+from fxwidgets.reports import repairs
 from fxwidgets.reports.verdict import (
     checked_axes,
     export_code,
@@ -20,6 +22,7 @@ from fxwidgets.reports.verdict import (
 
 MAX_CULPRITS = 10
 MAX_LIMITS = 10
+MAX_ATTEMPTS = 50
 MAX_INPUT_SETS = 8
 MAX_TRACEBACK_LINES = 40
 MAX_HEADING = 120
@@ -34,8 +37,10 @@ _CODE = re.compile(r"`([^`]+)`")
 
 
 def to_markdown(report: Report) -> str:
-    """The verdict, culprits with reproducers, limits, inputs, script and versions."""
+    """The verdict, culprits, limits, fixes, inputs, script and versions."""
     blocks = [f"## {mark(report)} {_text(headline(report))}"]
+    if notice := repairs.notice(report):
+        blocks.append(f"**{notice[0]}** {notice[1]}")
     for culprit in report.culprits[:MAX_CULPRITS]:
         blocks += _culprit(culprit)
     if (rest := len(report.culprits) - MAX_CULPRITS) > 0:
@@ -44,6 +49,10 @@ def to_markdown(report: Report) -> str:
         blocks += _limit(limit, group_label(limit, report))
     if (rest := len(report.limits) - MAX_LIMITS) > 0:
         blocks.append(f"… and {counted(rest, 'more limit')}.")
+    # No fix is left out, since each diff applies on top of those before it.
+    for index, fix in enumerate(report.fixes):
+        blocks += _fix(fix, repairs.fix_title(index, report))
+    blocks += _attempts(report)
     blocks += map(_prose, remarks(report))
     blocks += _inputs(report)
     for title, label, code in islice(export_code(report), MAX_INPUT_SETS):
@@ -101,6 +110,38 @@ def _limit(limit: Limit, group: str) -> Iterator[str]:
         yield _prose(limit.evidence)
 
 
+def _fix(fix: Fix, title: str) -> Iterator[str]:
+    doubt = "" if fix.is_complete else f" ({repairs.INCOMPLETE})"
+    yield f"### {title}{doubt}: {_prose(fix.summary)}"
+    if removed := [f"- Removes: {_prose(s)}" for s in repairs.removed_faults(fix)]:
+        yield "\n".join(removed)
+    if fix.diff:
+        # A diff may end in a blank line of context, without which it does not apply.
+        yield _verbatim(fix.diff.removesuffix("\n"), "diff")
+    elif fix.code:
+        yield _fenced(fix.code, "python")
+    if fix.checked:
+        yield _prose(fix.checked)
+
+
+def _attempts(report: Report) -> Iterator[str]:
+    if not report.attempts:
+        return
+    lines = []
+    for subject, attempts in repairs.by_subject(report.attempts[:MAX_ATTEMPTS]):
+        lines.append(f"- {_text(subject)}")
+        for attempt in attempts:
+            result = _text(repairs.result_label(attempt))
+            sentences = f"{_prose(attempt.summary)} {_prose(attempt.detail)}".rstrip()
+            lines.append(f"  - {result}: {sentences}")
+    if (rest := len(report.attempts) - MAX_ATTEMPTS) > 0:
+        lines.append(f"- … and {counted(rest, 'more attempt')}")
+    state = " open" if repairs.is_unfinished(report) else ""
+    yield f"<details{state}><summary>What was tried</summary>"
+    yield "\n".join(lines)
+    yield "</details>"
+
+
 def _excerpt(excerpt: Excerpt | None, marked: int | None) -> Iterator[str]:
     if excerpt and excerpt.lines:
         yield _fenced(excerpt.numbered(marked), "text")
@@ -150,8 +191,12 @@ def _code(text: str) -> str:
 
 
 def _fenced(text: str, language: str) -> str:
+    return _verbatim(text.rstrip(), language)
+
+
+def _verbatim(text: str, language: str) -> str:
     fence = "`" * max(3, _longest_run(text) + 1)
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def _longest_run(text: str) -> int:

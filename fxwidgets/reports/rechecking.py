@@ -9,6 +9,7 @@ from fxwidgets.records.limits import Effect, Limit
 from fxwidgets.records.passes import USER_STAGE
 from fxwidgets.records.report import Group, Outcome, Report
 from fxwidgets.records.shapes import ShapeSpec
+from fxwidgets.reports.repairs import counted_fixes
 
 _STAGES = list(Outcome)
 _NOT_COMPARED = "did not compare results"
@@ -42,6 +43,7 @@ class Recheck:
         first, other = self._first, self._other
         is_eager = first.outcome == Outcome.EAGER_FAILED
         yield from self._unfinished()
+        yield from self._other_fixes
         if not is_eager:
             yield from self._other_exporter
         if _STAGES.index(other.outcome) < _STAGES.index(first.outcome):
@@ -66,6 +68,7 @@ class Recheck:
         first, other = self._first, self._other
         groups = [g for i, g in enumerate(first.groups) if i in limit.groups]
         yield from self._unfinished()
+        yield from self._other_fixes
         if other.settings is None:
             yield "is from a release that did not look for limits"
         yield from self._other_exporter
@@ -100,6 +103,13 @@ class Recheck:
         return [
             {record.name for record in r.passes} for r in (self._first, self._other)
         ]
+
+    @cached_property
+    def _other_fixes(self) -> list[str]:
+        """With a fix that ``first`` lacks, ``other`` ran different code."""
+        shared = {(fix.diff, fix.code) for fix in self._first.fixes}
+        own = [fix for fix in self._other.fixes if (fix.diff, fix.code) not in shared]
+        return [f"had {counted_fixes(own)} applied"] if own else []
 
     @cached_property
     def _other_exporter(self) -> list[str]:

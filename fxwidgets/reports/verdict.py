@@ -1,13 +1,15 @@
 """A report's answer in plain words, the same in every view."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from textwrap import indent
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.limits import CheckedAxis, Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group, Outcome, Report
+from fxwidgets.reports import repairs
 from fxwidgets.reports.encoding import UnknownValue
+from fxwidgets.reports.grouping import by_fault, short_label
 from fxwidgets.reports.tolerance import tolerance_remarks
 
 _HEADLINES = {
@@ -19,11 +21,21 @@ _HEADLINES = {
     Outcome.CRASHED: "The process exploring {model} with {exporter} ended abnormally",
     Outcome.INTERRUPTED: "Exploring {model} with {exporter} was interrupted",
 }
+_HEADLINES_WITH_FIXES = _HEADLINES | {
+    Outcome.EXPORT_FAILED: "{model} still does not export with {exporter}",
+    Outcome.CRASHED: "the process exploring {model} with {exporter} ended abnormally",
+    Outcome.INTERRUPTED: "exploring {model} with {exporter} was interrupted",
+}
 _MARKS = {Outcome.OK: "✓", Outcome.INTERRUPTED: "■"}
 
 
+def has_reservations(report: Report) -> bool:
+    """Whether a limit, or a fix that was not fully checked, qualifies a pass."""
+    return bool(report.limits or repairs.incomplete_fixes(report))
+
+
 def mark(report: Report) -> str:
-    if report.outcome == Outcome.OK and report.limits:
+    if report.outcome == Outcome.OK and has_reservations(report):
         return "!"
     return _MARKS.get(report.outcome, "✕")
 
@@ -31,13 +43,20 @@ def mark(report: Report) -> str:
 def headline(report: Report) -> str:
     """The answer in one sentence."""
     template = _HEADLINES[report.outcome]
+    if report.fixes:
+        fixes = repairs.counted_fixes(report.fixes)
+        template = f"With {fixes}, {_HEADLINES_WITH_FIXES[report.outcome]}"
     text = template.format(model=report.model, exporter=report.exporter_title)
     if report.outcome != Outcome.OK:
         return text
     if report.compared:
-        text += " and matches eager" + (" on these inputs" if report.limits else "")
+        text += " and matches eager"
+        text += " on these inputs" if has_reservations(report) else ""
     if report.limits:
         text += f", but has {counted(len(report.limits), 'limit')}"
+    elif incomplete := repairs.incomplete_fixes(report):
+        verb = "are" if len(incomplete) > 1 else "is"
+        text += f", but {repairs.counted_fixes(incomplete)} {verb} {repairs.INCOMPLETE}"
     return text if report.compared else f"{text}; results were not compared"
 
 
@@ -98,10 +117,12 @@ def export_code(report: Report) -> Iterator[tuple[str, str, str]]:
 def _upgrade_note(report: Report) -> list[str]:
     """Kept out of ``notes``, or it would be saved and shown by later releases too."""
     lists = [report.culprits, report.passes.culprits]
+    lists += [fix.culprits for fix in report.fixes]
     lists += [search.culprits for search in report.bisections]
     values: list[tuple[str, str]] = [("kind", c.kind) for cs in lists for c in cs]
     values += [("status", module.status) for module in report.modules.records]
     values += [("effect", limit.effect) for limit in report.limits]
+    values += [("result", attempt.result) for attempt in report.attempts]
     unknown = {f"{name} `{v:.40}`" for name, v in values if isinstance(v, UnknownValue)}
     if not unknown:
         return []
@@ -112,26 +133,18 @@ def _upgrade_note(report: Report) -> list[str]:
     ]
 
 
-def by_fault(culprits: Sequence[Culprit]) -> list[list[Culprit]]:
-    """Culprits grouped by fault, since one line is often at fault in every layer."""
-    faults: dict[object, list[Culprit]] = {}
-    for c in culprits:
-        fault = (c.kind, c.module_type, c.file, c.line, c.op, c.pass_name)
-        faults.setdefault(fault if c.file else (fault, c.reason), []).append(c)
-    return list(faults.values())
-
-
-def short_label(culprit: Culprit) -> str:
-    """What tells a culprit from the others that have the same fault."""
-    return culprit.module or culprit.node or culprit.title
-
-
 def verdict_text(report: Report) -> str:
     """The whole verdict, for a terminal."""
-    parts = [*map(_with_others, by_fault(report.culprits))]
+    notice = repairs.notice(report)
+    parts = [" ".join(notice)] if notice else []
+    parts += map(_with_others, by_fault(report.culprits))
     for limit in report.limits:
         label = group_label(limit, report)
         parts.append(f"{label}: {limit}" if label else str(limit))
+    for index, fix in enumerate(report.fixes):
+        parts.append(repairs.fix_text(fix, repairs.fix_title(index, report)))
+    if report.attempts:
+        parts.append(repairs.attempts_text(report))
     parts += remarks(report)
     if report.setup:
         parts.append(f"Your own export needs this first:\n{indent(report.setup, '  ')}")

@@ -12,6 +12,7 @@ from fxwidgets.widgets.answers import answer, initial_questions, picture
 from fxwidgets.widgets.data.encoding import internal_error, json_text
 from fxwidgets.widgets.data.membership import is_line_outside, is_node_outside
 from fxwidgets.widgets.data.selection import initial_selection
+from fxwidgets.widgets.data.verdict import Work
 from fxwidgets.widgets.graph.outline import Focus
 from fxwidgets.widgets.graph.sources import initial_graph_id
 from fxwidgets.widgets.parts import PARTS, TABS, Parts
@@ -88,7 +89,7 @@ class ReportWidget(anywidget.AnyWidget):
         self.on_msg(self._receive)
         notebook.close_on_rerun(self)
         with self.hold_sync():
-            self._show(report, running=not final)
+            self._show(report, work=None if final else "exploring")
             self._finalise()
 
     def open(self) -> None:
@@ -154,11 +155,11 @@ class ReportWidget(anywidget.AnyWidget):
         self._revise_snapshot()
         self._output.display()
 
-    def _show(self, report: Report, *, running: bool = False) -> None:
+    def _show(self, report: Report, *, work: Work | None = None) -> None:
         """Send what has changed, and go to the culprit if nothing is selected."""
         self._report = report
         with self.hold_sync():
-            changed = self._parts.changed(report, running=running)
+            changed = self._parts.changed(report, work=work)
             for name, part in changed.items():
                 setattr(self, f"_{name}", part)
             if changed:

@@ -17,11 +17,19 @@ from fxwidgets.widgets import notebook
 from fxwidgets.widgets.answers import Question
 from fxwidgets.widgets.base import ReportWidget
 from fxwidgets.widgets.data.encoding import packed
-from fxwidgets.widgets.data.verdict import heading
+from fxwidgets.widgets.data.repair import is_worth_repairing
+from fxwidgets.widgets.data.verdict import Work, heading
 from fxwidgets.widgets.pacing import Pacer
 from fxwidgets.widgets.static_html.report import UNFINISHED, unfinished_html
 
 _MODULES_SHOWN_UNDER_TEST = 2_000
+_COMMANDS = ("run", "repair", "show fixes", "add inputs", "export")
+
+
+def run_repair(*args: Any) -> Report:  # TEMPORARY
+    from fxwidgets import repairing
+
+    return repairing.run_repair(*args)
 
 
 class ExportExplorer(ReportWidget):
@@ -42,7 +50,11 @@ class ExportExplorer(ReportWidget):
         traits = {name: options.pop(name) for name in given}
         self._job = prepare(model, inputs, options)
         self._has_run = False
-        self._is_busy = False
+        self._work: Work | None = None
+        self._shows_repair = False
+        self._repair_has_ended = False
+        # Of a repair's report and the unfixed model's, the one that is not shown.
+        self._set_aside: Report | None = None
         self._saved_card: object = None
         self._awaits_container = False
         super().__init__(self._job.first_report(), final=False, **traits)
@@ -51,21 +63,36 @@ class ExportExplorer(ReportWidget):
 
     @property
     def report(self) -> Report:
-        """What the latest run found. Reading it starts the first run."""
+        """What the card shows. Reading it starts the first run."""
         self._run_once()
         return self._report
 
     def run(self, **changed_options: Any) -> Report:
-        """Run again, with these options changed from now on."""
+        """Run again, without any fixes, and with these options changed from now on."""
         self._refuse_if_busy()
         self._job = self._job.changed(changed_options)
-        if self._has_run:
-            self._clear_selection()
-        self._has_run = True
-        return self._stream(self._job.first_report(), partial(run, self._job))
+        self._forget_repair()
+        return self._explore()
+
+    def repair(self, **changed_options: Any) -> Report:
+        """Look for fixes as ``fxwidgets.repair`` does, and show the model with them.
+
+        The model and its files are not changed. Options change as they do in ``run``.
+        """
+        self._refuse_if_busy()
+        self._job = self._job.changed(changed_options)
+        if changed_options:
+            self._forget_repair()
+        elif self._has_run and not self._shows_repair:
+            self._set_aside = self._report
+        return self._repair()
 
     def export_module(self, path: str) -> ModuleRecord:
-        """Try to export one submodule alone, and return what is then known of it."""
+        """Try to export one submodule alone, and return what is then known of it.
+
+        Raises:
+            RuntimeError: If the report has fixes, which that export would lack.
+        """
         return self._export_alone([self.report.modules[path].path]).modules[path]
 
     def to_graphviz(self) -> graphviz.Digraph:
@@ -98,49 +125,107 @@ class ExportExplorer(ReportWidget):
             self._run_once()
 
     def _as_text(self) -> str:
-        if self._is_exploring:
-            return f"{heading(self._report, running=True)['headline']}\n  {UNFINISHED}"
+        if work := self._unfinished_work:
+            return f"{heading(self._report, work=work)['headline']}\n  {UNFINISHED}"
         if self._has_run:
             return super()._as_text()
         return "This explorer has not run yet. Outside a notebook, print its .report."
 
     def _as_html(self, name: str) -> str:
-        if self._is_exploring or not self._has_run:
-            return unfinished_html(self._report, name)
+        if (work := self._unfinished_work) or not self._has_run:
+            return unfinished_html(self._report, name, work or "exploring")
         return super()._as_html(name)
 
     @property
-    def _is_exploring(self) -> bool:
-        """Whether a whole run is under way. It gets its duration when it ends."""
-        return self._is_busy and not self._report.seconds
+    def _unfinished_work(self) -> Work | None:
+        """A repair or a whole run under way. A run gets its duration when it ends."""
+        has_ended = self._work == "exploring" and self._report.seconds
+        return None if has_ended else self._work
 
     def _run_once(self) -> None:
         if not self._has_run:
             self.run()
 
+    def _explore(self) -> Report:
+        if self._has_run:
+            self._clear_selection()
+        self._has_run = True
+        return self._stream(self._job.first_report(), partial(run, self._job))
+
+    def _repair(self) -> Report:
+        unfixed = self._set_aside
+
+        def to_the_end(listen: Listener) -> Report:
+            report = run_repair(self._job, listen, unfixed)
+            self._repair_has_ended = True
+            return report
+
+        if self._has_run and unfixed is not self._report:
+            self._clear_selection()
+        self._has_run = self._shows_repair = True
+        self._repair_has_ended = False
+        start = unfixed or self._job.first_report()
+        return self._stream(start, to_the_end, "repairing")
+
+    def _forget_repair(self) -> None:
+        self._set_aside = None
+        self._shows_repair = self._repair_has_ended = False
+
+    def _show_fixes(self, wanted: bool) -> None:
+        """Switch between the verdicts with and without the fixes."""
+        self._refuse_if_busy()
+        other = self._set_aside
+        if wanted == self._shows_repair:
+            return
+        if wanted and other is None:
+            raise LookupError("A later run has replaced those fixes.")
+        self._set_aside, self._shows_repair = self._report, wanted
+        if other is None:
+            self._explore()
+        else:
+            self._settle(other)
+
     def _add_inputs(self, index: int, text: str) -> None:
-        """Run again with the inputs of a limit, which has ``text`` on the screen."""
+        """Run again with the inputs of a limit, which has ``text`` on the screen.
+
+        With fixes it repairs again, since a fault may hide the limit without them.
+        """
         self._refuse_if_busy()
         limit = next(iter(self._report.limits[index : index + 1]), None)
         if limit is None or limit.text != text or limit.inputs is None:
             raise LookupError("A later run has replaced that limit.")
         input_sets = [*self._job.input_sets, read_input_set(limit.inputs)]
         self._job = replace(self._job, input_sets=input_sets)
-        self.run()
+        if self._report.fixes:
+            self._forget_repair()
+            self._job = self._job.changed({})
+            self._repair()
+        else:
+            self.run()
 
     def _export_alone(self, paths: list[str] | None) -> Report:
         self._refuse_if_busy()
         report = self.report
+        if report.fixes:
+            raise RuntimeError(
+                "The report is of the model with fixes, and a module would be exported "
+                "alone without them. Call run() first, to explore the unfixed model."
+            )
         return self._stream(report, partial(export_alone, self._job, report, paths))
 
-    def _stream(self, report: Report, work: Callable[[Listener], Report]) -> Report:
-        """Show the events of ``work`` as they come, and keep them if it is stopped."""
+    def _stream(
+        self,
+        report: Report,
+        task: Callable[[Listener], Report],
+        work: Work = "exploring",
+    ) -> Report:
+        """Show the events of ``task`` as they come, and keep them if it is stopped."""
         progress = Progress("Starting")
 
         def update() -> None:
             with self.hold_sync():
                 self._send_progress(progress)
-                self._show(report, running=True)
+                self._show(report, work=work)
                 if self._output.is_displayed and self._card() != self._saved_card:
                     self._revise_snapshot()
 
@@ -151,17 +236,26 @@ class ExportExplorer(ReportWidget):
             paced_update()
 
         paced_update = Pacer(update)
-        self._is_busy = True
+        self._work = work
         try:
             update()
-            report = work(listen)
+            report = task(listen)
         finally:
-            self._is_busy = False
-            with self.hold_sync():
-                self._show(report)
-                self._send_progress(None)
-                self._finalise()
+            self._work = None
+            self._settle(report)
         return report
+
+    def _settle(self, report: Report) -> None:
+        with self.hold_sync():
+            self._show(report)
+            self._send_progress(None)
+            self._finalise()
+
+    def _show(self, report: Report, *, work: Work | None = None) -> None:
+        # With other fixes the model has other passes, nodes and searches.
+        if len(report.fixes) != len(self._report.fixes):
+            self._clear_selection()
+        super()._show(report, work=work)
 
     def _revise_snapshot(self) -> None:
         self._saved_card = self._card()
@@ -170,21 +264,26 @@ class ExportExplorer(ReportWidget):
     def _card(self) -> object:
         """What a notebook that is saved during a run must have of the screen."""
         report = self._report
-        top = heading(report, running=self._is_exploring)
-        return self._has_run, top, len(report.culprits), len(report.limits)
+        top = heading(report, work=self._unfinished_work)
+        counts = len(report.culprits), len(report.limits), len(report.fixes)
+        return self._has_run, top, counts
 
     def _send_progress(self, progress: Progress | None, error: str = "") -> None:
+        repaired = self._report if self._shows_repair else self._set_aside
+        is_open = not (self._work or self._repair_has_ended)
         self._progress = {
             "stage": progress and progress.stage,
             "modules": progress.modules[:_MODULES_SHOWN_UNDER_TEST] if progress else (),
             "started": self._has_run,
             "exporters": self._job.exporters.names,
             "exporter": self._job.exporters.current,
+            "repairable": is_open and is_worth_repairing(self._report),
+            "fixes": len(repaired.fixes) if repaired else 0,
             "error": error,
         }
 
     def _refuse_if_busy(self) -> None:
-        if self._is_busy:
+        if self._work:
             raise RuntimeError(
                 "This explorer is running, and two exports cannot overlap. "
                 "Start the next one when it has returned."
@@ -198,7 +297,7 @@ class ExportExplorer(ReportWidget):
 
     def _receive(self, _: object, message: dict[str, Any], __: object) -> None:
         question = message["question"]
-        if question[0] in ("run", "add inputs", "export"):
+        if question[0] in _COMMANDS:
             notebook.between_cells(partial(self._execute, message["id"], question))
         else:
             super()._receive(_, message, __)
@@ -211,6 +310,10 @@ class ExportExplorer(ReportWidget):
                     self.run()
                 case ["run", str(name)]:
                     self.run(exporter=self._job.exporters.exporter(name))
+                case ["repair"]:
+                    self.repair()
+                case ["show fixes", bool(wanted)]:
+                    self._show_fixes(wanted)
                 case ["add inputs", int(index), str(text)]:
                     self._add_inputs(index, text)
                 case ["export", paths]:

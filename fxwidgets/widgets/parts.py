@@ -10,7 +10,7 @@ from fxwidgets.widgets.data.encoding import Json, internal_error
 from fxwidgets.widgets.data.modules import modules_data
 from fxwidgets.widgets.data.passes import passes_data
 from fxwidgets.widgets.data.searches import searches_data
-from fxwidgets.widgets.data.verdict import verdict_data
+from fxwidgets.widgets.data.verdict import Work, verdict_data
 from fxwidgets.widgets.graph.sources import graphs_data
 
 TABS = ("modules", "passes", "graph", "bisection", "diagnostics")
@@ -25,9 +25,9 @@ class Parts:
         self._built_from: dict[str, tuple[object, ...]] = {}
 
     @collector_paused()
-    def changed(self, report: Report, *, running: bool = False) -> Json:
+    def changed(self, report: Report, *, work: Work | None = None) -> Json:
         """The parts that changed since the last call. One that fails holds an error."""
-        builders = _builders(report, running)
+        builders = _builders(report, work)
         fresh: Json = {}
         for name in self._names:
             build, *records = builders[name]
@@ -43,17 +43,18 @@ class Parts:
 
 
 def _builders(
-    report: Report, running: bool
+    report: Report, work: Work | None
 ) -> dict[str, tuple[Callable[..., object], *tuple[object, ...]]]:
     """For each part, a function and the records that its result depends on."""
     result = (report.outcome, report.compared, report.culprits, report.groups)
     caveats = (report.notes, report.setup, report.rest_exports, report.inputs)
     run = (report.exporter, report.versions, report.seconds, report.passes)
+    repair = (report.fixes, report.attempts)
     drawn = (report.passes, report.traced_graph, report.culprits, report.modules)
     return {
         "verdict": (
-            lambda *_: verdict_data(report, running=running),
-            *(running, *result, report.limits, *caveats, *run),
+            lambda *_: verdict_data(report, work=work),
+            *(work, *result, report.limits, *caveats, *run, *repair),
         ),
         "modules": (modules_data, report.modules),
         "passes": (passes_data, report.passes),

@@ -55,7 +55,7 @@ def run_claim(stem, name, variables, printed):
 
 def colour(report):
     """Of the card."""
-    tone = verdict_data(report, running=False)["tone"]
+    tone = verdict_data(report)["tone"]
     return {"good": "green", "caution": "amber", "bad": "red"}[tone]
 
 

@@ -1,25 +1,30 @@
 """The card at the top: the answer, the culprits, the limits and what qualifies them."""
 
 from dataclasses import replace
+from typing import Literal
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.limits import Effect, Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group, Outcome, Report
 from fxwidgets.records.source import located
+from fxwidgets.reports.grouping import by_fault, short_label
 from fxwidgets.reports.verdict import (
-    by_fault,
     checked_axes,
     export_code,
     group_label,
+    has_reservations,
     headline,
     mark,
     remarks,
-    short_label,
 )
 from fxwidgets.widgets.data import source
 from fxwidgets.widgets.data.encoding import Json
+from fxwidgets.widgets.data.repair import repair_data
 from fxwidgets.widgets.data.selection import culprit_selection, limit_selection
+
+Work = Literal["exploring", "repairing"]
+"""What an explorer is doing. Exporting modules alone counts as exploring."""
 
 MAX_DIFFERENCES = 200
 
@@ -32,9 +37,10 @@ _EFFECT_HINTS = {
 _UNKNOWN_HINT = "This effect is from a later fxwidgets. Upgrade."
 
 
-def verdict_data(report: Report, *, running: bool = False) -> Json:
-    return heading(report, running=running) | {
-        "facts": facts(report),
+def verdict_data(report: Report, *, work: Work | None = None) -> Json:
+    return heading(report, work=work) | {
+        "facts": facts(report, work=work),
+        "repair": repair_data(report, repairing=work == "repairing"),
         "culprits": [
             _culprit(first, report) | {"others": [_other(c, report) for c in others]}
             for first, *others in by_fault(report.culprits)
@@ -48,26 +54,30 @@ def verdict_data(report: Report, *, running: bool = False) -> Json:
     }
 
 
-def heading(report: Report, *, running: bool) -> Json:
+def heading(report: Report, *, work: Work | None) -> Json:
     """The card's tone, mark and headline."""
-    if running and report.outcome == Outcome.INTERRUPTED:
+    if work == "repairing":
+        text = f"Trying to fix {report.model} for {report.exporter_title}"
+        return {"tone": "neutral", "mark": "…", "headline": text}
+    if work and report.outcome == Outcome.INTERRUPTED:
         return _undecided(report)
     return {"tone": tone(report), "mark": mark(report), "headline": headline(report)}
 
 
 def tone(report: Report) -> str:
     """How to colour the verdict. An unchecked or limited export is not green."""
-    if report.outcome == Outcome.OK and (report.limits or not report.compared):
+    is_doubtful = has_reservations(report) or not report.compared
+    if report.outcome == Outcome.OK and is_doubtful:
         return "caution"
     return _TONES.get(report.outcome, "bad")
 
 
-def facts(report: Report) -> str:
+def facts(report: Report, *, work: Work | None) -> str:
     """The size of the run, in a few words."""
     parts = [counted(len(report.inputs), "input set")] if report.inputs else []
     if opset := report.versions.get("opset"):
         parts.append(f"opset {opset}")
-    if report.seconds:
+    if report.seconds and work != "repairing":
         parts.append(f"{report.seconds:.1f} s")
     return " · ".join(parts)
 

@@ -74,6 +74,11 @@ export class Session {
     return Boolean(this.progress?.stage) && !this.#host.disconnected;
   }
 
+  /** Whether the report on the screen is of the model with fixes applied. */
+  get hasFixes() {
+    return Boolean(this.part("verdict").value?.repair?.fixes.length);
+  }
+
   /** @returns {Fx.Tab} */
   get tab() {
     const tabs = this.areas.filter((area) => area !== "verdict");

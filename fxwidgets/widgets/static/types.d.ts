@@ -87,6 +87,10 @@ declare namespace Fx {
     started: boolean;
     exporters: string[];
     exporter: string;
+    /** Whether to offer a repair. */
+    repairable: boolean;
+    /** How many the latest repair made, whether or not the card shows them now. */
+    fixes: number;
     /** What stopped the latest command, until the next run. */
     error: string;
   }
@@ -147,6 +151,7 @@ declare namespace Fx {
     mark: string;
     headline: string;
     facts: string;
+    repair: Repair | null;
     culprits: Culprit[];
     limits: Limit[];
     remarks: string[];
@@ -188,6 +193,54 @@ declare namespace Fx {
     evidence: string | null;
     hasInputs: boolean;
     selection: Omit<Selection, "pass" | "step">;
+  }
+
+  interface Repair {
+    running: boolean;
+    notice: [lead: string, rest: string] | null;
+    fixes: Fix[];
+    /** Every diff in order, if there are several. */
+    patch: string | null;
+    /** Whether something is left that it could not fix. */
+    unfinished: boolean;
+    tally: string;
+    tried: { subject: string; attempts: Attempt[] }[];
+  }
+
+  interface Fix {
+    title: string;
+    summary: string;
+    /** Says that some check could not be made. */
+    doubt: string | null;
+    removes: string[];
+    /** The diff exactly as it was made, or else Python. */
+    text: string;
+    fileName: string;
+    hunks: SourceHunk[];
+    checked: string;
+  }
+
+  interface SourceHunk {
+    file: string;
+    inCell: boolean;
+    lines: SourceLine[];
+  }
+
+  /** Every second piece is words that changed. */
+  type SourceLine = [
+    sign: "-" | "+" | " ",
+    before: number | null,
+    after: number | null,
+    pieces: string[],
+  ];
+
+  interface Attempt {
+    result: string;
+    tone: Tone;
+    hint: string;
+    summary: string;
+    detail: string;
+    seconds: number;
   }
 
   interface Group {

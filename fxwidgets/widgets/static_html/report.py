@@ -9,6 +9,7 @@ from fxwidgets.records.diagnostics import Diagnostic, Diagnostics, Section
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
 from fxwidgets.widgets.data.diagnostics import by_severity
+from fxwidgets.widgets.data.verdict import Work
 from fxwidgets.widgets.graph.layout import LayoutError, render
 from fxwidgets.widgets.static_html import markup
 from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, prose, tag
@@ -42,10 +43,10 @@ def report_html(
     return markup.sheet(verdict, *sections, extra, tag("div", "quiet", note), name=name)
 
 
-def unfinished_html(report: Report, name: str) -> Markup:
+def unfinished_html(report: Report, name: str, work: Work) -> Markup:
     """The card alone, which is cheap enough to build during a run."""
     note = tag("div", "quiet", UNFINISHED)
-    return markup.sheet(verdict_html(report, running=True), note, name=name)
+    return markup.sheet(verdict_html(report, work=work), note, name=name)
 
 
 def graph_html(graph: graphviz.Digraph) -> Markup:

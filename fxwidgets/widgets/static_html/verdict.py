@@ -9,31 +9,27 @@ from fxwidgets.records.limits import Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
 from fxwidgets.records.source import Excerpt, change_notice
-from fxwidgets.reports.verdict import (
-    by_fault,
-    checked_axes,
-    export_code,
-    group_label,
-    remarks,
-    short_label,
-)
-from fxwidgets.widgets.data.verdict import facts, heading
+from fxwidgets.reports.grouping import by_fault, short_label
+from fxwidgets.reports.verdict import checked_axes, export_code, group_label, remarks
+from fxwidgets.widgets.data.verdict import Work, facts, heading
 from fxwidgets.widgets.static_html import markup
 from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, prose, tag
+from fxwidgets.widgets.static_html.repair import notice_html, repair_html
 
 MAX_FAULTS = 5
 MAX_LISTED = 12
 
 
-def verdict_html(report: Report, *, running: bool = False) -> Markup:
+def verdict_html(report: Report, *, work: Work | None = None) -> Markup:
     faults, limits = by_fault(report.culprits), report.limits[:MAX_LISTED]
-    top = heading(report, running=running)
+    top = heading(report, work=work)
     answer = tag("b", "", top["mark"], " ", top["headline"])
     return tag(
         "div",
         f"card {top['tone']}",
         tag("div", "headline", answer),
-        tag("div", "quiet", facts(report)),
+        tag("div", "quiet", facts(report, work=work)),
+        None if work else notice_html(report),
         *(
             tag("div", "fault", culprit_html(first, others))
             for first, *others in faults[:MAX_FAULTS]
@@ -41,6 +37,7 @@ def verdict_html(report: Report, *, running: bool = False) -> Markup:
         left_out(len(faults) - MAX_FAULTS, "more fault"),
         *(limit_html(limit, group_label(limit, report)) for limit in limits),
         left_out(len(report.limits) - len(limits), "more limit"),
+        *repair_html(report),
         *(tag("div", "paragraph", prose(r)) for r in remarks(report)[:MAX_LISTED]),
         *_details(report),
     )

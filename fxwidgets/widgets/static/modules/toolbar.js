@@ -89,7 +89,7 @@ export function moduleToolbar(session, { changed, expand, collapse }) {
     },
 
     update() {
-      exportAll.hidden = !session.progress;
+      exportAll.hidden = !session.progress || session.hasFixes;
       exportAll.disabled = session.busy;
     },
   };

@@ -11,22 +11,37 @@ import { magnitude } from "./format.js";
  */
 export function codeBlock(text, actions = null) {
   const block = h("pre", { tabindex: 0 }, text);
-  const copy = button("Copy", async () => {
-    try {
-      await navigator.clipboard.writeText(text);
-      copy.textContent = "Copied";
-    } catch {
-      // Pages served over plain HTTP, and some frames, have no clipboard.
-      getSelection()?.selectAllChildren(block);
-      copy.textContent = "Press Ctrl+C";
-    }
-  });
+  const copy = copyButton("Copy", text, () => block);
   return h(
     "div",
     { class: "code" },
     block,
     h("div", { class: "actions" }, actions, copy),
   );
+}
+
+/**
+ * @param {string} label
+ * @param {string} text
+ * @param {() => Node} shown Gives an element on the page that holds just `text`.
+ */
+export function copyButton(label, text, shown) {
+  const copy = button(label, async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+      copy.textContent = "Copied";
+    } catch {
+      // Pages served over plain HTTP, and some frames, have no clipboard.
+      getSelection()?.selectAllChildren(shown());
+      copy.textContent = "Press Ctrl+C";
+    }
+  });
+  return copy;
+}
+
+/** @param {string} label @param {string} name @param {string} text */
+export function downloadButton(label, name, text) {
+  return button(label, () => download(name, text), { title: `Save as ${name}` });
 }
 
 /** @param {string} name @param {BlobPart} content */

@@ -1,21 +1,29 @@
-/** The card at the top: the headline, the culprits, the limits, remarks and details. */
+/** The card at the top: the headline, culprits, limits, fixes, remarks and details. */
 
 import { button, drawers, menu } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
 import { counted } from "../parts/format.js";
 import { prose } from "../parts/prose.js";
+import { attemptsView } from "./attempts.js";
 import { culpritView } from "./culprit.js";
+import { fixView } from "./fix.js";
 import { limitView } from "./limit.js";
 import { particulars } from "./particulars.js";
+import { repairBar } from "./repair.js";
 
-/** Of the culprits, and of the limits. */
+/** Of the culprits, of the limits, and of the fixes. */
 const SHOWN_AT_ONCE = 3;
 
 /** @param {Fx.Session} session @returns {Fx.View} */
 export function verdictCard(session) {
   const headline = h("div", { class: "headline", role: "status" });
   const facts = h("span", { class: "quiet facts" });
-  const body = h("div");
+  const faults = h("div");
+  const fixes = h("div");
+  const rest = h("div");
+  const bar = repairBar(session);
+  const tried = attemptsView();
+  const body = h("div", {}, tried.element, faults, fixes, rest);
   const runner = runControls(session);
   const top = h("div", { class: "top" }, headline, facts, runner.element);
   const activity = h("div", { class: "activity" });
@@ -24,7 +32,15 @@ export function verdictCard(session) {
     { class: "unsaved" },
     "Saving the notebook would keep an earlier result. To save this one, display the explorer again.",
   );
-  const element = h("div", { class: "verdict" }, top, activity, unsaved, body);
+  const element = h(
+    "div",
+    { class: "verdict" },
+    top,
+    activity,
+    unsaved,
+    bar.element,
+    body,
+  );
   /**
    * Which drawer is open: the card's own, then each culprit's.
    * @type {{open?: string}[]}
@@ -43,12 +59,29 @@ export function verdictCard(session) {
         h("span", {}, prose(verdict.headline)),
       );
       fill(facts, prose(verdict.facts));
+      const made = verdict.repair?.fixes ?? [];
+      const remains = verdict.culprits.length + verdict.limits.length > 0;
+      const hasBoth = remains && made.length > 0;
       fill(
-        body,
+        faults,
+        hasBoth && sectionTitle("What remains"),
         shown.map((culprit, place) => culpritView(culprit, session, opened[place + 1])),
         showMore(verdict.culprits.length - most, "more fault"),
         verdict.limits.slice(0, most).map((limit) => limitView(limit, session)),
         showMore(verdict.limits.length - most, "more limit"),
+      );
+      fill(
+        fixes,
+        hasBoth && sectionTitle("What was changed"),
+        made.slice(0, most).map(fixView),
+        showMore(made.length - most, "more fix", "more fixes"),
+      );
+      // Until a repair has ended with a fix, its attempts are the news.
+      const next = verdict.repair?.running || made.length === 0 ? faults : rest;
+      if (tried.element.nextSibling !== next) next.before(tried.element);
+      tried.show(verdict.repair);
+      fill(
+        rest,
         h(
           "div",
           { class: "particulars" },
@@ -64,9 +97,10 @@ export function verdictCard(session) {
     },
   );
 
-  /** @param {number} rest @param {string} noun */
-  function showMore(rest, noun) {
-    return rest > 0 && h("p", {}, button(`Show ${counted(rest, noun)}`, showAll));
+  /** @param {number} number @param {string} noun @param {string} [plural] */
+  function showMore(number, noun, plural) {
+    const label = `Show ${counted(number, noun, plural)}`;
+    return number > 0 && h("p", {}, button(label, showAll));
   }
 
   function showAll() {
@@ -78,6 +112,7 @@ export function verdictCard(session) {
     const verdict = session.part("verdict").value;
     if (verdict) show(verdict, most);
     runner.update();
+    bar.update();
     for (const command of body.querySelectorAll("[data-command]")) {
       command.toggleAttribute("disabled", session.busy);
     }
@@ -88,6 +123,11 @@ export function verdictCard(session) {
   return { element, update };
 }
 
+/** @param {string} text */
+function sectionTitle(text) {
+  return h("div", { class: "section-title" }, text);
+}
+
 /** @param {Fx.Session} session */
 function activityText({ progress, running, ordered, trouble }) {
   if (running) return `${progress?.stage}…`;
@@ -96,16 +136,21 @@ function activityText({ progress, running, ordered, trouble }) {
 }
 
 /**
- * The choice of exporter, and the button that runs.
+ * The choice of exporter, and the buttons that run and repair.
  * @param {Fx.Session} session
  */
 function runControls(session) {
   const exporter = menu("Exporter", (name) => session.order(["run", name]));
   const run = button("", () => session.order(["run"]), {
     title:
-      "Runs the same model object. After redefining a class, build the model again",
+      "Runs the same model object, without any fixes. After redefining a class, build the model again",
   });
-  const element = h("span", { class: "run" }, exporter.element, run);
+  const repair = button("Try to fix", () => session.order(["repair"]), {
+    class: "primary",
+    title:
+      "Tries rewrites and options, and keeps those that match eager. Your model and its files are not changed",
+  });
+  const element = h("span", { class: "run" }, repair, exporter.element, run);
 
   function update() {
     const { progress, busy } = session;
@@ -118,7 +163,8 @@ function runControls(session) {
       );
     }
     run.textContent = progress.started ? "Run again" : "Run";
-    run.disabled = exporter.element.disabled = busy;
+    repair.hidden = !progress.repairable;
+    repair.disabled = run.disabled = exporter.element.disabled = busy;
   }
 
   return { element, update };

@@ -1,10 +1,11 @@
-/** One fault: its culprit, its line, the fix, and the evidence one click away. */
+/** One fault: its culprit, its line, the advice, and the evidence one click away. */
 
 import { button, drawers } from "../parts/controls.js";
 import { h } from "../parts/dom.js";
 import {
   codeBlock,
   download,
+  downloadButton,
   excerptView,
   table,
   worstElements,
@@ -44,7 +45,7 @@ export function culpritView(culprit, session, opened) {
     excerpt && excerptView(excerpt, { marked: line?.line, tone: "bad" }),
     culprit.caller && callerView(culprit.caller),
     others(culprit, session),
-    advice && h("p", { class: "advice" }, h("b", {}, "Fix: "), prose(advice)),
+    advice && h("p", { class: "advice" }, h("b", {}, "Advice: "), prose(advice)),
     drawers(
       [
         culprit.reproducer && ["Reproducer", () => reproducer(culprit, session)],
@@ -110,7 +111,7 @@ function reproducer({ reproducer, valuesFile, index }, session) {
       const { value } = await session.request(["values", index]);
       if (value) download(valuesFile, bytesOf(value));
     });
-  const script = button("Download", () => download("reproducer.py", reproducer));
+  const script = downloadButton("Download", "reproducer.py", reproducer);
   return codeBlock(reproducer, [values, script]);
 }
 

@@ -25,7 +25,7 @@ export function limitView(limit, session) {
     limit.hasInputs &&
     session.progress &&
     button(
-      "Add its inputs and run again",
+      `Add its inputs and ${session.hasFixes ? "fix" : "run"} again`,
       () => session.order(["add inputs", limit.index, limit.text]),
       { "data-command": true, title: "They stay among this explorer's input sets" },
     );

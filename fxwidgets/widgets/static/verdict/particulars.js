@@ -1,9 +1,17 @@
 /** The verdict's drawers: code to copy, inputs, sizes, errors and versions. */
 
 import { h } from "../parts/dom.js";
-import { codeBlock, differencesTable, table, toned } from "../parts/evidence.js";
+import {
+  codeBlock,
+  differencesTable,
+  downloadButton,
+  table,
+  toned,
+} from "../parts/evidence.js";
 import { counted } from "../parts/format.js";
 
+export const SCRIPT = "Export script";
+export const SCRIPT_FILE = "export_model.py";
 const INPUT_SETS_LISTED = 200;
 
 /** @param {Fx.Verdict} verdict @returns {([string, () => Fx.Child] | false)[]} */
@@ -21,7 +29,13 @@ export function particulars(verdict) {
     () =>
       code
         .filter(([each]) => each === title)
-        .map(([, label, source]) => [heading({ label }), codeBlock(source)]),
+        .map(([, label, source]) => [
+          heading({ label }),
+          codeBlock(
+            source,
+            title === SCRIPT && downloadButton("Download", SCRIPT_FILE, source),
+          ),
+        ]),
   ];
 
   return [

@@ -1,0 +1,104 @@
+"""A repair in plain words, the same in every view."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from textwrap import indent
+
+from fxwidgets.records.fixes import Attempt, AttemptResult, Fix
+from fxwidgets.records.notation import counted, listed
+from fxwidgets.records.report import Outcome, Report
+from fxwidgets.reports.grouping import by_fault, short_label
+
+INCOMPLETE = "not fully checked"
+OTHERS_NAMED = 4
+
+_MARKS = {
+    AttemptResult.KEPT: "✓",
+    AttemptResult.REJECTED: "✕",
+    AttemptResult.DECLINED: "–",
+}
+
+
+def counted_fixes(fixes: Sequence[Fix]) -> str:
+    return counted(len(fixes), "fix", "fixes")
+
+
+def incomplete_fixes(report: Report) -> list[Fix]:
+    return [fix for fix in report.fixes if not fix.is_complete]
+
+
+def is_unfinished(report: Report) -> bool:
+    """Whether a repair left something, so that what it tried is part of the answer."""
+    return not report.fixes or report.outcome != Outcome.OK
+
+
+def notice(report: Report) -> tuple[str, str] | None:
+    """What a reader must know of a repair: a short sentence, and what follows."""
+    if not report.fixes:
+        if not report.attempts:
+            return None
+        return "No fix was found.", "This is the verdict on your model as it is."
+    several = len(report.fixes) > 1
+    fixes, them = ("fixes", "them") if several else ("fix", "it")
+    if report.outcome == Outcome.OK:
+        rest = f"This verdict holds only with the {fixes} below."
+        if any(group.script for group in report.groups):
+            rest += f" The export script applies {them} for you."
+    else:
+        rest = f"The {fixes} below {'are' if several else 'is'} not enough."
+    return "Your model and its files are unchanged.", rest
+
+
+def fix_title(index: int, report: Report) -> str:
+    total = len(report.fixes)
+    return f"Fix {index + 1} of {total}" if total > 1 else "Fix"
+
+
+def removed_faults(fix: Fix) -> Iterator[str]:
+    """A sentence for each fault that ``fix`` removes."""
+    for first, *others in by_fault(fix.culprits):
+        text = f"{first.title} {first.reason}".rstrip(".")
+        text += f" ({first.where})." if first.where else "."
+        names = [*map(short_label, others[:OTHERS_NAMED])]
+        if rest := len(others) - len(names):
+            names.append(counted(rest, "other"))
+        yield f"{text} The same in {listed(names, 'and')}." if names else text
+
+
+def tally(attempts: Sequence[Attempt]) -> str:
+    """``1 kept, 2 rejected``."""
+    counts = Counter(attempt.result.value for attempt in attempts)
+    results = dict.fromkeys([*(result.value for result in AttemptResult), *counts])
+    return ", ".join(f"{counts[name]:,} {name}" for name in results if counts[name])
+
+
+def result_label(attempt: Attempt) -> str:
+    return f"{_MARKS.get(attempt.result, '?')} {attempt.result.value}"
+
+
+def by_subject(attempts: Sequence[Attempt]) -> Iterator[tuple[str, list[Attempt]]]:
+    """Each run of attempts for one culprit, under that culprit's title and line."""
+    for (subject, where), run in groupby(attempts, lambda a: (a.subject, a.where)):
+        yield f"{subject}, at {where}" if where else subject, [*run]
+
+
+def fix_text(fix: Fix, title: str) -> str:
+    title += "" if fix.is_complete else f" ({INCOMPLETE})"
+    change = (fix.diff or fix.code or "").replace("\r\n", "\n").rstrip()
+    removed = (f"Removes: {sentence}" for sentence in removed_faults(fix))
+    details = "\n".join(filter(None, [*removed, change, fix.checked]))
+    return f"{title}: {fix.summary}\n{indent(details, '  ')}".rstrip()
+
+
+def attempts_text(report: Report) -> str:
+    """Every attempt if something remains, and otherwise their number."""
+    lines = [f"What was tried: {tally(report.attempts)}."]
+    if not is_unfinished(report):
+        return f"{lines[0]} See `report.attempts`."
+    for subject, attempts in by_subject(report.attempts):
+        lines.append(f"  {subject}")
+        for attempt in attempts:
+            lines.append(f"    {result_label(attempt)}: {attempt.summary}")
+            lines += indent(attempt.detail, " " * 6).splitlines()
+    return "\n".join(lines)

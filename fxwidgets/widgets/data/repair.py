@@ -1,0 +1,77 @@
+"""A repair on the card: its fixes with their diffs, and what was tried."""
+
+from fxwidgets.records.fixes import Attempt, AttemptResult, Fix
+from fxwidgets.records.limits import Effect
+from fxwidgets.records.report import Outcome, Report
+from fxwidgets.reports import repairs
+from fxwidgets.reports.source_diffs import Hunk, hunks, joined_patch
+from fxwidgets.widgets.data.encoding import Json
+
+_FAILURES = {Outcome.EXPORT_FAILED, Outcome.RUN_FAILED, Outcome.MISMATCH}
+_RESULTS = {
+    AttemptResult.KEPT: ("good", "It passed its checks against the unpatched model."),
+    AttemptResult.REJECTED: ("bad", "It was run, and failed a check."),
+    AttemptResult.DECLINED: ("neutral", "It was never run."),
+}
+_UNKNOWN_RESULT = "neutral", "This result is from a later fxwidgets. Upgrade."
+
+
+def is_worth_repairing(report: Report) -> bool:
+    """Whether the report has a fault of the export, as opposed to one of the run."""
+    if report.outcome != Outcome.OK:
+        return report.outcome in _FAILURES
+    return any(limit.effect == Effect.WRONG for limit in report.limits) or any(
+        found.rule == "decomposition-failed" for found in report.diagnostics
+    )
+
+
+def repair_data(report: Report, *, repairing: bool) -> Json | None:
+    """``None`` for the report of a plain run."""
+    if not (report.fixes or report.attempts or repairing):
+        return None
+    several_diffs = sum(bool(fix.diff) for fix in report.fixes) > 1
+    return {
+        "running": repairing,
+        "notice": None if repairing else repairs.notice(report),
+        "fixes": [
+            _fix(fix, repairs.fix_title(index, report), index + 1)
+            for index, fix in enumerate(report.fixes)
+        ],
+        "patch": joined_patch(report.fixes) if several_diffs else None,
+        "unfinished": repairs.is_unfinished(report),
+        "tally": repairs.tally(report.attempts),
+        "tried": [
+            {"subject": subject, "attempts": [*map(_attempt, attempts)]}
+            for subject, attempts in repairs.by_subject(report.attempts)
+        ],
+    }
+
+
+def _fix(fix: Fix, title: str, number: int) -> Json:
+    return {
+        "title": title,
+        "summary": fix.summary,
+        "doubt": None if fix.is_complete else repairs.INCOMPLETE,
+        "removes": [*repairs.removed_faults(fix)],
+        "text": fix.diff or fix.code or "",
+        "fileName": f"fix-{number}.{'patch' if fix.diff else 'py'}",
+        "hunks": [*map(_hunk, hunks(fix.diff or ""))],
+        "checked": fix.checked,
+    }
+
+
+def _hunk(hunk: Hunk) -> Json:
+    lines = [[line.sign, line.old, line.new, line.pieces] for line in hunk.lines]
+    return {"file": hunk.file, "inCell": hunk.is_in_cell, "lines": lines}
+
+
+def _attempt(attempt: Attempt) -> Json:
+    tone, hint = _RESULTS.get(attempt.result, _UNKNOWN_RESULT)
+    return {
+        "result": repairs.result_label(attempt),
+        "tone": tone,
+        "hint": hint,
+        "summary": attempt.summary,
+        "detail": attempt.detail,
+        "seconds": attempt.seconds,
+    }
