@@ -6,6 +6,7 @@ from itertools import groupby
 from textwrap import indent
 
 from fxwidgets.records.fixes import Attempt, AttemptResult, Fix
+from fxwidgets.records.limits import Effect
 from fxwidgets.records.notation import counted, listed
 from fxwidgets.records.report import Outcome, Report
 from fxwidgets.reports.grouping import by_fault, short_label
@@ -13,6 +14,7 @@ from fxwidgets.reports.grouping import by_fault, short_label
 INCOMPLETE = "not fully checked"
 OTHERS_NAMED = 4
 
+_FAILURES = {Outcome.EXPORT_FAILED, Outcome.RUN_FAILED, Outcome.MISMATCH}
 _MARKS = {
     AttemptResult.KEPT: "✓",
     AttemptResult.REJECTED: "✕",
@@ -28,9 +30,19 @@ def incomplete_fixes(report: Report) -> list[Fix]:
     return [fix for fix in report.fixes if not fix.is_complete]
 
 
+def is_worth_repairing(report: Report) -> bool:
+    """Whether the report has a fault of the export, as opposed to one of the run."""
+    if report.outcome != Outcome.OK:
+        return report.outcome in _FAILURES
+    return any(limit.effect == Effect.WRONG for limit in report.limits) or any(
+        found.rule == "decomposition-failed" for found in report.diagnostics
+    )
+
+
 def is_unfinished(report: Report) -> bool:
     """Whether a repair left something, so that what it tried is part of the answer."""
-    return not report.fixes or report.outcome != Outcome.OK
+    passes = report.outcome == Outcome.OK and not is_worth_repairing(report)
+    return not (report.fixes and passes)
 
 
 def notice(report: Report) -> tuple[str, str] | None:
@@ -42,7 +54,7 @@ def notice(report: Report) -> tuple[str, str] | None:
     several = len(report.fixes) > 1
     fixes, them = ("fixes", "them") if several else ("fix", "it")
     if report.outcome == Outcome.OK:
-        rest = f"This verdict holds only with the {fixes} below."
+        rest = f"This verdict is for the model with the {fixes} below."
         if any(group.script for group in report.groups):
             rest += f" The export script applies {them} for you."
     else:

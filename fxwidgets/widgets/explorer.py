@@ -10,6 +10,7 @@ import graphviz
 from fxwidgets.records.events import Event, Listener, Progress, advance
 from fxwidgets.records.modules import ModuleRecord
 from fxwidgets.records.report import Report
+from fxwidgets.reports.repairs import is_worth_repairing
 from fxwidgets.run import export_alone, run
 from fxwidgets.running.job import prepare
 from fxwidgets.values.inputs import read_input_set
@@ -17,7 +18,6 @@ from fxwidgets.widgets import notebook
 from fxwidgets.widgets.answers import Question
 from fxwidgets.widgets.base import ReportWidget
 from fxwidgets.widgets.data.encoding import packed
-from fxwidgets.widgets.data.repair import is_worth_repairing
 from fxwidgets.widgets.data.verdict import Work, heading
 from fxwidgets.widgets.pacing import Pacer
 from fxwidgets.widgets.static_html.report import UNFINISHED, unfinished_html

@@ -48,7 +48,7 @@ def test_a_pass_with_fixes_says_so_and_has_each_fix(shown):
         "✓ With 3 fixes, Stack exports with torch.export and matches eager"
     )
     for expected in (
-        f"{UNCHANGED} This verdict holds only with the fixes below.",
+        f"{UNCHANGED} This verdict is for the model with the fixes below.",
         "Fix 1 of 3: Replace the branch with torch.where.",
         "layers.0 (Layer) branches on a tensor's value (stack.py:4). The same in "
         "layers.1, layers.2, layers.3, layers.4 and 2 others.",

@@ -1,28 +1,17 @@
 """A repair on the card: its fixes with their diffs, and what was tried."""
 
 from fxwidgets.records.fixes import Attempt, AttemptResult, Fix
-from fxwidgets.records.limits import Effect
-from fxwidgets.records.report import Outcome, Report
+from fxwidgets.records.report import Report
 from fxwidgets.reports import repairs
 from fxwidgets.reports.source_diffs import Hunk, hunks, joined_patch
 from fxwidgets.widgets.data.encoding import Json
 
-_FAILURES = {Outcome.EXPORT_FAILED, Outcome.RUN_FAILED, Outcome.MISMATCH}
 _RESULTS = {
     AttemptResult.KEPT: ("good", "It passed its checks against the unpatched model."),
     AttemptResult.REJECTED: ("bad", "It was run, and failed a check."),
     AttemptResult.DECLINED: ("neutral", "It was never run."),
 }
 _UNKNOWN_RESULT = "neutral", "This result is from a later fxwidgets. Upgrade."
-
-
-def is_worth_repairing(report: Report) -> bool:
-    """Whether the report has a fault of the export, as opposed to one of the run."""
-    if report.outcome != Outcome.OK:
-        return report.outcome in _FAILURES
-    return any(limit.effect == Effect.WRONG for limit in report.limits) or any(
-        found.rule == "decomposition-failed" for found in report.diagnostics
-    )
 
 
 def repair_data(report: Report, *, repairing: bool) -> Json | None:

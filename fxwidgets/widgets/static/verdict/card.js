@@ -72,7 +72,7 @@ export function verdictCard(session) {
       );
       fill(
         fixes,
-        hasBoth && sectionTitle("What was changed"),
+        hasBoth && sectionTitle("Fixes"),
         made.slice(0, most).map(fixView),
         showMore(made.length - most, "more fix", "more fixes"),
       );
@@ -116,7 +116,7 @@ export function verdictCard(session) {
     for (const command of body.querySelectorAll("[data-command]")) {
       command.toggleAttribute("disabled", session.busy);
     }
-    activity.textContent = activityText(session);
+    fill(activity, prose(activityText(session)));
     element.toggleAttribute("data-busy", session.running || session.ordered);
   }
 
