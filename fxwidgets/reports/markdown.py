@@ -41,6 +41,8 @@ def to_markdown(report: Report) -> str:
     blocks = [f"## {mark(report)} {_text(headline(report))}"]
     if notice := repairs.notice(report):
         blocks.append(f"**{notice[0]}** {notice[1]}")
+    if titles := repairs.section_titles(report):
+        blocks.append(f"## {titles[0]}")
     for culprit in report.culprits[:MAX_CULPRITS]:
         blocks += _culprit(culprit)
     if (rest := len(report.culprits) - MAX_CULPRITS) > 0:
@@ -49,6 +51,8 @@ def to_markdown(report: Report) -> str:
         blocks += _limit(limit, group_label(limit, report))
     if (rest := len(report.limits) - MAX_LIMITS) > 0:
         blocks.append(f"… and {counted(rest, 'more limit')}.")
+    if titles:
+        blocks.append(f"## {titles[1]}")
     # No fix is left out, since each diff applies on top of those before it.
     for index, fix in enumerate(report.fixes):
         blocks += _fix(fix, repairs.fix_title(index, report))

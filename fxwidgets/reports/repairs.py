@@ -62,6 +62,13 @@ def notice(report: Report) -> tuple[str, str] | None:
     return "Your model and its files are unchanged.", rest
 
 
+def section_titles(report: Report) -> tuple[str, str] | None:
+    """Above the faults and the fixes, lest a fix seem to be for the fault before it."""
+    if report.fixes and (report.culprits or report.limits):
+        return "What remains", "What was fixed"
+    return None
+
+
 def fix_title(index: int, report: Report) -> str:
     total = len(report.fixes)
     return f"Fix {index + 1} of {total}" if total > 1 else "Fix"

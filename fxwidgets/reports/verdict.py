@@ -137,10 +137,14 @@ def verdict_text(report: Report) -> str:
     """The whole verdict, for a terminal."""
     notice = repairs.notice(report)
     parts = [" ".join(notice)] if notice else []
+    if titles := repairs.section_titles(report):
+        parts.append(f"{titles[0]}:")
     parts += map(_with_others, by_fault(report.culprits))
     for limit in report.limits:
         label = group_label(limit, report)
         parts.append(f"{label}: {limit}" if label else str(limit))
+    if titles:
+        parts.append(f"{titles[1]}:")
     for index, fix in enumerate(report.fixes):
         parts.append(repairs.fix_text(fix, repairs.fix_title(index, report)))
     if report.attempts:

@@ -64,7 +64,8 @@ def test_a_partial_repair_says_what_remains_and_what_was_tried(shown):
     text = shown(repairs.partial())
     assert text.startswith("✕ With 1 fix, Stack still does not export")
     assert "The fix below is not enough." in text
-    assert "Stack itself counts its calls" in text
+    order = "What remains", "Stack itself counts its calls", "What was fixed", "Fix: "
+    assert sorted(order, key=text.index) == [*order]
     assert "– declined: Rewrite the counter." in text
     assert "It is Python state." in text
 

@@ -22,6 +22,7 @@ def repair_data(report: Report, *, repairing: bool) -> Json | None:
     return {
         "running": repairing,
         "notice": None if repairing else repairs.notice(report),
+        "titles": repairs.section_titles(report),
         "fixes": [
             _fix(fix, repairs.fix_title(index, report), index + 1)
             for index, fix in enumerate(report.fixes)

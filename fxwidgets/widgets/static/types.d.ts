@@ -198,6 +198,7 @@ declare namespace Fx {
   interface Repair {
     running: boolean;
     notice: [lead: string, rest: string] | null;
+    titles: [faults: string, fixes: string] | null;
     fixes: Fix[];
     /** Every diff in order, if there are several. */
     patch: string | null;

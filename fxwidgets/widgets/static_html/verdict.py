@@ -10,6 +10,7 @@ from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
 from fxwidgets.records.source import Excerpt, change_notice
 from fxwidgets.reports.grouping import by_fault, short_label
+from fxwidgets.reports.repairs import section_titles
 from fxwidgets.reports.verdict import checked_axes, export_code, group_label, remarks
 from fxwidgets.widgets.data.verdict import Work, facts, heading
 from fxwidgets.widgets.static_html import markup
@@ -23,6 +24,7 @@ MAX_LISTED = 12
 def verdict_html(report: Report, *, work: Work | None = None) -> Markup:
     faults, limits = by_fault(report.culprits), report.limits[:MAX_LISTED]
     top = heading(report, work=work)
+    titles = section_titles(report)
     answer = tag("b", "", top["mark"], " ", top["headline"])
     return tag(
         "div",
@@ -30,6 +32,7 @@ def verdict_html(report: Report, *, work: Work | None = None) -> Markup:
         tag("div", "headline", answer),
         tag("div", "quiet", facts(report, work=work)),
         None if work else notice_html(report),
+        tag("div", "quiet hunk", titles[0]) if titles else None,
         *(
             tag("div", "fault", culprit_html(first, others))
             for first, *others in faults[:MAX_FAULTS]
@@ -37,6 +40,7 @@ def verdict_html(report: Report, *, work: Work | None = None) -> Markup:
         left_out(len(faults) - MAX_FAULTS, "more fault"),
         *(limit_html(limit, group_label(limit, report)) for limit in limits),
         left_out(len(report.limits) - len(limits), "more limit"),
+        tag("div", "quiet hunk", titles[1]) if titles else None,
         *repair_html(report),
         *(tag("div", "paragraph", prose(r)) for r in remarks(report)[:MAX_LISTED]),
         *_details(report),

@@ -60,11 +60,10 @@ export function verdictCard(session) {
       );
       fill(facts, prose(verdict.facts));
       const made = verdict.repair?.fixes ?? [];
-      const remains = verdict.culprits.length + verdict.limits.length > 0;
-      const hasBoth = remains && made.length > 0;
+      const titles = verdict.repair?.titles;
       fill(
         faults,
-        hasBoth && sectionTitle("What remains"),
+        titles && sectionTitle(titles[0]),
         shown.map((culprit, place) => culpritView(culprit, session, opened[place + 1])),
         showMore(verdict.culprits.length - most, "more fault"),
         verdict.limits.slice(0, most).map((limit) => limitView(limit, session)),
@@ -72,7 +71,7 @@ export function verdictCard(session) {
       );
       fill(
         fixes,
-        hasBoth && sectionTitle("Fixes"),
+        titles && sectionTitle(titles[1]),
         made.slice(0, most).map(fixView),
         showMore(made.length - most, "more fix", "more fixes"),
       );
