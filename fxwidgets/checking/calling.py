@@ -88,7 +88,9 @@ class LoadedProgram:
             output = runner.call(function, arguments, eager=program.is_eager)
             return _result(context, output, arguments)
 
-        with context.patched(), runner.resumed(self._checkpoint) as save:
+        # A program must hold its fixes, unless it may capture the model again.
+        patched = context.patched(fixed=context.target.capture.recompiles)
+        with patched, runner.resumed(self._checkpoint) as save:
             with self._request.call_context():
                 function = self._function
                 yield call

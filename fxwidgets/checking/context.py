@@ -1,7 +1,7 @@
 """What every export of a run shares."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,7 +22,6 @@ from fxwidgets.passes.pipelines import with_export_pipelines
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.records.events import Listener, ignore
 from fxwidgets.values.comparing import Tolerance
-from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import objects_in
 
 MAX_GROUPS = 16
@@ -41,6 +40,7 @@ class RunContext:
             first ``MAX_GROUPS`` are exported.
         tolerance: The user's, with the precision of what the modules returned.
         setup: The source of any set-up that the user's own export needs too.
+        fixes: A repair's. Exports have them, and the reference does not.
     """
 
     runner: ModelRunner
@@ -53,6 +53,7 @@ class RunContext:
     setup: str | None
     diagnostics: DiagnosticLog
     listen: Listener
+    fixes: patches.FixPatch | None = None
 
     @property
     def paths(self) -> ModulePaths:
@@ -75,9 +76,14 @@ class RunContext:
     def with_options(self, **changes: Any) -> "RunContext":
         return replace(self, options=replace(self.options, **changes))
 
-    def patched(self) -> AbstractContextManager[Callable[[InputSet], InputSet]]:
-        """Enter the user's patches, and yield their rewrite of an input set."""
-        return patches.active(self.options.patches, self.runner)
+    @contextmanager
+    def patched(self, *, fixed: bool = True) -> Iterator[patches.Rewrite]:
+        """Enter the user's patches and any fixes, and yield a rewrite of input sets."""
+        with (
+            patches.active(self.options.patches, self.runner) as rewrite,
+            self.fixes.applied() if self.fixes and fixed else nullcontext(),
+        ):
+            yield rewrite
 
     def recorder(self, **settings: Any) -> Recorder:
         """A new recorder for the target's passes."""

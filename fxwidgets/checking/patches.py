@@ -1,7 +1,8 @@
-"""The user's ``patches``: contexts that are active around each export."""
+"""The contexts around each export: the user's ``patches``, and a repair's fixes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,6 +11,32 @@ from fxwidgets.values.inputs import InputSet, read_input_set, signature_of
 
 Patch = Callable[[], AbstractContextManager[Any]]
 Rewrite = Callable[[InputSet], InputSet]
+
+
+@dataclass(frozen=True)
+class FixPatch:
+    """A repair's fixes, as source for a script and as what that source does.
+
+    Attributes:
+        applied: Makes the context that ``context`` spells. It may be nested.
+        registration: A statement for a script to run first, if any is needed.
+    """
+
+    applied: Patch
+    imports: Sequence[str]
+    definitions: str
+    registration: str
+    context: str
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """``function``, with the fixes applied for the length of each call."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self.applied():
+                return function(*args, **kwargs)
+
+        return call
+
 
 _rewrites: WeakKeyDictionary[ModelRunner, Rewrite] = WeakKeyDictionary()
 

@@ -2,9 +2,9 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from torch.fx import GraphModule, Node
@@ -18,6 +18,7 @@ from fxwidgets.eager.declarations import Specification
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.passes.pipelines import Pipeline
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.report import Outcome
 from fxwidgets.values.inputs import InputSet, signature_of
 
@@ -51,6 +52,7 @@ class Capture:
         freezes_values: Whether it keeps a value that Python reads from a tensor.
         recompiles: Whether a call that breaks a guard captures again, and so is right.
         loses_view_writes: Whether it misses an in-place write to a view.
+        has_control_flow: Whether it records ``torch.cond`` and ``torch.while_loop``.
     """
 
     flags: Callable[[], AbstractContextManager[None]] = as_if_exported
@@ -65,6 +67,24 @@ class Capture:
     freezes_values: bool = False
     recompiles: bool = False
     loses_view_writes: bool = False
+    has_control_flow: bool = True
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A way round a culprit that only its target knows, for a repair to try.
+
+    Attributes:
+        summary: What it does, in the imperative and with no full stop.
+        options: The ``exporter_kwargs`` to set.
+        context: An expression of a context to be active around the export.
+        helpers: The functions that ``context`` calls, which a script copies.
+    """
+
+    summary: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    context: str | None = None
+    helpers: Sequence[Callable[..., Any]] = ()
 
 
 class Target(Protocol):
@@ -87,6 +107,7 @@ class Target(Protocol):
         takes_axis_names: Whether ``dynamic_shapes`` may name an axis with a string.
         decomposes: Whether ``decompose=True`` lowers its programs to Core ATen.
         writes_weights: Whether it or its programs might, so that they are copied first.
+        alternative: The name of another target that makes the same format.
     """
 
     name: str
@@ -103,6 +124,7 @@ class Target(Protocol):
     takes_axis_names: bool = False
     decomposes: bool = False
     writes_weights: bool = True
+    alternative: str | None = None
 
     @abstractmethod
     def export(self, request: ExportRequest) -> Program:
@@ -157,6 +179,10 @@ class Target(Protocol):
     def advice(self, fault: Fault, node: Node | None) -> str | None:
         """Advice that fits this target better than the catalogue's, if it has any."""
         return None
+
+    def remedies(self, culprit: Culprit) -> Iterable[Remedy]:
+        """Its own options that may remove a culprit, the least invasive first."""
+        return ()
 
     def script(self, script: Script) -> str:
         """Statements that export a graph's slice, and bind the callable ``exported``.

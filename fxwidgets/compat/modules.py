@@ -71,6 +71,13 @@ def forward_hooks(module: nn.Module) -> list[Callable[..., Any]]:
     return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
 
 
+def hook_sources(module: nn.Module) -> Iterator[tuple[str, Callable[..., Any]]]:
+    """Each forward hook, after an expression for it with ``{}`` for the module."""
+    for table in _FORWARD_HOOKS:
+        for index, hook in enumerate(vars(module).get(table, {}).values()):
+            yield f"[*{{}}.{table}.values()][{index}]", hook
+
+
 def silence_hooks(module: nn.Module) -> None:
     """Turn the module's forward hooks off until the patch scope ends."""
     for table in _FORWARD_HOOKS:

@@ -1,6 +1,7 @@
 """What the user's code has registered with torch, for a script to do again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -48,6 +49,14 @@ def written_arguments(operator: CustomOperator) -> list[str]:
     return [a.name for a in arguments if a.alias_info and a.alias_info.is_write]
 
 
+def parameter_names(operator: CustomOperator) -> dict[str, Any]:
+    """Its parameters in order, each with its default or else ``...``."""
+    arguments = torch._C.parse_schema(operator.name + operator.schema).arguments
+    return {
+        a.name: a.default_value if a.has_default_value() else ... for a in arguments
+    }
+
+
 def pytree_functions(cls: type) -> dict[str, Any] | None:
     """The arguments of ``register_pytree_node`` that registered a class, if any did."""
     if (node := pytree.SUPPORTED_NODES.get(cls)) is None:
@@ -58,6 +67,31 @@ def pytree_functions(cls: type) -> dict[str, Any] | None:
 
 def is_pytree_constant(cls: type) -> bool:
     return pytree.is_constant_class(cls)
+
+
+@contextmanager
+def registered_for_now(register: Callable[[], object]) -> Iterator[None]:
+    """Undo afterwards the pytree classes and fake kernels that ``register`` adds."""
+    classes, libraries = {*pytree.SUPPORTED_NODES}, [*torch.library._keep_alive]
+    pending = len(pytree._cxx_pytree_pending_imports)
+    unfaked = [op for op in custom_ops.OPDEFS.values() if op._abstract_fn is None]
+    new_classes, new_libraries = set[type](), list[Any]()
+    try:
+        try:
+            register()
+        finally:
+            new_classes = pytree.SUPPORTED_NODES.keys() - classes
+            new_libraries = [n for n in torch.library._keep_alive if n not in libraries]
+            del pytree._cxx_pytree_pending_imports[pending:]
+        yield
+    finally:
+        for cls in new_classes:
+            pytree._deregister_pytree_node(cls)
+        for library in new_libraries:
+            torch.library._keep_alive.remove(library)
+            library._destroy()
+        for operator in unfaked:
+            operator._abstract_fn = None
 
 
 def members_of(module: nn.Module) -> dict[str, Any]:

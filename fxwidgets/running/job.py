@@ -14,7 +14,7 @@ from torch import nn
 
 from fxwidgets.checking.export_script.wrappers import Conversion, conversion_of
 from fxwidgets.checking.options import Options
-from fxwidgets.checking.patches import Patch
+from fxwidgets.checking.patches import FixPatch, Patch
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.pytrees import leaves
 from fxwidgets.eager.models import as_module, name_of
@@ -47,6 +47,7 @@ class Job:
         conversion: How ``model`` was made of what the user gave.
         notes: On options that the exporter ignores.
         exporters: This exporter, and those of the jobs that this one was changed from.
+        fixes: Those of a repair's round. ``changed`` drops them.
     """
 
     model: nn.Module
@@ -57,6 +58,7 @@ class Job:
     conversion: Conversion
     notes: tuple[str, ...]
     exporters: ExporterChoices
+    fixes: FixPatch | None = None
 
     def changed(self, options: Mapping[str, Any]) -> "Job":
         """The same job with some other options. Each exporter keeps its own."""

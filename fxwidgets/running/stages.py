@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from typing import Any
 
 from fxwidgets.bisection.user_passes import user_pass_search
 from fxwidgets.blame.module_search import ModuleSearch
@@ -75,7 +76,10 @@ def eager_run(job: Job, builder: ReportBuilder) -> Iterator[RunContext]:
             restorers.append(runner.state.restore)
             builder.begin("Running the model")
             targets = job.target, registry.graph_target(job.target)
-            yield run_context(runner, *targets, job.options, diagnostics, builder.emit)
+            context = run_context(
+                runner, *targets, job.options, diagnostics, builder.emit
+            )
+            yield replace(context, fixes=job.fixes)
     finally:
         builder.found(diagnostics=diagnostics.result())
 
@@ -168,7 +172,7 @@ class Stages:
         group = replace(
             _with_outcome(self._group, result),
             label=self._labels[number],
-            program=program and program.raw,
+            program=program and _as_fixed(self._context, program.raw),
         )
         report = self._builder.report
         versions = {**report.versions, **(program.versions() if program else {})}
@@ -221,7 +225,9 @@ class Stages:
             self._draw_eager_run(result.request.example)
         was_complete, self._is_complete = self._is_complete, False
         log, blame = ObstacleLog(self._context.diagnostics), BlameResult()
-        with log.surviving("looking for the culprit"):
+        # What remains is in the fixed code, so the search's eager runs must run that.
+        as_fixed = self._context.patched() if self._context.fixes else nullcontext()
+        with log.surviving("looking for the culprit"), as_fixed:
             self._blame(number, result, log, blame)
             self._is_complete = was_complete and blame.is_complete
         note = log.statement(has_culprit=bool(blame.culprits))
@@ -354,6 +360,13 @@ class Stages:
             f"`run_decompositions()` fails{where}, so exporters that build on it, such "
             "as ONNX's, may fail too. See the diagnostics."
         )
+
+
+def _as_fixed(context: RunContext, program: Any) -> Any:
+    """A program that captures again when it is called needs the fixes then too."""
+    if context.fixes is None or not context.target.capture.recompiles:
+        return program
+    return context.fixes.around(program)
 
 
 def _root_errors(result: ExportResult) -> list[tuple[str, float, bool]]:

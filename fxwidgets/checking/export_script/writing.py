@@ -67,6 +67,14 @@ def export_script(
     body += export_steps(
         script, context.target, context.options.passes, axes, is_wrapped
     )
+    if fixes := context.fixes:
+        script.imports.update(fixes.imports)
+        script.helpers[fixes.definitions] = None
+        opening += filter(None, [fixes.registration])
+        contexts += filter(None, [fixes.context])
+        if fixes.context and context.target.capture.recompiles:
+            steps, _, program = body[-1].rpartition("return ")
+            body[-1] = f"{steps}return {fixes.context}({program})  # It may recompile."
     if context.target.capture.symbolic and any(
         small_axes(request.sample, request.axes)
     ):
@@ -75,6 +83,8 @@ def export_script(
     if contexts:
         body = [f"with {', '.join(contexts)}:\n" + indented("\n\n".join(body))]
     headline = f"The export of {name_of(model)} with {context.target.title}."
+    if context.fixes:
+        headline += " It applies the fixes while it exports, and changes no file."
     if not context.has_data:
         headline += (
             " It was checked without weights: give inputs on the model's device."

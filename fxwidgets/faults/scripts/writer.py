@@ -36,6 +36,7 @@ class Script:
         *("export", "model", "args", "kwargs", "dynamic_shapes", "forward", "function"),
         *("order", "sizes", "program", "original", "file", "name", "compiled"),
         *("as_module", "flattened", "resized", "after_pass"),
+        *("fixes", "register", "rewritten", "assigned", "implemented", "precomputed"),
     )
 
     def __init__(self, *, needs_grad: bool = False) -> None:

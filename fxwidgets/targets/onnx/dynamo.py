@@ -1,6 +1,6 @@
 """``torch.onnx.export``, which captures with ``torch.export``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +14,12 @@ from fxwidgets.checking.export_script.axes import ScriptAxes
 from fxwidgets.checking.export_script.source import keywords_in_order
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
+from fxwidgets.checking.target import Remedy
 from fxwidgets.compat.capture import FORGET_RECURRENT_KERNELS, forget_recurrent_kernels
 from fxwidgets.eager.declarations import Specification
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.targets.onnx.advice import TABLE, advice
 from fxwidgets.targets.onnx.base import OnnxTarget, wrong_results
 from fxwidgets.targets.onnx.capture_advice import for_onnx
@@ -25,6 +27,7 @@ from fxwidgets.targets.onnx.dynamic_axes import AxesInOrder
 from fxwidgets.targets.onnx.loader import onnx_function
 from fxwidgets.targets.onnx.pipelines import ONNX
 from fxwidgets.targets.onnx.program import OnnxProgram
+from fxwidgets.targets.onnx.remedies import dynamo_remedies
 from fxwidgets.values.comparing import is_numeric
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import flatten, has_data, mapped, rebuild, tensors_in
@@ -47,6 +50,7 @@ class OnnxDynamo(OnnxTarget):
     pipelines = (ONNX,)
     file_options = ("f",)
     writes_weights = False
+    alternative = "torch_script"
 
     def __init__(self, *, dynamic: bool = False) -> None:
         self._dynamic = dynamic
@@ -96,6 +100,9 @@ class OnnxDynamo(OnnxTarget):
 
     def advice(self, fault: Fault, node: Node | None) -> str | None:
         return for_onnx(fault) or advice(fault, node, self.options)
+
+    def remedies(self, culprit: Culprit) -> Iterator[Remedy]:
+        return dynamo_remedies(culprit, self.options)
 
     def script(self, script: Script) -> str:
         excluded = self.whole_model_options

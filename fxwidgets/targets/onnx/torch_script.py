@@ -16,7 +16,7 @@ from fxwidgets.checking.export_script.axes import ScriptAxes
 from fxwidgets.checking.export_script.source import keywords_in_order
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
-from fxwidgets.checking.target import Capture
+from fxwidgets.checking.target import Capture, Remedy
 from fxwidgets.compat.capture import script_log_silenced
 from fxwidgets.compat.modules import AS_MODULE
 from fxwidgets.compat.patching import patch, patch_scope
@@ -31,6 +31,7 @@ from fxwidgets.eager.models import FunctionModule, is_training
 from fxwidgets.eager.shape_specs import AxisNames, tensor_names
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.temporary import temporary_folder
 from fxwidgets.targets.onnx.advice import tracer_advice
 from fxwidgets.targets.onnx.base import OnnxTarget, named_by_runtime
@@ -40,6 +41,7 @@ from fxwidgets.targets.onnx.inputs import OnnxInputs, traced_inputs, with_defaul
 from fxwidgets.targets.onnx.loader import onnx_function
 from fxwidgets.targets.onnx.pipelines import TORCHSCRIPT
 from fxwidgets.targets.onnx.program import OnnxProgram
+from fxwidgets.targets.onnx.remedies import tracer_remedies
 from fxwidgets.values.inputs import signature_of
 from fxwidgets.values.nested import size_in_bytes
 
@@ -88,9 +90,11 @@ class OnnxTorchScript(OnnxTarget):
         needs_data=True,
         freezes_values=True,
         loses_view_writes=True,
+        has_control_flow=False,
     )
     pipelines = (TORCHSCRIPT,)
     file_options = ("f",)
+    alternative = "onnx_dynamo"
 
     def export(self, request: ExportRequest) -> Program:
         if refused := untraceable(request.sample[:]):
@@ -143,6 +147,9 @@ class OnnxTorchScript(OnnxTarget):
 
     def advice(self, fault: Fault, node: Node | None) -> str | None:
         return for_tracer(fault) or tracer_advice(fault, node)
+
+    def remedies(self, culprit: Culprit) -> Iterator[Remedy]:
+        return tracer_remedies(culprit, self.options)
 
     def script(self, script: Script) -> str:
         script.imports.update(["import io", "import onnx"])

@@ -1,0 +1,1 @@
+"""Repair: candidates for a fix, and the checks that one must pass."""

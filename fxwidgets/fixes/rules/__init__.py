@@ -1,0 +1,1 @@
+"""Rules, one kind of fault to a file. Each turns a site into candidates."""

@@ -1,0 +1,258 @@
+"""Branches and assertions on a value or a size."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import libcst as cst
+import torch
+from torch import nn
+
+from fxwidgets.fixes import effects
+from fxwidgets.fixes.candidates import (
+    Candidate,
+    Decision,
+    Declined,
+    DeclinedError,
+    Paths,
+)
+from fxwidgets.fixes.control import jumps, lowering
+from fxwidgets.fixes.control.conditions import Conditions, leaves_of
+from fxwidgets.fixes.control.lowering import Lowering, Position
+from fxwidgets.fixes.control.with_cond import WithCond
+from fxwidgets.fixes.control.with_where import NESTED_WHERE, WithWhere
+from fxwidgets.fixes.site import Site
+from fxwidgets.fixes.source import layout, syntax, variables
+from fxwidgets.fixes.source.functions import Function
+from fxwidgets.fixes.source.variables import FreshNames
+from fxwidgets.fixes.watching import Values, value_nodes
+
+WHERE = "Choose with `torch.where`"
+COND = "Choose with `torch.cond`"
+CHECK = "Assert with `torch._check`"
+
+_RAISES_BY_VALUE = (
+    "linalg",
+    "cholesky",
+    "inverse",
+    "index_select",
+    "gather",
+    "one_hot",
+)
+_Rewrite = Callable[[Lowering], cst.FunctionDef]
+
+
+def statements(site: Site) -> Iterator[Candidate | Declined]:
+    """An ``if`` or an ``assert``, with all the branches inside it."""
+    node, function = site.statement, site.function
+    if not (branch := lowering.as_branch(node)) or jumps_out_of_a_loop(node):
+        return
+    old, whole = (
+        jumps.with_continuation(function.tree, node)
+        if isinstance(node, cst.If)
+        else ([node], node)
+    )
+    effects.refuse_written_effects(function.tree, [whole])
+    if any(
+        isinstance(each, cst.Try) for each in syntax.ancestors_in(function.tree, node)
+    ):
+        raise DeclinedError("It is inside a `try`, whose handler no export would run.")
+    (whole,), unshared = effects.without_writes_in_place([whole])
+    at = Position(
+        variables.bound_before(function.tree, node),
+        variables.live_after(function.tree, old[-1]),
+    )
+    before = Function(
+        function.origin, layout.spliced(function.tree, old, [whole]), function.needs
+    )
+    sides = [*_blocks_of(whole)]
+    conditions = _watched(
+        site, before, [whole], lowering.tests_in([whole]), branch[0], sides, unshared
+    )
+
+    def rewrite(how: Lowering) -> cst.FunctionDef:
+        new = jumps.without_needless_else(how.statement(whole, at))
+        return layout.spliced(function.tree, old, layout.with_comments_of(old, new))
+
+    decisions = lowering.decisions_in([whole], conditions)
+    if all(each.fails_when is not None for each in decisions):
+        tree = rewrite(WithWhere(conditions, FreshNames(function.tree)))
+        is_assert = bool(syntax.found_in([whole], cst.Assert))
+        yield Candidate(
+            summary=CHECK,
+            function=function.edited(tree, torch),
+            paths=Paths(before, decisions),
+            assumes=["A failed check now raises `RuntimeError`."] * is_assert,
+        )
+    else:
+        yield from _candidates(site, before, decisions, conditions, rewrite, [whole])
+
+
+def ternaries(site: Site) -> Iterator[Candidate | Declined]:
+    """Every ``a if condition else b`` in the statement."""
+    function, found = site.function, syntax.found_in(site.header, cst.IfExp)
+    if not found:
+        return
+    tests = [each.test for each in found]
+    blamed = (
+        tests[0] if len(tests) == 1 and not lowering.as_branch(site.statement) else None
+    )
+    plain = Conditions(site.values, blamed)
+    if not (outermost := [each for each in found if plain.is_dynamic(each.test)]):
+        return
+    sides = [side for each in outermost for side in (each.body, each.orelse)]
+    conditions = _watched(site, function, sides, tests, blamed, sides, ())
+    dynamic = [each for each in found if conditions.is_dynamic(each.test)]
+
+    def rewrite(how: Lowering) -> cst.FunctionDef:
+        def chosen(node: cst.IfExp) -> Callable[[cst.IfExp], str]:
+            return lambda new: how.inline(
+                node.test, *map(syntax.argument, (new.body, new.orelse))
+            )
+
+        return syntax.rewritten(function.tree, {each: chosen(each) for each in dynamic})
+
+    decisions = [d for each in dynamic for d in conditions.decisions(each.test)]
+    yield from _candidates(site, function, decisions, conditions, rewrite, sides)
+
+
+def logic(site: Site) -> Iterator[Candidate]:
+    """``and``, ``or`` and ``not`` of tensors, where the result is kept as a value."""
+    tests = [each.test for each in syntax.found_in(site.header, cst.IfExp)]
+    tests += lowering.tests_in([site.statement])[:1]
+    tests += site.header if isinstance(site.statement, cst.While) else []  # type: ignore[arg-type]
+    inside = {node for test in tests for node in syntax.walk(test)}
+    conditions, outermost = Conditions(site.values), []
+    for node in syntax.found_in(site.header, cst.BaseExpression):  # type: ignore[type-abstract]
+        leaves = [leaf for leaf, _ in leaves_of(node)]
+        if node not in inside and leaves != [node] and conditions.is_dynamic(node):
+            inside.update(syntax.walk(node))
+            outermost.append(node)
+    if outermost:
+        function = site.function
+        templates = {n: lambda _, n=n: conditions.tensor(n) for n in outermost}
+        yield Candidate(
+            summary="Write the logic with `&`, `|` and `~`",
+            function=function.edited(syntax.rewritten(function.tree, templates), torch),
+            paths=Paths(
+                function, [d for n in outermost for d in conditions.decisions(n)]
+            ),
+            stands_alone=False,
+        )
+
+
+def jumps_out_of_a_loop(node: cst.CSTNode) -> bool:
+    return any(not isinstance(jump, cst.Return) for jump in jumps.jumps_in(node))
+
+
+def _blocks_of(node: object) -> Iterator[cst.CSTNode]:
+    """The bodies of an ``if``, of its ``elif``s and of its ``else``."""
+    while isinstance(node, cst.If | cst.Else):
+        yield node.body
+        node = getattr(node, "orelse", None)
+
+
+def _watched(
+    site: Site,
+    function: Function,
+    region: Sequence[cst.CSTNode],
+    tests: Sequence[cst.BaseExpression],
+    blamed: cst.BaseExpression | None,
+    sides: Sequence[cst.CSTNode],
+    unshared: Any,
+) -> Conditions:
+    leaves = [leaf for test in tests for leaf, _ in leaves_of(test)]
+    callees = {*_callees(region)} & {*value_nodes(region)}
+    values = site.watch_sides(
+        function,
+        [*value_nodes(leaves), *callees],
+        sides,
+        leaves,
+        lambda seen, leaf: Conditions(seen, blamed).may_be_dynamic(leaf),
+        unshared,
+    )
+    return Conditions(values, blamed)
+
+
+def _callees(region: Sequence[cst.CSTNode]) -> list[cst.BaseExpression]:
+    return [call.func for call in syntax.found_in(region, cst.Call)]
+
+
+def _candidates(
+    site: Site,
+    before: Function,
+    decisions: Sequence[Decision],
+    conditions: Conditions,
+    rewrite: _Rewrite,
+    region: Sequence[cst.CSTNode],
+) -> Iterator[Candidate | Declined]:
+    function, paths = site.function, Paths(before, decisions)
+
+    def where() -> Candidate:
+        new = function.edited(
+            rewrite(WithWhere(conditions, FreshNames(function.tree))), torch
+        )
+        pairs = [*_chosen_between(site, function, new)]
+        if not all(
+            isinstance(v, torch.Tensor | int | float) for pair in pairs for v in pair
+        ):
+            nested = WithWhere(conditions, FreshNames(function.tree), is_nested=True)
+            new = function.edited(rewrite(nested), torch, NESTED_WHERE)
+        are_alike = all(map(_are_alike, pairs))
+        return Candidate(
+            summary=WHERE, function=new, paths=paths, needs_every_path=not are_alike
+        )
+
+    def cond(summary: str = COND, **form: bool) -> Candidate:
+        new = rewrite(WithCond(conditions, FreshNames(function.tree), **form))
+        return Candidate(
+            summary=summary, function=function.edited(new, torch), paths=paths
+        )
+
+    forms: list[tuple[str, Callable[[], Candidate]]] = [(WHERE, where)]
+    if site.context.target.capture.has_control_flow:
+        forms.insert(0 if _is_costly(region, conditions.values) else 1, (COND, cond))
+        contiguous = f"{COND}, on contiguous results"
+        forms.append((contiguous, lambda: cond(contiguous, is_contiguous=True)))
+    for summary, make in forms:
+        try:
+            yield make()
+        except DeclinedError as error:
+            yield Declined(summary, str(error))
+
+
+def _is_costly(region: Sequence[cst.CSTNode], values: Values) -> bool:
+    """Whether a side runs a layer with weights, or an operator that some values break."""
+    for callee in _callees(region):
+        called = values.first(callee)
+        has_weights = isinstance(called, nn.Module) and any(
+            True for _ in called.parameters()
+        )
+        if has_weights or any(each in syntax.code(callee) for each in _RAISES_BY_VALUE):
+            return True
+    return False
+
+
+def _chosen_between(
+    site: Site, old: Function, new: Function
+) -> Iterator[tuple[Any, Any]]:
+    """The two results of each ``torch.where`` that the rewrite adds, as they run."""
+    known = {syntax.one_line(call) for call in syntax.found_in([old.tree], cst.Call)}
+    sides = [
+        syntax.positional(call)[1:]
+        for call in syntax.found_in([new.tree], cst.Call)
+        if syntax.callee(call) == "torch.where" and syntax.one_line(call) not in known
+    ]
+    values = site.watch(new, [side for pair in sides for side in pair])
+    for run in values.runs:
+        for taken, other in (pair for pair in sides if len(pair) == 2):
+            yield from zip(run.get(taken, ()), run.get(other, ()), strict=False)
+
+
+def _are_alike(pair: tuple[Any, Any]) -> bool:
+    """Whether choosing between them broadcasts and promotes nothing."""
+    if isinstance(pair[0], tuple | list) and type(pair[0]) is type(pair[1]):
+        return all(map(_are_alike, zip(*pair, strict=False)))
+    kinds = {
+        (getattr(each, "shape", ()), getattr(each, "dtype", None)) for each in pair
+    }
+    return len(kinds) == 1

@@ -1,0 +1,163 @@
+"""A custom operator's fake kernel, inferred from the calls that it was seen to get."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from fxwidgets.compat.registrations import custom_operator, parameter_names
+from fxwidgets.faults.scripts.layout import indented
+from fxwidgets.fixes.candidates import Candidate, Code, DeclinedError, TextEdit
+from fxwidgets.fixes.site import Site
+from fxwidgets.fixes.source.diffs import edit_after, import_edit
+
+_DATA_DEPENDENT = "torch.library.get_ctx().new_dynamic_size()"
+_Terms = dict[str, tuple[Any, ...]]
+"""Code that the kernel can use, with its value in each call."""
+
+
+class _Call(NamedTuple):
+    arguments: dict[str, Any]
+    result: Any
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.calls: list[_Call] = []
+        self.operator: Any = None
+        self._name = name
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if (found := custom_operator(func)) and found.name == self._name:
+            self.operator = found
+            defaults = parameter_names(found)
+            given = defaults | dict(zip(defaults, args, strict=False)) | (kwargs or {})
+            self.calls.append(_Call(given, result))
+        return result
+
+
+def fake_kernels(site: Site) -> Iterator[Candidate]:
+    name, trial = (
+        (site.culprit.op or "").replace(".", "::", 1),
+        site.trial.for_whole_model(),
+    )
+    recorder = _Recorder(name)
+    with trial.patched(site.changes):
+        inputs = [*trial.recorded]
+        for variant in (*trial.variants.ordinary(), *trial.variants.mild()):
+            made, error = trial.run_variant(variant)
+            inputs += [made] if made and not error else []
+        recorder.calls.clear()
+        for each in inputs:
+            trial.run(each, lambda: recorder)
+    if not recorder.calls:
+        return
+    short = name.partition("::")[2]
+    defaults = parameter_names(recorder.operator).items()
+    parameters = ", ".join(k if v is ... else f"{k}={v!r}" for k, v in defaults)
+    body = indented(f"return {_result([*recorder.calls])}")
+    kernel = f'@torch.library.register_fake("{name}")\ndef _fake_{short}({parameters}):\n{body}'
+    edits: list[TextEdit] = []
+    with suppress(DeclinedError, AttributeError):
+        code, scope = (
+            recorder.operator.kernel.__code__,
+            recorder.operator.kernel.__globals__,
+        )
+        edits = [edit_after(code.co_filename, code.co_firstlineno, kernel)]
+        edits += [] if "torch" in scope else [import_edit(code.co_filename, "torch")]
+    yield Candidate(
+        summary=f"Give `{name}` a fake kernel",
+        registration=Code(kernel),
+        edits=edits,
+        shown=kernel,
+        assumes=[
+            f"Its result's shape is inferred from {len(recorder.calls)} calls, so read the kernel."
+        ],
+    )
+
+
+def _result(calls: Sequence[_Call]) -> str:
+    first = calls[0].result
+    if first is None:
+        return "None"
+    if isinstance(first, tuple | list):
+        if len({len(call.result) for call in calls}) > 1:
+            raise DeclinedError("The number of its results varies from call to call.")
+        parts = [
+            _result([c._replace(result=c.result[i]) for c in calls])
+            for i in range(len(first))
+        ]
+        return f"[{', '.join(parts)}]" if isinstance(first, list) else ", ".join(parts)
+    if not torch.is_tensor(first) or len({call.result.dim() for call in calls}) > 1:
+        raise DeclinedError("Its result is no tensor of one rank.")
+    return _tensor([call.result for call in calls], _terms(calls))
+
+
+def _terms(calls: Sequence[_Call]) -> _Terms:
+    terms: _Terms = {}
+    for name in calls[0].arguments:
+        values = terms[name] = tuple(call.arguments[name] for call in calls)
+        if all(isinstance(each, list | tuple) for each in values):
+            columns = enumerate(zip(*values, strict=False))
+            terms |= {f"{name}[{index}]": column for index, column in columns}
+    return terms
+
+
+def _tensor(results: Sequence[torch.Tensor], terms: _Terms) -> str:
+    tensors = {k: v for k, v in terms.items() if all(map(torch.is_tensor, v))}
+    dtypes, shapes = (
+        tuple(getattr(r, name) for r in results) for name in ("dtype", "shape")
+    )
+    typed = [k for k, v in tensors.items() if tuple(t.dtype for t in v) == dtypes]
+    if not typed and len({*dtypes}) > 1:
+        raise DeclinedError("The dtype of its result follows from no argument's.")
+    dtype = "" if typed else f", dtype={dtypes[0]}"
+    for name in typed or tensors:
+        pairs = zip(tensors[name], results, strict=True)
+        if all(
+            a.shape == b.shape and torch.empty_like(a).stride() == b.stride()
+            for a, b in pairs
+        ):
+            return f"torch.empty_like({name}{dtype})"
+    sizes = {k: v for k, v in terms.items() if all(type(n) is int for n in v)}
+    for name, values in tensors.items():
+        columns = enumerate(zip(*(each.shape for each in values), strict=False))
+        sizes |= {f"{name}.shape[{axis}]": column for axis, column in columns}
+    shape = ", ".join(_size(column, sizes) for column in zip(*shapes, strict=True))
+    like = next(iter(typed or tensors), None)
+    return f"{f'{like}.new_empty' if like else 'torch.empty'}([{shape}]{dtype})"
+
+
+def _size(wanted: tuple[int, ...], sizes: _Terms) -> str:
+    """The simplest formula that gives the size in every call."""
+    varying = {k: v for k, v in sizes.items() if len({*v}) > 1}
+    if len({*wanted}) == 1:
+        return next((k for k, v in sizes.items() if v == wanted), str(wanted[0]))
+    formulas = dict(varying)
+    for name, values in varying.items():
+        offset = wanted[0] - values[0]
+        formulas[f"{name} {'-' if offset < 0 else '+'} {abs(offset)}"] = tuple(
+            n + offset for n in values
+        )
+        for k in range(2, 33):
+            formulas[f"{name} * {k}"] = tuple(n * k for n in values)
+            formulas[f"{name} // {k}"] = tuple(n // k for n in values)
+            formulas[f"({name} + {k - 1}) // {k}"] = tuple(-(-n // k) for n in values)
+            formulas[f"{name} // {k} + 1"] = tuple(n // k + 1 for n in values)
+    for (a, first), (b, second) in combinations(sizes.items(), 2):
+        formulas[f"{a} + {b}"] = tuple(
+            m + n for m, n in zip(first, second, strict=True)
+        )
+        formulas[f"{a} * {b}"] = tuple(
+            m * n for m, n in zip(first, second, strict=True)
+        )
+    return next(
+        (text for text, values in formulas.items() if values == wanted), _DATA_DEPENDENT
+    )

@@ -1,0 +1,56 @@
+"""Options of the exporter, and of a transformers model."""
+
+from collections.abc import Iterator
+
+from fxwidgets.compat.script_helpers import implementation_of, implemented
+from fxwidgets.fixes.candidates import Candidate, Code
+from fxwidgets.fixes.site import Site
+from fxwidgets.records.culprits import Kind
+from fxwidgets.records.modules import ancestors
+
+_IMPLEMENTATIONS = {
+    "attn_implementation": ("attention", ("eager",)),
+    "experts_implementation": ("experts", ("batched_mm", "eager")),
+}
+
+
+def of_the_target(site: Site) -> Iterator[Candidate]:
+    target = site.context.target
+    options = {**target.options, **site.changes.options["exporter_kwargs"]}
+    for remedy in target.with_options(options).remedies(site.culprit):
+        yield Candidate(
+            summary=remedy.summary,
+            options={"exporter_kwargs": remedy.options} if remedy.options else {},
+            contexts=[Code(remedy.context, remedy.helpers)] if remedy.context else [],
+            shown=remedy.context
+            and f"with {remedy.context}:  # The script defines it.\n    ..."
+            or f"exporter_kwargs={dict(remedy.options)!r}",
+            is_local=not site.culprit.pass_name,
+        )
+
+
+def of_transformers(site: Site) -> Iterator[Candidate]:
+    """Another implementation of the attention or the experts that hold the culprit."""
+    modules = site.context.modules
+    around = [
+        modules[path] for path in (*ancestors(site.path), site.path) if path in modules
+    ]
+    names = " ".join(type(each).__name__ for each in around[1:]).lower()
+    for option, (part, choices) in _IMPLEMENTATIONS.items():
+        # A view that fails may come well after the attention that gave its strides.
+        is_near = part in names or (
+            part == "attention" and site.culprit.kind == Kind.VIEW_LAYOUT
+        )
+        with site.trial.patched(site.changes):
+            current = {implementation_of(each, option) for each in around} - {None}
+        for choice in choices if current and is_near else ():
+            if {choice} != current:
+                yield Candidate(
+                    summary=f'Use transformers\' `{option}="{choice}"`',
+                    contexts=[
+                        Code(
+                            f'implemented(model, "{option}", "{choice}")', [implemented]
+                        )
+                    ],
+                    shown=f'from_pretrained(..., {option}="{choice}")',
+                )

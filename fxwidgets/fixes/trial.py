@@ -1,0 +1,249 @@
+"""The part of a model in which a fix is tried: its modules, on their recorded inputs."""
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property
+from types import CodeType, FrameType
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from fxwidgets.blame import locating
+from fxwidgets.blame.details import with_details
+from fxwidgets.blame.harness import Harness
+from fxwidgets.blame.module_search import ModuleSearch
+from fxwidgets.blame.requests import harness_request
+from fxwidgets.blame.templates import FlatRecording
+from fxwidgets.checking.check import check, export_and_check
+from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.observer import ExportObserver
+from fxwidgets.checking.programs import CallableProgram
+from fxwidgets.checking.request import ExportRequest, ModulePlan
+from fxwidgets.compat.stacks import is_user_file
+from fxwidgets.fixes.changes import FILE_PREFIX, Changes
+from fxwidgets.fixes.variants import Variant, Variants
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.values.inputs import InputSet
+
+MIN_LINES = 20_000
+LINES_PER_RECORDED_LINE = 50
+
+Extras = Mapping[str, InputSet]
+"""Inputs besides the recorded ones, by the labels of their variants."""
+
+
+class _EndlessError(Exception):
+    """A variant keeps a loop of the model running."""
+
+
+class Trial:
+    """Runs and exports some modules, or else the whole model, with and without changes.
+
+    Args:
+        context: It has no fixes, so its eager runs are of the unpatched model.
+        whole: The request that exports the model.
+        decomposes: Whether an export passes only if it can be lowered to Core ATen.
+
+    Attributes:
+        request: The request that exports the part.
+    """
+
+    def __init__(
+        self,
+        context: RunContext,
+        whole: ExportRequest,
+        plan: ModulePlan | None,
+        *,
+        decomposes: bool = False,
+    ) -> None:
+        self.context, self.whole, self.request = context, whole, whole
+        self.plan, self._decomposes = ModulePlan(), decomposes
+        self._executed: set[str] | None = None
+        search = ModuleSearch(context, whole)
+        if plan and search.takes_harnesses and (recording := search.record(plan)):
+            flat = FlatRecording(recording, whole.example)
+            with suppress(Exception):
+                harness = Harness(context.modules, plan, flat)
+                request = harness_request(harness, flat.primary, search.eager)
+                if harness.output_specs:
+                    self.request, self.plan = replace(request, recovers=False), plan
+                    self._executed = set().union(*recording.executed.values())
+        self.variants = Variants(self.request, whole)
+
+    def for_whole_model(self) -> "Trial":
+        plan = replace(self.plan, roots=("",))
+        return Trial(self.context, self.whole, plan, decomposes=self._decomposes)
+
+    def unharnessed(self) -> "Trial":
+        """The model itself, on its own inputs."""
+        return Trial(self.context, self.whole, None)
+
+    @property
+    def subject(self) -> str:
+        """What it runs, as the object of a sentence."""
+        first, *others = self.plan.roots
+        more = f" and {len(others)} more of its class" * bool(others)
+        return f"`{first}`{more}" if first else "model"
+
+    @property
+    def recorded(self) -> list[InputSet]:
+        return [*self.request.input_sets.values()]
+
+    @contextmanager
+    def patched(self, changes: Changes) -> Iterator[None]:
+        with changes.registered(), self._with(changes).patched():
+            yield
+
+    def run(
+        self,
+        inputs: InputSet,
+        within: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> Exception | None:
+        """Call it eagerly, as it is patched now, and return what it raises."""
+        runner, request = self.context.runner, self.request
+
+        def call(*args: Any, **kwargs: Any) -> None:
+            with within():
+                request.module(*args, **kwargs)
+
+        try:
+            with runner.fresh(), request.call_context(), request.export_flags():
+                runner.call(call, inputs.copy())
+        except Exception as error:
+            return error
+        return None
+
+    def run_variant(self, variant: Variant) -> tuple[InputSet | None, Exception | None]:
+        """As ``run``, within a budget. The inputs are ``None`` if they are of no use."""
+        budget = max(MIN_LINES, LINES_PER_RECORDED_LINE * self._lines_run[0])
+        try:
+            inputs = variant.make()
+        except Exception:  # A tensor of a kind that has no such operator.
+            return None, None
+        error = self.run(inputs, lambda: _lines_counted([0], set(), budget))
+        return None if isinstance(error, _EndlessError) else inputs, error
+
+    @property
+    def executed_code(self) -> Collection[CodeType]:
+        return self._lines_run[1]
+
+    def eager_result(self, changes: Changes, extras: Extras) -> ExportResult:
+        """Compare the part with these changes, in eager mode, with the unpatched one."""
+        return self._eager_result(changes, self._on(extras))
+
+    def whole_eager_result(self, changes: Changes) -> ExportResult:
+        return self._eager_result(changes, replace(self.whole, fast_paths=False))
+
+    def export(self, changes: Changes, extras: Extras) -> ExportResult:
+        """Export the part with these changes, and compare it with the unpatched one."""
+        request = self._on(extras)
+        if self._decomposes:
+            request = replace(request, verify=_decompose)
+        with changes.registered():
+            result = export_and_check(self._search(changes).context, request)
+        return replace(result, plan=self.plan, executed=self._executed)
+
+    def culprit_of(self, changes: Changes, failed: ExportResult) -> Culprit | None:
+        """What is at fault in an export of the part, if its evidence shows that."""
+        search = self._search(changes)
+        with self.patched(changes):
+            findings = locating.by_evidence(search, failed)
+            return with_details(search, findings[0].culprit) if findings else None
+
+    def label_of(self, index: int | None, extras: Extras) -> str:
+        """Which inputs a result's ``failed_set`` stands for."""
+        labels = dict(enumerate(extras, self._first_extra))
+        return f"inputs {labels[index]}" if index in labels else "the recorded inputs"
+
+    @property
+    def _first_extra(self) -> int:
+        return len(self.context.runner.input_sets)
+
+    def _on(self, extras: Extras) -> ExportRequest:
+        more, request = (
+            dict(enumerate(extras.values(), self._first_extra)),
+            self.request,
+        )
+        return replace(
+            request,
+            input_sets={**request.input_sets, **more},
+            originals={**request.eager_input_sets, **more},
+            fast_paths=False,
+        )
+
+    def _with(self, changes: Changes) -> RunContext:
+        target = self.context.target
+        options = {**target.options, **changes.options["exporter_kwargs"]}
+        return replace(
+            self.context, target=target.with_options(options), fixes=changes.patch
+        )
+
+    def _search(self, changes: Changes) -> ModuleSearch:
+        return ModuleSearch(self._with(changes), self.whole)
+
+    def _eager_result(self, changes: Changes, request: ExportRequest) -> ExportResult:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with request.export_flags():
+                return request.module(*args, **kwargs)
+
+        program = CallableProgram(changes.patch.around(call) if changes.patch else call)
+        program.is_eager = True
+        result = ExportResult(
+            request, ExportObserver(self.context.paths), program=program
+        )
+        with changes.registered():
+            check(self.context, result)
+        return result
+
+    @cached_property
+    def _lines_run(self) -> tuple[int, set[CodeType]]:
+        count, executed = [0], set[CodeType]()
+        with self.context.patched():
+            for inputs in self.recorded:
+                self.run(inputs, lambda: _lines_counted(count, executed, sys.maxsize))
+        return count[0], executed
+
+
+def _decompose(program: ExportedProgram) -> None:
+    program.run_decompositions()
+
+
+@contextmanager
+def _lines_counted(count: list[int], seen: set[CodeType], most: int) -> Iterator[None]:
+    """Collect the code that runs, and stop after so many lines of the model's own."""
+
+    def on_line(frame: FrameType, event: str, _: object) -> Any:
+        count[0] += 1
+        if count[0] > most:
+            raise _EndlessError
+        return on_line
+
+    def on_call(frame: FrameType, event: str, _: object) -> Any:
+        seen.add(code := frame.f_code)
+        file = code.co_filename
+        return on_line if file.startswith(FILE_PREFIX) or is_user_file(file) else None
+
+    before = sys.gettrace()
+    try:
+        sys.settrace(on_call)
+        yield
+    finally:
+        sys.settrace(before)
+
+
+def plan_for(
+    context: RunContext, culprits: Sequence[Culprit], unfixed: Collection[str]
+) -> ModulePlan:
+    """One instance of each make-up among the culprits' modules, past other faults."""
+    roots: dict[object, str] = {}
+    for path in (each.module or "" for each in culprits):
+        module = context.modules[path]
+        flags = [i for i in vars(module).items() if isinstance(i[1], bool | str | None)]
+        shapes = [each.shape for each in module.parameters()]
+        roots.setdefault((type(module), *flags, *shapes), path)
+    chosen = ("",) if "" in roots.values() else (*roots.values(),)[:3]
+    stubs = (p for p in unfixed if any(p.startswith(f"{r}." * bool(r)) for r in chosen))
+    return ModulePlan(chosen, frozenset(stubs) - {*chosen})

@@ -1,0 +1,115 @@
+"""What a repair has read and compiled, and which line of a file each line stands for."""
+
+import linecache
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
+from types import CodeType, FunctionType
+from typing import NamedTuple, TypeVar
+
+from torch import nn
+
+from fxwidgets.compat.code_objects import line_range
+from fxwidgets.compat.stacks import excerpt
+from fxwidgets.fixes.candidates import Candidate, DeclinedError
+from fxwidgets.fixes.changes import Changes
+from fxwidgets.fixes.source.functions import Function, Origin, file_text, read_function
+from fxwidgets.fixes.source.routes import routes_to
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.limits import Limit
+
+MAX_COPIES = 256
+
+_Located = TypeVar("_Located", Culprit, Limit)
+
+
+class Line(NamedTuple):
+    """A line that ran, in terms of the user's files.
+
+    Attributes:
+        origin: The rewritten function that it is in, if it is in one.
+        is_new: Whether a fix wrote it. ``number`` is then that of what it replaced.
+    """
+
+    file: str | None
+    number: int | None
+    origin: Origin | None = None
+    is_new: bool = False
+
+
+class Workspace:
+    """Lasts for one repair. ``close`` leaves nothing of it in the process."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
+        self._changes: dict[str, Changes] = {}
+        self._read: dict[int, Function] = {}
+
+    def changes(self, candidates: Iterable[Candidate]) -> Changes:
+        made = Changes(self.model, (*candidates,))
+        self._changes[made.file] = made
+        return made
+
+    def function_at(
+        self, file: str, line: int, executed: Iterable[CodeType], path: str
+    ) -> tuple[Function, int]:
+        """The function with this line, and how far above its last line that is.
+
+        Args:
+            executed: The code that the model runs. A function that only defined the
+                one with the line, such as ``__init__``, is of no use to patch.
+            path: The module to start the search for the function from.
+        """
+        if file in self._changes:
+            if found := self._changes[file].function_at(line):
+                return found
+            raise DeclinedError("The line is in the helper of an earlier fix.")
+        file_text(file)
+        around = [
+            c for c in executed if c.co_filename == file and line in line_range(c)
+        ]
+        if not around:
+            raise DeclinedError("The line is in no function that eager mode runs.")
+        code = max(around, key=lambda c: (len(line_range(c)), -len(c.co_qualname)))
+        if id(code) not in self._read:
+            self._read[id(code)] = read_function(self._copies(code, path))
+        function = self._read[id(code)]
+        return function, function.origin.lines[-1] - line
+
+    def line_of(self, file: str | None, number: int | None) -> Line:
+        if file not in self._changes or number is None:
+            origins = (each.origin for each in self._read.values())
+            around = (o for o in origins if o.file == file and number in o.lines)
+            return Line(file, number, next(around, None))
+        if (found := self._changes[file].function_at(number)) is None:
+            return Line(None, None, is_new=True)
+        function, from_end = found
+        original, is_new = function.original_line(from_end)
+        return Line(function.origin.file, original, function.origin, is_new)
+
+    def in_users_files(self, found: _Located) -> _Located:
+        """A culprit or a limit in rewritten code, at the line that the user has."""
+        if found.file not in self._changes:
+            return found
+        file, number, *_ = self.line_of(found.file, found.line)
+        lines = excerpt(file, number) if file and number else None
+        return replace(found, file=file, line=number, excerpt=lines)
+
+    def close(self) -> None:
+        """An interrupt may have kept a patch from undoing itself, so undo all."""
+        for origin in (each.origin for each in self._read.values()):
+            for live in origin.copies.values():
+                live.__code__ = origin.code
+        for file in self._changes:
+            linecache.cache.pop(file, None)
+
+    def _copies(self, code: CodeType, path: str) -> dict[str, FunctionType]:
+        def has_code(value: object) -> bool:
+            return type(value) is FunctionType and value.__code__ is code
+
+        most = MAX_COPIES if "<locals>" in code.co_qualname else 1
+        if copies := dict(islice(routes_to(self.model, path, has_code), most)):
+            return copies
+        raise DeclinedError(
+            f"No attribute of the model leads to `{code.co_qualname}`, to patch it."
+        )
