@@ -50,6 +50,11 @@ def notice(report: Report) -> tuple[str, str] | None:
     if not report.fixes:
         if not report.attempts:
             return None
+        if any(attempt.result == AttemptResult.KEPT for attempt in report.attempts):
+            return (
+                "No fix was confirmed.",
+                "The repair ended before it had checked one on the whole model.",
+            )
         return "No fix was found.", "This is the verdict on your model as it is."
     several = len(report.fixes) > 1
     fixes, them = ("fixes", "them") if several else ("fix", "it")

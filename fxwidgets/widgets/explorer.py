@@ -10,6 +10,7 @@ import graphviz
 from fxwidgets.records.events import Event, Listener, Progress, advance
 from fxwidgets.records.modules import ModuleRecord
 from fxwidgets.records.report import Report
+from fxwidgets.repairing import run_repair
 from fxwidgets.reports.repairs import is_worth_repairing
 from fxwidgets.run import export_alone, run
 from fxwidgets.running.job import prepare
@@ -24,12 +25,6 @@ from fxwidgets.widgets.static_html.report import UNFINISHED, unfinished_html
 
 _MODULES_SHOWN_UNDER_TEST = 2_000
 _COMMANDS = ("run", "repair", "show fixes", "add inputs", "export")
-
-
-def run_repair(*args: Any) -> Report:  # TEMPORARY
-    from fxwidgets import repairing
-
-    return repairing.run_repair(*args)
 
 
 class ExportExplorer(ReportWidget):
@@ -253,7 +248,8 @@ class ExportExplorer(ReportWidget):
 
     def _show(self, report: Report, *, work: Work | None = None) -> None:
         # With other fixes the model has other passes, nodes and searches.
-        if len(report.fixes) != len(self._report.fixes):
+        now, before = report.fixes, self._report.fixes
+        if (now or before) and now is not before:
             self._clear_selection()
         super()._show(report, work=work)
 

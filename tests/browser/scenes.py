@@ -8,6 +8,8 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map
 
+from fxwidgets.records.events import Found
+from fxwidgets.widgets import explorer as explorer_module
 from tests.export_cases import CASES
 
 IMPORTS = """
@@ -64,6 +66,34 @@ class PadsToFour(nn.Module):
         return x.mean(1)
 
 
+class Limiter(nn.Module):
+    def forward(self, x):
+        peak = x.abs().max()
+        if peak > 1.0:
+            x = x / peak
+        return x
+
+
+class Logging(nn.Module):
+    """No rewrite can keep the side effect in its branch."""
+
+    def __init__(self):
+        super().__init__()
+        self.log = []
+
+    def forward(self, x):
+        if x.sum() > 0:
+            self.log.append("positive")
+            x = x * 2
+        return x
+
+
+def chain(*layers):
+    """The layers in turn, and two input sets whose lengths are multiples of four."""
+    sets = [torch.linspace(-2, 3, a * b).view(a, b) for a, b in ((2, 8), (3, 16))]
+    return nn.Sequential(*layers).eval(), sets
+
+
 class HoldsProbes(nn.Module):
     """Waits for ``file`` when it gets a length that is in no input set."""
 
@@ -110,3 +140,18 @@ def silent_exporter(file, *, free_exports):
 def haystack():
     layers = [Faulty() if place == 5 else nn.Tanh() for place in range(8)]
     return nn.Sequential(*layers).eval(), torch.ones(2, 3)
+
+
+def held_repair(file):
+    """A patch under which a repair waits for ``file`` after each attempt."""
+    original = explorer_module.run_repair
+
+    def held(job, listen, shown):
+        def hold(event):
+            listen(event)
+            if isinstance(event, Found) and event.fields.get("attempts"):
+                wait_for(file)
+
+        return original(job, hold, shown)
+
+    return mock.patch.object(explorer_module, "run_repair", held)

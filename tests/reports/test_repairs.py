@@ -79,6 +79,11 @@ def test_a_repair_that_found_nothing_keeps_the_verdict_and_says_why(shown):
     assert UNCHANGED not in text
 
 
+def test_a_repair_stopped_after_a_kept_attempt_does_not_deny_it():
+    text = str(replace(repairs.unfixed(), attempts=(repairs.KEPT,)))
+    assert "No fix was confirmed. The repair ended before it had checked one" in text
+
+
 @every_form
 def test_a_plain_run_says_nothing_of_repairs(shown):
     text = shown(repairs.unfixed())

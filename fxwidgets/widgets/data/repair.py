@@ -8,8 +8,8 @@ from fxwidgets.widgets.data.encoding import Json
 
 _RESULTS = {
     AttemptResult.KEPT: ("good", "It passed its checks against the unpatched model."),
-    AttemptResult.REJECTED: ("bad", "It was run, and failed a check."),
-    AttemptResult.DECLINED: ("neutral", "It was never run."),
+    AttemptResult.REJECTED: ("bad", "It was run, and not kept."),
+    AttemptResult.DECLINED: ("neutral", "It was not applied, for the reason given."),
 }
 _UNKNOWN_RESULT = "neutral", "This result is from a later fxwidgets. Upgrade."
 
