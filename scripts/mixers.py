@@ -1,10 +1,10 @@
 """The faulty modules in the screenshots."""
 
+import torch
 import torch.nn.functional as F
-from torch import nn
 
 
-class PeakLimiter(nn.Module):
+class PeakLimiter(torch.nn.Module):
     def forward(self, x):
         peak = x.abs().max()
         if peak > 1.0:
@@ -12,14 +12,14 @@ class PeakLimiter(nn.Module):
         return x
 
 
-class NeighbourSum(nn.Module):
+class NeighbourSum(torch.nn.Module):
     def forward(self, x):
         plane = x.unsqueeze(1)
         total = F.avg_pool2d(plane, 3, 1, 1, divisor_override=1)
         return total.squeeze(1).tanh()
 
 
-class PadsToFour(nn.Module):
+class PadsToFour(torch.nn.Module):
     def forward(self, x):
         padded = x
         if x.shape[1] % 4:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from playwright.sync_api import Locator, expect
 
-from tests.browser.hosts import REPOSITORY, Notebook, chromium, jupyter
+from tests.browser.hosts import REPOSITORY, RUN_PATIENCE_MS, Notebook, chromium, jupyter
 
 IMAGES = REPOSITORY / "docs" / "images"
 WIDTH, HEIGHT = 1240, 1400
@@ -44,6 +44,22 @@ def failing_model(notebook: Notebook) -> None:
     cell = notebook.run("display(ExportExplorer(model, inputs))")
     expect(cell.locator(".module-detail .excerpt")).to_be_visible()
     save(cell, "explorer")
+
+
+def repaired_model(notebook: Notebook) -> None:
+    notebook.clear()
+    cell = notebook.run("""
+        model = speech_net(None, PeakLimiter(), *[None] * 4)
+        ExportExplorer(model, clips())
+    """)
+    cell.get_by_role("button", name="Try to fix").click()
+    expect(cell.locator(".repair-bar")).to_be_visible(timeout=RUN_PATIENCE_MS)
+    expect(cell.get_by_role("button", name="Run again")).to_be_enabled()
+    expect(cell.locator(".verdict")).to_have_attribute("data-tone", "good")
+    # Wide enough for the headline to take one line.
+    notebook.page.set_viewport_size({"width": WIDTH + 100, "height": HEIGHT})
+    save(cell.locator(".verdict"), "repair")
+    notebook.page.set_viewport_size({"width": WIDTH, "height": HEIGHT})
 
 
 def limited_model(notebook: Notebook) -> None:
@@ -108,6 +124,7 @@ def main() -> None:
         """)
         scenes = (
             failing_model,
+            repaired_model,
             limited_model,
             wrong_operator,
             failed_decomposition,

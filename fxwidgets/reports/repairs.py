@@ -82,9 +82,11 @@ def fix_title(index: int, report: Report) -> str:
 def removed_faults(fix: Fix) -> Iterator[str]:
     """A sentence for each fault that ``fix`` removes."""
     for first, *others in by_fault(fix.culprits):
-        text = f"{first.title} {first.reason}".rstrip(".")
+        # As code, since "Removes: 0 (Gate)" and "in 1" would read as counts.
+        title = f"`{first.title}`" if first.module else first.title
+        text = f"{title} {first.reason}".rstrip(".")
         text += f" ({first.where})." if first.where else "."
-        names = [*map(short_label, others[:OTHERS_NAMED])]
+        names = [f"`{short_label(other)}`" for other in others[:OTHERS_NAMED]]
         if rest := len(others) - len(names):
             names.append(counted(rest, "other"))
         yield f"{text} The same in {listed(names, 'and')}." if names else text

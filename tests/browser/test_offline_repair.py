@@ -42,6 +42,15 @@ def test_a_diff_has_both_numbers_a_sign_and_the_changed_words(opened):
     expect(page.locator(".fix pre").last).to_have_text("opset_version = 23")
 
 
+def test_a_file_is_named_once_above_its_hunks(opened):
+    hunk = "@@ -{0} +{0} @@\n-a\n+b\n".format
+    diff = (
+        f"--- a/m.py\n+++ b/m.py\n{hunk(1)}{hunk(90)}--- a/n.py\n+++ b/n.py\n{hunk(5)}"
+    )
+    page = opened(repairs.repaired(replace(BRANCH, diff=diff)))
+    expect(page.locator(".source-diff .file")).to_have_text(["m.py", "⋯", "n.py"])
+
+
 def test_downloads_are_byte_exact(opened):
     page = opened(repairs.repaired(replace(BRANCH, diff=WINDOWS_DIFF), OPSET, LENGTH))
     fixes = page.locator(".fix")

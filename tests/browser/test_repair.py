@@ -67,6 +67,11 @@ def test_from_red_through_the_button_to_green_and_a_patch_that_applies(notebook,
     expect(cell.get_by_text(f"✓ {verdict}", exact=True)).to_be_attached()
     assert saved_snapshot(notebook)[0].startswith(f"✓ {verdict}")
     assert serious_findings(notebook.page) == []
+    cell.locator("[data-path='0']").click()
+    expect(cell.locator(".module-detail")).to_contain_text(
+        "gated.py, without the fixes"
+    )
+    expect(button(cell, "Export alone")).to_have_count(0)
     _, patch = downloaded(card.locator(".fix"), "Download")
 
     button(cell, "Without fixes").click()

@@ -9,10 +9,12 @@ from bs4 import BeautifulSoup
 from fxwidgets import compare_reports, load_report
 from fxwidgets.records.report import Outcome
 from fxwidgets.records.settings import Settings
+from fxwidgets.repairing import repair
 from fxwidgets.widgets.data.verdict import tone
 from fxwidgets.widgets.parts import PARTS
 from fxwidgets.widgets.static_html.records import record_html
 from fxwidgets.widgets.static_html.report import report_html
+from tests.reports import samples
 from tests.reports.test_markdown import contents, tokens
 from tests.widgets import repairs
 from tests.widgets.repairs import BRANCH, BRANCH_DIFF, STATEFUL
@@ -228,3 +230,17 @@ def test_a_culprit_that_the_earlier_run_had_a_fix_for_is_said_to_be_older():
     text = str(compare_reports(repairs.repaired(), repairs.unfixed()))
     assert "The earlier run has 3 fixes applied." in text
     assert "(stack.py:4): it is older, but the earlier run had a fix for it" in text
+
+
+def test_a_real_repair_is_saved_and_is_not_taken_for_a_mended_model(tmp_path):
+    model = samples.network(samples.Limiter())
+    report = repair(model, samples.INPUTS, progress=False)
+    report.save(tmp_path / "report.json")
+    loaded = load_report(tmp_path / "report.json")
+    assert (str(loaded), loaded.export_script()) == (
+        str(report),
+        report.export_script(),
+    )
+    assert loaded.fixes[0].diff in contents(loaded, "fence")
+    comparison = compare_reports(samples.branching(), loaded)
+    assert (comparison.fixed, [c.module for c in comparison.repaired]) == ([], ["1"])

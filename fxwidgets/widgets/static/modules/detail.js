@@ -170,7 +170,12 @@ function source(module, { source }, selected, session) {
   return h(
     "div",
     { class: "source" },
-    h("div", { class: "quiet", title: source.file }, source.name),
+    h(
+      "div",
+      { class: "quiet", title: source.file },
+      source.name,
+      session.hasFixes && ", without the fixes",
+    ),
     excerptView(source, { marked: shown, tone, pick }),
   );
 }

@@ -39,25 +39,32 @@ export function fixView(fix) {
     ),
     fix.removes.map((fault) => h("p", { class: "quiet" }, "Removes: ", prose(fault))),
     hunks.length > 0 &&
-      h(
-        "div",
-        { class: "source-diff", tabindex: 0, role: "group", "aria-label": "Diff" },
-        hunks.map((hunk) =>
-          hunkView(hunk, hunk.inCell && copy("Copy the new lines", newLines(hunk))),
-        ),
+      diffView(
+        hunks,
+        (hunk) => hunk.inCell && copy("Copy the new lines", newLines(hunk)),
       ),
     plain,
     fix.checked && h("p", {}, prose(fix.checked)),
   );
 }
 
-/** @param {Fx.SourceHunk} hunk @param {Fx.Child} action */
-function hunkView({ file, lines }, action) {
-  const last = lines.reduce((most, [, a, b]) => Math.max(most, a ?? 0, b ?? 0), 0);
-  return [
-    h("div", { class: "file" }, h("span", {}, file), action),
-    h("div", { style: { "--digits": String(last).length } }, lines.map(lineView)),
-  ];
+/** @param {Fx.SourceHunk[]} hunks @param {(hunk: Fx.SourceHunk) => Fx.Child} action */
+function diffView(hunks, action) {
+  const last = hunks
+    .flatMap(({ lines }) => lines)
+    .reduce((most, [, before, after]) => Math.max(most, before ?? 0, after ?? 0), 0);
+  const style = { "--digits": String(last).length };
+  return h(
+    "div",
+    { class: "source-diff", tabindex: 0, role: "group", "aria-label": "Diff", style },
+    hunks.map((hunk, place) => {
+      const name = hunk.file === hunks[place - 1]?.file ? "⋯" : hunk.file;
+      return [
+        h("div", { class: "file" }, h("span", {}, name), action(hunk)),
+        hunk.lines.map(lineView),
+      ];
+    }),
+  );
 }
 
 /** @param {Fx.SourceLine} line */
