@@ -338,7 +338,7 @@ class _Rounds:
                 works = f'`exporter="{name}"` exports the model {how}, and matches eager.{limits}'
                 self._builder.note(works)
                 detail = "It works, but changing the exporter is left to you."
-                self._log.add(None, summary, AttemptResult.DECLINED, detail)
+                self._log.add(None, summary, AttemptResult.SUGGESTED, detail)
                 return
         failure = next(
             (g.failure for g in report.groups if g.failure), report.outcome.value

@@ -1,7 +1,7 @@
 """What every export of a run shares."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -84,6 +84,10 @@ class RunContext:
             self.fixes.applied() if self.fixes and fixed else nullcontext(),
         ):
             yield rewrite
+
+    def as_fixed(self) -> AbstractContextManager[Any]:
+        """A context for the eager runs that locate what remains in fixed code."""
+        return self.patched() if self.fixes else nullcontext()
 
     def recorder(self, **settings: Any) -> Recorder:
         """A new recorder for the target's passes."""

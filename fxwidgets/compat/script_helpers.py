@@ -74,10 +74,10 @@ def decomposable(name: str, args: Any, kwargs: Any) -> str | None:
     return None
 
 
-def with_suggested_dims(error: BaseException, dynamic_shapes: Any) -> Any:
+def with_suggested_dims(suggestions: list[str], dynamic_shapes: Any) -> Any:
     """The specification with the ``Dim``s that torch's error suggests."""
     refine = torch.export.dynamic_shapes.refine_dynamic_shapes_from_suggested_fixes
-    return refine(str(error), dynamic_shapes)
+    return refine("\n".join(["Suggested fixes:", *suggestions]), dynamic_shapes)
 
 
 def has_python_kernel(name: str) -> bool:

@@ -17,6 +17,10 @@ class DeclinedError(Exception):
     """
 
 
+class NoSourceError(DeclinedError):
+    """The code cannot be read or patched, so no rule can rewrite it."""
+
+
 @dataclass(frozen=True)
 class TextEdit:
     """New text for some lines of a file. With no lines, it goes before their start."""
@@ -33,12 +37,14 @@ class Decision:
     Attributes:
         is_count: Whether it is a loop's bound or an index, and not a condition.
         is_repeated: Whether it is a loop's condition, whose rounds count.
+        is_optional: Whether it is only an operand of a condition that is covered.
         fails_when: For an assertion, the outcome on which it raises.
     """
 
     node: cst.BaseExpression
     is_count: bool = False
     is_repeated: bool = False
+    is_optional: bool = False
     fails_when: bool | None = None
 
 

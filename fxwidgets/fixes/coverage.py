@@ -69,7 +69,7 @@ class _Search:
             if not any(map(self._is_open, self._decisions)):
                 break
             self._try(variant, {})
-        for decision in self._decisions:
+        for decision in (each for each in self._decisions if not each.is_optional):
             own = found.missed if self._is_open(decision) else found.reached
             own.append(self._worded(decision))
         return found

@@ -1,7 +1,7 @@
 """Finding the call in the source that runs a culprit's operator."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from traceback import walk_stack
@@ -40,35 +40,45 @@ class OperatorCall:
     nodes: Sequence[cst.Call | cst.BinaryOperation]
     methods: Sequence[cst.CSTNode]
 
-    def rewritten(
-        self, call: Callable[[str, list[str]], str], *helpers: Any
+    def through(
+        self,
+        function: str,
+        first: Sequence[str],
+        helper: Any,
+        *,
+        passes_callee: bool = True,
     ) -> Function:
-        """The function with ``call(callee, arguments)`` in place of each node."""
+        """The code with a call of ``function`` in place of each node.
 
-        def template(node: Any) -> Callable[[Any], str]:
-            def fill(it: Any) -> str:
+        Args:
+            first: Its first arguments. The replaced function may follow, and then the
+                node's own arguments do.
+        """
+
+        def replacement(node: Any) -> syntax.Replacement:
+            def replaced(it: Any) -> cst.BaseExpression:
                 if isinstance(it, cst.BinaryOperation):
-                    return call(
-                        f"torch.{self.name}",
-                        [*map(syntax.argument, (it.left, it.right))],
-                    )
-                if node not in self.methods:
-                    return call(syntax.code(it.func), syntax.arguments_of(it))
-                given = [syntax.argument(it.func.value), *syntax.arguments_of(it)]
-                text = call(f"torch.Tensor.{self.name}", given)
-                is_in_place = it.func.attr.value.endswith("_")
-                return (
-                    f"{syntax.operand(it.func.value)}.copy_({text})"
-                    if is_in_place
-                    else text
+                    sides = ", ".join(map(syntax.argument, (it.left, it.right)))
+                    it = syntax.expression(f"torch.{self.name}({sides})")
+                is_method = node in self.methods
+                callee = (
+                    f"torch.Tensor.{self.name}" if is_method else syntax.code(it.func)
                 )
+                given = [*first, *[callee] * passes_callee]
+                given += [syntax.argument(it.func.value)] if is_method else []
+                new = syntax.with_arguments(it, function, given)
+                if is_method and it.func.attr.value.endswith("_"):
+                    return syntax.expression(
+                        f"{syntax.operand(it.func.value)}.copy_({syntax.code(new)})"
+                    )
+                return new
 
-            return fill
+            return replaced
 
-        tree = syntax.rewritten(
-            self.function.tree, {n: template(n) for n in self.nodes}
+        tree = syntax.replaced(
+            self.function.tree, {n: replacement(n) for n in self.nodes}
         )
-        return self.function.edited(tree, torch, *helpers)
+        return self.function.edited(tree, torch, helper)
 
 
 class _Recorder(TorchFunctionMode):
@@ -90,6 +100,8 @@ class _Recorder(TorchFunctionMode):
                 is_call_frame(code.co_name) and code.co_name != "forward"
             ):
                 own = own or (code.co_filename, line)
+                if not any(self._place):  # A model of stock layers has no line.
+                    self.calls.setdefault((_name_of(func), *own), (args, kwargs or {}))
             elif is_user_file(code.co_filename):
                 own = own or (code.co_filename, line)
                 if (code.co_filename, line) == self._place:
@@ -119,7 +131,9 @@ def operator_calls(site: Site) -> Iterator[OperatorCall]:
     wanted = (culprit.op or "").rpartition(".")[2].strip("_").removeprefix("linalg_")
     calls = {key: given for key, given in recorder.calls.items() if key[0] != "get"}
     named = {key: given for key, given in calls.items() if key[0] == wanted}
-    for (name, file, line), (args, kwargs) in (named or calls).items():
+    for (name, file, line), (args, kwargs) in (
+        named or calls if culprit.line else named
+    ).items():
         function, statement = site.code_at(file, line)
         header = syntax.header_of(statement)
         values = site.watch(function, value_nodes(header))

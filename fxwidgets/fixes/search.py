@@ -60,12 +60,18 @@ class FixSearch:
         self._refuted, self._exports = refuted, 0
 
     def steps_for(
-        self, culprit: Culprit, changes: Changes, earlier: Sequence[Step] = ()
+        self,
+        culprit: Culprit,
+        changes: Changes,
+        earlier: Sequence[Step] = (),
+        *,
+        is_own: bool = False,
     ) -> list[Step]:
         """``earlier`` with the steps that remove the culprit; empty if none does.
 
         Args:
             earlier: The steps that uncovered it, which ``changes`` already has.
+            is_own: Whether the last of those caused it. Declining it is then no news.
         """
         site = Site(culprit, self._trial, changes, self._workspace)
         fault = fault_of(self._workspace, culprit)
@@ -77,8 +83,9 @@ class FixSearch:
         for option in candidates_for(site):
             interrupts.stop_if_asked()
             if isinstance(option, Declined):
-                declined = AttemptResult.DECLINED
-                self._log.add(culprit, option.summary, declined, option.reason)
+                if not is_own:
+                    declined = AttemptResult.DECLINED
+                    self._log.add(culprit, option.summary, declined, option.reason)
             elif (fault, option.summary) not in {*self._refuted, *used}:
                 if self._exports >= MAX_EXPORTS:
                     break
@@ -138,11 +145,18 @@ class FixSearch:
                 )
                 for s in steps
             ]
-        if len(steps) < MAX_DEPTH and (longer := self.steps_for(found, changes, steps)):
+        stands_alone, is_elsewhere = (
+            last.candidate.stands_alone,
+            self._is_elsewhere(site, found),
+        )
+        is_own = stands_alone and not is_elsewhere
+        if len(steps) < MAX_DEPTH and (
+            longer := self.steps_for(found, changes, steps, is_own=is_own)
+        ):
             return longer
-        if last.candidate.stands_alone and self._is_elsewhere(site, found):
+        if stands_alone and is_elsewhere:
             return steps
-        log.withdraw(attempt, failure)
+        log.withdraw(attempt, failure if is_own else "It does not help by itself.")
         return []
 
     def _is_elsewhere(self, site: Site, found: Culprit) -> bool:
@@ -158,4 +172,5 @@ class FixSearch:
         if self._is_elsewhere(site, found) or not candidate.stands_alone:
             return True
         is_other = (found.kind, found.op) != (site.culprit.kind, site.culprit.op)
-        return candidate.function is not None and (is_other or bool(candidate.paths))
+        is_python = candidate.function is not None and site.culprit.op is None
+        return is_python and (is_other or bool(candidate.paths))

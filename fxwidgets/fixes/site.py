@@ -9,7 +9,7 @@ from torch import nn
 
 from fxwidgets.checking.context import RunContext
 from fxwidgets.fixes import watching
-from fxwidgets.fixes.candidates import DeclinedError
+from fxwidgets.fixes.candidates import DeclinedError, NoSourceError
 from fxwidgets.fixes.changes import Changes
 from fxwidgets.fixes.effects import EffectProbe
 from fxwidgets.fixes.source import syntax
@@ -68,9 +68,9 @@ class Site:
             file, line, self.trial.executed_code, self.path
         )
         if self.changes.functions.get(function.origin, function) is not function:
-            raise DeclinedError("Another fix has rewritten this function since.")
+            raise NoSourceError("Another fix has rewritten this function since.")
         if (statement := function.statement_at(from_end)) is None:
-            raise DeclinedError("The line is no statement of a function's body.")
+            raise NoSourceError("The line is no statement of a function's body.")
         return function, statement
 
     def watch(self, function: Function, nodes: Iterable[cst.BaseExpression]) -> Values:
@@ -97,5 +97,5 @@ class Site:
     @cached_property
     def _code(self) -> tuple[Function, cst.BaseStatement]:
         if not self.culprit.file or not self.culprit.line:
-            raise DeclinedError("There is no line of source to rewrite.")
+            raise NoSourceError("There is no line of source to rewrite.")
         return self.code_at(self.culprit.file, self.culprit.line)

@@ -8,6 +8,7 @@ from functools import cached_property
 from types import CodeType, FrameType
 from typing import Any
 
+from torch import nn
 from torch.export import ExportedProgram
 
 from fxwidgets.blame import locating
@@ -22,7 +23,8 @@ from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.observer import ExportObserver
 from fxwidgets.checking.programs import CallableProgram
 from fxwidgets.checking.request import ExportRequest, ModulePlan
-from fxwidgets.compat.stacks import is_user_file
+from fxwidgets.compat.modules import has_forward
+from fxwidgets.compat.stacks import function_lines, is_user_file
 from fxwidgets.fixes.changes import FILE_PREFIX, Changes
 from fxwidgets.fixes.variants import Variant, Variants
 from fxwidgets.records.culprits import Culprit
@@ -239,11 +241,25 @@ def plan_for(
 ) -> ModulePlan:
     """One instance of each make-up among the culprits' modules, past other faults."""
     roots: dict[object, str] = {}
-    for path in (each.module or "" for each in culprits):
+    for path in (_with_the_line(context, each.module or "") for each in culprits):
         module = context.modules[path]
         flags = [i for i in vars(module).items() if isinstance(i[1], bool | str | None)]
         shapes = [each.shape for each in module.parameters()]
         roots.setdefault((type(module), *flags, *shapes), path)
     chosen = ("",) if "" in roots.values() else (*roots.values(),)[:3]
     stubs = (p for p in unfixed if any(p.startswith(f"{r}." * bool(r)) for r in chosen))
-    return ModulePlan(chosen, frozenset(stubs) - {*chosen})
+    return ModulePlan(
+        chosen, frozenset(stubs) - {*chosen, *(c.module for c in culprits)}
+    )
+
+
+def _with_the_line(context: RunContext, path: str) -> str:
+    """The line of a stock layer's fault is that of the module which calls it."""
+    while path and not _has_own_code(context.modules[path]):
+        path = path.rpartition(".")[0]
+    return path
+
+
+def _has_own_code(module: nn.Module) -> bool:
+    found = has_forward(module) and function_lines(module.forward)
+    return bool(found and is_user_file(found[0]))

@@ -11,7 +11,7 @@ from torch import nn
 
 from fxwidgets.compat.code_objects import line_range
 from fxwidgets.compat.stacks import excerpt
-from fxwidgets.fixes.candidates import Candidate, DeclinedError
+from fxwidgets.fixes.candidates import Candidate, NoSourceError
 from fxwidgets.fixes.changes import Changes
 from fxwidgets.fixes.source.functions import Function, Origin, file_text, read_function
 from fxwidgets.fixes.source.routes import routes_to
@@ -63,13 +63,13 @@ class Workspace:
         if file in self._changes:
             if found := self._changes[file].function_at(line):
                 return found
-            raise DeclinedError("The line is in the helper of an earlier fix.")
+            raise NoSourceError("The line is in the helper of an earlier fix.")
         file_text(file)
         around = [
             c for c in executed if c.co_filename == file and line in line_range(c)
         ]
         if not around:
-            raise DeclinedError("The line is in no function that eager mode runs.")
+            raise NoSourceError("The line is in no function that eager mode runs.")
         code = max(around, key=lambda c: (len(line_range(c)), -len(c.co_qualname)))
         if id(code) not in self._read:
             self._read[id(code)] = read_function(self._copies(code, path))
@@ -110,6 +110,6 @@ class Workspace:
         most = MAX_COPIES if "<locals>" in code.co_qualname else 1
         if copies := dict(islice(routes_to(self.model, path, has_code), most)):
             return copies
-        raise DeclinedError(
+        raise NoSourceError(
             f"No attribute of the model leads to `{code.co_qualname}`, to patch it."
         )

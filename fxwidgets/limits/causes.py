@@ -100,8 +100,9 @@ class Causes:
         return Cause(None if path is None else Place((path,), path, None))
 
     def _follow(self, input_set: InputSet) -> EagerPath:
-        with self._context.target.capture.flags():
-            return follow(self._context.runner, input_set)
+        context = self._context
+        with context.as_fixed(), context.target.capture.flags():
+            return follow(context.runner, input_set)
 
     def _suspects(self, path: EagerPath, broken: Sequence[Condition]) -> list[Cause]:
         """The lines that act in another way than on the example, one cause for each."""

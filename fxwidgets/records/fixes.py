@@ -34,11 +34,15 @@ class Fix(Displayable):
 
 
 class AttemptResult(StrEnum):
-    """How an attempt ended. A declined one was never run."""
+    """How an attempt ended.
+
+    A declined one was never run. A suggested one works, and is not for a repair to do.
+    """
 
     KEPT = "kept"
     REJECTED = "rejected"
     DECLINED = "declined"
+    SUGGESTED = "suggested"
 
     def __repr__(self) -> str:
         return repr(self.value)

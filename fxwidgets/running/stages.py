@@ -225,9 +225,7 @@ class Stages:
             self._draw_eager_run(result.request.example)
         was_complete, self._is_complete = self._is_complete, False
         log, blame = ObstacleLog(self._context.diagnostics), BlameResult()
-        # What remains is in the fixed code, so the search's eager runs must run that.
-        as_fixed = self._context.patched() if self._context.fixes else nullcontext()
-        with log.surviving("looking for the culprit"), as_fixed:
+        with log.surviving("looking for the culprit"), self._context.as_fixed():
             self._blame(number, result, log, blame)
             self._is_complete = was_complete and blame.is_complete
         note = log.statement(has_culprit=bool(blame.culprits))

@@ -63,9 +63,14 @@ class Conditions:
     def decisions(
         self, test: cst.BaseExpression, *, fails_when: bool | None = None
     ) -> Iterator[Decision]:
-        for leaf, helps in leaves_of(test, holds=bool(fails_when)):
-            if self._is_dynamic(leaf):
-                yield Decision(leaf, fails_when=None if fails_when is None else helps)
+        """The whole test is one only if no static operand can settle it."""
+        leaves = [*leaves_of(test, holds=bool(fails_when))]
+        dynamic = [(leaf, helps) for leaf, helps in leaves if self._is_dynamic(leaf)]
+        if is_whole := len(dynamic) == len(leaves) > 1:
+            yield Decision(test, fails_when=fails_when)
+        for leaf, helps in dynamic:
+            fails = None if fails_when is None else helps
+            yield Decision(leaf, is_optional=is_whole, fails_when=fails)
 
     def is_python(self, test: cst.BaseExpression) -> bool:
         """Whether it is one Python bool, which an export makes symbolic."""

@@ -67,8 +67,8 @@ def read_loop(site: Site, node: cst.For | cst.While) -> Loop:
         is_same = syntax.code(value) == appended[name]
         new = [] if is_same else [syntax.assignment(appended[name], value)]
         body[body.index(line) : body.index(line) + 1] = new
-    effects.refuse_written_effects(tree, body)
     body, unshared = effects.without_writes_in_place(jumps.with_jumps_last(body))
+    effects.refuse_written_effects(tree, body)
     bound, after = variables.bound_before(tree, node), variables.live_after(tree, node)
     targets = variables.reads(node.target) if isinstance(node, cst.For) else set()
     if used := sorted(

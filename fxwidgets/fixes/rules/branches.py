@@ -51,12 +51,12 @@ def statements(site: Site) -> Iterator[Candidate | Declined]:
         if isinstance(node, cst.If)
         else ([node], node)
     )
-    effects.refuse_written_effects(function.tree, [whole])
     if any(
         isinstance(each, cst.Try) for each in syntax.ancestors_in(function.tree, node)
     ):
         raise DeclinedError("It is inside a `try`, whose handler no export would run.")
     (whole,), unshared = effects.without_writes_in_place([whole])
+    effects.refuse_written_effects(function.tree, [whole])
     at = Position(
         variables.bound_before(function.tree, node),
         variables.live_after(function.tree, old[-1]),

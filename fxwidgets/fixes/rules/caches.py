@@ -96,7 +96,8 @@ def _miss(
         return None
     # A cache is one only if the lookup reads something that the miss stores.
     looked_up = "".join(map(syntax.one_line, [*old[:is_get], branch.test]))
-    holders = (_holder(store[0]) for line in misses[0] if (store := _stored(line)))
+    holders = {_holder(store[0]) for line in misses[0] if (store := _stored(line))}
+    holders -= {*variables.bound_before(tree, node)}
     return (
         (old, misses[0], rest) if any(each in looked_up for each in holders) else None
     )  # type: ignore[return-value]

@@ -147,16 +147,18 @@ def causal_hints(site: Site) -> Iterator[Candidate]:
 
 
 def _with_false(names: list[str]) -> Callable[[cst.Call], str]:
+    """A hint that is given may be ``None`` only here, so it is kept as a bool."""
+
     def template(call: cst.Call) -> str:
         given = {name: syntax.keyword(call, name) for name in names}
-        others = [
-            a for a in syntax.arguments_of(call) if a.partition("=")[0] not in given
-        ]
-        hints = [
-            f"{n}=bool({syntax.argument(v)})" if v else f"{n}=False"
-            for n, v in given.items()
-        ]
-        return f"{syntax.code(call.func)}({', '.join([*others, *hints])})"
+        as_bool = dict.fromkeys(
+            filter(None, given.values()), lambda it: f"bool({syntax.argument(it)})"
+        )
+        added = [f"{name}=False" for name, value in given.items() if value is None]
+        new = syntax.with_arguments(
+            syntax.rewritten(call, as_bool), syntax.code(call.func), last=added
+        )
+        return syntax.code(new)
 
     return template
 

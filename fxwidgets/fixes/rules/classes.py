@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from fxwidgets.compat.script_helpers import register_attributes
+from fxwidgets.faults.scripts.layout import bracketed_compactly, indented
 from fxwidgets.fixes.candidates import (
     Candidate,
     Code,
@@ -39,7 +40,7 @@ def classes(site: Site) -> Iterator[Candidate | Declined]:
     routes = [class_route(site.context.runner.model, site.path, cls) for cls in found]
     calls = [_registering(cls, route) for cls, route in zip(found, routes, strict=True)]
     guarded = [
-        f"with contextlib.suppress(ValueError):  # If it is already.\n    {c}"
+        f"with contextlib.suppress(ValueError):  # If it is already.\n{indented(c)}"
         for c in calls
     ]
     helpers = [] if all(map(dataclasses.is_dataclass, found)) else [register_attributes]
@@ -79,9 +80,8 @@ def _registering(cls: Any, name: str) -> str:
     if not dataclasses.is_dataclass(cls):
         return f"{register_attributes.__name__}({name})"
     qualified = f"{cls.__module__}.{cls.__qualname__}"  # type: ignore[union-attr]
-    return (
-        f'torch.export.register_dataclass({name}, serialized_type_name="{qualified}")'
-    )
+    given = [name, f'serialized_type_name="{qualified}"']
+    return bracketed_compactly("torch.export.register_dataclass(", given, ")")
 
 
 def _edits(cls: type) -> Iterator[TextEdit]:

@@ -6,7 +6,6 @@ from typing import Any
 
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.dims import DeclaredDim, declared_dim
-from fxwidgets.compat.errors import causes
 from fxwidgets.compat.messages import suggested_dims
 from fxwidgets.compat.script_helpers import with_suggested_dims
 from fxwidgets.eager.declarations import declare
@@ -23,12 +22,10 @@ _Dims = Mapping[_Axis, DeclaredDim]
 def dims(site: Site) -> Iterator[Candidate]:
     """Torch's own suggestion, if eager mode refuses the sizes that it leaves out."""
     whole, error = site.trial.whole, site.culprit.exception
-    link = (
-        next((e for e in causes(error) if suggested_dims(e)), None) if error else None
-    )
-    if link is None or not whole.declared:
+    suggestions = suggested_dims(error)
+    if not suggestions or not whole.declared:
         return
-    spec = with_suggested_dims(link, whole.dynamic_shapes)
+    spec = with_suggested_dims(suggestions, whole.dynamic_shapes)
     declared = declare(whole.module, whole.input_sets, spec).dims
     if declared.keys() != whole.declared.keys():
         raise DeclinedError("Torch suggests fixing a dynamic axis.")
@@ -46,7 +43,6 @@ def dims(site: Site) -> Iterator[Candidate]:
             raise DeclinedError(
                 f"That would leave out {shapes}, on which the model runs."
             )
-    suggestions = suggested_dims(link)
     yield Candidate(
         summary=f"Declare {' and '.join(f'`{each}`' for each in suggestions)}",
         options={"dynamic_shapes": spec},

@@ -41,7 +41,7 @@ def _promoted(function: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _cumulative(function: Any, input: Any, dim: int) -> Any:
     """`torch.cummax` or `torch.cummin`, as a reduction over each prefix."""
-    last = input.movedim(dim, -1)
+    last = input.transpose(dim, -1)
     at = torch.arange(last.shape[-1], device=input.device)
     is_before = at <= at[:, None]
     prefixes = torch.where(is_before, last[..., None, :], last[..., None, :1])
@@ -50,7 +50,7 @@ def _cumulative(function: Any, input: Any, dim: int) -> Any:
     is_reached = (last == values) | (last != last)
     indices = torch.where(is_before & is_reached[..., None, :], at, 0).amax(-1)
     result = torch.return_types.cummax if is_max else torch.return_types.cummin
-    return result((values.movedim(-1, dim), indices.movedim(-1, dim)))
+    return result((values.transpose(dim, -1), indices.transpose(dim, -1)))
 
 
 def _scatter_mean(
@@ -130,7 +130,7 @@ def _adaptive(
     bins = [output_size] * rank if isinstance(output_size, int) else output_size
     for axis, count in enumerate(bins, -rank):
         if count is not None:
-            last = input.movedim(axis + input.dim(), input.dim() - 1)
+            last = input.transpose(axis, -1)
             size = input.shape[axis]
             at = torch.arange(size, device=input.device)
             own = torch.arange(count, device=input.device)[:, None]
@@ -140,7 +140,7 @@ def _adaptive(
             else:
                 weights = inside.to(input.dtype)
                 last = last @ (weights / weights.sum(1, keepdim=True)).T
-            input = last.movedim(input.dim() - 1, axis + input.dim())
+            input = last.transpose(axis, -1)
     return input
 
 

@@ -126,8 +126,11 @@ def _looping(loop: Loop, names: FreshNames) -> Block:
     before, tests, counter = Block(), [], None
     if bounds := loop.range:
         start, stop, step = _bounds(bounds)
-        counter, end = _counter(loop, names), names("stop")
-        before.append(syntax.assignment(end, stop))
+        counter = _counter(loop, names)
+        end = (
+            stop if stop.isidentifier() and stop not in loop.carried else names("stop")
+        )
+        before += [syntax.assignment(end, stop)] * (end != stop)
         carried = {counter: f"torch.full((), {start})", **carried}
         results = {counter: f"{counter} + {step}", **results}
         tests.append(f"{counter} {'<' if step > 0 else '>'} {end}")

@@ -100,10 +100,7 @@ def operators(site: Site) -> Iterator[Candidate]:
 
 
 def _through(call: OperatorCall, helper: Any, *first: str, **fields: Any) -> Candidate:
-    def text(callee: str, given: list[str]) -> str:
-        return f"{helper.__name__}({', '.join([*first, callee, *given])})"
-
-    return Candidate(function=call.rewritten(text, helper), **fields)
+    return Candidate(function=call.through(helper.__name__, first, helper), **fields)
 
 
 def _exact(call: OperatorCall) -> Iterator[Candidate]:
@@ -133,18 +130,16 @@ def _opened(call: OperatorCall, operator: str) -> Iterator[Candidate]:
     namespace, _, name = operator.partition(".")
     if script_helpers.has_python_kernel(qualified := f"{namespace}::{name}"):
         helper = script_helpers._kernel_of
-        edited = call.rewritten(
-            lambda _, given: f'{helper.__name__}("{qualified}")({", ".join(given)})',
-            helper,
+        edited = call.through(
+            f'{helper.__name__}("{qualified}")', [], helper, passes_callee=False
         )
         yield Candidate(
             summary=f"Call the operators inside `{name}` directly", function=edited
         )
     elif overload := script_helpers.decomposable(name, call.args, call.kwargs):
         decomposed = script_helpers._decomposed
-        edited = call.rewritten(
-            lambda _, given: f"{decomposed.__name__}({', '.join([overload, *given])})",
-            decomposed,
+        edited = call.through(
+            decomposed.__name__, [overload], decomposed, passes_callee=False
         )
         yield Candidate(
             summary=f"Use torch's own decomposition of `{name}`", function=edited

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fxwidgets.compat.dynamic_shapes import SIZE_OBLIVIOUS
 from fxwidgets.compat.script_helpers import implementation_of, implemented
 from fxwidgets.fixes.candidates import Candidate, Code
 from fxwidgets.fixes.site import Site
@@ -26,6 +27,17 @@ def of_the_target(site: Site) -> Iterator[Candidate]:
             and f"with {remedy.context}:  # The script defines it.\n    ..."
             or f"exporter_kwargs={dict(remedy.options)!r}",
             is_local=not site.culprit.pass_name,
+        )
+
+
+def size_oblivious(site: Site) -> Iterator[Candidate]:
+    """Torch's operators guard that a derived size is not 1, unless told not to."""
+    is_in_operator = site.culprit.reason.startswith("calls an operator")
+    if is_in_operator and site.context.target.capture.symbolic:
+        yield Candidate(
+            summary="Export with no special case for sizes of 1",
+            contexts=[Code(SIZE_OBLIVIOUS)],
+            shown=f"with {SIZE_OBLIVIOUS}:\n    ...",
         )
 
 

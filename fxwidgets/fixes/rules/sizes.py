@@ -93,6 +93,8 @@ def _template(call: cst.Call, values: Values) -> _Template | None:
         return lambda it: f"math.prod({syntax.argument(it.func.value)})"  # type: ignore[attr-defined]
     if not given or len(given) != len(call.args) or not values.varies(call):
         return None
+    if any(syntax.callee(each).endswith(".item") for each in syntax.walk(call)):
+        return None  # It is a value, which is better kept a tensor.
     if (module, name) == ("", "len"):
         return _filled("{operand}.shape[0]") if values.is_tensor(given[0]) else None
     if not values.are(given[0], int | float | tuple | list) and not _is_numpy(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from fxwidgets.fixes.candidates import Candidate, Declined, DeclinedError
+from fxwidgets.fixes.candidates import Candidate, Declined, DeclinedError, NoSourceError
 from fxwidgets.fixes.rules import (
     branches,
     caches,
@@ -46,11 +46,12 @@ _OPERATORS = (
     *(Kind.OPERATOR_CRASH, Kind.WRONG_OPERATOR),
 )
 _ANY = (*Kind,)
+_OPTION = "Change an option of the exporter"
 _REWRITE = "Rewrite the line"
 
 RULES = (
     Rule("Declare narrower `Dim`s", (Kind.DIM_CONSTRAINT,), dims.dims),
-    Rule("Change an option of the exporter", _ANY, options.of_the_target),
+    Rule(_OPTION, _ANY, options.of_the_target),
     Rule("Change an option of the model", _ANY, options.of_transformers),
     Rule("Register the class", (Kind.INPUT_CLASS, Kind.OUTPUT_CLASS), classes.classes),
     Rule("Infer a fake kernel", (Kind.NO_FAKE_KERNEL,), fake_kernels.fake_kernels),
@@ -71,6 +72,7 @@ RULES = (
     Rule("Rewrite the loop", _PYTHON, loops.loops),
     Rule("Rewrite the branch", _PYTHON, branches.statements),
     Rule(_REWRITE, (*_PYTHON, *_OPERATORS), sizes.squeezes),
+    Rule(_OPTION, (Kind.SIZE_BRANCH,), options.size_oblivious),
     Rule("Replace the operator", (*_OPERATORS, Kind.SPECIALISED), operators.operators),
     Rule(
         "Compute it beforehand",
@@ -105,5 +107,7 @@ def _applied(rule: Rule, site: Site) -> Iterator[Candidate | Declined]:
     with site.context.diagnostics.surviving(f"applying the rule {name}"):
         try:
             yield from rule.candidates(site)
+        except NoSourceError as error:
+            yield Declined(_REWRITE, str(error))
         except DeclinedError as error:
             yield Declined(rule.title, str(error))

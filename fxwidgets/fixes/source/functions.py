@@ -14,7 +14,7 @@ import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
 from fxwidgets.compat.sources import source_of
-from fxwidgets.fixes.candidates import DeclinedError
+from fxwidgets.fixes.candidates import DeclinedError, NoSourceError
 from fxwidgets.fixes.source import layout, syntax, variables
 
 _WRAPPER = "if 1:\n"  # What lets an indented ``def`` be parsed and printed as it is.
@@ -141,9 +141,9 @@ def file_text(file: str) -> list[str]:
     """The lines of a file or cell that still holds the code that runs."""
     source = source_of(file)
     if not source.lines:
-        raise DeclinedError("There is no source for this code.")
+        raise NoSourceError("There is no source for this code.")
     if not source.is_intact:
-        raise DeclinedError(f"{PurePath(file).name} has changed since it was imported.")
+        raise NoSourceError(f"{PurePath(file).name} has changed since it was imported.")
     return [line or "" for line in source.lines]
 
 
@@ -151,13 +151,13 @@ def read_function(copies: Mapping[str, FunctionType]) -> Function:
     """Parse a function that no fix has patched.
 
     Raises:
-        DeclinedError: If its source is not to be had.
+        NoSourceError: If its source is not to be had.
     """
     live = next(iter(copies.values()))
     code, lines = live.__code__, file_text(live.__code__.co_filename)
     node = next(_definitions(ast.parse("".join(lines)), code), None)
     if node is None or node.end_lineno is None:
-        raise DeclinedError(f"The source of `{code.co_name}` is not in its file.")
+        raise NoSourceError(f"The source of `{code.co_name}` is not in its file.")
     numbers = range(node.lineno, node.end_lineno + 1)
     text, around = "".join(lines[node.lineno - 1 : node.end_lineno]), None
     source = text

@@ -1,7 +1,7 @@
 """The source of the functions that fixes put in scripts and in the user's files."""
 
-import ast
 import inspect
+import re
 from functools import cache
 from typing import Any
 
@@ -20,18 +20,16 @@ def helper_source(helper: Any) -> str:
     plain |= dict.fromkeys(
         declared, lambda it: cst.Assign([cst.AssignTarget(it.target)], it.value)
     )
-    return syntax.code(syntax.replaced(tree, plain)).strip("\n")
+    text = syntax.code(syntax.replaced(tree, plain)).strip("\n")
+    return re.sub(r" +# type: ignore\S*", "", text)
 
 
 def _unannotated(node: cst.FunctionDef) -> cst.CSTNode:
-    header: Any = ast.parse(syntax.code(node)).body[0]
-    for each in ast.walk(header.args):
-        if isinstance(each, ast.arg):
-            each.annotation = None
-    parameters = [ast.unparse(header.args)]
-    if len(node.name.value) + len(parameters[0]) > 80:
-        parameters = ["\n    ", *parameters, "\n"]
-    blank = syntax.statement(f"def {node.name.value}({''.join(parameters)}): pass")
-    return blank.with_changes(
-        body=node.body, decorators=node.decorators, leading_lines=node.leading_lines
-    )
+    def plain(parameter: cst.Param) -> cst.Param:
+        tight = cst.AssignEqual(*[cst.SimpleWhitespace("")] * 2)
+        equal = tight if parameter.default else parameter.equal
+        return parameter.with_changes(annotation=None, equal=equal)
+
+    found = syntax.found_in([node.params], cst.Param)
+    parameters = syntax.replaced(node.params, dict.fromkeys(found, plain))
+    return node.with_changes(params=parameters, returns=None)

@@ -6,10 +6,10 @@ from typing import Any
 
 import libcst as cst
 
-from fxwidgets.faults.scripts.layout import WIDTH
 from fxwidgets.fixes.source import syntax, variables
 from fxwidgets.fixes.source.syntax import Block
 
+WIDTH = 88
 # An indentation is not known while temporaries are inlined, so assume a method's.
 _METHOD_INDENT = 8
 
@@ -31,6 +31,16 @@ def spliced(
 def with_comments_of(old: Sequence[Any], new: Block) -> Block:
     """``new``, headed by the blank lines and the comments that ``old`` would lose."""
     first: Any = new[0]
+    ending = getattr(old[0], "trailing_whitespace", None) or getattr(
+        old[0].body, "header", None
+    )
+    is_one_line = (
+        not new[1:]
+        and syntax.lone(first)
+        and not _comments([first.trailing_whitespace])
+    )
+    if is_one_line and ending and ending.comment:
+        new = [first := first.with_changes(trailing_whitespace=ending)]
     own = [line for line in first.leading_lines if line.comment]
     above = [line for line in old[0].leading_lines if line not in own]
     if not above and first.leading_lines[:1] and not first.leading_lines[0].comment:

@@ -253,3 +253,38 @@ def arguments_of(call: cst.Call) -> list[str]:
         + argument(each.value)
         for each in call.args
     ]
+
+
+def with_arguments(
+    call: cst.Call, function: str, first: Sequence[str] = (), last: Sequence[str] = ()
+) -> cst.Call:
+    """A call of another function with further arguments, laid out as this one is."""
+    blank: Any = expression(f"{function}({', '.join([*first, 'None', *last])})")
+    before, own, after = (
+        blank.args[: len(first)],
+        [*call.args],
+        blank.args[len(first) + 1 :],
+    )
+    if len(own) == 1 and isinstance(own[0].value, cst.GeneratorExp):
+        own = [own[0].with_changes(value=expression(argument(own[0].value)))]
+    if len(own) > 1:  # They may be one to a line.
+        gap: Any = getattr(own[0].comma, "whitespace_after", None)
+        if isinstance(gap, cst.ParenthesizedWhitespace):
+            bare = gap.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=[])
+            comma = cst.Comma(whitespace_after=bare)
+            before = [each.with_changes(comma=comma) for each in before]
+            if after:
+                end = {
+                    "comma": own[-1].comma,
+                    "whitespace_after_arg": own[-1].whitespace_after_arg,
+                }
+                inner = {
+                    "comma": comma,
+                    "whitespace_after_arg": cst.SimpleWhitespace(""),
+                }
+                own[-1] = own[-1].with_changes(**inner)
+                after = [
+                    *(a.with_changes(**inner) for a in after[:-1]),
+                    after[-1].with_changes(**end),
+                ]
+    return call.with_changes(func=blank.func, args=[*before, *own, *after])

@@ -15,7 +15,8 @@ _OWN_SCOPES = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.La
 
 
 def as_ast(node: cst.CSTNode) -> ast.Module:
-    text = syntax.code(node)
+    is_block = isinstance(node, cst.BaseSuite)
+    text = "".join(map(syntax.code, syntax.block_of(node) if is_block else [node]))
     return ast.parse(f"({text})" if isinstance(node, cst.BaseExpression) else text)
 
 
