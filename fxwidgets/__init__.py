@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fxwidgets.passes.runner import run_passes as run_passes
     from fxwidgets.passes.transform import Transform as Transform
     from fxwidgets.records.report import Report as Report
-    from fxwidgets.repairing import repair as repair
+    from fxwidgets.repairing.repair import repair as repair
     from fxwidgets.reports.comparison import compare_reports as compare_reports
     from fxwidgets.reports.file_format import load_report as load_report
     from fxwidgets.run import explore as explore
@@ -43,7 +43,7 @@ else:
         "passes.runner": ["run_passes"],
         "passes.transform": ["Transform"],
         "records.report": ["Report"],
-        "repairing": ["repair"],
+        "repairing.repair": ["repair"],
         "reports.comparison": ["compare_reports"],
         "reports.file_format": ["load_report"],
         "run": ["explore"],

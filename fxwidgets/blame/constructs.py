@@ -34,6 +34,7 @@ DECISIVE = (
     catalogue.SPARSE_TENSOR,
     catalogue.NESTED_TENSOR,
     catalogue.TENSOR_SUBCLASS,
+    catalogue.CONVERTS_MODULE,  # It reads each `.grad`, so it goes before the next.
     catalogue.DIFFERENTIATES,
     catalogue.VMAP,
     catalogue.OWN_GENERATOR,
@@ -58,6 +59,7 @@ _TRANSFORMS = {
 }
 _CALLED = {
     **_TRANSFORMS,
+    Feature.MODULE_CONVERSION: catalogue.CONVERTS_MODULE,
     Feature.PACKING: catalogue.PACKED_SEQUENCE,
     Feature.QUANTISED_LAYER: catalogue.QUANTISED_TENSOR,
     Feature.COPY: catalogue.UNTRACKED_ALIAS.format(name="copy", instead=".clone()"),

@@ -47,7 +47,10 @@ def check_loaded(
         _check_sizes(context, result, loaded.program)
     else:
         _run_and_compare(context, result, loaded)
-    if names := loaded.program.changed_weights:
+    names = loaded.program.changed_weights
+    if context.fixes:  # One may add tensors, and says so itself.
+        names = [name for name in names if name in context.runner.weights]
+    if names:
         result.notes.append(_changed_weights_note(names))
     if any(found.difference is None for found in result.pass_culprits):  # It raised.
         result.outcome = Outcome.EXPORT_FAILED

@@ -20,6 +20,7 @@ class Feature(Enum):
     PACKING = auto()
     QUANTISED_LAYER = auto()
     COPY = auto()
+    MODULE_CONVERSION = auto()
 
 
 # The pattern is matched against "path:function". The first that matches counts.
@@ -32,6 +33,7 @@ _IMPLEMENTED_IN = {
     Feature.PACKING: r"torch/nn/utils/rnn\.py:(un)?(pack_|pad_packed)",
     Feature.QUANTISED_LAYER: r"torch/ao/nn/.*quantized/.*:forward$",
     Feature.COPY: r"torch/_tensor\.py:(__deepcopy__|__reduce_ex__)$",
+    Feature.MODULE_CONVERSION: r"torch/nn/modules/module\.py:_apply$",
 }
 
 

@@ -24,7 +24,7 @@ _FRAME = re.compile(r'File "(.+)", line (\d+)(?:, in (\S+))?')
 _SCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): (\S+)$", re.MULTILINE)
 _TRACERS = re.compile(r"torch[/\\](jit|export)[/\\]_trace\.py$")
 _ENTRY_POINTS = tuple(
-    str(_OWN_FOLDER / name) for name in ("run.py", "repairing.py", "standalone")
+    str(_OWN_FOLDER / name) for name in ("run.py", "repairing", "standalone")
 )
 # The last holds the code that transformers downloads with a model.
 _INSTALLED_FOLDERS = frozenset({*PACKAGE_FOLDERS, "transformers_modules"})

@@ -435,6 +435,12 @@ UNREPEATABLE_NUMBER = Fault(
     "uses a Python number that differs from call to call, which an export freezes",
     "Work it out before the call, and pass it in as a tensor.",
 )
+CONVERTS_MODULE = Fault(
+    Kind.PYTHON_STATE,
+    f"converts a layer in `forward`, as with `.to()`, {_FAILS}",
+    "Convert it before exporting, and put this line under "
+    "`if not torch.compiler.is_exporting():`.",
+)
 OWN_GENERATOR = Fault(
     Kind.PYTHON_STATE,
     f"draws from a `torch.Generator` of its own, {_FAILS}",

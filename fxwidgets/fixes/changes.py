@@ -32,7 +32,7 @@ _numbers = count(1)
 
 @dataclass(frozen=True, eq=False)
 class Changes:
-    """Candidates that apply together to a model. A later rewrite builds on an earlier."""
+    """Candidates that apply together. A later rewrite builds on an earlier one."""
 
     model: nn.Module
     candidates: tuple[Candidate, ...] = ()
@@ -155,8 +155,11 @@ class Changes:
         return found
 
     def _rewriting(self, name: str, function: Function) -> str:
-        own = (c for c in self.candidates if c.function)
-        summaries = [c.summary for c in own if c.function.origin == function.origin]  # type: ignore[union-attr]
+        summaries = [
+            each.summary
+            for each in self.candidates
+            if each.function and each.function.origin == function.origin
+        ]
         names = [f"{each}={each}" for each in function.needs]
         calls = [
             bracketed_compactly("rewritten(", [route, name, *names], ")")

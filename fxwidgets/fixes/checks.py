@@ -54,10 +54,12 @@ class Evidence:
             f"{counted(varied, 'variant')} in eager mode"
         )
         if self.exported is not None:
-            text += f", and once exported on the recorded ones and {self.exported} more"
+            text += (
+                f"; its export agrees on the recorded ones and {self.exported} of those"
+            )
         sentences = [f"{text}."]
         if found.reached:
-            sentences.append(f"The inputs take {_listed(found.reached)}.")
+            sentences.append(f"They take {_listed(found.reached)}.")
         if found.failing and self.exported is not None and self.keeps_checks:
             sentences.append("Where the check fails, the export raises too.")
         return sentences
@@ -67,9 +69,7 @@ class Evidence:
         """What could not be shown, in sentences."""
         gaps = []
         if missed := self.coverage.missed:
-            gaps.append(
-                f"No input was found that takes {_listed(missed)}, so that is unchecked."
-            )
+            gaps.append(f"No input could be made that takes {_listed(missed)}.")
         if not self.keeps_checks:
             gaps.append(
                 "This format has no run-time checks: where the model raises, the "
@@ -132,8 +132,13 @@ def failure_of(trial: Trial, result: ExportResult, extras: Extras) -> str:
     """What went wrong, as a sentence with a small first letter."""
     inputs = trial.label_of(result.failed_set, extras)
     if result.error is None:
-        return f"it differs from the unpatched model on {inputs}: {worst(result.differences)}."
-    error = clipped(summary(root_cause(result.error)), MAX_QUOTED).replace("`", "'")
+        largest = worst(result.differences)
+        return f"it differs from the unpatched model on {inputs}: {largest}."
+    error = (
+        clipped(summary(root_cause(result.error)), MAX_QUOTED)
+        .replace("`", "'")
+        .rstrip(".")
+    )
     if result.outcome == Outcome.EXPORT_FAILED:
         return f"it raises `{error}`."
     return f"it raises on {inputs}: `{error}`."

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from fxwidgets.fixes.candidates import Decision, Paths
 from fxwidgets.fixes.changes import Changes
@@ -118,8 +119,8 @@ class _Search:
         return f"{'both sides' if outcomes else 'either side'} of {text}"
 
 
-def _outcome(decision: Decision, value: object) -> object:
+def _outcome(decision: Decision, value: Any) -> object:
     try:
-        return int(value) if decision.is_count else bool(value)  # type: ignore[call-overload]
+        return int(value) if decision.is_count else bool(value)
     except (RuntimeError, TypeError, ValueError, OverflowError):
         return None

@@ -34,13 +34,9 @@ _OUTPUTS = {"print", "warn", "write", "open"}
 
 def refuse_written_effects(tree: cst.FunctionDef, region: Block) -> None:
     """Decline code whose text shows that it does more than compute variables."""
-    declared = [
-        item.name.value
-        for kind in (cst.Global, cst.Nonlocal)
-        for each in syntax.found_in([tree], kind)
-        for item in each.names  # type: ignore[attr-defined]
-    ]
-    for small in syntax.found_in(region, cst.BaseSmallStatement):  # type: ignore[type-abstract]
+    scopes = (n for n in syntax.walk(tree) if isinstance(n, cst.Global | cst.Nonlocal))
+    declared = [item.name.value for each in scopes for item in each.names]
+    for small in syntax.found_in(region, cst.BaseSmallStatement):
         stores = [t for t in _targets(small) if isinstance(t, cst.Attribute)]
         if stores or {*variables.writes(small)} & {*declared}:
             raise DeclinedError(f"`{syntax.one_line(small)}` changes Python state.")
@@ -64,9 +60,9 @@ def _targets(small: cst.CSTNode) -> Iterator[cst.CSTNode]:
 
 
 def without_writes_in_place(region: Block) -> tuple[Block, set[str]]:
-    """Make ``x += y``, ``x.add_(y)`` and ``x[i] = y`` assign a new ``x``, and name each.
+    """Make ``x += y``, ``x.add_(y)`` and ``x[i] = y`` assign a new ``x``.
 
-    That is the same only if nothing else shares the memory of ``x``.
+    It also returns each such ``x``, whose memory nothing else may share.
     """
     names: set[str] = set()
 
@@ -91,7 +87,7 @@ def without_writes_in_place(region: Block) -> tuple[Block, set[str]]:
             case _:
                 return [line]
         names.add(name)
-        return [line.with_changes(body=new[0].body)]  # type: ignore[attr-defined]
+        return [line.with_changes(body=[syntax.lone(new[0])])]
 
     lines = syntax.found_in(region, cst.SimpleStatementLine)
     block = cst.IndentedBlock(region)
@@ -127,16 +123,18 @@ class EffectProbe(Probe):
         found = super().replacements()
 
         def watching(node: cst.CSTNode) -> syntax.Replacement:
-            inner = found.get(node, lambda it: it)
-            if isinstance(node, cst.BaseExpression):
-                call = f"{PROBE}.after({PROBE}.before(), {{}})"
-                return lambda it: syntax.expression(
-                    call.format(syntax.argument(inner(it)))
-                )  # type: ignore[arg-type]
+            probed: Any = found.get(node, lambda it: it)
             header = syntax.statement(f"with {PROBE}.side(): pass")
-            return lambda it: cst.IndentedBlock(
-                [syntax.with_body(header, syntax.block_of(it))]
-            )
+
+            def watched(it: Any) -> cst.CSTNode:
+                if not isinstance(it, cst.BaseExpression):
+                    return cst.IndentedBlock(
+                        [syntax.with_body(header, syntax.block_of(it))]
+                    )
+                value = syntax.argument(probed(it))
+                return syntax.expression(f"{PROBE}.after({PROBE}.before(), {value})")
+
+            return watched
 
         entry = syntax.statement(f"{PROBE}.enter()")
         found |= {side: watching(side) for side in self._sides}
@@ -205,7 +203,6 @@ class _Snapshot:
         self._codes: set[object] = set()
         self._output: str | None = None
         self._profiler = sys.getprofile()
-        self._on_event(sys._getframe(), "", None)
         sys.setprofile(self._on_event)
 
     def effect(self) -> str | None:

@@ -5,16 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from traceback import walk_stack
+from types import CodeType
 from typing import Any
 
 import libcst as cst
 import torch
 from torch.overrides import TorchFunctionMode
 
-from fxwidgets.compat.modules import is_call_frame
+from fxwidgets.compat.modules import forward_hooks, is_call_frame
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.fixes.site import Site
-from fxwidgets.fixes.source import syntax
+from fxwidgets.fixes.source import syntax, variables
 from fxwidgets.fixes.source.functions import Function
 from fxwidgets.fixes.watching import value_nodes
 
@@ -92,34 +93,30 @@ class _Recorder(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        own = None
-        for frame, line in walk_stack(sys._getframe(1)):
-            code = frame.f_code
-            is_stock = code.co_filename.startswith(_STOCK_LAYERS)
-            if is_stock and not (
-                is_call_frame(code.co_name) and code.co_name != "forward"
-            ):
-                own = own or (code.co_filename, line)
-                if not any(self._place):  # A model of stock layers has no line.
-                    self.calls.setdefault((_name_of(func), *own), (args, kwargs or {}))
-            elif is_user_file(code.co_filename):
-                own = own or (code.co_filename, line)
-                if (code.co_filename, line) == self._place:
-                    self.calls.setdefault((_name_of(func), *own), (args, kwargs or {}))
-                    break
+        lines = [
+            (frame.f_code.co_filename, line)
+            for frame, line in walk_stack(sys._getframe(1))
+            if is_user_file(frame.f_code.co_filename) or _is_stock(frame.f_code)
+        ]
+        # A model of stock layers has no line.
+        if lines and (self._place in lines or not any(self._place)):
+            self.calls.setdefault((_name_of(func), *lines[0]), (args, kwargs or {}))
         return func(*args, **(kwargs or {}))
 
 
+def _is_stock(code: CodeType) -> bool:
+    is_call = is_call_frame(code.co_name) and code.co_name != "forward"
+    return code.co_filename.startswith(_STOCK_LAYERS) and not is_call
+
+
 def _name_of(function: Any) -> str:
-    """The same for a function, its method, its operator, and their in-place forms."""
     name = getattr(function, "_name", None) or getattr(function, "__name__", "")
-    return (
-        str(name)
-        .rpartition("::")[2]
-        .partition(".")[0]
-        .strip("_")
-        .removeprefix("linalg_")
-    )
+    return _plain(str(name).rpartition("::")[2].partition(".")[0])
+
+
+def _plain(name: str) -> str:
+    """The same for a function, its method, its operator, and their in-place forms."""
+    return name.strip("_").removeprefix("linalg_")
 
 
 def operator_calls(site: Site) -> Iterator[OperatorCall]:
@@ -128,26 +125,70 @@ def operator_calls(site: Site) -> Iterator[OperatorCall]:
     recorder = _Recorder(culprit.file, culprit.line)
     with trial.patched(site.changes):
         trial.run(trial.request.example_inputs, lambda: recorder)
-    wanted = (culprit.op or "").rpartition(".")[2].strip("_").removeprefix("linalg_")
-    calls = {key: given for key, given in recorder.calls.items() if key[0] != "get"}
-    named = {key: given for key, given in calls.items() if key[0] == wanted}
-    for (name, file, line), (args, kwargs) in (
-        named or calls if culprit.line else named
-    ).items():
+    wanted = _plain((culprit.op or "").rpartition(".")[2])
+    calls = {key: given for key, given in recorder.calls.items() if key[0] == wanted}
+    if culprit.line and not calls:  # ``get`` is any attribute of a tensor.
+        calls = {key: given for key, given in recorder.calls.items() if key[0] != "get"}
+    for (name, file, line), (args, kwargs) in calls.items():
         function, statement = site.code_at(file, line)
         header = syntax.header_of(statement)
+        if file.startswith(_STOCK_LAYERS) and (inlined := _inlined(site, function)):
+            function, header = inlined
         values = site.watch(function, value_nodes(header))
-        nodes: list[Any] = [
-            each
-            for each in syntax.found_in(header, cst.Call)
-            if _name_of(values.first(each.func)) == name
-        ]
+        found = syntax.found_in(header, cst.Call)
+        nodes: list[Any] = [n for n in found if _name_of(values.first(n.func)) == name]
         methods = [n for n in nodes if values.is_tensor(getattr(n.func, "value", n))]
-        binary = syntax.found_in(header, cst.BinaryOperation)
-        nodes += [
-            n
-            for n in binary
-            if type(n.operator) is _SIGNS.get(name) and values.is_tensor(n)
-        ]
+        for each in syntax.found_in(header, cst.BinaryOperation):
+            if type(each.operator) is _SIGNS.get(name) and values.is_tensor(each):
+                nodes.append(each)
         if nodes:
             yield OperatorCall(name, args, kwargs, function, nodes, methods)
+
+
+def _inlined(site: Site, stock: Function) -> tuple[Function, list[cst.CSTNode]] | None:
+    """The user's code with a stock layer's one call in place of the call of the layer.
+
+    A diff of their own file is of more use to them than one of torch's.
+    """
+    *docstring, last = syntax.block_of(stock.tree.body)
+    returned = getattr(syntax.lone(last), "value", None)
+    parameters = variables.parameters_of(stock.tree)
+    is_plain = (
+        not variables.reads(*docstring) and stock.origin.code.co_name == "forward"
+    )
+    if not (site.culprit.line and is_plain and returned and len(parameters) == 2):
+        return None
+    calls = [
+        call
+        for call in syntax.found_in(site.header, cst.Call)
+        if site.values.first(call.func) is site.module
+        and len({*map(id, site.values.of(call.func))})
+        == len(syntax.positional(call))
+        == 1
+    ]
+    if not calls or forward_hooks(site.module):
+        return None
+    has_alias = site.function.origin.live.__globals__.get("F") is torch.nn.functional
+    made = {
+        call: variables.substituted(
+            syntax.expression(syntax.one_line(returned)),
+            {"F": "F" if has_alias else "torch.nn.functional"}
+            | dict(
+                zip(
+                    parameters,
+                    map(syntax.argument, (call.func, call.args[0].value)),
+                    strict=True,
+                )
+            ),
+        )
+        for call in calls
+    }
+    tree = syntax.replaced(
+        site.function.tree, {call: _constant(new) for call, new in made.items()}
+    )
+    needs = {**site.function.needs, "torch": torch}
+    return Function(site.function.origin, tree, needs), [*made.values()]
+
+
+def _constant(node: cst.CSTNode) -> syntax.Replacement:
+    return lambda _: node

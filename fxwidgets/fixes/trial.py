@@ -1,11 +1,9 @@
-"""The part of a model in which a fix is tried: its modules, on their recorded inputs."""
+"""The part of a model in which a fix is tried: some modules, on recorded inputs."""
 
-import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from functools import cached_property
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
 from torch import nn
@@ -25,7 +23,9 @@ from fxwidgets.checking.programs import CallableProgram
 from fxwidgets.checking.request import ExportRequest, ModulePlan
 from fxwidgets.compat.modules import has_forward
 from fxwidgets.compat.stacks import function_lines, is_user_file
-from fxwidgets.fixes.changes import FILE_PREFIX, Changes
+from fxwidgets.eager.models import name_of
+from fxwidgets.fixes.changes import Changes
+from fxwidgets.fixes.line_counts import EndlessError, LineCounter
 from fxwidgets.fixes.variants import Variant, Variants
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.values.inputs import InputSet
@@ -35,10 +35,6 @@ LINES_PER_RECORDED_LINE = 50
 
 Extras = Mapping[str, InputSet]
 """Inputs besides the recorded ones, by the labels of their variants."""
-
-
-class _EndlessError(Exception):
-    """A variant keeps a loop of the model running."""
 
 
 class Trial:
@@ -74,6 +70,10 @@ class Trial:
                     self.request, self.plan = replace(request, recovers=False), plan
                     self._executed = set().union(*recording.executed.values())
         self.variants = Variants(self.request, whole)
+        self._baseline = LineCounter()
+        with context.patched():
+            for inputs in self.recorded:
+                self._run(inputs, self._baseline.counting)
 
     def for_whole_model(self) -> "Trial":
         plan = replace(self.plan, roots=("",))
@@ -88,7 +88,8 @@ class Trial:
         """What it runs, as the object of a sentence."""
         first, *others = self.plan.roots
         more = f" and {len(others)} more of its class" * bool(others)
-        return f"`{first}`{more}" if first else "model"
+        name = name_of(self.context.modules[first])
+        return f"`{name}` at `{first}`{more}" if first else "model"
 
     @property
     def recorded(self) -> list[InputSet]:
@@ -105,35 +106,37 @@ class Trial:
         within: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> Exception | None:
         """Call it eagerly, as it is patched now, and return what it raises."""
-        runner, request = self.context.runner, self.request
+        budget = self._budget()
 
-        def call(*args: Any, **kwargs: Any) -> None:
-            with within():
-                request.module(*args, **kwargs)
+        @contextmanager
+        def both() -> Iterator[None]:
+            with budget(), within():
+                yield
 
-        try:
-            with runner.fresh(), request.call_context(), request.export_flags():
-                runner.call(call, inputs.copy())
-        except Exception as error:
-            return error
-        return None
+        return self._run(inputs, both)
 
     def run_variant(self, variant: Variant) -> tuple[InputSet | None, Exception | None]:
-        """As ``run``, within a budget. The inputs are ``None`` if they are of no use."""
-        budget = max(MIN_LINES, LINES_PER_RECORDED_LINE * self._lines_run[0])
+        """As ``run``, with the inputs, or ``None`` if they are of no use."""
         try:
             inputs = variant.make()
         except Exception:  # A tensor of a kind that has no such operator.
             return None, None
-        error = self.run(inputs, lambda: _lines_counted([0], set(), budget))
-        return None if isinstance(error, _EndlessError) else inputs, error
+        error = self.run(inputs)
+        return None if isinstance(error, EndlessError) else inputs, error
 
     @property
     def executed_code(self) -> Collection[CodeType]:
-        return self._lines_run[1]
+        return self._baseline.codes
+
+    def functions_run(self, changes: Changes) -> set[str]:
+        """The names of the model's own functions that the example calls."""
+        counter = LineCounter()
+        with self.patched(changes):
+            self._run(self.request.example_inputs, counter.counting)
+        return {c.co_qualname for c in counter.codes if is_user_file(c.co_filename)}
 
     def eager_result(self, changes: Changes, extras: Extras) -> ExportResult:
-        """Compare the part with these changes, in eager mode, with the unpatched one."""
+        """Compare the changed part with the unpatched one, in eager mode."""
         return self._eager_result(changes, self._on(extras))
 
     def whole_eager_result(self, changes: Changes) -> ExportResult:
@@ -186,54 +189,44 @@ class Trial:
     def _search(self, changes: Changes) -> ModuleSearch:
         return ModuleSearch(self._with(changes), self.whole)
 
+    def _run(
+        self, inputs: InputSet, within: Callable[[], AbstractContextManager[Any]]
+    ) -> Exception | None:
+        runner, request = self.context.runner, self.request
+
+        def call(*args: Any, **kwargs: Any) -> None:
+            with within():
+                request.module(*args, **kwargs)
+
+        try:
+            with runner.fresh(), request.call_context(), request.export_flags():
+                runner.call(call, inputs.copy())
+        except Exception as error:
+            return error
+        return None
+
+    def _budget(self) -> Callable[[], AbstractContextManager[Any]]:
+        """A variant, or a side that is run unasked, may keep a loop going for ever."""
+        most = max(MIN_LINES, LINES_PER_RECORDED_LINE * self._baseline.lines)
+        return LineCounter(most).counting
+
     def _eager_result(self, changes: Changes, request: ExportRequest) -> ExportResult:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with request.export_flags():
+            is_part = request.module is self.request.module
+            with request.export_flags(), self._budget()() if is_part else nullcontext():
                 return request.module(*args, **kwargs)
 
         program = CallableProgram(changes.patch.around(call) if changes.patch else call)
         program.is_eager = True
-        result = ExportResult(
-            request, ExportObserver(self.context.paths), program=program
-        )
+        observer = ExportObserver(self.context.paths)
+        result = ExportResult(request, observer, program=program)
         with changes.registered():
             check(self.context, result)
         return result
 
-    @cached_property
-    def _lines_run(self) -> tuple[int, set[CodeType]]:
-        count, executed = [0], set[CodeType]()
-        with self.context.patched():
-            for inputs in self.recorded:
-                self.run(inputs, lambda: _lines_counted(count, executed, sys.maxsize))
-        return count[0], executed
-
 
 def _decompose(program: ExportedProgram) -> None:
     program.run_decompositions()
-
-
-@contextmanager
-def _lines_counted(count: list[int], seen: set[CodeType], most: int) -> Iterator[None]:
-    """Collect the code that runs, and stop after so many lines of the model's own."""
-
-    def on_line(frame: FrameType, event: str, _: object) -> Any:
-        count[0] += 1
-        if count[0] > most:
-            raise _EndlessError
-        return on_line
-
-    def on_call(frame: FrameType, event: str, _: object) -> Any:
-        seen.add(code := frame.f_code)
-        file = code.co_filename
-        return on_line if file.startswith(FILE_PREFIX) or is_user_file(file) else None
-
-    before = sys.gettrace()
-    try:
-        sys.settrace(on_call)
-        yield
-    finally:
-        sys.settrace(before)
 
 
 def plan_for(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Set
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -54,7 +55,7 @@ def _with_first(value: float) -> _Change:
 
 
 def _scaled(*factors: float) -> dict[str, _Change]:
-    return {f"scaled by {f:g}": lambda t, f=f: t * f for f in factors}  # type: ignore[misc]
+    return {f"scaled by {each:g}": partial(torch.mul, other=each) for each in factors}
 
 
 _ORDINARY: dict[str, _Change] = {"negated": torch.neg, "drawn anew": _redrawn(0)}
@@ -68,7 +69,7 @@ _EXTREME = (
     | _scaled(0.5, 2, 0.01, 30, -30, 1e-4, 1e3, -1e3, 1e-8)
     | {f"drawn anew ({n})": _redrawn(n) for n in range(1, 5)}
     | {f"shifted far ({n})": _shifted(n, 100) for n in range(4, 12)}
-    | {f"shifted by {s}": lambda t, s=s: t + s for s in (1, -1, 100, -100)}  # type: ignore[misc]
+    | {f"shifted by {n}": partial(torch.add, other=n) for n in (1, -1, 100, -100)}
     | {"set to 1": torch.ones_like}
     | {"with a NaN": _with_first(torch.nan), "with an infinity": _with_first(torch.inf)}
     | _scaled(1e6, 1e10)

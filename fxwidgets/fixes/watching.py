@@ -14,10 +14,13 @@ from fxwidgets.fixes.changes import FILE_PREFIX, Changes
 from fxwidgets.fixes.patching import rewritten
 from fxwidgets.fixes.source import syntax
 from fxwidgets.fixes.source.functions import Function
+from fxwidgets.fixes.source.syntax import Block
 from fxwidgets.fixes.trial import Trial
 
 PROBE = "__probe__"
 MAX_VALUES = 64  # Of one expression in one run.
+MAX_RECORDED = 4
+MAX_TIMES_FORCED = 4
 MAX_FORCED = 3  # More conditions than this are not forced in every combination.
 
 Seen = Mapping[cst.CSTNode, list[Any]]
@@ -39,7 +42,8 @@ class Probe:
     def __call__(self, index: int, value: Any) -> Any:
         node = self.nodes[index]
         self.seen[node][MAX_VALUES - 1 :] = [value]
-        return self.forced.get(node, value)
+        is_early = len(self.seen[node]) <= MAX_TIMES_FORCED  # So that a loop ends.
+        return self.forced.get(node, value) if is_early else value
 
     def replacements(self) -> dict[Any, syntax.Replacement]:
         def probing(index: int) -> syntax.Replacement:
@@ -61,7 +65,7 @@ def instrumented(
     """Apply the changes, and then run ``function`` with the probe in it."""
     tree = syntax.replaced(function.tree, probe.replacements())
     source, made = (
-        Function(function.origin, tree).definition("probed"),
+        function.with_tree(tree).definition("probed"),
         dict[str, Any](),
     )
     exec(compile(source, f"{FILE_PREFIX}probed>", "exec", dont_inherit=True), made)
@@ -74,9 +78,14 @@ def instrumented(
 
 @dataclass(frozen=True)
 class Values:
-    """What expressions evaluated to in several runs."""
+    """What expressions evaluated to in several runs.
+
+    Attributes:
+        at_one_size: Those of the runs that differ only in their inputs' values.
+    """
 
     runs: Sequence[Seen]
+    at_one_size: Sequence[Seen] = ()
 
     def of(self, node: cst.CSTNode) -> list[Any]:
         return [value for run in self.runs for value in run.get(node, ())]
@@ -119,25 +128,40 @@ def watch(
     Args:
         conditions: To force both ways in further runs, so that every side is seen.
     """
-    runs: list[Seen] = []
+    runs: dict[str, Seen] = {}
+    inputs = trial.recorded[:MAX_RECORDED]
+    ordinary = [*trial.variants.ordinary()]
     with instrumented(trial, changes, function, probe):
-        inputs = trial.recorded[:4]
-        for each in inputs:
+        for index, each in enumerate(inputs):
             trial.run(each)
-            runs.append(probe.take())
-        for variant in (*trial.variants.ordinary(), *trial.variants.mild()):
+            runs[str(index)] = probe.take()
+        for variant in (*ordinary, *trial.variants.mild()):
             made, error = trial.run_variant(variant)
             seen = probe.take()
             if made and not error:
-                runs.append(seen)
+                runs[variant.label] = seen
                 inputs += [made] * (len(inputs) < 2 and "resized" in variant.label)
-        unforced = Values([*runs])
+        unforced = Values([*runs.values()])
         forcible = [node for node in conditions if is_forcible(unforced, node)]
         for pattern, each in product(_patterns(len(forcible)), inputs[:2]):
             probe.forced = dict(zip(forcible, pattern, strict=True))
             trial.run(each)
-            runs.append(probe.take())
-    return Values(runs)
+            runs[f"forced {len(runs)}"] = probe.take()
+    return Values(
+        [*runs.values()], [runs[v.label] for v in ordinary if v.label in runs]
+    )
+
+
+def reading(names: Iterable[str]) -> tuple[dict[str, cst.Name], Block]:
+    """A node to watch for each of these variables, and statements that read them."""
+    nodes = {name: cst.Name(name) for name in names}
+    return nodes, [cst.SimpleStatementLine([cst.Expr(each)]) for each in nodes.values()]
+
+
+def watchable(statements: Block) -> tuple[cst.If, cst.IndentedBlock]:
+    """One statement that runs these, and their block, to watch as a side."""
+    block = cst.IndentedBlock(statements)
+    return cst.If(cst.Name("True"), block), block
 
 
 def _patterns(count: int) -> Iterable[Sequence[bool]]:

@@ -1,22 +1,23 @@
-"""What a repair has read and compiled, and which line of a file each line stands for."""
+"""What a repair has read and compiled, and the user's line behind each line."""
 
 import linecache
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 from types import CodeType, FunctionType
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from torch import nn
 
 from fxwidgets.compat.code_objects import line_range
-from fxwidgets.compat.stacks import excerpt
+from fxwidgets.compat.stacks import excerpt, location
 from fxwidgets.fixes.candidates import Candidate, NoSourceError
 from fxwidgets.fixes.changes import Changes
 from fxwidgets.fixes.source.functions import Function, Origin, file_text, read_function
 from fxwidgets.fixes.source.routes import routes_to
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.limits import Limit
+from fxwidgets.records.source import Location
 
 MAX_COPIES = 256
 
@@ -89,11 +90,20 @@ class Workspace:
 
     def in_users_files(self, found: _Located) -> _Located:
         """A culprit or a limit in rewritten code, at the line that the user has."""
-        if found.file not in self._changes:
-            return found
-        file, number, *_ = self.line_of(found.file, found.line)
-        lines = excerpt(file, number) if file and number else None
-        return replace(found, file=file, line=number, excerpt=lines)
+        changed: dict[str, Any] = {}
+        if isinstance(found, Culprit):
+            changed["caller"] = self.users_location(found.caller)
+        if found.file in self._changes:
+            file, number, *_ = self.line_of(found.file, found.line)
+            lines = excerpt(file, number) if file and number else None
+            changed |= {"file": file, "line": number, "excerpt": lines}
+        return replace(found, **changed)
+
+    def users_location(self, at: Location | None) -> Location | None:
+        if at is None or at.file not in self._changes:
+            return at
+        file, number, *_ = self.line_of(at.file, at.line)
+        return location(file, number) if file and number else None
 
     def close(self) -> None:
         """An interrupt may have kept a patch from undoing itself, so undo all."""

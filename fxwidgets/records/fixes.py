@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from textwrap import indent
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.display import Displayable
@@ -29,8 +28,9 @@ class Fix(Displayable):
     is_complete: bool = True
 
     def __str__(self) -> str:
-        details = [(self.diff or self.code or "").rstrip(), self.checked]
-        return f"Fix: {self.summary}\n" + indent("\n".join(filter(None, details)), "  ")
+        from fxwidgets.reports.repairs import fix_text
+
+        return fix_text(self, "Fix")
 
 
 class AttemptResult(StrEnum):

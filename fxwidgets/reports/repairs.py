@@ -19,6 +19,7 @@ _MARKS = {
     AttemptResult.KEPT: "✓",
     AttemptResult.REJECTED: "✕",
     AttemptResult.DECLINED: "–",
+    AttemptResult.SUGGESTED: "→",
 }
 
 

@@ -10,7 +10,7 @@ import graphviz
 from fxwidgets.records.events import Event, Listener, Progress, advance
 from fxwidgets.records.modules import ModuleRecord
 from fxwidgets.records.report import Report
-from fxwidgets.repairing import run_repair
+from fxwidgets.repairing.repair import run_repair
 from fxwidgets.reports.repairs import is_worth_repairing
 from fxwidgets.run import export_alone, run
 from fxwidgets.running.job import prepare

@@ -57,6 +57,23 @@ class Logs(Advised):
         return x.relu()
 
 
+class ConvertsALayer(Advised):
+    kind, words, exporters = "python-state", "Convert it before exporting", ("fx",)
+
+    def __init__(self):
+        super().__init__()
+        self.act = torch.nn.PReLU()
+
+    def forward(self, x):
+        self.act = self.act.to(x.dtype)  # <- fault
+        return self.act(x)
+
+    def fixed(self, x):
+        if not torch.compiler.is_exporting():
+            self.act = self.act.to(x.dtype)
+        return self.act(x)
+
+
 class TakesLog(Advised):
     kind, words, exporters = "specialised", "Take it of a tensor", ("fx",)
 

@@ -337,6 +337,16 @@ class PicksALayer(Layers):
         return self.stack[choice](x) * [1.0, 2.0, 3.0][choice]
 
 
+@repaired()
+class LoopThatItsBranchGuards(Layers):
+    def forward(self, x):
+        step = x.mean()
+        if step > 0.01:
+            while x.max() < 4:
+                x = x + step
+        return x
+
+
 # Sizes
 
 
@@ -377,6 +387,21 @@ class MemoisedMethod(Layers):
 class Copies(Layers):
     def forward(self, x):
         return copy.copy(x) @ self.a.weight.data
+
+
+@repaired()
+class ConvertsALayer(Layers):
+    def forward(self, x):
+        self.a = self.a.to(x.dtype)
+        return self.a(x)
+
+
+@repaired()
+class DividesWithTorch(Layers):
+    def forward(self, x):
+        count = torch.div(x.size(1) * 8, 2, rounding_mode="trunc")
+        pairs = x.flatten(1).T.contiguous().T.view(x.size(0), count, 2)
+        return pairs.sum(1)
 
 
 # Registrations

@@ -114,15 +114,10 @@ class Conditions:
                     )
                 ],
             ) if items:
-                each = (
-                    f"({self._number(left)} == {syntax.operand(i.value)})"
-                    for i in items
-                )
-                return (
-                    f"~({' | '.join(each)})"
-                    if isinstance(sign, cst.NotIn)
-                    else " | ".join(each)
-                )
+                number = self._number(left)
+                listed = (f"({number} == {syntax.operand(i.value)})" for i in items)
+                either = " | ".join(listed)
+                return f"~({either})" if isinstance(sign, cst.NotIn) else either
         if not self._is_ordering(test, len(test.comparisons)):
             return None
         sides = [test.left, *(each.comparator for each in test.comparisons)]

@@ -1,4 +1,4 @@
-"""What a loop's body needs once its counter is a tensor: indexing, and lists of results."""
+"""Indexing and lists of results, in a loop whose counter has become a tensor."""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import Any

@@ -58,21 +58,21 @@ def with_continuation(tree: cst.FunctionDef, node: cst.If) -> tuple[Block, cst.I
     """
     if any(not isinstance(jump, cst.Return) for jump in jumps_in(node)):
         raise DeclinedError("It leaves a loop that cannot be rewritten.")
-    old, code = [node], Block([node])
+    old, code = Block([node]), Block([node])
     chain = syntax.ancestors_in(tree, node) if any(jumps_in(node)) else []
     for outer, inner in zip(chain, [node, *chain], strict=False):
         if always_leaves(code):
             break
         if isinstance(outer, cst.IndentedBlock):
-            rest = [*outer.body[outer.body.index(inner) + 1 :]]  # type: ignore[arg-type]
-            old += rest if inner is node else []  # type: ignore[arg-type]
+            rest = [*outer.body[outer.body.index(inner) + 1 :]]
+            old += rest if inner is node else []
             code += syntax.block_of(outer.with_changes(body=rest))
         elif isinstance(outer, cst.FunctionDef):
             raise DeclinedError("One of its sides returns nothing.")
         elif not isinstance(outer, cst.If | cst.Else):
             kind = type(outer).__name__.lower()
             raise DeclinedError(f"It returns from inside a `{kind}`.")
-    return old, with_jumps_last(code)[0]  # type: ignore[return-value]
+    return old, cst.ensure_type(with_jumps_last(code)[0], cst.If)
 
 
 def without_needless_else(block: Block) -> Block:

@@ -9,12 +9,12 @@ import libcst as cst
 from fxwidgets.fixes import effects
 from fxwidgets.fixes.candidates import Decision, DeclinedError, Paths
 from fxwidgets.fixes.control import counters, jumps, lowering
-from fxwidgets.fixes.control.conditions import Conditions, leaves_of
+from fxwidgets.fixes.control.conditions import Conditions
+from fxwidgets.fixes.control.regions import Region
 from fxwidgets.fixes.site import Site
 from fxwidgets.fixes.source import layout, syntax, variables
-from fxwidgets.fixes.source.functions import Function
 from fxwidgets.fixes.source.syntax import Block
-from fxwidgets.fixes.watching import Values, value_nodes
+from fxwidgets.fixes.watching import Values, reading, watchable
 
 
 @dataclass(frozen=True)
@@ -56,63 +56,27 @@ def read_loop(site: Site, node: cst.For | cst.While) -> Loop:
     tree = site.function.tree
     if node.orelse:
         raise DeclinedError("The loop has an `else`.")
-    body = _with_breaks_for_returns(tree, node)
-    names, appended = variables.FreshNames(tree), {}
-    for line, name, value in [*counters.appended_in(body)]:
-        appended[name] = (
-            value.value
-            if isinstance(value, cst.Name) and line is body[-1]
-            else names("item")
-        )
-        is_same = syntax.code(value) == appended[name]
-        new = [] if is_same else [syntax.assignment(appended[name], value)]
-        body[body.index(line) : body.index(line) + 1] = new
+    body, appended = _without_appends(tree, _with_breaks_for_returns(tree, node))
     body, unshared = effects.without_writes_in_place(jumps.with_jumps_last(body))
     effects.refuse_written_effects(tree, body)
-    bound, after = variables.bound_before(tree, node), variables.live_after(tree, node)
-    targets = variables.reads(node.target) if isinstance(node, cst.For) else set()
-    if used := sorted(
-        targets & after - {*variables.writes(*body)} - _read_in_rounds(tree, node)
-    ):
-        raise DeclinedError(f"`{used[0]}` is read after the loop.")
-    live = (
-        variables.live_before(body, after)
-        | after
-        | variables.reads(*syntax.header_of(node))
-    )
-    carried = [name for name in variables.writes(*body) if name in live - targets]
-    start, end = (
-        {n: cst.Name(n) for n in carried if known(n)}
-        for known in (bound.__contains__, bool)
-    )
-    rebuilt = syntax.with_body(node, body)
-    refilled = [
+    bound, carried = variables.bound_before(tree, node), _carried(tree, node, body)
+
+    start, reads_start = reading(name for name in carried if name in bound)
+    end, reads_end = reading(carried)
+    one_round, block = watchable(body)
+    appends = [
         syntax.statement(f"{name}.append({item})") for name, item in appended.items()
     ]
-    watched = cst.IndentedBlock(body)
-    probed = rebuilt.with_changes(
-        body=cst.IndentedBlock(
-            [cst.If(cst.Name("True"), watched), *refilled, *_reading(end)]
-        )
+    probed = syntax.with_body(node, [one_round, *appends, *reads_end])
+    function = site.function.with_tree(
+        layout.spliced(tree, [node], [*reads_start, probed])
     )
-    function = Function(
-        site.function.origin,
-        layout.spliced(tree, [node], [*_reading(start), probed]),
-        site.function.needs,
-    )
-    tests = lowering.tests_in(body)
-    leaves = [leaf for test in tests for leaf, _ in leaves_of(test)]
-    header = value_nodes(syntax.header_of(node))
-    values = site.watch_sides(
-        function,
-        [*header, *value_nodes(leaves), *start.values(), *end.values()],
-        [watched],
-        unshared=unshared & bound,
-    )
-    decisions = [
-        *_own_decisions(node, values),
-        *lowering.decisions_in(body, Conditions(values)),
-    ]
+    region = Region(function, [probed], [block], unshared=unshared & bound)
+    values = region.watch(
+        site, *syntax.header_of(node), *reads_start, *reads_end
+    ).values
+
+    inner = lowering.decisions_in(body, Conditions(values))
     return Loop(
         node,
         body,
@@ -122,20 +86,45 @@ def read_loop(site: Site, node: cst.For | cst.While) -> Loop:
         {name: values.first(each) for name, each in end.items()},
         bound,
         values,
-        Paths(function, decisions),
+        Paths(function, [*_own_decisions(node, values), *inner]),
     )
 
 
-def _read_in_rounds(tree: cst.FunctionDef, node: cst.CSTNode) -> set[str]:
-    """An outer loop makes a counter look live, though each round assigns it first."""
-    is_nested = any(
-        isinstance(n, cst.For | cst.While) for n in syntax.ancestors_in(tree, node)
-    )
-    return variables.reads(node) if is_nested else set()
+def _without_appends(
+    tree: cst.FunctionDef, body: Block
+) -> tuple[Block, dict[str, str]]:
+    """The body, and by each list that it fills, the variable with a round's item."""
+    names, appended, new = variables.FreshNames(tree), {}, Block()
+    found = {line: (name, value) for line, name, value in counters.appended_in(body)}
+    for line in body:
+        if line not in found:
+            new.append(line)
+            continue
+        name, value = found[line]
+        if name in appended or any(
+            jump for each in body for jump in jumps.jumps_in(each)
+        ):
+            raise DeclinedError(f"It does not add one item to `{name}` in every round.")
+        if isinstance(value, cst.Name) and line is body[-1]:
+            appended[name] = value.value
+        else:
+            appended[name] = names("item")
+            new += layout.with_comments_of(
+                [line], [syntax.assignment(appended[name], value)]
+            )
+    return new, appended
 
 
-def _reading(names: dict[str, cst.Name]) -> Block:
-    return [cst.SimpleStatementLine([cst.Expr(each)]) for each in names.values()]
+def _carried(
+    tree: cst.FunctionDef, node: cst.For | cst.While, body: Block
+) -> list[str]:
+    after = variables.live_after(tree, node)
+    targets = variables.reads(node.target) if isinstance(node, cst.For) else set()
+    if used := sorted(targets & after):
+        raise DeclinedError(f"`{used[0]}` is read after the loop.")
+    live = variables.live_before(body, after) | after
+    live |= variables.reads(node.test) if isinstance(node, cst.While) else set()
+    return [name for name in variables.writes(*body) if name in live - targets]
 
 
 def _own_decisions(node: cst.For | cst.While, values: Values) -> Iterator[Decision]:
@@ -155,9 +144,7 @@ def _with_breaks_for_returns(tree: cst.FunctionDef, node: cst.For | cst.While) -
     following = [
         syntax.one_line(each) for each in block.body[block.body.index(node) + 1 :]
     ]
-    inner = syntax.found_in([node.body], cst.For) or syntax.found_in(
-        [node.body], cst.While
-    )
+    inner = any(isinstance(n, cst.For | cst.While) for n in syntax.walk(node.body))
     if any([syntax.one_line(each)] != following or inner for each in returns):
         raise DeclinedError("It returns from inside the loop, other than as after it.")
     changed = dict.fromkeys(returns, lambda _: cst.Break())

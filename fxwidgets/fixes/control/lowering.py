@@ -1,16 +1,20 @@
 """Replacing each ``if`` and ``assert`` that an export cannot decide with operators."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import libcst as cst
 
 from fxwidgets.fixes.candidates import Decision, DeclinedError
+from fxwidgets.fixes.control import jumps
 from fxwidgets.fixes.control.conditions import Conditions, negated
 from fxwidgets.fixes.source import layout, syntax, variables
 from fxwidgets.fixes.source.syntax import Block
 from fxwidgets.fixes.source.variables import FreshNames
+
+_Node = TypeVar("_Node", bound=cst.CSTNode)
 
 _CHECKS = {
     **dict.fromkeys(("AssertionError", "RuntimeError", "Exception"), "torch._check("),
@@ -60,11 +64,11 @@ class Lowering(ABC):
     def ternary(self, test: cst.BaseExpression, taken: str, other: str) -> str:
         """An expression that chooses between two others."""
 
-    def inline(self, test: cst.BaseExpression, taken: str, other: str) -> str:
+    def _inline(self, test: cst.BaseExpression, taken: str, other: str) -> str:
         """As ``ternary``, and Python still decides the parts that it can."""
         if split := self._split(test):
             static, dynamic, is_and = split
-            inner = self.inline(dynamic, taken, other)
+            inner = self._inline(dynamic, taken, other)
             first, second = (inner, other) if is_and else (taken, inner)
             return f"{first} if {syntax.code(static)} else {second}"
         return self.ternary(test, taken, other)
@@ -90,6 +94,8 @@ class Lowering(ABC):
                 sides = (self.block(side, at) for side in branch[1:])
                 return [_if(node, *sides)]
         elif isinstance(node, cst.For | cst.While | cst.With):
+            if any(jumps.jumps_in(node.body)):
+                return [node]  # The loop's rule comes to it next.
             bound = {*at.bound, *variables.reads(getattr(node, "target", cst.Pass()))}
             inside = replace(
                 at, bound=bound, live=variables.live_before([node], at.live)
@@ -97,7 +103,25 @@ class Lowering(ABC):
             return [
                 syntax.with_body(node, self.block(syntax.block_of(node.body), inside))
             ]
-        return [] if isinstance(syntax.lone(node), cst.Pass) else [node]
+        if isinstance(node, cst.SimpleStatementLine):
+            return (
+                []
+                if isinstance(syntax.lone(node), cst.Pass)
+                else [self.ternaries(node)]
+            )
+        return [node]
+
+    def ternaries(self, root: _Node, within: Iterable[cst.CSTNode] = ()) -> _Node:
+        """Lower each dynamic ``a if test else b`` in ``within``, or else in ``root``."""
+
+        def chosen(node: cst.IfExp) -> Callable[[cst.IfExp], str]:
+            return lambda new: self._inline(
+                node.test, *map(syntax.argument, (new.body, new.orelse))
+            )
+
+        found = syntax.found_in(within or [root], cst.IfExp)
+        dynamic = (each for each in found if self.conditions.is_dynamic(each.test))
+        return syntax.rewritten(root, {each: chosen(each) for each in dynamic})
 
     def branch(
         self, test: cst.BaseExpression, taken: Block, other: Block, at: Position
@@ -121,7 +145,7 @@ class Lowering(ABC):
     ) -> tuple[cst.BaseExpression, cst.BaseExpression, bool] | None:
         """Its static and its dynamic operands, and whether ``and`` joins them.
 
-        The static ones stay Python's, since one such as ``x is not None`` guards a side.
+        The static ones stay Python's, since ``x is not None`` may guard a side.
         """
         for is_and in (True, False):
             parts = [*_operands(test, is_and=is_and)]
@@ -169,20 +193,33 @@ def raised_by(side: Block) -> cst.BaseExpression | None:
     return small.exc if isinstance(small, cst.Raise) else None
 
 
-def tests_in(region: Block) -> list[cst.BaseExpression]:
-    nodes = syntax.found_in(region, cst.BaseStatement)  # type: ignore[type-abstract]
-    return [*dict.fromkeys(branch[0] for node in nodes if (branch := as_branch(node)))]
-
-
-def decisions_in(region: Block, conditions: Conditions) -> list[Decision]:
-    found = []
-    for node in syntax.found_in(region, cst.BaseStatement):  # type: ignore[type-abstract]
-        if branch := as_branch(node):
+def _branches_in(
+    region: Iterable[cst.CSTNode],
+) -> Iterator[tuple[cst.BaseExpression, bool | None]]:
+    """Each condition, with the outcome on which the code raises, if there is one."""
+    for node in syntax.found_in(region, cst.CSTNode):
+        if isinstance(node, cst.IfExp):
+            yield node.test, None
+        elif branch := as_branch(node):
             test, taken, other = branch
-            fails_when = (
-                True if raised_by(taken) else False if raised_by(other) else None
+            yield (
+                test,
+                True if raised_by(taken) else False if raised_by(other) else None,
             )
-            found += conditions.decisions(test, fails_when=fails_when)
+
+
+def tests_in(region: Iterable[cst.CSTNode]) -> list[cst.BaseExpression]:
+    return [*dict.fromkeys(test for test, _ in _branches_in(region))]
+
+
+def decisions_in(
+    region: Iterable[cst.CSTNode], conditions: Conditions
+) -> list[Decision]:
+    found = (
+        decision
+        for test, fails_when in _branches_in(region)
+        for decision in conditions.decisions(test, fails_when=fails_when)
+    )
     return [*dict.fromkeys(found)]
 
 

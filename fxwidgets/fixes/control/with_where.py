@@ -7,6 +7,7 @@ from typing import Any
 import libcst as cst
 import torch
 
+from fxwidgets.fixes.candidates import DeclinedError
 from fxwidgets.fixes.control import jumps
 from fxwidgets.fixes.control.conditions import Conditions
 from fxwidgets.fixes.control.lowering import Lowering, Position, opposite
@@ -61,10 +62,10 @@ class WithWhere(Lowering):
             return [syntax.assignment(self._flag, f"{self._flag} & {goes_on}")]
         if self._flag and isinstance(small, cst.Continue):
             return []
-        if self._flag and isinstance(
-            node, cst.For | cst.While
-        ):  # Its jumps are its own.
-            return WithWhere(self.conditions, self._names).statement(node, at)
+        if at.guard and isinstance(node, cst.While):
+            raise DeclinedError(
+                "It would run a `while` that only the branch makes end."
+            )
         return super().statement(node, at)
 
     def choose(

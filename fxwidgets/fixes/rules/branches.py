@@ -1,6 +1,6 @@
 """Branches and assertions on a value or a size."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import libcst as cst
@@ -10,7 +10,6 @@ from torch import nn
 from fxwidgets.fixes import effects
 from fxwidgets.fixes.candidates import (
     Candidate,
-    Decision,
     Declined,
     DeclinedError,
     Paths,
@@ -18,13 +17,14 @@ from fxwidgets.fixes.candidates import (
 from fxwidgets.fixes.control import jumps, lowering
 from fxwidgets.fixes.control.conditions import Conditions, leaves_of
 from fxwidgets.fixes.control.lowering import Lowering, Position
+from fxwidgets.fixes.control.regions import Region
 from fxwidgets.fixes.control.with_cond import WithCond
 from fxwidgets.fixes.control.with_where import NESTED_WHERE, WithWhere
 from fxwidgets.fixes.site import Site
 from fxwidgets.fixes.source import layout, syntax, variables
 from fxwidgets.fixes.source.functions import Function
 from fxwidgets.fixes.source.variables import FreshNames
-from fxwidgets.fixes.watching import Values, value_nodes
+from fxwidgets.fixes.watching import Values
 
 WHERE = "Choose with `torch.where`"
 COND = "Choose with `torch.cond`"
@@ -43,48 +43,40 @@ _Rewrite = Callable[[Lowering], cst.FunctionDef]
 
 def statements(site: Site) -> Iterator[Candidate | Declined]:
     """An ``if`` or an ``assert``, with all the branches inside it."""
-    node, function = site.statement, site.function
-    if not (branch := lowering.as_branch(node)) or jumps_out_of_a_loop(node):
+    node, function, tree = site.statement, site.function, site.function.tree
+    if not (branch := lowering.as_branch(node)) or _jumps_out_of_a_loop(node):
         return
-    old, whole = (
-        jumps.with_continuation(function.tree, node)
-        if isinstance(node, cst.If)
-        else ([node], node)
-    )
-    if any(
-        isinstance(each, cst.Try) for each in syntax.ancestors_in(function.tree, node)
-    ):
+    if any(isinstance(each, cst.Try) for each in syntax.ancestors_in(tree, node)):
         raise DeclinedError("It is inside a `try`, whose handler no export would run.")
+    old, whole = [node], node
+    if isinstance(node, cst.If):
+        old, whole = jumps.with_continuation(tree, node)
     (whole,), unshared = effects.without_writes_in_place([whole])
-    effects.refuse_written_effects(function.tree, [whole])
+    effects.refuse_written_effects(tree, [whole])
+    before = function.with_tree(layout.spliced(tree, old, [whole]))
+    region = Region(before, [whole], [*_blocks_of(whole)], branch[0], unshared)
+    conditions = region.watch(site)
     at = Position(
-        variables.bound_before(function.tree, node),
-        variables.live_after(function.tree, old[-1]),
-    )
-    before = Function(
-        function.origin, layout.spliced(function.tree, old, [whole]), function.needs
-    )
-    sides = [*_blocks_of(whole)]
-    conditions = _watched(
-        site, before, [whole], lowering.tests_in([whole]), branch[0], sides, unshared
+        variables.bound_before(tree, node), variables.live_after(tree, old[-1])
     )
 
     def rewrite(how: Lowering) -> cst.FunctionDef:
         new = jumps.without_needless_else(how.statement(whole, at))
-        return layout.spliced(function.tree, old, layout.with_comments_of(old, new))
+        return layout.spliced(tree, old, layout.with_comments_of(old, new))
 
     decisions = lowering.decisions_in([whole], conditions)
-    if all(each.fails_when is not None for each in decisions):
-        tree = rewrite(WithWhere(conditions, FreshNames(function.tree)))
-        is_assert = bool(syntax.found_in([whole], cst.Assert))
-        yield Candidate(
-            summary=CHECK,
-            function=function.edited(tree, torch),
-            paths=Paths(before, decisions),
-            assumes=["A failed check now raises `RuntimeError`."] * is_assert,
-        )
-    else:
-        yield from _candidates(site, before, decisions, conditions, rewrite, [whole])
+    if any(each.fails_when is None for each in decisions):
+        yield from _candidates(site, region, conditions, rewrite)
+        return
+    is_assert = bool(syntax.found_in([whole], cst.Assert))
+    yield Candidate(
+        summary=CHECK,
+        function=function.edited(
+            rewrite(WithWhere(conditions, FreshNames(tree))), torch
+        ),
+        paths=Paths(before, decisions),
+        assumes=["A failed check now raises `RuntimeError`."] * is_assert,
+    )
 
 
 def ternaries(site: Site) -> Iterator[Candidate | Declined]:
@@ -92,44 +84,34 @@ def ternaries(site: Site) -> Iterator[Candidate | Declined]:
     function, found = site.function, syntax.found_in(site.header, cst.IfExp)
     if not found:
         return
-    tests = [each.test for each in found]
-    blamed = (
-        tests[0] if len(tests) == 1 and not lowering.as_branch(site.statement) else None
-    )
-    plain = Conditions(site.values, blamed)
-    if not (outermost := [each for each in found if plain.is_dynamic(each.test)]):
-        return
-    sides = [side for each in outermost for side in (each.body, each.orelse)]
-    conditions = _watched(site, function, sides, tests, blamed, sides, ())
-    dynamic = [each for each in found if conditions.is_dynamic(each.test)]
-
-    def rewrite(how: Lowering) -> cst.FunctionDef:
-        def chosen(node: cst.IfExp) -> Callable[[cst.IfExp], str]:
-            return lambda new: how.inline(
-                node.test, *map(syntax.argument, (new.body, new.orelse))
-            )
-
-        return syntax.rewritten(function.tree, {each: chosen(each) for each in dynamic})
-
-    decisions = [d for each in dynamic for d in conditions.decisions(each.test)]
-    yield from _candidates(site, function, decisions, conditions, rewrite, sides)
+    is_alone = len(found) == 1 and not lowering.as_branch(site.statement)
+    blamed = found[0].test if is_alone else None
+    dynamic = [n for n in found if Conditions(site.values, blamed).is_dynamic(n.test)]
+    if sides := [side for each in dynamic for side in (each.body, each.orelse)]:
+        region = Region(function, dynamic, sides, blamed)
+        yield from _candidates(
+            site,
+            region,
+            region.watch(site),
+            lambda how: how.ternaries(function.tree, dynamic),
+        )
 
 
 def logic(site: Site) -> Iterator[Candidate]:
     """``and``, ``or`` and ``not`` of tensors, where the result is kept as a value."""
     tests = [each.test for each in syntax.found_in(site.header, cst.IfExp)]
-    tests += lowering.tests_in([site.statement])[:1]
-    tests += site.header if isinstance(site.statement, cst.While) else []  # type: ignore[arg-type]
+    tests += (lowering.as_branch(site.statement) or ())[:1]
+    tests += [site.statement.test] if isinstance(site.statement, cst.While) else []
     inside = {node for test in tests for node in syntax.walk(test)}
     conditions, outermost = Conditions(site.values), []
-    for node in syntax.found_in(site.header, cst.BaseExpression):  # type: ignore[type-abstract]
+    for node in syntax.found_in(site.header, cst.BaseExpression):
         leaves = [leaf for leaf, _ in leaves_of(node)]
         if node not in inside and leaves != [node] and conditions.is_dynamic(node):
             inside.update(syntax.walk(node))
             outermost.append(node)
     if outermost:
         function = site.function
-        templates = {n: lambda _, n=n: conditions.tensor(n) for n in outermost}
+        templates = {each: conditions.tensor(each) for each in outermost}
         yield Candidate(
             summary="Write the logic with `&`, `|` and `~`",
             function=function.edited(syntax.rewritten(function.tree, templates), torch),
@@ -140,7 +122,7 @@ def logic(site: Site) -> Iterator[Candidate]:
         )
 
 
-def jumps_out_of_a_loop(node: cst.CSTNode) -> bool:
+def _jumps_out_of_a_loop(node: cst.CSTNode) -> bool:
     return any(not isinstance(jump, cst.Return) for jump in jumps.jumps_in(node))
 
 
@@ -151,41 +133,11 @@ def _blocks_of(node: object) -> Iterator[cst.CSTNode]:
         node = getattr(node, "orelse", None)
 
 
-def _watched(
-    site: Site,
-    function: Function,
-    region: Sequence[cst.CSTNode],
-    tests: Sequence[cst.BaseExpression],
-    blamed: cst.BaseExpression | None,
-    sides: Sequence[cst.CSTNode],
-    unshared: Any,
-) -> Conditions:
-    leaves = [leaf for test in tests for leaf, _ in leaves_of(test)]
-    callees = {*_callees(region)} & {*value_nodes(region)}
-    values = site.watch_sides(
-        function,
-        [*value_nodes(leaves), *callees],
-        sides,
-        leaves,
-        lambda seen, leaf: Conditions(seen, blamed).may_be_dynamic(leaf),
-        unshared,
-    )
-    return Conditions(values, blamed)
-
-
-def _callees(region: Sequence[cst.CSTNode]) -> list[cst.BaseExpression]:
-    return [call.func for call in syntax.found_in(region, cst.Call)]
-
-
 def _candidates(
-    site: Site,
-    before: Function,
-    decisions: Sequence[Decision],
-    conditions: Conditions,
-    rewrite: _Rewrite,
-    region: Sequence[cst.CSTNode],
+    site: Site, region: Region, conditions: Conditions, rewrite: _Rewrite
 ) -> Iterator[Candidate | Declined]:
-    function, paths = site.function, Paths(before, decisions)
+    function = site.function
+    paths = Paths(region.function, lowering.decisions_in(region.nodes, conditions))
 
     def where() -> Candidate:
         new = function.edited(
@@ -220,9 +172,11 @@ def _candidates(
             yield Declined(summary, str(error))
 
 
-def _is_costly(region: Sequence[cst.CSTNode], values: Values) -> bool:
-    """Whether a side runs a layer with weights, or an operator that some values break."""
-    for callee in _callees(region):
+def _is_costly(region: Region, values: Values) -> bool:
+    """Whether a side runs a loop, a layer with weights, or what can raise."""
+    if syntax.found_in(region.sides, cst.While):
+        return True
+    for callee in region.callees:
         called = values.first(callee)
         has_weights = isinstance(called, nn.Module) and any(
             True for _ in called.parameters()

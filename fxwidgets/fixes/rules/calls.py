@@ -9,13 +9,12 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from fxwidgets.fixes.candidates import Candidate
-from fxwidgets.fixes.control.with_cond import CONTIGUOUS_CLONE, with_fresh_tensors
 from fxwidgets.fixes.control.jumps import jumps_in
+from fxwidgets.fixes.control.with_cond import CONTIGUOUS_CLONE, with_fresh_tensors
 from fxwidgets.fixes.site import Site
-from fxwidgets.fixes.source import syntax, variables
+from fxwidgets.fixes.source import layout, syntax, variables
+from fxwidgets.fixes.source.syntax import Templates
 from fxwidgets.fixes.watching import value_nodes
-
-_Templates = dict[Any, Callable[[Any], str]]
 
 _CHECKPOINT_OPTIONS = (
     *("use_reentrant=", "preserve_rng_state=", "context_fn=", "determinism_check="),
@@ -26,6 +25,8 @@ _CAUSAL_HINTS: dict[type, tuple[str, int]] = {
     nn.TransformerEncoder: ("is_causal", 3),
     nn.TransformerDecoder: ("tgt_is_causal", 6),
 }
+_COPIES = {"copy": ".detach()", "deepcopy": ".detach().clone()"}
+_CONVERSIONS = (".to", ".float", ".double", ".half", ".bfloat16", ".cpu", ".cuda")
 _VIEWS = (".view", ".reshape", ".flatten", ".view_as", ".reshape_as", ".unflatten")
 
 
@@ -33,13 +34,13 @@ def _forward_of(function: Any, *args: Any, **kwargs: Any) -> Any:
     """Run an `autograd.Function`'s `forward` as plain operators, with no backward."""
     if "setup_context" in vars(function):
         return function.forward(*args, **kwargs)
-    context = torch.autograd.function.FunctionCtx()
-    context.needs_input_grad = [False] * len(args)  # type: ignore[attr-defined]
+    context: Any = torch.autograd.function.FunctionCtx()
+    context.needs_input_grad = [False] * len(args)
     return function.forward(context, *args, **kwargs)
 
 
 def _candidate(
-    site: Site, summary: str, templates: _Templates, *assumes: str
+    site: Site, summary: str, templates: Templates, *assumes: str
 ) -> Iterator[Candidate]:
     if templates:
         tree = syntax.rewritten(site.function.tree, templates)
@@ -55,23 +56,42 @@ def _calls(site: Site) -> Iterator[tuple[cst.Call, Any]]:
 
 def aliases(site: Site) -> Iterator[Candidate]:
     """``.data`` and ``copy.copy`` make a tensor outside any operator."""
-    lines = [*variables.definitions_of(site.function.tree, site.header), *site.header]
-    nodes = value_nodes(lines)
+    nodes = value_nodes(variables.with_definitions(site.function.tree, site.header))
     data = [n for n in nodes if isinstance(n, cst.Attribute) and n.attr.value == "data"]
-    copies = [
-        n for n in nodes if syntax.callee(n).rpartition(".")[2] in ("copy", "deepcopy")
-    ]
+    calls = [n for n in nodes if isinstance(n, cst.Call) and n.args]
+    copies = [n for n in calls if syntax.callee(n).rpartition(".")[2] in _COPIES]
     if not data and not copies:
         return
-    values, templates = site.watch(site.function, nodes), _Templates()
+    values, templates = site.watch(site.function, nodes), Templates()
     for node in (each for each in data if values.is_tensor(each.value)):
         templates[node] = lambda it: f"{syntax.operand(it.value)}.detach()"
-    for call in (each for each in copies if values.is_tensor(each) and each.args):  # type: ignore[attr-defined]
-        suffix = ".detach()" + ".clone()" * syntax.callee(call).endswith("deepcopy")
-        templates[call] = lambda it, suffix=suffix: (
-            syntax.operand(it.args[0].value) + suffix
-        )  # type: ignore[misc]
+    for call in filter(values.is_tensor, copies):
+        templates[call] = lambda it: (
+            syntax.operand(it.args[0].value)
+            + _COPIES[syntax.callee(it).rpartition(".")[2]]
+        )
     yield from _candidate(site, "Make the alias with `.detach()`", templates)
+
+
+def conversions(site: Site) -> Iterator[Candidate]:
+    """``self.layer.to(...)`` swaps parameters, even where it changes nothing."""
+    node, function = site.statement, site.function
+    value = getattr(syntax.lone(node), "value", None)
+    if not isinstance(value, cst.Call) or not syntax.callee(value).endswith(
+        _CONVERSIONS
+    ):
+        return
+    if site.values.are(syntax.receiver(value), nn.Module):
+        guard = syntax.statement("if not torch.compiler.is_exporting(): pass")
+        inner = node.with_changes(leading_lines=[])
+        new = layout.with_comments_of([node], [syntax.with_body(guard, [inner])])
+        yield Candidate(
+            summary="Convert the layer only in eager mode",
+            function=function.edited(layout.spliced(function.tree, [node], new), torch),
+            assumes=[
+                "The layer has that dtype and device already when it is exported."
+            ],
+        )
 
 
 def autograd(site: Site) -> Iterator[Candidate]:
@@ -98,7 +118,7 @@ def autograd(site: Site) -> Iterator[Candidate]:
         if keeps_training
         else ["Its gradients, or their memory, are no longer the same."]
     )
-    found = {
+    found: Templates = {
         c: unless_training(direct)
         for c, called in _calls(site)
         if _is_checkpoint(called)
@@ -126,7 +146,7 @@ def _is_apply(call: cst.Call, called: Any) -> bool:
 
 def causal_hints(site: Site) -> Iterator[Candidate]:
     """``False`` has the layers apply the mask itself, so it holds for every mask."""
-    templates, keywords = _Templates(), list[str]()
+    templates, keywords = Templates(), list[str]()
     for call, called in _calls(site):
         hints = [h for cls, h in _CAUSAL_HINTS.items() if isinstance(called, cls)]
         hints += [("src_is_causal", 8), ("tgt_is_causal", 9)] * isinstance(
@@ -142,7 +162,8 @@ def causal_hints(site: Site) -> Iterator[Candidate]:
         if unset:
             templates[call] = _with_false(unset)
             keywords += [f"`{name}=False`" for name in unset]
-    summary = f"Pass {' and '.join(dict.fromkeys(keywords))}, so that the mask is applied unread"
+    passed = " and ".join(dict.fromkeys(keywords))
+    summary = f"Pass {passed}, so that the mask is applied unread"
     yield from _candidate(site, summary, templates)
 
 
@@ -164,12 +185,12 @@ def _with_false(names: list[str]) -> Callable[[cst.Call], str]:
 
 
 def cond_results(site: Site) -> Iterator[Candidate]:
-    """A function given to ``torch.cond`` or ``torch.while_loop`` must return new tensors."""
+    """The functions of ``torch.cond`` and ``while_loop`` must return new tensors."""
     tree = site.function.tree
     calls = [
         c for c, called in _calls(site) if called in (torch.cond, torch.while_loop)
     ]
-    sources = [*calls, *variables.definitions_of(tree, calls)] if calls else []
+    sources = variables.with_definitions(tree, calls)
     results = [each.body for each in syntax.found_in(sources, cst.Lambda)]
     for each in syntax.found_in([tree.body], cst.FunctionDef):
         if each.name.value in variables.reads(*calls):
@@ -188,8 +209,8 @@ def cond_results(site: Site) -> Iterator[Candidate]:
 def views(site: Site) -> Iterator[Candidate]:
     """A view may be impossible once the operators before it have other strides."""
     calls = [c for c, _ in _calls(site) if syntax.callee(c).endswith(_VIEWS)]
-    receivers = [c.func.value for c in calls if site.values.is_tensor(c.func.value)]  # type: ignore[attr-defined]
-    templates: _Templates = dict.fromkeys(
+    receivers = filter(site.values.is_tensor, map(syntax.receiver, calls))
+    templates: Templates = dict.fromkeys(
         receivers, lambda it: syntax.operand(it) + CONTIGUOUS_CLONE
     )
     yield from _candidate(site, "Copy the tensor before taking the view", templates)

@@ -6,7 +6,6 @@ import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from fxwidgets.compat.script_helpers import register_attributes
 from fxwidgets.faults.scripts.layout import bracketed_compactly, indented
@@ -76,10 +75,10 @@ def _refused_classes(site: Site) -> list[type]:
     return [cls for cls in kinds if form_of(cls) == "object"]
 
 
-def _registering(cls: Any, name: str) -> str:
+def _registering(cls: type, name: str) -> str:
+    qualified = f"{cls.__module__}.{cls.__qualname__}"
     if not dataclasses.is_dataclass(cls):
         return f"{register_attributes.__name__}({name})"
-    qualified = f"{cls.__module__}.{cls.__qualname__}"  # type: ignore[union-attr]
     given = [name, f'serialized_type_name="{qualified}"']
     return bracketed_compactly("torch.export.register_dataclass(", given, ")")
 

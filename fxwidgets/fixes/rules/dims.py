@@ -36,7 +36,8 @@ def dims(site: Site) -> Iterator[Candidate]:
     left_out = [sizes for sizes in _nearby(whole, old, new) if not _allows(new, sizes)]
     model = site.trial.unharnessed()
     for sizes in left_out:
-        make = partial(resizing(sizes), whole.module, whole.example_inputs)  # type: ignore[arg-type]
+        change = resizing(dict(sizes.items()))
+        make = partial(change, whole.module, whole.example_inputs)
         inputs, raised = model.run_variant(Variant("", make))
         if inputs is not None and raised is None:
             shapes = ", ".join(str([*each.shape]) for each in tensors_of(inputs))

@@ -101,7 +101,7 @@ def _with_divisor(
     count_include_pad: bool = True,
     divisor_override: Any = None,
 ) -> Any:
-    """Average pooling with `divisor_override`, from windows of the kernel's full size."""
+    """Average pooling with `divisor_override`, from windows that are all whole."""
     if divisor_override is None:
         return function(
             input, kernel_size, stride, padding, ceil_mode, count_include_pad

@@ -63,7 +63,8 @@ def fake_kernels(site: Site) -> Iterator[Candidate]:
     defaults = parameter_names(recorder.operator).items()
     parameters = ", ".join(k if v is ... else f"{k}={v!r}" for k, v in defaults)
     body = indented(f"return {_result([*recorder.calls])}")
-    kernel = f'@torch.library.register_fake("{name}")\ndef _fake_{short}({parameters}):\n{body}'
+    decorator = f'@torch.library.register_fake("{name}")'
+    kernel = f"{decorator}\ndef _fake_{short}({parameters}):\n{body}"
     edits: list[TextEdit] = []
     with suppress(DeclinedError, AttributeError):
         code, scope = (
@@ -78,7 +79,7 @@ def fake_kernels(site: Site) -> Iterator[Candidate]:
         edits=edits,
         shown=kernel,
         assumes=[
-            f"Its result's shape is inferred from {len(recorder.calls)} calls, so read the kernel."
+            f"The kernel is inferred from {len(recorder.calls)} calls, so read it."
         ],
     )
 

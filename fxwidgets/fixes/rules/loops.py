@@ -57,9 +57,9 @@ def _counted(site: Site, node: cst.For | cst.While) -> Candidate | None:
     if node is not site.statement or not isinstance(node, cst.For):
         return None
     source, axis = node.iter, "0"
-    if (call := syntax.method_call(source)) and call[1] == "unbind":
-        given = [syntax.code(each.value) for each in source.args]  # type: ignore[attr-defined]
-        source, axis = call[0], (given or ["0"])[0]
+    if isinstance(source, cst.Call) and syntax.callee(source).endswith(".unbind"):
+        axis = syntax.code(source.args[0].value) if source.args else axis
+        source = syntax.receiver(source)
     if not site.values.is_tensor(source) or not axis.isdigit():
         return None
     function, tensor = site.function, syntax.operand(source)
@@ -116,66 +116,79 @@ def _with_while_loop(site: Site, loop: Loop) -> Candidate:
         changed |= counters.as_stacked(function.tree, loop.node, name)
     changed[loop.node] = lambda _: layout.with_comments_of([loop.node], new)
     tree = syntax.replaced(function.tree, changed)
-    edited = function.edited(tree, torch, counters.SCAN)
+    edited = function.edited(tree, torch, counters.SCAN, _copies)
     return Candidate(summary=WHILE_LOOP, function=edited, paths=loop.paths)
 
 
 def _looping(loop: Loop, names: FreshNames) -> Block:
-    carried = {name: _first_value(loop, name) for name in loop.carried}
-    results = {name: name + CONTIGUOUS_CLONE for name in carried}
-    before, tests, counter = Block(), [], None
+    before, tests, counter, flag = Block(), [], None, names("is_running")
+    own: dict[str, tuple[str, str]] = {}  # The first and the next value of each.
     if bounds := loop.range:
         start, stop, step = _bounds(bounds)
         counter = _counter(loop, names)
-        end = (
-            stop if stop.isidentifier() and stop not in loop.carried else names("stop")
-        )
-        before += [syntax.assignment(end, stop)] * (end != stop)
-        carried = {counter: f"torch.full((), {start})", **carried}
-        results = {counter: f"{counter} + {step}", **results}
+        end = stop if _is_settled(stop, loop) else names("stop")
+        before += [] if end == stop else [syntax.assignment(end, stop)]
+        own[counter] = f"torch.full((), {start})", f"{counter} + {step}"
         tests.append(f"{counter} {'<' if step > 0 else '>'} {end}")
-    flag = names("is_running")
     numbers = [n for n in loop.carried if not torch.is_tensor(loop.at_start[n])]
-    conditions = Conditions(loop.values, tensors=[*numbers, *filter(None, [counter])])
+    conditions = Conditions(loop.values, tensors=[*numbers, *own])
     if isinstance(loop.node, cst.While) and syntax.code(loop.node.test) != "True":
         tests.append(replace(conditions, blamed=loop.node.test).tensor(loop.node.test))
     if loop.breaks:
-        carried[flag], results[flag] = "torch.tensor(True)", f"{flag}.clone()"
+        own[flag] = "torch.tensor(True)", f"{flag}.clone()"
         tests.append(flag if tests else f"{flag}.clone()")
-    body = _round(loop, WithWhere(conditions, names, flag=flag))
+    if not tests or not loop.carried:
+        raise DeclinedError("The loop has no end, or computes nothing that is used.")
     test = " & ".join(map(syntax.operand, tests)) if tests[1:] else tests[0]
+    starts = [_first_value(loop, name) for name in loop.carried]
+    firsts = _with_copies([first for first, _ in own.values()], starts)
+    nexts = _with_copies([later for _, later in own.values()], loop.carried)
+    last = syntax.statement(f"return {nexts}")
+    body = _round(loop, WithWhere(conditions, names, flag=flag))
+    parameters, targets = [*own, *loop.carried], [*["_"] * len(own), *loop.carried]
     goes_on, one_round = names("goes_on"), names("one_round")
-    targets = [name if name in loop.carried else "_" for name in carried]
-    call = f"torch.while_loop({goes_on}, {one_round}, {syntax.tuple_of([*carried.values()])})"
+    call = f"torch.while_loop({goes_on}, {one_round}, {firsts})"
     return [
         *before,
-        syntax.definition(goes_on, carried, [syntax.statement(f"return {test}")]),
-        syntax.definition(one_round, carried, [*body, _returning([*results.values()])]),
+        syntax.definition(goes_on, parameters, [syntax.statement(f"return {test}")]),
+        syntax.definition(one_round, parameters, [*body, last]),
         syntax.after_blank_line(syntax.assignment(_listed(targets), call)),
     ]
 
 
+def _is_settled(bound: str, loop: Loop) -> bool:
+    """Whether it is a number, or a variable that no round assigns."""
+    is_plain = bound.isidentifier() or bound.isdigit()
+    return is_plain and bound not in variables.writes(*loop.body)
+
+
+def _copies(*tensors: Any) -> Any:
+    """A loop takes and returns tensors that share no memory, and have one layout."""
+    return tuple(t.clone(memory_format=torch.contiguous_format) for t in tensors)
+
+
+def _with_copies(own: list[str], carried: list[str]) -> str:
+    """A tuple of the loop's own values, and of copies of the user's."""
+    if not carried[1:]:
+        return syntax.tuple_of([*own, carried[0] + CONTIGUOUS_CLONE])
+    copies = f"{_copies.__name__}({', '.join(carried)})"
+    return syntax.tuple_of([*own, f"*{copies}"]) if own else copies
+
+
 def _scanning(loop: Loop, names: FreshNames) -> Block:
     bounds = loop.range
-    if not bounds or bounds[1:] or loop.breaks or loop.values.is_tensor(bounds[0]):
+    if not bounds or bounds[1:] or loop.values.is_tensor(bounds[0]):
         raise DeclinedError("It fills a list, whose length would depend on values.")
     counter, one_round = _counter(loop, names), names("one_round")
-    how = WithWhere(
-        Conditions(loop.values, tensors=[counter]), names, flag=names("unused")
-    )
+    body = _round(loop, WithWhere(Conditions(loop.values, tensors=[counter]), names))
     last = _returning([*loop.carried, *loop.appended.values()])
-    firsts = [
-        _first_value(loop, n).removesuffix(CONTIGUOUS_CLONE) for n in loop.carried
-    ]
+    firsts = [_first_value(loop, name) for name in loop.carried]
     given = ", ".join([one_round, syntax.argument(bounds[0]), *firsts])
-    call = f"{counters.SCAN.__name__}({given})"
+    targets = _listed([*loop.carried, *loop.appended])
+    call = syntax.assignment(targets, f"{counters.SCAN.__name__}({given})")
     return [
-        syntax.definition(
-            one_round, [counter, *loop.carried], [*_round(loop, how), last]
-        ),
-        syntax.after_blank_line(
-            syntax.assignment(_listed([*loop.carried, *loop.appended]), call)
-        ),
+        syntax.definition(one_round, [counter, *loop.carried], [*body, last]),
+        syntax.after_blank_line(call),
     ]
 
 
@@ -205,8 +218,8 @@ def _first_value(loop: Loop, name: str) -> str:
     """A carried variable must be a tensor with one shape and dtype in every round."""
     first, later = loop.at_start[name], loop.at_end[name]
     if torch.is_tensor(first):
-        return name + CONTIGUOUS_CLONE
-    if not isinstance(first, int | float) or getattr(later, "ndim", 0):
+        return name
+    if not isinstance(first, int | float) or (torch.is_tensor(later) and later.dim()):
         raise DeclinedError(f"`{name}` is not a tensor of one shape in every round.")
     dtype = torch.as_tensor(first if later is None else later).dtype
     return f"torch.full((), {name}, dtype={dtype})"

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
+from textwrap import indent
 from typing import Any
 
 import libcst as cst
@@ -79,17 +80,21 @@ def constants(site: Site) -> Iterator[Candidate]:
     if not (found := [each for each in found if each not in inner]):
         return
     site.watch_sides(function, [], found)
-    names = variables.FreshNames(
-        cst.Tuple(
-            [cst.Element(cst.Name(n)) for n in dir(site.module) if n.isidentifier()]
-        )
-    )
+    names = variables.FreshNames(tree, dir(site.module))
     buffers = {
         call: names(f"{syntax.callee(call).rpartition('.')[2].strip('_')}_result")
         for call in found
     }
     lines = [
-        f'self.register_buffer("{name}", {syntax.operand(inlined[call])}.detach(), persistent=False)'
+        bracketed_compactly(
+            "self.register_buffer(",
+            [
+                f'"{name}"',
+                f"{syntax.operand(inlined[call])}.detach()",
+                "persistent=False",
+            ],
+            ")",
+        )
         for call, name in buffers.items()
     ]
     scope = f"{next(iter(function.origin.copies))}.__globals__"
@@ -97,12 +102,10 @@ def constants(site: Site) -> Iterator[Candidate]:
         f"{name}=lambda self: {inlined[call]}" for call, name in buffers.items()
     ]
     given = ["model", f"type({module_route(site.path)})", scope, *computed]
-    new = syntax.rewritten(
-        tree, {c: lambda _, n=n: f"self.{n}" for c, n in buffers.items()}
-    )
+    new = syntax.rewritten(tree, {c: f"self.{n}" for c, n in buffers.items()})
     yield Candidate(
         summary="Compute the constant beforehand, and keep it in a buffer",
-        function=function.edited(new),
+        function=function.edited(_without_unread(new, variables.reads(tree))),
         contexts=[
             Code(
                 bracketed_compactly("precomputed(", given, ")"), [assigned, precomputed]
@@ -110,9 +113,21 @@ def constants(site: Site) -> Iterator[Candidate]:
         ],
         edits=[*_at_end_of_init(cls, lines)],
         assumes=[
-            "The script computes it as it exports. The diff computes it in `__init__`, so "
-            "compute it again after loading or training any weights that it reads."
+            "The script computes it as it exports. The diff computes it in `__init__`, "
+            "so compute it again after loading or training any weights that it reads."
         ],
+    )
+
+
+def _without_unread(tree: cst.FunctionDef, read_before: set[str]) -> cst.FunctionDef:
+    """Without the assignments that only the constants read."""
+    unread = read_before - variables.reads(tree)
+    lines = syntax.found_in([tree], cst.SimpleStatementLine)
+    gone = [n for n in lines if (syntax.assigned_name(n) or [""])[0] in unread]
+    if not gone:
+        return tree
+    return _without_unread(
+        syntax.replaced(tree, dict.fromkeys(gone, lambda _: [])), read_before
     )
 
 
@@ -126,7 +141,7 @@ def _without_locals(
 ) -> str | None:
     """The expression in terms of ``self`` and globals, if it can be written so."""
     parameters, written = variables.parameters_of(tree), variables.writes(tree.body)
-    lines = syntax.found_in([tree.body], cst.BaseStatement)  # type: ignore[type-abstract]
+    lines = syntax.found_in([tree.body], cst.BaseStatement)
     values = {}
     for name in variables.reads(node) & {*parameters[1:], *written}:
         own = [
@@ -146,7 +161,7 @@ def _without_locals(
 
 
 def _is_constant(site: Site, node: cst.CSTNode) -> bool:
-    """Whether it had one value on all inputs. A module's attribute may hold an input."""
+    """Whether it had one value on all inputs. An attribute may hold an input."""
     first, *others = (run[node][0] for run in site.values.runs if run.get(node))
     is_dense = first.layout == torch.strided
     return (
@@ -169,5 +184,5 @@ def _at_end_of_init(cls: type, lines: list[str]) -> Iterator[TextEdit]:
         raise DeclinedError(f"There is no one end of `{origin.name}` to add to.")
     if "torch" not in init.__globals__ and any("torch." in line for line in lines):
         yield import_edit(origin.file, "torch")
-    text = "".join(f"{origin.indent}{origin.unit}{line}\n" for line in lines)
+    text = indent("".join(f"{line}\n" for line in lines), origin.indent + origin.unit)
     yield TextEdit(origin.file, range(origin.lines.stop, origin.lines.stop), text)

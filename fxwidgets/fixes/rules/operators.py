@@ -126,7 +126,7 @@ def _casts(call: OperatorCall) -> Iterator[Candidate]:
 
 
 def _opened(call: OperatorCall, operator: str) -> Iterator[Candidate]:
-    """The operators that this one consists of: torch's decomposition, or its own code."""
+    """The operators inside it: torch's decomposition, or its own code."""
     namespace, _, name = operator.partition(".")
     if script_helpers.has_python_kernel(qualified := f"{namespace}::{name}"):
         helper = script_helpers._kernel_of

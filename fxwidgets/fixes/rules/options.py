@@ -23,8 +23,10 @@ def of_the_target(site: Site) -> Iterator[Candidate]:
             summary=remedy.summary,
             options={"exporter_kwargs": remedy.options} if remedy.options else {},
             contexts=[Code(remedy.context, remedy.helpers)] if remedy.context else [],
-            shown=remedy.context
-            and f"with {remedy.context}:  # The script defines it.\n    ..."
+            shown=(
+                remedy.context
+                and f"with {remedy.context}:  # The script defines it.\n    ..."
+            )
             or f"exporter_kwargs={dict(remedy.options)!r}",
             is_local=not site.culprit.pass_name,
         )
@@ -44,25 +46,22 @@ def size_oblivious(site: Site) -> Iterator[Candidate]:
 def of_transformers(site: Site) -> Iterator[Candidate]:
     """Another implementation of the attention or the experts that hold the culprit."""
     modules = site.context.modules
-    around = [
-        modules[path] for path in (*ancestors(site.path), site.path) if path in modules
-    ]
-    names = " ".join(type(each).__name__ for each in around[1:]).lower()
+    around = [modules[p] for p in (*ancestors(site.path), site.path) if p in modules]
+    names = " ".join(type(each).__name__ for each in around).lower()
     for option, (part, choices) in _IMPLEMENTATIONS.items():
         # A view that fails may come well after the attention that gave its strides.
-        is_near = part in names or (
-            part == "attention" and site.culprit.kind == Kind.VIEW_LAYOUT
-        )
-        with site.trial.patched(site.changes):
-            current = {implementation_of(each, option) for each in around} - {None}
-        for choice in choices if current and is_near else ():
-            if {choice} != current:
-                yield Candidate(
-                    summary=f'Use transformers\' `{option}="{choice}"`',
-                    contexts=[
-                        Code(
-                            f'implemented(model, "{option}", "{choice}")', [implemented]
-                        )
-                    ],
-                    shown=f'from_pretrained(..., {option}="{choice}")',
-                )
+        is_view = part == "attention" and site.culprit.kind == Kind.VIEW_LAYOUT
+        has_option = any(implementation_of(each, option) for each in around)
+        for choice in choices if has_option and (is_view or part in names) else ():
+            candidate = Candidate(
+                summary=f'Use transformers\' `{option}="{choice}"`',
+                contexts=[
+                    Code(f'implemented(model, "{option}", "{choice}")', [implemented])
+                ],
+                shown=f'from_pretrained(..., {option}="{choice}")',
+                is_checked_whole=True,  # The masks that the model makes change too.
+            )
+            changed = site.workspace.changes([*site.changes.candidates, candidate])
+            model = site.trial.unharnessed()
+            if model.functions_run(changed) != model.functions_run(site.changes):
+                yield candidate

@@ -1,6 +1,7 @@
-"""A dynamic size that is made a Python number: ``len``, ``int``, ``math.*``, ``np.prod``."""
+"""A dynamic size that is made a Python number: ``len``, ``int``, ``math.*``."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,23 +16,31 @@ from fxwidgets.fixes.watching import Values, value_nodes
 from fxwidgets.records.culprits import Kind
 
 _Template = Callable[[cst.Call], str]
+_MAY_CONVERT = re.compile(
+    r"len|int|float|(math|np|numpy)\.\w+|torch\.(tensor|div)|.*\.numel"
+)
 _ON_TENSORS = ("exp", "log", "log2", "log10", "log1p", "sin", "cos", "tanh")
 
 
 def conversions(site: Site) -> Iterator[Candidate]:
-    function, values = site.function, site.values
-    calls = syntax.found_in(site.header, cst.Call)
-    templates = {call: t for call in calls if (t := _template(call, values))}
-    if templates:
-        tree = syntax.rewritten(function.tree, templates)
-        yield Candidate(
-            summary="Keep the size symbolic",
-            function=function.edited(tree, torch, math),
+    """Those in the statement, and in the assignments that its values come from."""
+    function = site.function
+    lines = variables.with_definitions(function.tree, site.header)
+    calls = syntax.found_in(lines, cst.Call)
+    if not (
+        calls := [each for each in calls if _MAY_CONVERT.fullmatch(syntax.callee(each))]
+    ):
+        return
+    values = site.watch(function, value_nodes(calls))
+    if templates := {call: t for call in calls if (t := _template(call, values))}:
+        edited = function.edited(
+            syntax.rewritten(function.tree, templates), torch, math
         )
+        yield Candidate(summary="Keep the size symbolic", function=edited)
 
 
 def updates(site: Site) -> Iterator[Candidate]:
-    """The tracer makes a size a tensor, so that ``n += 1`` writes to every name for it."""
+    """The tracer makes a size a tensor, so ``n += 1`` writes to every name for it."""
     function, node = site.function, site.statement
     if site.culprit.kind == Kind.SIZE_AS_TENSOR and isinstance(
         syntax.lone(node), cst.AugAssign
@@ -46,7 +55,7 @@ def updates(site: Site) -> Iterator[Candidate]:
 def squeezes(site: Site) -> Iterator[Candidate | Declined]:
     """A ``squeeze`` whose result's rank depends on a dynamic size."""
     function = site.function
-    lines = [*variables.definitions_of(function.tree, site.header), *site.header]
+    lines = variables.with_definitions(function.tree, site.header)
     calls = [
         c
         for c in syntax.found_in(lines, cst.Call)
@@ -80,33 +89,43 @@ def _squeezing(call: Any, values: Values) -> _Template | None:
             return None
         ones = []
     suffix = "".join(f".squeeze({at})" for at in reversed(ones))
-    return lambda it: (
-        syntax.operand(it.args[0].value if is_function else it.func.value) + suffix
-    )  # type: ignore[attr-defined]
+    if is_function:
+        return lambda it: syntax.operand(it.args[0].value) + suffix
+    return lambda it: syntax.operand(syntax.receiver(it)) + suffix
 
 
 def _template(call: cst.Call, values: Values) -> _Template | None:
     module, _, name = syntax.callee(call).rpartition(".")
     given = syntax.positional(call)
-    method = syntax.method_call(call)
-    if method and name == "numel" and values.are(method[0], torch.Size):
-        return lambda it: f"math.prod({syntax.argument(it.func.value)})"  # type: ignore[attr-defined]
-    if not given or len(given) != len(call.args) or not values.varies(call):
+    if name == "numel" and values.are(syntax.receiver(call), torch.Size):
+        return lambda it: f"math.prod({syntax.argument(syntax.receiver(it))})"
+    if not given or not values.varies(call):
         return None
     if any(syntax.callee(each).endswith(".item") for each in syntax.walk(call)):
         return None  # It is a value, which is better kept a tensor.
-    if (module, name) == ("", "len"):
+    if name == "len":
         return _filled("{operand}.shape[0]") if values.is_tensor(given[0]) else None
-    if not values.are(given[0], int | float | tuple | list) and not _is_numpy(
-        values, given[0]
-    ):
+    if (module, name) == ("torch", "div"):
+        is_whole = syntax.keyword(call, "rounding_mode") and values.is_tensor(call)
+        return (
+            _between(" // ")
+            if is_whole and all(values.are(n, int) for n in given)
+            else None
+        )
+    is_plain = values.are(given[0], int | float | tuple | list)
+    if len(given) < len(call.args) or not (is_plain or _is_numpy(values, given[0])):
         return None
-    if module in ("", "math", "np", "numpy"):
+    if module != "torch":
         return _of_number(module, name, given, values)
-    is_number = (module, name) == ("torch", "tensor") and values.are(
-        given[0], int | float
+    return (
+        _filled("torch.full((), {argument})")
+        if values.are(given[0], int | float)
+        else None
     )
-    return _filled("torch.full((), {argument})") if is_number else None
+
+
+def _between(sign: str) -> _Template:
+    return lambda it: sign.join(map(syntax.operand, syntax.positional(it)))
 
 
 def _is_numpy(values: Values, node: cst.CSTNode) -> bool:
@@ -118,7 +137,7 @@ def _of_number(
 ) -> _Template | None:
     value = values.first(given[0])
     if name == "pow" and module:
-        return lambda it: " ** ".join(map(syntax.operand, syntax.positional(it)))
+        return _between(" ** ")
     if given[1:]:
         return None
     if name in ("int", "floor", "ceil", "trunc"):
@@ -147,10 +166,10 @@ def _filled(template: str) -> _Template:
 
 
 def _is_ratio(node: cst.BaseExpression, values: Values) -> bool:
-    is_division = isinstance(node, cst.BinaryOperation) and isinstance(
-        node.operator, cst.Divide
-    )
-    return is_division and values.are(node.left, int) and values.are(node.right, int)  # type: ignore[attr-defined]
+    match node:
+        case cst.BinaryOperation(left, cst.Divide(), right):
+            return values.are(left, int) and values.are(right, int)
+    return False
 
 
 def _divided(call: Any) -> str:

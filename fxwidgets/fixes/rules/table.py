@@ -39,7 +39,7 @@ class Rule(NamedTuple):
 _PYTHON = (
     *(Kind.VALUE_BRANCH, Kind.VALUE_AS_SIZE, Kind.DATA_DEPENDENT_SIZE, Kind.ESCAPE),
     *(Kind.SPECIALISED, Kind.SIZE_BRANCH, Kind.TRACED_CONSTANT, Kind.SIZE_AS_TENSOR),
-    *(Kind.DIM_CONSTRAINT, Kind.UNTRACEABLE, Kind.OTHER),
+    *(Kind.DIM_CONSTRAINT, Kind.UNTRACEABLE, Kind.CONTROL_FLOW, Kind.OTHER),
 )
 _OPERATORS = (
     *(Kind.NO_TRANSLATION, Kind.OPSET, Kind.NO_RUNTIME_KERNEL, Kind.NO_FAKE_KERNEL),
@@ -58,12 +58,13 @@ RULES = (
     Rule("Register the layers", (Kind.UNREGISTERED,), members.plain_containers),
     Rule(_REWRITE, (Kind.UNREGISTERED, Kind.LOST_WRITE, *_PYTHON), calls.aliases),
     Rule(_REWRITE, (Kind.VALUE_BRANCH, Kind.VALUE_AS_SIZE), calls.causal_hints),
+    Rule(_REWRITE, (Kind.PYTHON_STATE,), calls.conversions),
     Rule(_REWRITE, (Kind.AUTOGRAD,), calls.autograd),
     Rule(_REWRITE, (Kind.CONTROL_FLOW,), calls.cond_results),
     Rule(_REWRITE, (Kind.VIEW_LAYOUT,), calls.views),
+    Rule(_REWRITE, _PYTHON, values.conversions),
     Rule(_REWRITE, _PYTHON, sizes.conversions),
     Rule(_REWRITE, _PYTHON, sizes.updates),
-    Rule(_REWRITE, _PYTHON, values.conversions),
     Rule("Bypass the cache", _PYTHON, caches.decorated),
     Rule("Bypass the cache", _PYTHON, caches.by_hand),
     Rule("Select by a tensor", _PYTHON, lookups.lookups),

@@ -25,12 +25,10 @@ _METHODS = {
             *("isnan", "isinf", "isfinite"),
         )
     },
-    **{
-        "round": ".round().long()",
-        "math.fabs": ".abs()",
-        "any": ".any()",
-        "all": ".all()",
-    },
+    "round": ".round().long()",
+    "math.fabs": ".abs()",
+    "any": ".any()",
+    "all": ".all()",
     "torch.tensor": ".detach().clone()",
 }
 
@@ -38,10 +36,7 @@ _METHODS = {
 def conversions(site: Site) -> Iterator[Candidate]:
     """Those in the statement, and in the assignments that its values come from."""
     function = site.function
-    sources = variables.definitions_of(function.tree, site.header)
-    lines = [
-        each for each in syntax.walk(function.tree) if each in (*sources, *site.header)
-    ]
+    lines = variables.with_definitions(function.tree, site.header)
     if not any(map(_may_convert, syntax.found_in(lines, cst.Call))):
         return
     reader = _Reader(site.watch(function, value_nodes(lines)))

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import sys
 import tokenize
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -76,7 +75,7 @@ def _modules_used_by(helper: object) -> set[str]:
 
 
 def diffs_in_order(groups: Iterable[Sequence[TextEdit]]) -> Iterator[str | None]:
-    """For each group of edits, a diff from the files as the earlier groups left them."""
+    """For each group of edits, a diff from the files as earlier groups left them."""
     made: dict[str, list[TextEdit]] = defaultdict(list)
     for edits in groups:
         parts = []
@@ -121,16 +120,15 @@ def _diff(file: str, before: list[str], after: list[str]) -> str:
 
 
 def _name_of(file: str) -> str:
-    """From the root of its repository, or else from the folder that it is imported in."""
+    """From the root of its repository, or else from the folder above its package."""
     if (cell := source_of(file).cell) is not None:
         return f"In [{cell}]"
     path = Path(file).resolve()
     if not path.is_file():
         return file
     roots = [] if is_library_file(file) else [p for p in path.parents if _has_git(p)]
-    imported = {Path(each).resolve() for each in sys.path}
-    roots += [folder for folder in path.parents if folder in imported]
-    return path.relative_to(roots[0] if roots else path.parent).as_posix()
+    roots += [each for each in path.parents if not (each / "__init__.py").exists()]
+    return path.relative_to(roots[0]).as_posix()
 
 
 def _has_git(folder: Path) -> bool:

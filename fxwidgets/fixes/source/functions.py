@@ -69,13 +69,17 @@ class Function:
     def edited(self, tree: cst.FunctionDef, *needs: Any) -> "Function":
         """The function with another tree, which may use these modules and helpers."""
         origin, used = self.origin, variables.reads(tree)
-        if origin.around and [*map(_returned, syntax.block_of(tree.body))][1:]:
+        if origin.around and syntax.block_of(tree.body)[1:]:
             raise DeclinedError("The rewrite takes statements, and this is a lambda.")
         if not origin.around:
             own = {line.strip() for line in origin.text}
-            tree = layout.with_long_calls_broken(tree, own, origin.indent, origin.unit)
+            tree = layout.with_long_lines_broken(tree, own, origin.indent, origin.unit)
         added = {each.__name__: each for each in needs if each.__name__ in used}
         return replace(self, tree=tree, needs={**self.needs, **added})
+
+    def with_tree(self, tree: cst.FunctionDef) -> "Function":
+        """The function with a tree that is only to be run, and so is not laid out."""
+        return replace(self, tree=tree)
 
     @cached_property
     def file_lines(self) -> list[str]:
@@ -84,7 +88,7 @@ class Function:
         if origin.around:
             body = _returned(syntax.block_of(self.tree.body)[0])
             return lines_of(body.join(origin.around))
-        root: cst.BaseStatement = self.tree
+        root: cst.BaseCompoundStatement = self.tree
         if origin.indent:
             block = cst.IndentedBlock([self.tree], indent=origin.indent)
             root = cst.If(cst.Integer("1"), block)
@@ -124,7 +128,7 @@ class Function:
         """The number in the file of such a line, and whether a fix has changed it."""
         old, new = self.origin.text, self.file_lines
         at = max(0, len(new) - 1 - from_end)
-        matcher = SequenceMatcher(None, *([s.strip() for s in t] for t in (old, new)))
+        matcher = SequenceMatcher(None, [*map(str.strip, old)], [*map(str.strip, new)])
         for tag, start, stop, new_start, new_stop in matcher.get_opcodes():
             if new_start <= at < new_stop:
                 index = min(start + at - new_start, max(start, stop - 1), len(old) - 1)
@@ -177,10 +181,8 @@ def _definitions(module: ast.Module, code: CodeType) -> Iterator[_Definition]:
     columns = [(n, c) for n, _, c, _ in code.co_positions() if n and c]
     for node in ast.walk(module):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if (
-                min(n.lineno for n in (node, *node.decorator_list))
-                == code.co_firstlineno
-            ):
+            starts = [node.lineno, *(each.lineno for each in node.decorator_list)]
+            if min(starts) == code.co_firstlineno:
                 yield node
         elif isinstance(node, ast.Lambda) and code.co_name == "<lambda>":
             start = node.body.lineno, node.body.col_offset
@@ -206,12 +208,12 @@ def _parsed(text: str) -> tuple[cst.FunctionDef, str]:
 
 
 def _returned(line: cst.BaseStatement) -> str:
-    small = syntax.lone(line)
-    return syntax.code(small.value) if isinstance(small, cst.Return) else ""  # type: ignore[arg-type]
+    value = getattr(syntax.lone(line), "value", None)
+    return syntax.code(value) if value else ""
 
 
 def _bare(tree: cst.FunctionDef, code: CodeType) -> cst.FunctionDef:
-    """Without what a ``def`` evaluates, and with private names as its class has them."""
+    """Without what a ``def`` evaluates, and with private names mangled."""
     header = ast.parse(syntax.code(tree)).body[0]
     assert isinstance(header, ast.FunctionDef)
     header.args.defaults = []
@@ -220,11 +222,11 @@ def _bare(tree: cst.FunctionDef, code: CodeType) -> cst.FunctionDef:
         if isinstance(each, ast.arg):
             each.annotation = None
     blank = syntax.statement(f"def function({ast.unparse(header.args)}): pass")
-    tree = blank.with_changes(body=tree.body)  # type: ignore[assignment]
+    tree = cst.ensure_type(blank, cst.FunctionDef).with_changes(body=tree.body)
     owner = code.co_qualname.split(".")[-2:-1]
     if owner in ([], ["<locals>"]):
         return tree
     names = syntax.found_in([tree], cst.Name)
     private = [n for n in names if re.fullmatch(r"__\w+(?<!__)", n.value)]
     mangled = f"_{owner[0].lstrip('_')}"
-    return syntax.rewritten(tree, dict.fromkeys(private, lambda n: mangled + n.value))
+    return syntax.rewritten(tree, {name: mangled + name.value for name in private})

@@ -1,7 +1,6 @@
 """The source of the functions that fixes put in scripts and in the user's files."""
 
 import inspect
-import re
 from functools import cache
 from typing import Any
 
@@ -20,8 +19,7 @@ def helper_source(helper: Any) -> str:
     plain |= dict.fromkeys(
         declared, lambda it: cst.Assign([cst.AssignTarget(it.target)], it.value)
     )
-    text = syntax.code(syntax.replaced(tree, plain)).strip("\n")
-    return re.sub(r" +# type: ignore\S*", "", text)
+    return syntax.code(syntax.replaced(tree, plain)).strip("\n")
 
 
 def _unannotated(node: cst.FunctionDef) -> cst.CSTNode:

@@ -62,7 +62,7 @@ def _comments(roots: Sequence[cst.CSTNode]) -> list[str]:
 
 
 def inlined(block: Block, temporaries: Collection[str]) -> Block:
-    """Put each temporary that is read once where it is read, if the line stays short."""
+    """Put each temporary that is read once where it is read, if the line has room."""
     block = [*block]
     for at in reversed(range(len(block))):
         name, value = syntax.assigned_name(block[at]) or ("", None)
@@ -88,38 +88,63 @@ def _can_move(value: cst.BaseExpression, past: Block) -> bool:
     return are_plain and not variables.reads(value) & {*variables.writes(*past)}
 
 
-def with_long_calls_broken(
+def with_long_lines_broken(
     tree: cst.FunctionDef, old_lines: Collection[str], indent: str, unit: str
 ) -> cst.FunctionDef:
-    """Break each new line that is too long at the arguments of its call.
+    """Break the value of each new line that is too long.
 
     Args:
         old_lines: The user's own, with no indentation. They stay as they are.
         indent: That of the ``def``. Each block adds ``unit``.
     """
-    calls: dict[Any, syntax.Replacement] = {}
+    values: dict[Any, syntax.Replacement] = {}
     for line in syntax.found_in([tree], cst.SimpleStatementLine):
         small = syntax.lone(line)
-        call = getattr(small, "value", None)
-        if small is None or not isinstance(call, cst.Call) or not call.args:
-            continue
-        text = syntax.code(small)
-        if "\n" in text or any(old.startswith(text) for old in old_lines):
+        text = syntax.code(small) if small else ""
+        value = getattr(small, "value", None)
+        if (
+            value is None
+            or "\n" in text
+            or any(old.startswith(text) for old in old_lines)
+        ):
             continue
         blocks = syntax.ancestors_in(tree, line)
         depth = sum(isinstance(each, cst.IndentedBlock) for each in blocks)
         room = WIDTH - len((indent + unit * depth).expandtabs(4))
         if len(text) > room:
-            calls[call] = _breaking(unit, room - len(unit.expandtabs(4)))
-    return syntax.replaced(tree, calls)
+            values[value] = _breaking(unit, room - len(unit.expandtabs(4)))
+    return syntax.replaced(tree, values)
 
 
 def _breaking(unit: str, room: int) -> syntax.Replacement:
-    def broken(call: cst.Call) -> cst.BaseExpression:
-        parts = syntax.arguments_of(call)
-        inside = ", ".join(parts)
+    def broken(value: cst.BaseExpression) -> cst.BaseExpression:
+        opening, parts, joint = "", _links(value), ""
+        if isinstance(value, cst.Call) and not syntax.found_in([value.func], cst.Call):
+            opening, parts, joint = (
+                syntax.code(value.func),
+                syntax.arguments_of(value),
+                ",",
+            )
+        elif isinstance(value, cst.Tuple) and value.elements[1:]:
+            items = (
+                each.with_changes(comma=cst.MaybeSentinel.DEFAULT)
+                for each in value.elements
+            )
+            parts, joint = [*map(syntax.code, items)], ","
+        inside = (joint and ", ").join(parts)
         if len(inside) > room:
-            inside = f",\n{unit}".join(parts) + ","
-        return syntax.expression(f"{syntax.code(call.func)}(\n{unit}{inside}\n)")
+            inside = f"{joint}\n{unit}".join(part.strip() for part in parts) + joint
+        return syntax.expression(f"{opening}(\n{unit}{inside}\n)")
 
     return broken
+
+
+def _links(value: cst.BaseExpression) -> list[str]:
+    """Its code in pieces, each of which may start a line."""
+    text = syntax.code(value)
+    if isinstance(value, cst.BinaryOperation) and not value.lpar:
+        return [syntax.code(value.left), text.removeprefix(syntax.code(value.left))]
+    method = syntax.method_call(value)
+    if method and not value.lpar and isinstance(method[0], cst.Call):
+        return [*_links(method[0]), text.removeprefix(syntax.code(method[0]))]
+    return [text]

@@ -36,7 +36,7 @@ def module_route(path: str) -> str:
 def routes_to(
     model: nn.Module, path: str, is_wanted: Callable[[Any], bool]
 ) -> Iterator[tuple[str, Any]]:
-    """Each such object with its expression, the nearest to the module ``path`` first."""
+    """Each such object with its expression, the nearest to ``path`` first."""
     modules = dict(model.named_modules())
     starts = [(module_route(p), modules[p]) for p in (path, *modules) if p in modules]
     if isinstance(model, FunctionModule):
@@ -130,7 +130,7 @@ def _from_class(cls: type) -> _Steps:
 
 def _from_function(function: FunctionType) -> _Steps:
     if "__wrapped__" in vars(function):
-        yield "{}.__wrapped__", function.__wrapped__  # type: ignore[attr-defined]
+        yield "{}.__wrapped__", vars(function)["__wrapped__"]
     is_followed = is_user_file(function.__code__.co_filename)
     names = [*_names_in(function.__code__)] if is_followed else []
     for name in names:

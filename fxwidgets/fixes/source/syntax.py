@@ -2,13 +2,16 @@
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import libcst as cst
 
 Block = list[cst.BaseStatement]
 Replacement = Callable[[Any], cst.CSTNode | Sequence[cst.BaseStatement]]
 """Makes a node's replacement from the node, whose children are already replaced."""
+
+Templates = dict[Any, str | Callable[[Any], str]]
+"""For each expression, the code that replaces it, or what makes that of the node."""
 
 _Node = TypeVar("_Node", bound=cst.CSTNode)
 
@@ -133,27 +136,30 @@ def replaced(root: _Node, replacements: Mapping[Any, Replacement]) -> _Node:
             return new if isinstance(new, cst.CSTNode) else cst.FlattenSentinel(new)
 
     mark(root)
-    result: Any = root.visit(Replacer())
-    return result  # type: ignore[no-any-return]
+    return cast(_Node, root.visit(Replacer()))
 
 
-def rewritten(root: _Node, templates: Mapping[Any, Callable[[Any], str]]) -> _Node:
+def rewritten(
+    root: _Node, templates: Mapping[Any, str | Callable[[Any], str]]
+) -> _Node:
     """As ``replaced``, for expressions whose replacements are given as code."""
     parents = parents_in(root)
 
     def replacing(node: Any) -> Replacement:
-        parent = parents.get(node)
+        parent, new = parents.get(node), templates[node]
         is_inner = isinstance(parent, cst.BaseExpression | cst.ComparisonTarget)
         closed = operand if is_inner or node.lpar else str
-        return lambda updated: expression(closed(templates[node](updated)))
+        return lambda it: expression(closed(new if isinstance(new, str) else new(it)))
 
     return replaced(root, {node: replacing(node) for node in templates})
 
 
 def lone(node: cst.CSTNode) -> cst.BaseSmallStatement | None:
     """The one small statement of a line, such as its ``return``."""
-    is_lone = isinstance(node, cst.SimpleStatementLine) and len(node.body) == 1
-    return node.body[0] if is_lone else None  # type: ignore[attr-defined]
+    match node:
+        case cst.SimpleStatementLine([small]):
+            return small
+    return None
 
 
 def assigned_name(node: cst.CSTNode) -> tuple[str, cst.BaseExpression] | None:
@@ -195,7 +201,7 @@ def _lines(small: Sequence[cst.BaseSmallStatement]) -> Block:
 
 def with_body(node: _Node, body: Block) -> _Node:
     """A compound statement or an ``else`` with these statements in it."""
-    old: Any = node.body  # type: ignore[attr-defined]
+    old = getattr(node, "body", None)
     if isinstance(old, cst.IndentedBlock):
         return node.with_changes(body=old.with_changes(body=body))
     return node.with_changes(body=cst.IndentedBlock(body))
@@ -206,9 +212,10 @@ def with_sides(node: cst.If, taken: Block, other: Block) -> cst.If:
     if isinstance(node.orelse, cst.If) and [*map(type, other)] == [cst.If]:
         orelse = other[0]
     elif other:
-        is_else = isinstance(node.orelse, cst.Else)
-        blank = node.orelse if is_else else cst.Else(cst.IndentedBlock([]))
-        orelse = with_body(blank, other)  # type: ignore[type-var]
+        blank = cst.Else(cst.IndentedBlock([]))
+        orelse = with_body(
+            node.orelse if isinstance(node.orelse, cst.Else) else blank, other
+        )
     return with_body(node, taken).with_changes(orelse=orelse)
 
 
@@ -235,6 +242,11 @@ def method_call(node: cst.CSTNode) -> tuple[cst.BaseExpression, str] | None:
         case cst.Call(func=cst.Attribute(value=receiver, attr=cst.Name(name))):
             return receiver, name
     return None
+
+
+def receiver(call: cst.Call) -> cst.BaseExpression:
+    """The ``x`` of ``x.item()``."""
+    return cst.ensure_type(call.func, cst.Attribute).value
 
 
 def positional(call: cst.Call) -> list[cst.BaseExpression]:

@@ -1,7 +1,7 @@
 """Which variables a statement reads and writes, and which are needed after it."""
 
 import ast
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, TypeVar
 
 import libcst as cst
@@ -114,11 +114,18 @@ def occurrences(root: cst.CSTNode) -> list[cst.Name]:
 def substituted(root: _Node, values: Mapping[str, str]) -> _Node:
     """The tree with code in place of these variables."""
     found = [name for name in occurrences(root) if name.value in values]
-    return syntax.rewritten(root, dict.fromkeys(found, lambda n: values[n.value]))
+    return syntax.rewritten(root, {name: values[name.value] for name in found})
 
 
-def definitions_of(tree: cst.FunctionDef, roots: Iterable[cst.CSTNode]) -> Block:
-    """The assignments that the values of ``roots`` may come from, at any remove."""
+def with_definitions(
+    tree: cst.FunctionDef, roots: Sequence[cst.CSTNode]
+) -> list[cst.CSTNode]:
+    """``roots`` and the assignments that their values may come from, in order."""
+    wanted = {*roots, *_definitions_of(tree, roots)}
+    return [node for node in syntax.walk(tree) if node in wanted]
+
+
+def _definitions_of(tree: cst.FunctionDef, roots: Iterable[cst.CSTNode]) -> Block:
     lines = syntax.found_in([tree], cst.SimpleStatementLine)
     needed, found = reads(*roots), Block()
     while new := [s for s in lines if s not in found and needed & {*writes(s)}]:
@@ -130,8 +137,8 @@ def definitions_of(tree: cst.FunctionDef, roots: Iterable[cst.CSTNode]) -> Block
 class FreshNames:
     """Makes names that a function does not use yet."""
 
-    def __init__(self, tree: cst.CSTNode) -> None:
-        self._used = {name.value for name in occurrences(tree)}
+    def __init__(self, tree: cst.CSTNode, taken: Iterable[str] = ()) -> None:
+        self._used = {*taken, *(name.value for name in occurrences(tree))}
 
     def __call__(self, wanted: str) -> str:
         name, count = wanted, 1

@@ -10,6 +10,7 @@ _RESULTS = {
     AttemptResult.KEPT: ("good", "It passed its checks against the unpatched model."),
     AttemptResult.REJECTED: ("bad", "It was run, and not kept."),
     AttemptResult.DECLINED: ("neutral", "It was not applied, for the reason given."),
+    AttemptResult.SUGGESTED: ("good", "It works, and a repair does not apply it."),
 }
 _UNKNOWN_RESULT = "neutral", "This result is from a later fxwidgets. Upgrade."
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fxwidgets.fixes.candidates import TextEdit
-from fxwidgets.fixes.search import Step
+from fxwidgets.fixes.search import Step, fault_of
 from fxwidgets.fixes.source.diffs import diffs_in_order, edits_of
 from fxwidgets.fixes.workspace import Workspace
 from fxwidgets.records.culprits import Culprit
@@ -12,10 +12,15 @@ from fxwidgets.records.fixes import Fix
 from fxwidgets.records.limits import Effect, Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Outcome, Report
+from fxwidgets.repairing.relocating import relocated
 
 
-def with_fixes(workspace: Workspace, report: Report, steps: Sequence[Step]) -> Report:
+def with_fixes(
+    workspace: Workspace, report: Report, steps: Sequence[Step], unfixed: Report
+) -> Report:
     """The report of a round with these steps, in terms of the user's own files."""
+    if not steps:
+        return report
     groups = _by_function(steps)
     diffs = diffs_in_order([*_edits(group)] for group in groups)
     fixes = [
@@ -25,12 +30,14 @@ def with_fixes(workspace: Workspace, report: Report, steps: Sequence[Step]) -> R
     limits = [*report.limits]
     if report.outcome == Outcome.OK:
         limits += [limit for step in steps for limit in _unchecked(step)]
-    return replace(
-        report,
-        fixes=fixes,
-        culprits=[workspace.in_users_files(each) for each in report.culprits],
-        limits=[workspace.in_users_files(each) for each in limits],
-    )
+    # A reproducer is of the model as it is, so one from before any fix is the best.
+    known = {(c.module, fault_of(workspace, c)): c.script for c in unfixed.culprits}
+    culprits = [
+        replace(c, script=known.get((c.module, fault_of(workspace, c)), c.script))
+        for c in report.culprits
+    ]
+    report = relocated(workspace, replace(report, culprits=culprits, limits=limits))
+    return replace(report, fixes=fixes)
 
 
 def _by_function(steps: Sequence[Step]) -> list[list[Step]]:

@@ -1,0 +1,1 @@
+"""A repair: rounds that export the whole model, between searches for fixes."""
