@@ -10,7 +10,7 @@ from fxwidgets.fixes.candidates import Candidate
 from fxwidgets.fixes.changes import Changes
 from fxwidgets.fixes.coverage import Coverage, cover
 from fxwidgets.fixes.trial import Extras, Trial
-from fxwidgets.records.notation import counted
+from fxwidgets.records.notation import counted, listed
 from fxwidgets.records.report import Outcome
 from fxwidgets.values.comparing import worst
 
@@ -81,8 +81,7 @@ class Evidence:
 
 
 def _listed(parts: Sequence[str]) -> str:
-    *others, last = dict.fromkeys(parts)
-    return f"{', '.join(others)} and {last}" if others else last
+    return listed([*dict.fromkeys(parts)], "and")
 
 
 def check_eagerly(

@@ -228,6 +228,14 @@ class SizeBranches(Layers):
         return x
 
 
+@repaired(FX, ONNX, SCRIPT)
+class PadsToFour(Layers):
+    def forward(self, x):
+        if x.shape[1] % 4:
+            x = F.pad(x, (0, 0, 0, 4 - x.shape[1] % 4))
+        return x.mean(1)
+
+
 @repaired()
 class RaisesOnNan(Layers):
     def forward(self, x):
@@ -400,8 +408,8 @@ class ConvertsALayer(Layers):
 class DividesWithTorch(Layers):
     def forward(self, x):
         count = torch.div(x.size(1) * 8, 2, rounding_mode="trunc")
-        pairs = x.flatten(1).T.contiguous().T.view(x.size(0), count, 2)
-        return pairs.sum(1)
+        pairs = x.view(x.size(0), count, 2)
+        return pairs.sum(1) if pairs.stride(0) else pairs.mean(1)
 
 
 # Registrations

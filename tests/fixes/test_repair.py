@@ -341,14 +341,16 @@ class Halves(nn.Module):
 
 
 def test_a_fake_kernel_has_formulas_and_sizes_that_depend_on_values():
-    model = Halves().eval()
+    model, sets = Halves().eval(), [torch.randn(5, 4), torch.randn(8, 4)]
 
-    report = repair(model, SETS)
+    report = repair(model, sets)
 
     assert "(x.shape[0] + 1) // 2" in report.fixes[0].diff
     assert "new_dynamic_size()" in report.fixes[0].diff
     assert explore(model, SETS).culprits[0].kind == "no-fake-kernel"
-    assert_script_agrees(report, model, [torch.randn(9, 4), torch.randn(14, 4)])
+    assert_script_agrees(
+        report, model, [torch.randn(9, 4), torch.randn(14, 4)], sets[0]
+    )
 
 
 @torch.library.custom_op("test_repair::squash", mutates_args=())
@@ -379,9 +381,11 @@ def test_dims_are_narrowed_to_the_equalities_and_multiples_that_eager_needs():
     report = repair(model, inputs, dynamic_shapes=({0: Dim("a")}, {0: Dim("b")}))
 
     assert report.outcome == "ok", report
-    assert all(
-        fix.diff is None and "eager mode raises" in fix.checked for fix in report.fixes
+    assert (report.fixes[0].summary, report.fixes[0].diff) == (
+        "Declare `a = 3*_a` and `b = 3*_a`.",
+        None,
     )
+    assert "eager mode raises" in report.fixes[0].checked
     with scripted(report, model, *inputs) as program:
         assert_agree(program, model, torch.randn(15, 4), torch.randn(15, 4))
 
@@ -400,16 +404,16 @@ def test_a_range_that_eager_accepts_is_never_narrowed():
 
 @pytest.mark.slow
 def test_a_squeeze_names_its_axes_if_the_model_computes_the_same():
-    class Pools(nn.Module):
+    class Pools(nn.Linear):
         def forward(self, x):
-            pooled = x.mean(1, keepdim=True).squeeze()
-            return x + pooled.unsqueeze(-1)
+            pooled = x[:, :, None].cos().squeeze()
+            return super().forward(pooled).view(-1, 4)
 
-    model, sets = Pools().eval(), [torch.randn(3, 4), torch.randn(1, 4)]
+    model, sets = Pools(4, 4).eval(), [torch.randn(3, 4), torch.randn(1, 4)]
 
     report = repair(model, sets, exporter="torch_script")
 
-    assert "squeeze(1)" in report.fixes[0].diff
+    assert "squeeze(2)" in report.fixes[0].diff
     assert_script_agrees(report, model, [*OTHERS, sets[1]], sets[0])
 
 
@@ -435,27 +439,16 @@ def test_a_wrong_translation_gives_way_to_torchs_decomposition():
 
 @pytest.mark.slow
 def test_the_optimiser_pass_at_fault_is_turned_off():
-    from onnx_ir.passes.common import RemoveUnusedOpsetsPass
-
-    run = RemoveUnusedOpsetsPass.call
-
-    def wrong(self, model):
-        for node in model.graph:
-            node.op_type = "Cos" if node.op_type == "Sin" else node.op_type
-        return run(self, model)
-
-    class Waves(nn.Module):
+    class Clamps(nn.Module):
         def forward(self, x):
-            return x.sin()
+            return x.clamp(0.5, 1.0).clamp(-1.0, 0.2) + x.clamp(0.1, 2.0).clamp(
+                0.0, 1.0
+            )
 
-    with mock.patch.object(RemoveUnusedOpsetsPass, "call", wrong):
-        report = repair(model := Waves().eval(), SETS, exporter="onnx")
+    report = repair(model := Clamps().eval(), SETS, exporter="onnx")
 
-        assert (
-            report.fixes[0].summary
-            == "Turn off the optimiser's `RemoveUnusedOpsetsPass`."
-        )
-        assert_script_agrees(report, model)
+    assert report.fixes[0].summary == "Turn off the optimiser's `RewritePass`."
+    assert_script_agrees(report, model)
 
 
 @pytest.mark.slow

@@ -41,25 +41,24 @@ def with_jumps_last(block: Block) -> Block:
         if not isinstance(each, cst.If):
             kind = type(each).__name__.lower()
             raise DeclinedError(f"It returns from inside a `{kind}`.")
-        sides = [syntax.block_of(side) for side in (each.body, each.orelse)]
-        taken, other = (with_jumps_last([*s, *block[at + 1 :]]) for s in sides)
-        merged = syntax.with_sides(each, taken, other)
-        if len(syntax.found_in([merged], cst.SimpleStatementLine)) > MAX_STATEMENTS:
-            raise DeclinedError("It has too many paths to write out.")
-        return [*block[:at], merged]
+        return [*block[:at], _followed_by(each, block[at + 1 :])]
     return block
 
 
-def with_continuation(tree: cst.FunctionDef, node: cst.If) -> tuple[Block, cst.If]:
+def with_continuation(
+    tree: cst.FunctionDef, node: cst.If, *, always: bool = False
+) -> tuple[Block, cst.If]:
     """An ``if`` that returns early, with the rest of the function in its sides.
+
+    Args:
+        always: Whether to move the rest there even if no side returns.
 
     Returns:
         The statements that the new one replaces, and the new one.
     """
-    if any(not isinstance(jump, cst.Return) for jump in jumps_in(node)):
-        raise DeclinedError("It leaves a loop that cannot be rewritten.")
-    old, code = Block([node]), Block([node])
-    chain = syntax.ancestors_in(tree, node) if any(jumps_in(node)) else []
+    if not always and not any(jumps_in(node)):
+        return [node], node
+    old, code, chain = Block([node]), Block([node]), syntax.ancestors_in(tree, node)
     for outer, inner in zip(chain, [node, *chain], strict=False):
         if always_leaves(code):
             break
@@ -72,7 +71,16 @@ def with_continuation(tree: cst.FunctionDef, node: cst.If) -> tuple[Block, cst.I
         elif not isinstance(outer, cst.If | cst.Else):
             kind = type(outer).__name__.lower()
             raise DeclinedError(f"It returns from inside a `{kind}`.")
-    return old, cst.ensure_type(with_jumps_last(code)[0], cst.If)
+    return old, _followed_by(node, code[1:])
+
+
+def _followed_by(node: cst.If, rest: Block) -> cst.If:
+    sides = map(syntax.block_of, (node.body, node.orelse))
+    taken, other = (with_jumps_last([*side, *rest]) for side in sides)
+    merged = syntax.with_sides(node, taken, other)
+    if len(syntax.found_in([merged], cst.SimpleStatementLine)) > MAX_STATEMENTS:
+        raise DeclinedError("It has too many paths to write out.")
+    return merged
 
 
 def without_needless_else(block: Block) -> Block:

@@ -112,7 +112,7 @@ class Lowering(ABC):
         return [node]
 
     def ternaries(self, root: _Node, within: Iterable[cst.CSTNode] = ()) -> _Node:
-        """Lower each dynamic ``a if test else b`` in ``within``, or else in ``root``."""
+        """Lower each dynamic ``a if test else b`` in ``within``, or in ``root``."""
 
         def chosen(node: cst.IfExp) -> Callable[[cst.IfExp], str]:
             return lambda new: self._inline(

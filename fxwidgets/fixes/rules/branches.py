@@ -1,6 +1,8 @@
 """Branches and assertions on a value or a size."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import libcst as cst
@@ -23,12 +25,15 @@ from fxwidgets.fixes.control.with_where import NESTED_WHERE, WithWhere
 from fxwidgets.fixes.site import Site
 from fxwidgets.fixes.source import layout, syntax, variables
 from fxwidgets.fixes.source.functions import Function
+from fxwidgets.fixes.source.syntax import Block
 from fxwidgets.fixes.source.variables import FreshNames
 from fxwidgets.fixes.watching import Values
 
 WHERE = "Choose with `torch.where`"
 COND = "Choose with `torch.cond`"
 CHECK = "Assert with `torch._check`"
+
+MAX_REPEATED = 4  # The statements after a branch that may be copied into its sides.
 
 _RAISES_BY_VALUE = (
     "linalg",
@@ -43,21 +48,35 @@ _Rewrite = Callable[[Lowering], cst.FunctionDef]
 
 def statements(site: Site) -> Iterator[Candidate | Declined]:
     """An ``if`` or an ``assert``, with all the branches inside it."""
-    node, function, tree = site.statement, site.function, site.function.tree
+    node, tree = site.statement, site.function.tree
     if not (branch := lowering.as_branch(node)) or _jumps_out_of_a_loop(node):
         return
     if any(isinstance(each, cst.Try) for each in syntax.ancestors_in(tree, node)):
         raise DeclinedError("It is inside a `try`, whose handler no export would run.")
-    old, whole = [node], node
-    if isinstance(node, cst.If):
-        old, whole = jumps.with_continuation(tree, node)
+    if not isinstance(node, cst.If):
+        yield from _statement(site, [node], node, branch[0])
+        return
+    yield from _statement(site, *jumps.with_continuation(tree, node), node.test)
+    # Sides whose shapes differ may have one shape by the end of the function.
+    with suppress(DeclinedError):
+        old, whole = jumps.with_continuation(tree, node, always=True)
+        if not any(jumps.jumps_in(node)) and len(old) <= 1 + MAX_REPEATED:
+            for each in _statement(site, old, whole, node.test):
+                yield replace(each, summary=f"{each.summary}, at the function's end")
+
+
+def _statement(
+    site: Site, old: Block, whole: cst.BaseStatement, test: cst.BaseExpression
+) -> Iterator[Candidate | Declined]:
+    """Rewrite ``whole``, which does what the statements ``old`` do."""
+    function, tree = site.function, site.function.tree
     (whole,), unshared = effects.without_writes_in_place([whole])
     effects.refuse_written_effects(tree, [whole])
     before = function.with_tree(layout.spliced(tree, old, [whole]))
-    region = Region(before, [whole], [*_blocks_of(whole)], branch[0], unshared)
+    region = Region(before, [whole], [*_blocks_of(whole)], test, unshared)
     conditions = region.watch(site)
     at = Position(
-        variables.bound_before(tree, node), variables.live_after(tree, old[-1])
+        variables.bound_before(tree, old[0]), variables.live_after(tree, old[-1])
     )
 
     def rewrite(how: Lowering) -> cst.FunctionDef:

@@ -14,6 +14,7 @@ from fxwidgets.fixes.candidates import Candidate, DeclinedError
 from fxwidgets.fixes.site import Site
 from fxwidgets.fixes.variants import MAX_SIZE, Variant
 from fxwidgets.limits.resizing import resizing
+from fxwidgets.records.notation import listed
 
 _Axis = tuple[int, int]
 _Dims = Mapping[_Axis, DeclaredDim]
@@ -44,10 +45,12 @@ def dims(site: Site) -> Iterator[Candidate]:
             raise DeclinedError(
                 f"That would leave out {shapes}, on which the model runs."
             )
+    lines = [each.replace(", max=oo", "") for each in suggestions]
+    named = [f"`{each}`" for each in lines if not each.startswith("_")]
     yield Candidate(
-        summary=f"Declare {' and '.join(f'`{each}`' for each in suggestions)}",
+        summary=f"Declare {listed(named, 'and')}",
         options={"dynamic_shapes": spec},
-        shown="\n".join(suggestions),
+        shown="\n".join(lines),
         assumes=[
             "It narrows the declared sizes to those that the model takes: eager mode "
             f"raises on all {len(left_out)} that were tried outside them."

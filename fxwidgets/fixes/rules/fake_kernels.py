@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from fxwidgets.compat.registrations import custom_operator, parameter_names
-from fxwidgets.faults.scripts.layout import indented
+from fxwidgets.faults.scripts.layout import bracketed_compactly, indented, tuple_source
 from fxwidgets.fixes.candidates import Candidate, Code, DeclinedError, TextEdit
 from fxwidgets.fixes.site import Site
 from fxwidgets.fixes.source.diffs import edit_after, import_edit
@@ -95,7 +95,9 @@ def _result(calls: Sequence[_Call]) -> str:
             _result([c._replace(result=c.result[i]) for c in calls])
             for i in range(len(first))
         ]
-        return f"[{', '.join(parts)}]" if isinstance(first, list) else ", ".join(parts)
+        if isinstance(first, list):
+            return bracketed_compactly("[", parts, "]")
+        return tuple_source(parts)
     if not torch.is_tensor(first) or len({call.result.dim() for call in calls}) > 1:
         raise DeclinedError("Its result is no tensor of one rank.")
     return _tensor([call.result for call in calls], _terms(calls))
