@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ("tracing", "blame", "passes", "bisection", "paint", "large")
+NAMES = ("tracing", "blame", "repair", "passes", "bisection", "paint", "large")
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

@@ -17,7 +17,7 @@ import torch
 import transformers
 
 import fxwidgets
-from scripts.zoo import ZOO
+from scripts.zoo import ZOO, tokens
 
 PAGE = Path(__file__).parents[1] / "docs/models.md"
 EXPORTERS = {"fx": torch.export.export, "onnx": torch.onnx.export}
@@ -38,8 +38,11 @@ Each failure is repeated with plain torch, on the same inputs and dynamic shapes
 each [limit](probes.md), on its `inputs`, or by loading the saved program in a new
 process. The script stops unless plain torch does what the report says.
 
-| Model | Family | Programs | `"fx"` | `"onnx"` | Limits |
-|---|---|---|---|---|---|
+"Repair" has what [`repair`](repair.md) makes of each failure. Where that is `ok`, its
+export script is run, and its program is compared with the unpatched model on new ids.
+
+| Model | Family | Programs | `"fx"` | `"onnx"` | Repair | Limits |
+|---|---|---|---|---|---|---|
 """
 
 
@@ -47,6 +50,7 @@ process. The script stops unless plain torch does what the report says.
 class Row:
     cells: str
     failures: list[str]
+    fixes: list[str]
     versions: dict[str, str]
 
 
@@ -56,7 +60,7 @@ def explored(name: str) -> Row:
     transformers.logging.disable_progress_bar()
     family, build = ZOO[name]
     model, inputs = build()
-    verdicts, failures, limits = [], [], []
+    verdicts, failures, limits, repairs, fixes = [], [], [], [], []
     for exporter in EXPORTERS:
         report = fxwidgets.explore(model, inputs, exporter=exporter, progress=False)
         assert all(found.rule != "internal-error" for found in report.diagnostics), name
@@ -66,11 +70,49 @@ def explored(name: str) -> Row:
             failures += culprit_rows(name, exporter, report)
         failures += decomposition_rows(name, report)
         limits += confirmed_limits(model, inputs, exporter, report)
-    print(name, *verdicts, *limits, flush=True)
-    cells = " | ".join(
-        [name, family, str(len(report.groups)), *verdicts, "; ".join(limits) or "none"]
-    )
-    return Row(f"| {cells} |", failures, dict(report.versions))
+        if "**" in verdicts[-1]:
+            repaired = confirmed_repair(model, inputs, exporter)
+            repairs.append(f'`"{exporter}"`: {verdict(repaired)}')
+            fixes.append(repair_row(name, exporter, repaired))
+    print(name, *verdicts, *repairs, *limits, flush=True)
+    cells = [name, family, str(len(report.groups)), *verdicts]
+    cells += ["; ".join(repairs), "; ".join(limits) or "none"]
+    return Row(f"| {' | '.join(cells)} |", failures, fixes, dict(report.versions))
+
+
+def confirmed_repair(model: Any, inputs: list[Any], exporter: str) -> fxwidgets.Report:
+    """Raise unless each script of an ``ok`` repair works in plain torch."""
+    report = fxwidgets.repair(model, inputs, exporter=exporter, progress=False)
+    assert all(found.rule != "internal-error" for found in report.diagnostics), report
+    for number, group in enumerate(report.groups if report.outcome == "ok" else ()):
+        exec(report.export_script(number), script := {})
+        args, kwargs = arguments(inputs[group.example])
+        program = script["export"](model, *args, **kwargs)
+        if exporter == "fx" and verdict(report).endswith(")"):
+            program = program.run_decompositions()
+        runnable = program.module() if exporter == "fx" else program
+        args, kwargs = arguments(inputs[group.input_sets[-1]])
+        kwargs["input_ids"] = tokens(kwargs["input_ids"].shape)
+        assert effect_of(model, runnable, (args, kwargs)) == "harmless", report
+    return report
+
+
+def repair_row(name: str, exporter: str, report: fxwidgets.Report) -> str:
+    fixes = " ".join(fix.summary for fix in report.fixes) or "None."
+    left = [f"{c.kind} at {c.where}" for c in report.culprits]
+    left += [each.text for each in report.limits if not each.text.startswith("To load")]
+    cells = [
+        name,
+        f'`"{exporter}"`',
+        fixes,
+        "; ".join(dict.fromkeys(left)) or "nothing",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def arguments(input_set: Any) -> tuple[Any, Any]:
+    given = deepcopy(input_set)
+    return given if isinstance(given, tuple) else ((), given)
 
 
 def verdict(report: fxwidgets.Report) -> str:
@@ -94,8 +136,7 @@ def confirm(model: Any, inputs: list[Any], exporter: str, report: Any) -> None:
 
 
 def plain_export(model: Any, inputs: list[Any], exporter: str, group: Any) -> Any:
-    example = inputs[group.example]
-    args, kwargs = deepcopy(example) if isinstance(example, tuple) else ((), example)
+    args, kwargs = arguments(inputs[group.example])
     quiet = {"verbose": False} if exporter == "onnx" else {}
     return EXPORTERS[exporter](
         model, args, kwargs=kwargs, dynamic_shapes=group.dynamic_shapes, **quiet
@@ -204,6 +245,9 @@ def write(rows: list[Row]) -> None:
         + "[Faults](faults.md) has the fix for each kind.\n\n"
         + "| Model | Under | Module | Kind | Line |\n|---|---|---|---|---|\n"
         + "".join(f"{failure}\n" for row in rows for failure in row.failures)
+        + "\n## What a repair does\n\n"
+        + "| Model | Under | Fixes | What remains |\n|---|---|---|---|\n"
+        + "".join(f"{each}\n" for row in rows for each in row.fixes)
     )
 
 

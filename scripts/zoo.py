@@ -53,6 +53,10 @@ def text(_: torch.nn.Module) -> list[Any]:
     ]
 
 
+def ids(_: torch.nn.Module) -> list[Any]:
+    return [{"input_ids": tokens(size)} for size in SIZES]
+
+
 def generation(model: Any) -> list[Any]:
     """The calls of ``generate``: a prefill and two decode steps, for each size."""
     with fxwidgets.record_calls(model) as calls:
@@ -101,6 +105,9 @@ def pretrained(name: str, repository: str, inputs: Callable[[Any], list[Any]]) -
 
 
 _EXPERTS = {"num_experts_per_tok": 2}
+_T5 = {"vocab_size": VOCABULARY, "d_model": 32, "d_kv": 8, "d_ff": 64}
+_T5 |= {"num_layers": 2, "num_heads": 4}
+_NO_ATTENTION = {k: v for k, v in TEXT.items() if "att" not in k}
 _SMALL_WAVES = {"conv_dim": (16, 16), "conv_stride": (5, 2), "conv_kernel": (10, 3)}
 _TINY: dict[str, list[tuple[str, Callable[[Any], list[Any]], dict[str, Any]]]] = {
     "Decoder": [
@@ -118,14 +125,10 @@ _TINY: dict[str, list[tuple[str, Callable[[Any], list[Any]], dict[str, Any]]]] =
         ("RobertaModel", text, TEXT),
         ("DistilBertModel", text, TEXT | {"hidden_dim": 64}),
         ("DebertaV2Model", text, TEXT),
+        ("LongformerModel", text, TEXT | {"attention_window": 4}),
     ],
     "Encoder-decoder": [
-        (
-            "T5ForConditionalGeneration",
-            pairs,
-            {"vocab_size": VOCABULARY, "d_model": 32, "d_kv": 8, "d_ff": 64}
-            | {"num_layers": 2, "num_heads": 4},
-        ),
+        ("T5ForConditionalGeneration", pairs, _T5),
         ("BartForConditionalGeneration", pairs, PAIRED),
     ],
     "Mixture of experts": [
@@ -138,9 +141,17 @@ _TINY: dict[str, list[tuple[str, Callable[[Any], list[Any]], dict[str, Any]]]] =
             | {"num_experts": 4, "moe_intermediate_size": 32}
             | {"shared_expert_intermediate_size": 32},
         ),
+        (
+            "SwitchTransformersForConditionalGeneration",
+            pairs,
+            _T5
+            | {"num_decoder_layers": 2, "num_experts": 4}
+            | {"num_sparse_encoder_layers": 1, "num_sparse_decoder_layers": 1},
+        ),
     ],
-    "State space": [
-        ("MambaForCausalLM", text, {k: v for k, v in TEXT.items() if "att" not in k}),
+    "Recurrent": [
+        ("MambaForCausalLM", text, _NO_ATTENTION),
+        ("RwkvForCausalLM", ids, _NO_ATTENTION),
     ],
     "Vision": [
         ("ViTModel", partial(images, 32), IMAGE),

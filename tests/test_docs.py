@@ -110,6 +110,7 @@ def test_the_public_names_are_these():
                 "compare_reports",
                 "diff_graphs",
                 "explore",
+                "repair",
                 "load_report",
                 "minimize",
                 "profile_scaling",

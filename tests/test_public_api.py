@@ -24,6 +24,7 @@ SAVED = Path(__file__).parent / "reports" / "saved_every_field.json"
 # A default of ``...`` stands for one that has no literal.
 SIGNATURES = {
     "explore": "model, inputs, **options",
+    "repair": "model, inputs, **options",
     "load_report": "path",
     "compare_reports": "before, after",
     "diff_graphs": "before, after",

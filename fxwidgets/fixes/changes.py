@@ -145,7 +145,9 @@ class Changes:
         steps = [self._rewriting(name, each) for name, each in self._names.items()]
         steps += [_entering([summary], [code.text]) for summary, code in contexts]
         if registrations:
-            body = "\n".join(f"{comment(s + '.')}\n{c.text}" for s, c in registrations)
+            body = "\n\n".join(
+                f"{comment(s + '.')}\n{c.text}" for s, c in registrations
+            )
             found["register"] = f"def register({self._parameters}):\n{indented(body)}"
         if steps:
             body = indented("\n".join([*steps, "yield"]))

@@ -10,7 +10,7 @@ from fxwidgets.fixes.changes import Changes
 from fxwidgets.fixes.source import syntax
 from fxwidgets.fixes.trial import Trial
 from fxwidgets.fixes.variants import Variant
-from fxwidgets.fixes.watching import Probe, Seen, instrumented, value_nodes
+from fxwidgets.fixes.watching import Seen, ValueProbe, instrumented, value_nodes
 from fxwidgets.values.inputs import InputSet
 
 MAX_COUNTS = 4  # The different bounds or indices to look for.
@@ -41,16 +41,16 @@ def cover(trial: Trial, changes: Changes, paths: Paths | None) -> Coverage:
     """Try variants on the code as it is before the rewrite."""
     if paths is None:
         with trial.context.patched():
-            return _Search(trial, (), Probe([])).run()
+            return _Search(trial, (), ValueProbe([])).run()
     nodes = [decision.node for decision in paths.decisions]
-    probe = Probe([*nodes, *value_nodes(nodes)])
+    probe = ValueProbe([*nodes, *value_nodes(nodes)])
     with instrumented(trial, changes, paths.function, probe):
         return _Search(trial, paths.decisions, probe).run()
 
 
 class _Search:
     def __init__(
-        self, trial: Trial, decisions: Iterable[Decision], probe: Probe
+        self, trial: Trial, decisions: Iterable[Decision], probe: ValueProbe
     ) -> None:
         self._trial, self._decisions, self._probe = trial, [*decisions], probe
         self._outcomes: dict[Decision, set[object]] = defaultdict(set)

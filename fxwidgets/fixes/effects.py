@@ -20,7 +20,7 @@ from fxwidgets.eager.state import ModelState
 from fxwidgets.fixes.candidates import DeclinedError
 from fxwidgets.fixes.source import syntax, variables
 from fxwidgets.fixes.source.syntax import Block
-from fxwidgets.fixes.watching import PROBE, Probe
+from fxwidgets.fixes.watching import PROBE, ValueProbe
 from fxwidgets.values.nested import tensors_in
 from fxwidgets.values.randomness import HostRandomState, RandomState
 
@@ -95,7 +95,7 @@ def without_writes_in_place(region: Block) -> tuple[Block, set[str]]:
     return [*syntax.replaced(block, dict.fromkeys(changed, out_of_place)).body], names
 
 
-class EffectProbe(Probe):
+class EffectProbe(ValueProbe):
     """Also watches blocks and expressions for effects that outlast them.
 
     Args:

@@ -82,7 +82,7 @@ class OperatorCall:
         return self.function.edited(tree, torch, helper)
 
 
-class _Recorder(TorchFunctionMode):
+class _CallerRecorder(TorchFunctionMode):
     """Keeps one call of each function, from each line, that the given line leads to."""
 
     def __init__(self, file: str | None, line: int | None) -> None:
@@ -122,7 +122,7 @@ def _plain(name: str) -> str:
 def operator_calls(site: Site) -> Iterator[OperatorCall]:
     """The calls of the culprit's operator; else all that its line makes."""
     culprit, trial = site.culprit, site.trial
-    recorder = _Recorder(culprit.file, culprit.line)
+    recorder = _CallerRecorder(culprit.file, culprit.line)
     with trial.patched(site.changes):
         trial.run(trial.request.example_inputs, lambda: recorder)
     wanted = _plain((culprit.op or "").rpartition(".")[2])
@@ -186,7 +186,7 @@ def _inlined(site: Site, stock: Function) -> tuple[Function, list[cst.CSTNode]] 
     tree = syntax.replaced(
         site.function.tree, {call: _constant(new) for call, new in made.items()}
     )
-    needs = {**site.function.needs, "torch": torch}
+    needs = {**site.function.needs, **({} if has_alias else {"torch": torch})}
     return Function(site.function.origin, tree, needs), [*made.values()]
 
 

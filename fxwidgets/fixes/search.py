@@ -21,7 +21,7 @@ MAX_EXPORTS = 60
 
 
 @dataclass(frozen=True)
-class Step:
+class FixStep:
     """A candidate that has passed the checks in its module.
 
     Attributes:
@@ -63,10 +63,10 @@ class FixSearch:
         self,
         culprit: Culprit,
         changes: Changes,
-        earlier: Sequence[Step] = (),
+        earlier: Sequence[FixStep] = (),
         *,
         is_own: bool = False,
-    ) -> list[Step]:
+    ) -> list[FixStep]:
         """``earlier`` with the steps that remove the culprit; empty if none does.
 
         Args:
@@ -95,13 +95,15 @@ class FixSearch:
         return []
 
     def _tried(
-        self, site: Site, candidate: Candidate, earlier: Sequence[Step]
-    ) -> list[Step]:
+        self, site: Site, candidate: Candidate, earlier: Sequence[FixStep]
+    ) -> list[FixStep]:
         log, culprit, kept = self._log, site.culprit, AttemptResult.KEPT
         if not candidate.is_local:
             return [
                 *earlier,
-                Step(candidate, [culprit], log.add(culprit, candidate.summary, kept)),
+                FixStep(
+                    candidate, [culprit], log.add(culprit, candidate.summary, kept)
+                ),
             ]
         trial = self._trial
         changes = self._workspace.changes([*site.changes.candidates, candidate])
@@ -113,12 +115,14 @@ class FixSearch:
             return []
         if own is not trial:
             attempt = log.add(culprit, candidate.summary, kept)
-            return [*earlier, Step(candidate, [culprit], attempt, evidence)]
+            return [*earlier, FixStep(candidate, [culprit], attempt, evidence)]
         return self._exported(
-            site, changes, [*earlier, Step(candidate, [culprit], -1, evidence)]
+            site, changes, [*earlier, FixStep(candidate, [culprit], -1, evidence)]
         )
 
-    def _exported(self, site: Site, changes: Changes, steps: list[Step]) -> list[Step]:
+    def _exported(
+        self, site: Site, changes: Changes, steps: list[FixStep]
+    ) -> list[FixStep]:
         trial, log, last = self._trial, self._log, steps[-1]
         checked = [step.evidence for step in steps if step.evidence]
         extras = {k: v for each in checked for k, v in each.for_export.items()}

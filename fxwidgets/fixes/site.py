@@ -15,7 +15,7 @@ from fxwidgets.fixes.effects import EffectProbe
 from fxwidgets.fixes.source import syntax
 from fxwidgets.fixes.source.functions import Function
 from fxwidgets.fixes.trial import Trial
-from fxwidgets.fixes.watching import Probe, Values
+from fxwidgets.fixes.watching import ValueProbe, Values
 from fxwidgets.fixes.workspace import Workspace
 from fxwidgets.records.culprits import Culprit
 
@@ -74,7 +74,7 @@ class Site:
         return function, statement
 
     def watch(self, function: Function, nodes: Iterable[cst.BaseExpression]) -> Values:
-        return watching.watch(self.trial, self.changes, function, Probe(nodes))
+        return watching.watch(self.trial, self.changes, function, ValueProbe(nodes))
 
     def watch_sides(
         self,

@@ -69,7 +69,7 @@ class Trial:
                 if harness.output_specs:
                     self.request, self.plan = replace(request, recovers=False), plan
                     self._executed = set().union(*recording.executed.values())
-        self.variants = Variants(self.request, whole)
+        self.variants = Variants(self.request, whole, context.options.memory_budget)
         self._baseline = LineCounter()
         with context.patched():
             for inputs in self.recorded:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Set
 from functools import partial
-from itertools import product
+from itertools import chain, islice, product
 from typing import NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from fxwidgets.checking.request import ExportRequest
 from fxwidgets.eager.shape_specs import sizes_by_axis, tensors_of
 from fxwidgets.limits.resizing import resizing, with_tensors
 from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import size_in_bytes
 
 MAX_SIZE = 1 << 14
 MAX_SINGLED_OUT = 6
@@ -29,6 +30,7 @@ class Variant(NamedTuple):
 
     label: str
     make: Callable[[], InputSet]
+    is_resized: bool = False
 
 
 def _noise(like: torch.Tensor, shape: Iterable[int], seed: int) -> torch.Tensor:
@@ -91,12 +93,17 @@ class Variants:
 
     Args:
         whole: The request for the whole model, whose dynamic axes may be declared.
+        budget: The bytes that the mild ones may take.
     """
 
-    def __init__(self, request: ExportRequest, whole: ExportRequest) -> None:
+    def __init__(
+        self, request: ExportRequest, whole: ExportRequest, budget: int
+    ) -> None:
         self._module, self._example = request.module, request.example_inputs
         self._tensors = tensors_of(self._example)
         self._axes = _axes_that_move_together(request, whole)
+        # A check holds its variants together, and the largest is about twice the size.
+        self._room = budget // (2 * size_in_bytes(self._tensors) + 1)
 
     def ordinary(self) -> Iterator[Variant]:
         """Values that are as likely as the recorded ones."""
@@ -104,9 +111,9 @@ class Variants:
 
     def mild(self) -> Iterator[Variant]:
         """Values and sizes that any rewrite must hold for."""
-        yield from self._valued(_MILD, self._positions(is_float=True))
-        for size, axes in self._axes:
-            yield from self._resized(axes, size, (size + 1, 2 * size + 1, 2, 1))
+        resized = (self._resized(a, n, (1, n + 1, 2, 2 * n + 1)) for n, a in self._axes)
+        valued = self._valued(_MILD, self._positions(is_float=True))
+        return islice(chain(valued, *resized), self._room)
 
     def extreme(self, numbers: Set[int]) -> Iterator[Variant]:
         """What may take a path that no other does.
@@ -165,7 +172,7 @@ class Variants:
         for size in dict.fromkeys(sizes):
             if 0 < size <= MAX_SIZE and size != old:
                 yield Variant(
-                    f"with an axis resized from {old} to {size}", making(size)
+                    f"with an axis resized from {old} to {size}", making(size), True
                 )
 
 

@@ -10,15 +10,18 @@ from typing import Any
 import libcst as cst
 import torch
 
+from fxwidgets.compat.tensors import functions_unobserved
 from fxwidgets.fixes.changes import FILE_PREFIX, Changes
 from fxwidgets.fixes.patching import rewritten
 from fxwidgets.fixes.source import syntax
 from fxwidgets.fixes.source.functions import Function
 from fxwidgets.fixes.source.syntax import Block
 from fxwidgets.fixes.trial import Trial
+from fxwidgets.values.nested import is_dense
 
 PROBE = "__probe__"
 MAX_VALUES = 64  # Of one expression in one run.
+MAX_ELEMENTS = 1 << 14
 MAX_RECORDED = 4
 MAX_TIMES_FORCED = 4
 MAX_FORCED = 3  # More conditions than this are not forced in every combination.
@@ -27,7 +30,7 @@ Seen = Mapping[cst.CSTNode, list[Any]]
 """The values of expressions in one run, in order."""
 
 
-class Probe:
+class ValueProbe:
     """What instrumented code calls with each value.
 
     Attributes:
@@ -41,7 +44,7 @@ class Probe:
 
     def __call__(self, index: int, value: Any) -> Any:
         node = self.nodes[index]
-        self.seen[node][MAX_VALUES - 1 :] = [value]
+        self.seen[node][MAX_VALUES - 1 :] = [_abridged(value)]
         is_early = len(self.seen[node]) <= MAX_TIMES_FORCED  # So that a loop ends.
         return self.forced.get(node, value) if is_early else value
 
@@ -58,9 +61,28 @@ class Probe:
         return seen
 
 
+def _abridged(value: Any) -> Any:
+    """A large tensor as one of its shape and dtype, with a sample of its values.
+
+    A real model's activations from many runs would not fit in memory. The sample is
+    one row, which all the others share.
+    """
+    if type(value) in (tuple, list):
+        return type(value)(map(_abridged, value))
+    if (
+        not torch.is_tensor(value)
+        or not is_dense(value)
+        or value.numel() <= MAX_ELEMENTS
+    ):
+        return value
+    with functions_unobserved():
+        step = value.numel() // value.shape[-1]
+        return value.detach().flatten()[::step].clone().expand(value.shape)
+
+
 @contextmanager
 def instrumented(
-    trial: Trial, changes: Changes, function: Function, probe: Probe
+    trial: Trial, changes: Changes, function: Function, probe: ValueProbe
 ) -> Iterator[None]:
     """Apply the changes, and then run ``function`` with the probe in it."""
     tree = syntax.replaced(function.tree, probe.replacements())
@@ -119,7 +141,7 @@ def watch(
     trial: Trial,
     changes: Changes,
     function: Function,
-    probe: Probe,
+    probe: ValueProbe,
     conditions: Collection[cst.BaseExpression] = (),
     is_forcible: Callable[[Values, cst.BaseExpression], bool] = lambda *_: True,
 ) -> Values:
@@ -140,7 +162,7 @@ def watch(
             seen = probe.take()
             if made and not error:
                 runs[variant.label] = seen
-                inputs += [made] * (len(inputs) < 2 and "resized" in variant.label)
+                inputs += [made] * (len(inputs) < 2 and variant.is_resized)
         unforced = Values([*runs.values()])
         forcible = [node for node in conditions if is_forcible(unforced, node)]
         for pattern, each in product(_patterns(len(forcible)), inputs[:2]):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit
-from fxwidgets.fixes.search import Step, fault_of
+from fxwidgets.fixes.search import FixStep, fault_of
 from fxwidgets.fixes.workspace import Workspace
 from fxwidgets.records.culprits import Culprit, Kind
 from fxwidgets.records.limits import Effect, Limit
@@ -35,7 +35,7 @@ def wrong_limits(report: Report) -> list[Limit]:
 
 def refutation(
     workspace: Workspace,
-    steps: Sequence[Step],
+    steps: Sequence[FixStep],
     after: Report,
     remaining: Sequence[Culprit],
 ) -> str | None:

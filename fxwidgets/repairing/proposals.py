@@ -6,7 +6,7 @@ from dataclasses import replace
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.planning import plan_export
 from fxwidgets.fixes.attempts import AttemptLog
-from fxwidgets.fixes.search import FixSearch, Step, fault_of
+from fxwidgets.fixes.search import FixSearch, FixStep, fault_of
 from fxwidgets.fixes.trial import Trial, plan_for
 from fxwidgets.fixes.workspace import Workspace
 from fxwidgets.records.culprits import Culprit
@@ -76,13 +76,16 @@ class Proposer:
         best: Round,
         same: list[Culprit],
         others: list[Solution],
-    ) -> list[Step]:
+    ) -> list[FixStep]:
         reason = _why_nothing_can_be_checked(context, best.report)
         if reason is None:
-            with context.diagnostics.surviving("looking for a fix"):
+            changes = changes_of(self._workspace, [*best.solutions, *others])
+            with (
+                context.diagnostics.surviving("looking for a fix"),
+                changes.registered(),
+            ):
                 trial = self._trial(context, best, same)
                 search = FixSearch(trial, self._workspace, self._log, self.refuted)
-                changes = changes_of(self._workspace, [*best.solutions, *others])
                 return search.steps_for(same[0], changes)
         reason = reason or "fxwidgets failed. See the diagnostics."
         self._log.add(same[0], "Look for a fix", AttemptResult.DECLINED, reason)

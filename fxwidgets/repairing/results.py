@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fxwidgets.fixes.candidates import TextEdit
-from fxwidgets.fixes.search import Step, fault_of
+from fxwidgets.fixes.search import FixStep, fault_of
 from fxwidgets.fixes.source.diffs import diffs_in_order, edits_of
 from fxwidgets.fixes.workspace import Workspace
 from fxwidgets.records.culprits import Culprit
@@ -16,7 +16,7 @@ from fxwidgets.repairing.relocating import relocated
 
 
 def with_fixes(
-    workspace: Workspace, report: Report, steps: Sequence[Step], unfixed: Report
+    workspace: Workspace, report: Report, steps: Sequence[FixStep], unfixed: Report
 ) -> Report:
     """The report of a round with these steps, in terms of the user's own files."""
     if not steps:
@@ -40,9 +40,9 @@ def with_fixes(
     return replace(report, fixes=fixes)
 
 
-def _by_function(steps: Sequence[Step]) -> list[list[Step]]:
+def _by_function(steps: Sequence[FixStep]) -> list[list[FixStep]]:
     """The rewrites of one function make one fix, so that each diff applies alone."""
-    groups: dict[object, list[Step]] = {}
+    groups: dict[object, list[FixStep]] = {}
     for step in steps:
         function = step.candidate.function
         groups.setdefault(function.origin if function else step.candidate, []).append(
@@ -51,7 +51,7 @@ def _by_function(steps: Sequence[Step]) -> list[list[Step]]:
     return [*groups.values()]
 
 
-def _edits(group: Sequence[Step]) -> Iterator[TextEdit]:
+def _edits(group: Sequence[FixStep]) -> Iterator[TextEdit]:
     for step in group:
         yield from step.candidate.edits
     if function := group[-1].candidate.function:
@@ -59,7 +59,7 @@ def _edits(group: Sequence[Step]) -> Iterator[TextEdit]:
 
 
 def _fix(
-    workspace: Workspace, report: Report, group: Sequence[Step], diff: str | None
+    workspace: Workspace, report: Report, group: Sequence[FixStep], diff: str | None
 ) -> Fix:
     first, *later = dict.fromkeys(step.candidate.summary for step in group)
     parts = [first, *(each[0].lower() + each[1:] for each in later)]
@@ -84,7 +84,7 @@ def _fix(
     )
 
 
-def _culprits(workspace: Workspace, group: Sequence[Step]) -> list[Culprit]:
+def _culprits(workspace: Workspace, group: Sequence[FixStep]) -> list[Culprit]:
     """One for each module and line: a later step may only finish an earlier one."""
     found: dict[object, Culprit] = {}
     for each in (workspace.in_users_files(c) for step in group for c in step.culprits):
@@ -106,7 +106,7 @@ def _whole_model(report: Report) -> str:
     )
 
 
-def _unchecked(step: Step) -> Iterator[Limit]:
+def _unchecked(step: FixStep) -> Iterator[Limit]:
     culprit = step.culprits[0]
     for gap in step.evidence.gaps if step.evidence else ():
         yield Limit(

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from fxwidgets.fixes.changes import Changes
-from fxwidgets.fixes.search import Step, fault_of
+from fxwidgets.fixes.search import FixStep, fault_of
 from fxwidgets.fixes.source.functions import Origin
 from fxwidgets.fixes.workspace import Workspace
 from fxwidgets.records.culprits import Culprit
@@ -20,7 +20,7 @@ from fxwidgets.values.inputs import read_input_set
 class Solution:
     """The steps that remove one fault, and those that it hid in its module."""
 
-    steps: list[Step]
+    steps: list[FixStep]
 
     @property
     def origins(self) -> set[Origin]:
@@ -34,7 +34,7 @@ class Solution:
         return fault_of(workspace, last.culprits[0]), last.candidate.summary
 
 
-def steps_of(solutions: Iterable[Solution]) -> list[Step]:
+def steps_of(solutions: Iterable[Solution]) -> list[FixStep]:
     return [step for solution in solutions for step in solution.steps]
 
 

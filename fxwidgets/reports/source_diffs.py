@@ -39,7 +39,7 @@ class DiffLine:
 
 
 @dataclass(frozen=True, slots=True)
-class Hunk:
+class SourceHunk:
     """Consecutive lines of one file or cell."""
 
     file: str
@@ -51,7 +51,7 @@ class Hunk:
         return _CELL.fullmatch(self.file) is not None
 
 
-def hunks(diff: str) -> list[Hunk]:
+def hunks(diff: str) -> list[SourceHunk]:
     """The hunks of ``diff``. None if it is malformed, as a loaded one may be."""
     # Not splitlines: a form feed or U+2028 in source does not end a line.
     lines = (line.removesuffix("\r") for line in diff.removesuffix("\n").split("\n"))
@@ -64,7 +64,7 @@ def hunks(diff: str) -> list[Hunk]:
             body = _body(lines, *(int(number or 1) for number in header.groups()))
             if body is None:
                 return []
-            found.append(Hunk(file, tuple(_with_changed_words(body))))
+            found.append(SourceHunk(file, tuple(_with_changed_words(body))))
         elif line.startswith(("+", "-", "@@")):
             return []
     return found

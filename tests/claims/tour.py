@@ -20,9 +20,24 @@ def the_rest_was_tested(nb):
     assert (second.result, "without blocks.1.mixer" in second.summary) == ("pass", True)
 
 
-@claim("Do as the card says")
+@claim("advice is to compute both results")
 def the_card_advises_where(nb):
     assert "Compute both results and choose with `torch.where" in nb.printed
+
+
+@claim("on inputs that take both sides of the `if`")
+def the_repair_is_green_and_covers_the_branch(nb):
+    (fix,) = nb.shown.fixes
+    assert (colour(nb.shown), "both sides of `peak > 1.0`" in fix.checked) == (
+        "green",
+        True,
+    )
+    assert "+        x = torch.where(peak > 1.0, x / peak, x)" in fix.diff
+
+
+@claim("Your class is unchanged")
+def the_model_still_fails(nb):
+    assert explore(nb.model, nb.inputs, progress=False).outcome == "export_failed"
 
 
 @claim("on both input sets, and on other sizes")

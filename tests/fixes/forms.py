@@ -407,9 +407,8 @@ class ConvertsALayer(Layers):
 @repaired()
 class DividesWithTorch(Layers):
     def forward(self, x):
-        count = torch.div(x.size(1) * 8, 2, rounding_mode="trunc")
-        pairs = x.view(x.size(0), count, 2)
-        return pairs.sum(1) if pairs.stride(0) else pairs.mean(1)
+        pairs = torch.div(x.size(1), 2, rounding_mode="trunc")
+        return x * 2 if pairs > 2 else x
 
 
 # Registrations

@@ -319,7 +319,8 @@ class Request:
 def test_an_input_class_is_registered_only_for_the_length_of_the_repair():
     class Serves(nn.Module):
         def forward(self, request):
-            return request.x.sin()
+            x = request.x
+            return x.sin() if x.mean() > 0 else x
 
     model, sets = Serves().eval(), [(Request(x),) for x in SETS]
 
@@ -351,6 +352,32 @@ def test_a_fake_kernel_has_formulas_and_sizes_that_depend_on_values():
     assert_script_agrees(
         report, model, [torch.randn(9, 4), torch.randn(14, 4)], sets[0]
     )
+
+
+torch.library.define("test_repair::doubled", "(Tensor x) -> Tensor")
+torch.library.impl("test_repair::doubled", "cpu", lambda x: torch.cat([x, x], -1))
+
+
+def test_an_operator_of_a_library_gets_a_fake_kernel_before_the_next_fault():
+    class Doubles(nn.Module):
+        def forward(self, x):
+            return torch.ops.test_repair.doubled(x)
+
+    model = net(Doubles(), Gate())
+
+    report = repair(model, SETS)
+
+    assert [fix.diff is None for fix in report.fixes] == [True, False]
+    assert explore(model, SETS).culprits[0].kind == "no-fake-kernel"
+    assert_script_agrees(report, model)
+
+
+def test_large_activations_are_repaired_within_a_small_budget():
+    model, sets = net(Gate()), [torch.randn(n, 4) + 1 for n in (30_000, 40_000)]
+
+    report = repair(model, sets, memory_budget=4 << 20, probe=False)
+
+    assert (report.outcome, report.fixes[0].is_complete) == ("ok", True)
 
 
 @torch.library.custom_op("test_repair::squash", mutates_args=())
@@ -404,12 +431,12 @@ def test_a_range_that_eager_accepts_is_never_narrowed():
 
 @pytest.mark.slow
 def test_a_squeeze_names_its_axes_if_the_model_computes_the_same():
-    class Pools(nn.Linear):
+    class Pools(nn.Module):
         def forward(self, x):
             pooled = x[:, :, None].cos().squeeze()
-            return super().forward(pooled).view(-1, 4)
+            return pooled.t().reshape(4, -1)
 
-    model, sets = Pools(4, 4).eval(), [torch.randn(3, 4), torch.randn(1, 4)]
+    model, sets = Pools().eval(), [torch.randn(3, 4), torch.randn(1, 4)]
 
     report = repair(model, sets, exporter="torch_script")
 

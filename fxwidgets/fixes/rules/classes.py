@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import inspect
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -79,7 +80,7 @@ def _registering(cls: type, name: str) -> str:
     qualified = f"{cls.__module__}.{cls.__qualname__}"
     if not dataclasses.is_dataclass(cls):
         return f"{register_attributes.__name__}({name})"
-    given = [name, f'serialized_type_name="{qualified}"']
+    given = [name, f"serialized_type_name={json.dumps(qualified)}"]
     return bracketed_compactly("torch.export.register_dataclass(", given, ")")
 
 

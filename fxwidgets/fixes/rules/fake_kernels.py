@@ -24,7 +24,7 @@ class _Call(NamedTuple):
     result: Any
 
 
-class _Recorder(TorchFunctionMode):
+class _OperatorRecorder(TorchFunctionMode):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.calls: list[_Call] = []
@@ -48,7 +48,7 @@ def fake_kernels(site: Site) -> Iterator[Candidate]:
         (site.culprit.op or "").replace(".", "::", 1),
         site.trial.for_whole_model(),
     )
-    recorder = _Recorder(name)
+    recorder = _OperatorRecorder(name)
     with trial.patched(site.changes):
         inputs = [*trial.recorded]
         for variant in (*trial.variants.ordinary(), *trial.variants.mild()):

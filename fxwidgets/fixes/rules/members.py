@@ -25,7 +25,7 @@ def plain_containers(site: Site) -> Iterator[Candidate]:
     cls, contexts, lines = type(site.module), [], dict[str, None]()
     for path, module in site.context.modules.items():
         for name, value in vars(module).items() if type(module) is cls else ():
-            if not name.startswith("__") and (container := _container_for(name, value)):
+            if name.isidentifier() and (container := _container_for(name, value)):
                 own = module_route(path)
                 given = [own, repr(name), f"torch.nn.{container}({own}.{name})"]
                 contexts.append(

@@ -59,7 +59,7 @@ class Function:
     """A function as the fixes so far have left it.
 
     Attributes:
-        needs: The modules and helper functions that its edits use, by their names.
+        needs: The modules and helper functions that its edits use and its file lacks.
     """
 
     origin: Origin
@@ -74,7 +74,9 @@ class Function:
         if not origin.around:
             own = {line.strip() for line in origin.text}
             tree = layout.with_long_lines_broken(tree, own, origin.indent, origin.unit)
-        added = {each.__name__: each for each in needs if each.__name__ in used}
+        known = origin.live.__globals__
+        wanted = (each for each in needs if each.__name__ in used)
+        added = {n.__name__: n for n in wanted if known.get(n.__name__) is not n}
         return replace(self, tree=tree, needs={**self.needs, **added})
 
     def with_tree(self, tree: cst.FunctionDef) -> "Function":

@@ -74,7 +74,7 @@ def _by_name(value: Any) -> str | None:
     home, name = getattr(value, "__module__", ""), getattr(value, "__qualname__", "")
     found: Any = sys.modules.get(home)
     for part in name.split("."):
-        found = getattr(found, part, None)
+        found = getattr(found, part, None) if part.isidentifier() else None
     return f"sys.modules[{home!r}].{name}" if found is value else None
 
 
@@ -122,7 +122,7 @@ def _from_class(cls: type) -> _Steps:
     for name, member in vars(cls).items():
         if type(member) in (staticmethod, classmethod):
             member = getattr(cls, name)
-        if callable(member) or type(member) is property:
+        if name.isidentifier() and (callable(member) or type(member) is property):
             yield f"{{}}.{name}", member
     for index, base in enumerate(cls.__bases__):
         yield f"{{}}.__bases__[{index}]", base

@@ -3,7 +3,7 @@
 from fxwidgets.records.fixes import Attempt, AttemptResult, Fix
 from fxwidgets.records.report import Report
 from fxwidgets.reports import repairs
-from fxwidgets.reports.source_diffs import Hunk, hunks, joined_patch
+from fxwidgets.reports.source_diffs import SourceHunk, hunks, joined_patch
 from fxwidgets.widgets.data.encoding import Json
 
 _RESULTS = {
@@ -51,7 +51,7 @@ def _fix(fix: Fix, title: str, number: int) -> Json:
     }
 
 
-def _hunk(hunk: Hunk) -> Json:
+def _hunk(hunk: SourceHunk) -> Json:
     lines = [[line.sign, line.old, line.new, line.pieces] for line in hunk.lines]
     return {"file": hunk.file, "inCell": hunk.is_in_cell, "lines": lines}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fxwidgets.records.fixes import Fix
 from fxwidgets.records.report import Report
 from fxwidgets.reports import repairs
-from fxwidgets.reports.source_diffs import DiffLine, Hunk, hunks
+from fxwidgets.reports.source_diffs import DiffLine, SourceHunk, hunks
 from fxwidgets.widgets.static_html import markup
 from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, prose, tag
 
@@ -51,7 +51,7 @@ def fix_html(fix: Fix, title: str = "Fix") -> Markup:
     return joined(parts)
 
 
-def _diff(found: Sequence[Hunk]) -> Iterator[Markup | None]:
+def _diff(found: Sequence[SourceHunk]) -> Iterator[Markup | None]:
     room = MAX_DIFF_LINES
     for hunk in found:
         if room > 0:
