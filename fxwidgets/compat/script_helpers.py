@@ -35,7 +35,7 @@ def register_attributes(cls: Any) -> None:
         return value
 
     name = f"{cls.__module__}.{cls.__qualname__}"
-    pytree._private_register_pytree_node(
+    pytree.register_pytree_node(
         cls,
         flatten,
         unflatten,

@@ -82,7 +82,7 @@ class Candidate:
         shown: The change as code, for a fix that has no diff.
         assumes: What it takes for granted, in sentences.
         paths: If it rewrites control flow. Its check needs inputs that take each.
-        needs_every_path: Whether it is too doubtful to keep if one is not reached.
+        needs_every_path: Why it is too doubtful if one is not reached, if it is.
         stands_alone: False if it only prepares the fix of the fault that it uncovers.
         is_local: Whether exporting the culprit's module can show that it works.
         is_checked_whole: Whether only the whole model, not that module, is to agree.
@@ -97,7 +97,7 @@ class Candidate:
     shown: str | None = None
     assumes: Sequence[str] = ()
     paths: Paths | None = None
-    needs_every_path: bool = False
+    needs_every_path: str | None = None
     stands_alone: bool = True
     is_local: bool = True
     is_checked_whole: bool = False

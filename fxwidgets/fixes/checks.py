@@ -31,6 +31,7 @@ class Evidence:
         exported: The number of variants on which its export agreed; ``None`` if it
             was not exported, or that gave nothing to compare.
         keeps_checks: Whether the export raises where an assertion fails.
+        missed_by_callers: The paths that the whole model had to take, and did not.
     """
 
     subject: str
@@ -38,28 +39,22 @@ class Evidence:
     coverage: Coverage
     exported: int | None = None
     keeps_checks: bool = True
-
-    @property
-    def for_export(self) -> Extras:
-        return self.coverage.ordinary | self.coverage.covering
+    missed_by_callers: Sequence[str] = ()
 
     @property
     def passed(self) -> list[str]:
         """In sentences."""
-        found = self.coverage
-        varied = len(found.ordinary | found.mild | found.covering)
+        found, recorded = self.coverage, counted(self.recorded, "recorded input")
         text = (
-            f"It agrees with the unpatched {self.subject} on "
-            f"{counted(self.recorded, 'recorded input')} and "
-            f"{counted(varied, 'variant')} in eager mode"
+            f"In eager mode it agrees with the unpatched {self.subject} on {recorded} "
+            f"and {counted(len(found.for_eager), 'variant')}."
         )
         if self.exported is not None:
-            text += (
-                f"; its export agrees on the recorded ones and {self.exported} of those"
-            )
-        sentences = [f"{text}."]
+            more = f" and {counted(self.exported, 'variant')}" * bool(self.exported)
+            text += f" Its export agrees on the recorded ones{more}."
+        sentences = [text]
         if found.reached:
-            sentences.append(f"They take {_listed(found.reached)}.")
+            sentences.append(f"The inputs cover {_listed(found.reached)}.")
         if found.failing and self.exported is not None and self.keeps_checks:
             sentences.append("Where the check fails, the export raises too.")
         return sentences
@@ -69,7 +64,12 @@ class Evidence:
         """What could not be shown, in sentences."""
         gaps = []
         if missed := self.coverage.missed:
-            gaps.append(f"No input could be made that takes {_listed(missed)}.")
+            gaps.append(f"No input could be made that covers {_listed(missed)}.")
+        if self.missed_by_callers:
+            gaps.append(
+                "A caller writes in place to what this module takes or returns, and no "
+                f"input of the whole model covers {_listed(self.missed_by_callers)}."
+            )
         if not self.keeps_checks:
             gaps.append(
                 "This format has no run-time checks: where the model raises, the "
@@ -92,39 +92,52 @@ def check_eagerly(
     Raises:
         RejectedError: If they differ.
     """
-    found = cover(trial, before, candidate.paths)
+    found = _agreeing_coverage(trial, before, after, candidate)
     if found.missed and candidate.needs_every_path:
         raise RejectedError(
-            f"Its sides differ in shape or dtype, and no input takes {found.missed[0]}."
+            f"{candidate.needs_every_path}, and no input covers {found.missed[0]}."
         )
-    extras = found.ordinary | found.mild | found.covering
-    if (result := trial.eager_result(after, extras)).failed:
-        raise RejectedError(f"In eager mode {failure_of(trial, result, extras)}")
     with trial.patched(after):
         for label, inputs in found.failing.items():
             if trial.run(inputs) is None:
                 raise RejectedError(f"It no longer raises on inputs {label}.")
     if (result := trial.whole_eager_result(after)).failed:
         raise RejectedError(f"In the whole model {failure_of(trial, result, {})}")
-    return Evidence(trial.subject, len(trial.recorded), found)
+    missed: Sequence[str] = ()
+    # A side that returns its input now returns a copy, which only a later write shows.
+    if candidate.paths and trial.is_written_to_by_callers():
+        missed = _agreeing_coverage(
+            trial.unharnessed(), before, after, candidate
+        ).missed
+    missed = [each for each in missed if each not in found.missed]
+    return Evidence(trial.subject, len(trial.recorded), found, missed_by_callers=missed)
+
+
+def _agreeing_coverage(
+    trial: Trial, before: Changes, after: Changes, candidate: Candidate
+) -> Coverage:
+    found = cover(trial, before, candidate)
+    if (result := trial.eager_result(after, found.for_eager)).failed:
+        raise RejectedError(
+            f"In eager mode {failure_of(trial, result, found.for_eager)}"
+        )
+    return found
 
 
 def with_export(trial: Trial, evidence: Evidence, passed: ExportResult) -> Evidence:
-    """Add what an export that agreed on ``evidence.for_export`` shows."""
-    if not passed.compared or passed.program is None:
+    """Add what an export that agreed on the evidence's variants shows."""
+    if not passed.differences or passed.program is None:
         return evidence
-    raises = []
+    found, raised = evidence.coverage, 0
     with LoadedProgram(trial.context, passed.request, passed.program) as loaded:
-        for inputs in evidence.coverage.failing.values():
+        for inputs in found.failing.values():
             try:
                 with loaded.running() as call:
                     call(inputs)
             except Exception:
-                raises.append(inputs)
-    keeps_checks = len(raises) == len(evidence.coverage.failing)
-    return replace(
-        evidence, exported=len(evidence.for_export), keeps_checks=keeps_checks
-    )
+                raised += 1
+    keeps_checks = raised == len(found.failing)
+    return replace(evidence, exported=len(found.for_export), keeps_checks=keeps_checks)
 
 
 def failure_of(trial: Trial, result: ExportResult, extras: Extras) -> str:

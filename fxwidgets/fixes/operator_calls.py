@@ -17,9 +17,24 @@ from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.fixes.site import Site
 from fxwidgets.fixes.source import syntax, variables
 from fxwidgets.fixes.source.functions import Function
-from fxwidgets.fixes.watching import value_nodes
+from fxwidgets.fixes.watching import Values, value_nodes
 
 _STOCK_LAYERS = str(Path(torch.nn.__file__).parent / "modules")
+# ``get`` is any attribute of a tensor.
+_NEVER_AT_FAULT = {
+    *("get", "getitem", "size", "dim", "view", "reshape", "transpose", "permute"),
+    *(
+        "to",
+        "float",
+        "double",
+        "half",
+        "long",
+        "int",
+        "bool",
+        "contiguous",
+        "unsqueeze",
+    ),
+}
 _SIGNS = {"matmul": cst.MatrixMultiply, "pow": cst.Power, "remainder": cst.Modulo}
 
 
@@ -40,6 +55,11 @@ class OperatorCall:
     function: Function
     nodes: Sequence[cst.Call | cst.BinaryOperation]
     methods: Sequence[cst.CSTNode]
+    values: Values
+
+    @property
+    def is_in_torch(self) -> bool:
+        return self.function.origin.file.startswith(_STOCK_LAYERS)
 
     def through(
         self,
@@ -127,8 +147,12 @@ def operator_calls(site: Site) -> Iterator[OperatorCall]:
         trial.run(trial.request.example_inputs, lambda: recorder)
     wanted = _plain((culprit.op or "").rpartition(".")[2])
     calls = {key: given for key, given in recorder.calls.items() if key[0] == wanted}
-    if culprit.line and not calls:  # ``get`` is any attribute of a tensor.
-        calls = {key: given for key, given in recorder.calls.items() if key[0] != "get"}
+    if culprit.line and not calls:
+        calls = {
+            k: given
+            for k, given in recorder.calls.items()
+            if k[0] not in _NEVER_AT_FAULT
+        }
     for (name, file, line), (args, kwargs) in calls.items():
         function, statement = site.code_at(file, line)
         header = syntax.header_of(statement)
@@ -142,7 +166,7 @@ def operator_calls(site: Site) -> Iterator[OperatorCall]:
             if type(each.operator) is _SIGNS.get(name) and values.is_tensor(each):
                 nodes.append(each)
         if nodes:
-            yield OperatorCall(name, args, kwargs, function, nodes, methods)
+            yield OperatorCall(name, args, kwargs, function, nodes, methods, values)
 
 
 def _inlined(site: Site, stock: Function) -> tuple[Function, list[cst.CSTNode]] | None:

@@ -10,6 +10,11 @@ def rewritten(function: Any, fixed: Any, **names: Any) -> Iterator[None]:
     """Run `fixed`'s code in `function`, with these globals if its file lacks them."""
     code, scope = function.__code__, function.__globals__
     added = {name: value for name, value in names.items() if name not in scope}
+    for name, helper in added.items():
+        if type(helper) is type(function):  # As if it were defined in that file.
+            added[name] = type(helper)(
+                helper.__code__, scope, name, helper.__defaults__
+            )
     labels = {"co_name": code.co_name, "co_qualname": code.co_qualname}
     try:
         scope.update(added)
@@ -25,10 +30,12 @@ def rewritten(function: Any, fixed: Any, **names: Any) -> Iterator[None]:
 def assigned(module: Any, name: str, value: Any) -> Iterator[None]:
     """Give a module a submodule or a buffer, in place of any attribute of that name."""
     old = {name: vars(module)[name]} if name in vars(module) else {}
+    layers = [*value.modules()] if hasattr(value, "modules") else []
+    modes = [each.training for each in layers]
     try:
         vars(module).pop(name, None)
-        if hasattr(value, "forward"):
-            module.add_module(name, value)
+        if layers:
+            module.add_module(name, value.train(module.training))
         else:
             module.register_buffer(name, value.detach(), persistent=False)
         yield
@@ -36,6 +43,8 @@ def assigned(module: Any, name: str, value: Any) -> Iterator[None]:
         with contextlib.suppress(AttributeError):
             delattr(module, name)
         vars(module).update(old)
+        for layer, mode in zip(layers, modes, strict=True):
+            layer.training = mode
 
 
 @contextlib.contextmanager

@@ -125,7 +125,7 @@ class FixSearch:
     ) -> list[FixStep]:
         trial, log, last = self._trial, self._log, steps[-1]
         checked = [step.evidence for step in steps if step.evidence]
-        extras = {k: v for each in checked for k, v in each.for_export.items()}
+        extras = {k: v for each in checked for k, v in each.coverage.for_export.items()}
         self._exports += 1
         result = trial.export(changes, extras)
         interrupts.stop_if_asked(result.error)
@@ -169,7 +169,7 @@ class FixSearch:
         own = self._workspace.line_of(site.culprit.file, site.culprit.line)
         is_same_place = line[:2] == own[:2] and found.op == site.culprit.op
         return bool(line.number or found.pass_name) and not (
-            line.is_new or is_same_place
+            self._workspace.is_written_by_a_fix(found) or is_same_place
         )
 
     def _is_progress(self, site: Site, candidate: Candidate, found: Culprit) -> bool:

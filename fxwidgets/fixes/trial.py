@@ -6,6 +6,7 @@ from dataclasses import replace
 from types import CodeType
 from typing import Any
 
+import torch
 from torch import nn
 from torch.export import ExportedProgram
 
@@ -23,16 +24,20 @@ from fxwidgets.checking.programs import CallableProgram
 from fxwidgets.checking.request import ExportRequest, ModulePlan
 from fxwidgets.compat.modules import has_forward
 from fxwidgets.compat.stacks import function_lines, is_user_file
+from fxwidgets.compat.tensors import version
 from fxwidgets.eager.models import name_of
+from fxwidgets.eager.observing import Forward
 from fxwidgets.fixes.changes import Changes
 from fxwidgets.fixes.line_counts import EndlessError, LineCounter
 from fxwidgets.fixes.variants import Variant, Variants
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.values.inputs import InputSet
+from fxwidgets.values.nested import tensors_in
 
 MIN_LINES = 20_000
 LINES_PER_RECORDED_LINE = 50
 
+_Context = Callable[[], AbstractContextManager[Any]]
 Extras = Mapping[str, InputSet]
 """Inputs besides the recorded ones, by the labels of their variants."""
 
@@ -103,7 +108,7 @@ class Trial:
     def run(
         self,
         inputs: InputSet,
-        within: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        within: _Context = nullcontext,
     ) -> Exception | None:
         """Call it eagerly, as it is patched now, and return what it raises."""
         budget = self._budget()
@@ -115,18 +120,34 @@ class Trial:
 
         return self._run(inputs, both)
 
-    def run_variant(self, variant: Variant) -> tuple[InputSet | None, Exception | None]:
+    def run_variant(
+        self, variant: Variant, within: _Context = nullcontext
+    ) -> tuple[InputSet | None, Exception | None]:
         """As ``run``, with the inputs, or ``None`` if they are of no use."""
         try:
             inputs = variant.make()
         except Exception:  # A tensor of a kind that has no such operator.
             return None, None
-        error = self.run(inputs)
+        error = self.run(inputs, within)
         return None if isinstance(error, EndlessError) else inputs, error
 
     @property
     def executed_code(self) -> Collection[CodeType]:
         return self._baseline.codes
+
+    def is_written_to_by_callers(self) -> bool:
+        """Whether the model later writes in place to what the part takes or returns."""
+        runner, seen = self.context.runner, list[tuple[torch.Tensor, int | None]]()
+
+        def around(path: str, forward: Forward, arguments: InputSet) -> Any:
+            result = forward(*arguments.args, **arguments.kwargs)
+            if path and path in self.plan.roots:
+                seen.extend((t, version(t)) for t in tensors_in((arguments[:], result)))
+            return result
+
+        with suppress(Exception), self.context.patched(), runner.observed(around):
+            runner.run(self.whole.example_inputs)
+        return any(version(tensor) != old for tensor, old in seen)
 
     def functions_run(self, changes: Changes) -> set[str]:
         """The names of the model's own functions that the example calls."""
@@ -189,9 +210,7 @@ class Trial:
     def _search(self, changes: Changes) -> ModuleSearch:
         return ModuleSearch(self._with(changes), self.whole)
 
-    def _run(
-        self, inputs: InputSet, within: Callable[[], AbstractContextManager[Any]]
-    ) -> Exception | None:
+    def _run(self, inputs: InputSet, within: _Context) -> Exception | None:
         runner, request = self.context.runner, self.request
 
         def call(*args: Any, **kwargs: Any) -> None:
@@ -205,7 +224,7 @@ class Trial:
             return error
         return None
 
-    def _budget(self) -> Callable[[], AbstractContextManager[Any]]:
+    def _budget(self) -> _Context:
         """A variant, or a side that is run unasked, may keep a loop going for ever."""
         most = max(MIN_LINES, LINES_PER_RECORDED_LINE * self._baseline.lines)
         return LineCounter(most).counting

@@ -1,6 +1,7 @@
 """What a repair has read and compiled, and the user's line behind each line."""
 
 import linecache
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
@@ -87,6 +88,15 @@ class Workspace:
         function, from_end = found
         original, is_new = function.original_line(from_end)
         return Line(function.origin.file, original, function.origin, is_new)
+
+    def is_written_by_a_fix(self, found: Culprit | Limit) -> bool:
+        """False for an operator that the user's line has too, beside what was fixed."""
+        line = self.line_of(found.file, found.line)
+        name = (getattr(found, "op", None) or "").rpartition(".")[2]
+        text = (
+            location(line.file, line.number).text if line.file and line.number else ""
+        )
+        return line.is_new and not (name and re.search(rf"\b{re.escape(name)}\(", text))
 
     def in_users_files(self, found: _Located) -> _Located:
         """A culprit or a limit in rewritten code, at the line that the user has."""

@@ -12,14 +12,13 @@ from fxwidgets.limits.conditions import Condition
 from fxwidgets.limits.directions import Direction, SizeSpace
 from fxwidgets.limits.probing import Probe, ProbeOutcome
 from fxwidgets.limits.size_search import Failure
-from fxwidgets.records.limits import Effect, Limit
+from fxwidgets.records.limits import FROZEN_VALUE, Effect, Limit
 
 _EFFECTS = {
     ProbeOutcome.WRONG: Effect.WRONG,
     ProbeOutcome.REFUSED: Effect.REFUSED,
     ProbeOutcome.UNTRIED: Effect.UNCHECKED,
 }
-_FROZEN_VALUE = "Tracing froze a value that is read from a tensor"
 
 
 def from_failures(space: SizeSpace, failures: Sequence[Failure]) -> Limit:
@@ -29,7 +28,7 @@ def from_failures(space: SizeSpace, failures: Sequence[Failure]) -> Limit:
     if cause.is_guess:
         evidence += " Of the lines that could cause it, this is the first."
     return Limit(
-        text=_FROZEN_VALUE if cause.freezes_value else _text(space, failures),
+        text=FROZEN_VALUE if cause.freezes_value else _text(space, failures),
         effect=_EFFECTS[probe.outcome],
         evidence=evidence,
         inputs=probe.inputs,

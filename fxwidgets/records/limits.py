@@ -8,6 +8,8 @@ from fxwidgets.records.display import Displayable
 from fxwidgets.records.live import live
 from fxwidgets.records.source import Excerpt, excerpt_text, label, located
 
+FROZEN_VALUE = "Tracing froze a value that is read from a tensor"
+
 
 class Effect(StrEnum):
     """What happens past a limit."""

@@ -47,7 +47,8 @@ def _problem_of(report: Report) -> str | None:
     """A tracer passes where it has frozen the example's path, which is no remedy."""
     if report.outcome != Outcome.OK:
         failures = (group.failure for group in report.groups if group.failure)
-        return f"It fails too: {next(failures, report.outcome.value)}"
+        failure = next(failures, report.outcome.value)
+        return f"It fails too, and no fix was sought for it: {failure}"
     if not report.compared:
         return "It exports, but its results could not be compared."
     for limit in report.limits:

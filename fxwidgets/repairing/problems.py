@@ -10,6 +10,8 @@ from fxwidgets.fixes.workspace import Workspace
 from fxwidgets.records.culprits import Culprit, Kind
 from fxwidgets.records.limits import Effect, Limit
 from fxwidgets.records.report import Outcome, Report
+from fxwidgets.records.source import located
+from fxwidgets.reports.repairs import is_frozen_value
 
 _STAGES = [*Outcome]
 
@@ -55,11 +57,14 @@ def refutation(
     }
 
     def is_theirs(found: Culprit | Limit) -> bool:
-        line = workspace.line_of(found.file, found.line)
-        return line.is_new and line.origin in origins
+        origin = workspace.line_of(found.file, found.line).origin
+        return origin in origins and workspace.is_written_by_a_fix(found)
 
     for found in remaining:
-        if fault_of(workspace, found) in faults or is_theirs(found):
+        has_wrong_kernel = found.kind == Kind.CUSTOM_OPERATOR and (
+            workspace.line_of(found.file, found.line)[:2] in places
+        )
+        if fault_of(workspace, found) in faults or is_theirs(found) or has_wrong_kernel:
             return (
                 f"In the whole model, {found.title} still {found.reason.rstrip('.')}."
             )
@@ -85,6 +90,23 @@ def harm(before: Report, after: Report) -> str | None:
         failure = next((group.failure for group in after.groups if group.failure), None)
         return f"The whole model then fails: {failure or after.outcome.value}"
     return None
+
+
+def frozen_culprits(report: Report) -> list[Culprit]:
+    """The values that a tracer froze, where no probe found other ones."""
+    return [
+        culprit(
+            catalogue.TRACED_CONSTANT,
+            each.evidence,
+            location=located(each.file, each.line, each.excerpt),
+            module=each.module,
+            module_type=report.modules[each.module].type,
+        )
+        for each in report.limits
+        if is_frozen_value(each)
+        and each.module in report.modules
+        and each.module is not None
+    ]
 
 
 def decomposition_culprits(report: Report) -> list[Culprit]:

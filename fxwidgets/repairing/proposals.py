@@ -18,6 +18,7 @@ from fxwidgets.repairing import problems
 from fxwidgets.repairing.rounds import Round, Solution, changes_of, with_options
 from fxwidgets.running.report_builder import ReportBuilder
 from fxwidgets.running.stages import eager_run
+from fxwidgets.values.inputs import read_input_set
 
 
 class Proposer:
@@ -55,6 +56,30 @@ class Proposer:
         diagnostics = builder.report.diagnostics
         self.errors += [each for each in diagnostics if each.rule == "internal-error"]
         return solutions
+
+    def disagreement(self, after: Round) -> str | None:
+        """Why the fixes are wrong, if a limit is theirs and not the export's.
+
+        That is so if the fixed model, in eager mode, fails on the limit's inputs too.
+        """
+        limits = [each for each in after.report.limits if each.inputs is not None]
+        changes = changes_of(self._workspace, after.solutions)
+        for limit in limits if changes.functions else ():
+            job = replace(after.job, input_sets=[read_input_set(limit.inputs)])
+            job = job.changed({"dynamic_shapes": None, "exporter_kwargs": {}})
+            with (
+                eager_run(job, ReportBuilder(Report(), ignore)) as context,
+                changes.registered(),
+            ):
+                trial = Trial(context, plan_export(context, [0])[1], None)
+                if (
+                    not context.eager_run.error
+                    and trial.whole_eager_result(changes).failed
+                ):
+                    return (
+                        f"In eager mode it no longer holds past a limit: {limit.text}."
+                    )
+        return None
 
     def _is_unsolved(self, culprit: Culprit) -> bool:
         return fault_of(self._workspace, culprit) in self._unsolved
@@ -104,7 +129,7 @@ class Proposer:
         )
         _, whole = plan_export(context, group)
         unfixed = [c.module for c in best.culprits if c.module and self._is_unsolved(c)]
-        decomposes = report.outcome == Outcome.OK and not problems.wrong_limits(report)
+        decomposes = bool(problems.decomposition_culprits(report))
         plan = plan_for(context, same, unfixed)
         return Trial(context, whole, plan, decomposes=decomposes)
 

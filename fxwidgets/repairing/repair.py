@@ -121,7 +121,11 @@ class _Repairer:
                 )
             )
         }
-        harm = None if refuted else problems.harm(best.report, after.report)
+        harm = None
+        if not refuted:
+            harm = problems.harm(
+                best.report, after.report
+            ) or self._proposer.disagreement(after)
         if harm and tried[1:]:  # Find out which of them does it.
             self._is_one_at_a_time = True
         elif harm or refuted:
@@ -135,7 +139,8 @@ class _Repairer:
     def finish(self) -> None:
         builder, best = self._builder, self._best
         self._drop(self._pending, f"A repair stops after {MAX_ROUNDS} rounds.")
-        if best.report.outcome not in (Outcome.OK, Outcome.EAGER_FAILED):
+        is_left = best.culprits or best.report.outcome != Outcome.OK
+        if is_left and best.report.outcome != Outcome.EAGER_FAILED:
             works = try_other_exporter(best, self._workspace, self._log, builder.emit)
             builder.note(*filter(None, [works]))
         known = builder.report.diagnostics

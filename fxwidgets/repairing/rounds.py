@@ -68,7 +68,7 @@ def make_round(
         more = [read_input_set(limit.inputs) for limit in limits]
         job = replace(job, input_sets=[*job.input_sets, *more])
         culprits = run_with(job, changes, listen).culprits
-    return Round(solutions, report, culprits, job)
+    return Round(solutions, report, [*culprits, *problems.frozen_culprits(report)], job)
 
 
 def run_with(job: Job, changes: Changes, listen: Listener) -> Report:

@@ -6,7 +6,7 @@ from itertools import groupby
 from textwrap import indent
 
 from fxwidgets.records.fixes import Attempt, AttemptResult, Fix
-from fxwidgets.records.limits import Effect
+from fxwidgets.records.limits import FROZEN_VALUE, Effect, Limit
 from fxwidgets.records.notation import counted, listed
 from fxwidgets.records.report import Outcome, Report
 from fxwidgets.reports.grouping import by_fault, short_label
@@ -31,13 +31,17 @@ def incomplete_fixes(report: Report) -> list[Fix]:
     return [fix for fix in report.fixes if not fix.is_complete]
 
 
+def is_frozen_value(limit: Limit) -> bool:
+    return limit.effect == Effect.UNCHECKED and limit.text == FROZEN_VALUE
+
+
 def is_worth_repairing(report: Report) -> bool:
     """Whether the report has a fault of the export, as opposed to one of the run."""
     if report.outcome != Outcome.OK:
         return report.outcome in _FAILURES
-    return any(limit.effect == Effect.WRONG for limit in report.limits) or any(
-        found.rule == "decomposition-failed" for found in report.diagnostics
-    )
+    return any(
+        n.effect == Effect.WRONG or is_frozen_value(n) for n in report.limits
+    ) or any(found.rule == "decomposition-failed" for found in report.diagnostics)
 
 
 def is_unfinished(report: Report) -> bool:

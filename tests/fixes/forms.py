@@ -253,6 +253,35 @@ class AssertsInABranch(Layers):
         return x
 
 
+@repaired()
+class ShortCircuits(Layers):
+    def forward(self, x):
+        chosen = x[x > 0.4]
+        if chosen.numel() > 0 and chosen.max() > 1:
+            return x * 2
+        return x
+
+
+@repaired()
+class GuardsAnIndex(Layers):
+    def forward(self, x):
+        at = (x.abs().max() * 2).long()
+        return x + (self.a.weight[at] if at < 8 else self.a.bias)
+
+
+@repaired()
+class OrOfNumbers(Layers):
+    def forward(self, x):
+        return x / ((x > 1).sum() or 1)
+
+
+@repaired(SCRIPT)
+class IntegerMask(Layers):
+    def forward(self, x):
+        mask = (x > -1).long()
+        return x if mask.all() else x * mask
+
+
 # Loops
 
 
@@ -411,6 +440,14 @@ class DividesWithTorch(Layers):
         return x * 2 if pairs > 2 else x
 
 
+@repaired(SCRIPT)
+class SizesOnTwoLines(Layers):
+    def forward(self, x):
+        batch = len(x)
+        length = int(x.shape[1])
+        return x.reshape(batch * length, -1) * math.log(x.shape[1], 4)
+
+
 # Registrations
 
 
@@ -480,6 +517,16 @@ class StockPool(Layers):
 
     def forward(self, x):
         return self.pool(x[:, None])
+
+
+@repaired(ONNX)
+class DoubleConvolution(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv1d(8, 8, 3, padding=1, dtype=torch.float64)
+
+    def forward(self, x):
+        return self.conv(x.double().transpose(1, 2)).float()
 
 
 @repaired(ONNX)

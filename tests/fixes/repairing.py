@@ -32,7 +32,7 @@ def repair(model, inputs, **options):
 @contextmanager
 def scripted(report, model, *args, **kwargs):
     """The script's program, as a function. Its registrations end with the block."""
-    script, made = report.export_script(), {}
+    script, made = report.export_script(), {"__name__": "not_importable"}
     assert "fxwidgets" not in script
     assert "Fill in" not in script, script
 
@@ -79,11 +79,11 @@ def git_apply(report, folder):
             subprocess.run(command, input=fix.diff.encode(), cwd=folder, check=True)
 
 
-def with_diffs_applied(report, module, folder):
-    """A copy of one of the tests' modules, imported after ``git apply``."""
-    file = folder / Path(module.__file__).relative_to(ROOT)
+def with_diffs_applied(report, source, folder):
+    """A copy of one of the tests' files, imported after ``git apply``."""
+    file = folder / Path(source).relative_to(ROOT)
     file.parent.mkdir(parents=True)
-    shutil.copy(module.__file__, file)
+    shutil.copy(source, file)
     git_apply(report, folder)
     return imported(file)
 

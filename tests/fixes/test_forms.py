@@ -39,7 +39,7 @@ def test_a_form_is_repaired(name, exporter, tmp_path):
     with scripted(report, model, sets[0]) as program:
         for x in new_inputs():
             assert_agree(program, built(forms, name), x)
-    edited = built(with_diffs_applied(report, forms, tmp_path), name)
+    edited = built(with_diffs_applied(report, forms.__file__, tmp_path), name)
     for x in new_inputs():
         assert_agree(edited, built(forms, name), x)
 

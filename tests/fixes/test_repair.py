@@ -132,7 +132,7 @@ def test_a_side_that_no_input_takes_makes_the_card_amber():
 
     (fix,), (limit,) = report.fixes, report.limits
     assert (report.outcome, fix.is_complete, limit.effect) == ("ok", False, "unchecked")
-    assert "No input could be made that takes the side where" in fix.checked
+    assert "No input could be made that covers the side where" in fix.checked
     assert str(report).startswith("!")
 
 

@@ -38,6 +38,7 @@ class Loop:
     bound: set[str]
     values: Values
     paths: Paths
+    can_raise: bool
 
     @property
     def breaks(self) -> bool:
@@ -87,6 +88,7 @@ def read_loop(site: Site, node: cst.For | cst.While) -> Loop:
         bound,
         values,
         Paths(function, [*_own_decisions(node, values), *inner]),
+        region.can_raise(values),
     )
 
 

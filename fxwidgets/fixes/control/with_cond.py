@@ -20,21 +20,43 @@ class WithCond(Lowering):
 
     Args:
         is_contiguous: Whether to give both sides' results one layout, as torch needs.
+        is_lazy: Whether ``and`` and ``or`` evaluate their right side only if they must.
     """
 
     def __init__(
-        self, conditions: Conditions, names: FreshNames, *, is_contiguous: bool = False
+        self,
+        conditions: Conditions,
+        names: FreshNames,
+        *,
+        is_contiguous: bool = False,
+        is_lazy: bool = False,
     ) -> None:
         super().__init__(conditions, names)
-        self._is_contiguous = is_contiguous
+        self._is_contiguous, self._is_lazy = is_contiguous, is_lazy
 
     def ternary(self, test: cst.BaseExpression, taken: str, other: str) -> str:
+        if self._is_lazy and isinstance(test, cst.BooleanOperation):
+            inner = self.ternary(test.right, taken, other)
+            is_and = isinstance(test.operator, cst.And)
+            return self.ternary(
+                test.left, *((inner, other) if is_and else (taken, inner))
+            )
         sides = (self._fresh(syntax.expression(each)) for each in (taken, other))
         return self._call(test, *(f"lambda: {syntax.argument(s)}" for s in sides), "()")
 
     def choose(
         self, test: cst.BaseExpression, taken: Block, other: Block, at: Position
     ) -> Block:
+        if self._is_lazy and isinstance(test, cst.BooleanOperation):
+            inner = [
+                syntax.with_sides(
+                    cst.If(test.right, cst.IndentedBlock([])), taken, other
+                )
+            ]
+            sides = (
+                (inner, other) if isinstance(test.operator, cst.And) else (taken, inner)
+            )
+            return self.branch(test.left, [*sides[0]], [*sides[1]], at)
         returns = any(jump for each in taken for jump in jumps.jumps_in(each))
         outputs = [] if returns else at.outputs(taken, other)
         if not returns and not outputs:
@@ -91,7 +113,7 @@ def with_fresh_tensors(value: Any, *, is_contiguous: bool = False) -> Any:
     is_new = isinstance(
         value, cst.BinaryOperation | cst.UnaryOperation | cst.Comparison
     )
-    is_new |= syntax.callee(value).endswith(("torch.cond", ".clone"))
+    is_new |= syntax.callee(value).endswith(("torch.cond", ".clone", "_like"))
     if (is_new and not is_contiguous) or syntax.code(value) == "None":
         return value
     clone = CONTIGUOUS_CLONE if is_contiguous else ".clone()"

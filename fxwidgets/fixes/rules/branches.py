@@ -1,17 +1,19 @@
 """Branches and assertions on a value or a size."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import libcst as cst
 import torch
-from torch import nn
 
 from fxwidgets.fixes import effects
 from fxwidgets.fixes.candidates import (
     Candidate,
+    Decision,
     Declined,
     DeclinedError,
     Paths,
@@ -19,7 +21,7 @@ from fxwidgets.fixes.candidates import (
 from fxwidgets.fixes.control import jumps, lowering
 from fxwidgets.fixes.control.conditions import Conditions, leaves_of
 from fxwidgets.fixes.control.lowering import Lowering, Position
-from fxwidgets.fixes.control.regions import Region
+from fxwidgets.fixes.control.regions import CAN_RAISE, Region
 from fxwidgets.fixes.control.with_cond import WithCond
 from fxwidgets.fixes.control.with_where import NESTED_WHERE, WithWhere
 from fxwidgets.fixes.site import Site
@@ -27,7 +29,6 @@ from fxwidgets.fixes.source import layout, syntax, variables
 from fxwidgets.fixes.source.functions import Function
 from fxwidgets.fixes.source.syntax import Block
 from fxwidgets.fixes.source.variables import FreshNames
-from fxwidgets.fixes.watching import Values
 
 WHERE = "Choose with `torch.where`"
 COND = "Choose with `torch.cond`"
@@ -35,14 +36,10 @@ CHECK = "Assert with `torch._check`"
 
 MAX_REPEATED = 4  # The statements after a branch that may be copied into its sides.
 
-_RAISES_BY_VALUE = (
-    "linalg",
-    "cholesky",
-    "inverse",
-    "index_select",
-    "gather",
-    "one_hot",
-)
+_LAZY = f"{COND}, for one operand at a time"
+_CONTIGUOUS = f"{COND}, on contiguous results"
+_POLES = re.compile(r"[^/]/[^/]|sqrt|log|acos|asin")
+_GRADIENTS = "In training, a NaN on the side that is not chosen reaches the gradients."
 _Rewrite = Callable[[Lowering], cst.FunctionDef]
 
 
@@ -94,7 +91,7 @@ def _statement(
             rewrite(WithWhere(conditions, FreshNames(tree))), torch
         ),
         paths=Paths(before, decisions),
-        assumes=["A failed check now raises `RuntimeError`."] * is_assert,
+        assumes=["A failed `assert` now raises `RuntimeError`."] * is_assert,
     )
 
 
@@ -130,15 +127,35 @@ def logic(site: Site) -> Iterator[Candidate]:
             outermost.append(node)
     if outermost:
         function = site.function
-        templates = {each: conditions.tensor(each) for each in outermost}
+        templates = {each: _logic_of(each, conditions) for each in outermost}
         yield Candidate(
-            summary="Write the logic with `&`, `|` and `~`",
+            summary="Write the logic with operators",
             function=function.edited(syntax.rewritten(function.tree, templates), torch),
             paths=Paths(
-                function, [d for n in outermost for d in conditions.decisions(n)]
+                function, [d for n in outermost for d in _deciding(n, conditions)]
             ),
             stands_alone=False,
         )
+
+
+def _gives_an_operand(node: cst.BaseExpression, conditions: Conditions) -> bool:
+    """Whether it is such as ``count or 1``, whose value is no truth value."""
+    dtypes = {getattr(each, "dtype", type(each)) for each in conditions.values.of(node)}
+    return isinstance(node, cst.BooleanOperation) and not dtypes <= {torch.bool, bool}
+
+
+def _logic_of(node: Any, conditions: Conditions) -> str:
+    if not _gives_an_operand(node, conditions):
+        return conditions.tensor(node)
+    sides = [*map(syntax.argument, (node.left, node.right))]
+    taken, other = sides if isinstance(node.operator, cst.Or) else sides[::-1]
+    return f"torch.where({conditions.tensor(node.left)}, {taken}, {other})"
+
+
+def _deciding(node: Any, conditions: Conditions) -> Iterator[Decision]:
+    return conditions.decisions(
+        node.left if _gives_an_operand(node, conditions) else node
+    )
 
 
 def _jumps_out_of_a_loop(node: cst.CSTNode) -> bool:
@@ -155,54 +172,48 @@ def _blocks_of(node: object) -> Iterator[cst.CSTNode]:
 def _candidates(
     site: Site, region: Region, conditions: Conditions, rewrite: _Rewrite
 ) -> Iterator[Candidate | Declined]:
-    function = site.function
+    function, names = site.function, partial(FreshNames, site.function.tree)
     paths = Paths(region.function, lowering.decisions_in(region.nodes, conditions))
+    can_raise = region.can_raise(conditions.values)
 
     def where() -> Candidate:
-        new = function.edited(
-            rewrite(WithWhere(conditions, FreshNames(function.tree))), torch
-        )
+        new = function.edited(rewrite(WithWhere(conditions, names())), torch)
         pairs = [*_chosen_between(site, function, new)]
         if not all(
             isinstance(v, torch.Tensor | int | float) for pair in pairs for v in pair
         ):
-            nested = WithWhere(conditions, FreshNames(function.tree), is_nested=True)
+            nested = WithWhere(conditions, names(), is_nested=True)
             new = function.edited(rewrite(nested), torch, NESTED_WHERE)
-        are_alike = all(map(_are_alike, pairs))
+        doubt = CAN_RAISE if can_raise else None
+        if not all(map(_are_alike, pairs)):
+            doubt = "Its sides differ in shape or dtype"
+        has_poles = _POLES.search("".join(map(syntax.code, region.sides)))
         return Candidate(
-            summary=WHERE, function=new, paths=paths, needs_every_path=not are_alike
+            summary=WHERE,
+            function=new,
+            paths=paths,
+            needs_every_path=doubt,
+            assumes=[_GRADIENTS] * bool(has_poles),
         )
 
-    def cond(summary: str = COND, **form: bool) -> Candidate:
-        new = rewrite(WithCond(conditions, FreshNames(function.tree), **form))
+    def cond(summary: str, **form: bool) -> Candidate:
+        new = rewrite(WithCond(conditions, names(), **form))
         return Candidate(
             summary=summary, function=function.edited(new, torch), paths=paths
         )
 
     forms: list[tuple[str, Callable[[], Candidate]]] = [(WHERE, where)]
     if site.context.target.capture.has_control_flow:
-        forms.insert(0 if _is_costly(region, conditions.values) else 1, (COND, cond))
-        contiguous = f"{COND}, on contiguous results"
-        forms.append((contiguous, lambda: cond(contiguous, is_contiguous=True)))
+        goes_first = can_raise or region.is_costly(conditions.values)
+        forms.insert(0 if goes_first else 1, (COND, partial(cond, COND)))
+        if any(each.is_optional for each in paths.decisions):
+            forms.append((_LAZY, partial(cond, _LAZY, is_lazy=True)))
+        forms.append((_CONTIGUOUS, partial(cond, _CONTIGUOUS, is_contiguous=True)))
     for summary, make in forms:
         try:
             yield make()
         except DeclinedError as error:
             yield Declined(summary, str(error))
-
-
-def _is_costly(region: Region, values: Values) -> bool:
-    """Whether a side runs a loop, a layer with weights, or what can raise."""
-    if syntax.found_in(region.sides, cst.While):
-        return True
-    for callee in region.callees:
-        called = values.first(callee)
-        has_weights = isinstance(called, nn.Module) and any(
-            True for _ in called.parameters()
-        )
-        if has_weights or any(each in syntax.code(callee) for each in _RAISES_BY_VALUE):
-            return True
-    return False
 
 
 def _chosen_between(

@@ -78,7 +78,7 @@ def by_hand(site: Site) -> Iterator[Candidate]:
     yield Candidate(
         summary=_SUMMARY,
         function=function.edited(layout.spliced(function.tree, cache.statements, new)),
-        assumes=[f"No other code needs {listed} to be kept up to date."],
+        assumes=[f"It assumes that no other code needs {listed} to be up to date."],
     )
 
 

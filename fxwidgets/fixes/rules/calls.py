@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from fxwidgets.fixes.candidates import Candidate
+from fxwidgets.fixes.candidates import Candidate, DeclinedError
 from fxwidgets.fixes.control.jumps import jumps_in
 from fxwidgets.fixes.control.with_cond import CONTIGUOUS_CLONE, with_fresh_tensors
 from fxwidgets.fixes.site import Site
@@ -63,7 +63,15 @@ def aliases(site: Site) -> Iterator[Candidate]:
     if not data and not copies:
         return
     values, templates = site.watch(site.function, nodes), Templates()
+    parents = syntax.parents_in(site.function.tree)
     for node in (each for each in data if values.is_tensor(each.value)):
+        if (
+            syntax.callee(parents[parents[node]]).endswith("_")
+            and site.context.target.capture.loses_view_writes
+        ):
+            raise DeclinedError(
+                "It writes through `.data`, which the tracer would lose."
+            )
         templates[node] = lambda it: f"{syntax.operand(it.value)}.detach()"
     for call in filter(values.is_tensor, copies):
         templates[call] = lambda it: (
@@ -88,9 +96,7 @@ def conversions(site: Site) -> Iterator[Candidate]:
         yield Candidate(
             summary="Convert the layer only in eager mode",
             function=function.edited(layout.spliced(function.tree, [node], new), torch),
-            assumes=[
-                "The layer has that dtype and device already when it is exported."
-            ],
+            assumes=["It assumes that the layer has that dtype and device already."],
         )
 
 

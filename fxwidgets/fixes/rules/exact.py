@@ -1,6 +1,6 @@
 """Operators written with others that ONNX has. A diff or a script has a copy of each.
 
-Each takes the function that it replaces, and then that function's arguments.
+Each takes what it replaces, and then the arguments of that.
 """
 
 import math
@@ -29,6 +29,18 @@ def _in_dtype(
     args = args[:kept] + cast(args[kept:], lacking, working)
     kwargs = {name: cast(value, lacking, working) for name, value in kwargs.items()}
     return cast(function(*args, **kwargs), working, lacking)
+
+
+def _layer_in_dtype(layer: Any, dtype: Any, input: Any) -> Any:
+    """Call a layer with its weights and its input cast, and cast the result back."""
+    tensors = {**dict(layer.named_parameters()), **dict(layer.named_buffers())}
+    cast = {k: t.to(dtype) for k, t in tensors.items() if t.dtype == input.dtype}
+    return torch.func.functional_call(layer, cast, input.to(dtype)).to(input.dtype)
+
+
+def _of_booleans(function: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
+    """`any` or `all`, of a tensor that ONNX needs to be boolean."""
+    return function(input != 0, *args, **kwargs)
 
 
 def _promoted(function: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,6 @@
 """A custom operator's fake kernel, inferred from the calls that it was seen to get."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import combinations
@@ -13,6 +14,7 @@ from fxwidgets.faults.scripts.layout import bracketed_compactly, indented, tuple
 from fxwidgets.fixes.candidates import Candidate, Code, DeclinedError, TextEdit
 from fxwidgets.fixes.site import Site
 from fxwidgets.fixes.source.diffs import edit_after, import_edit
+from fxwidgets.values.nested import mapped
 
 _DATA_DEPENDENT = "torch.library.get_ctx().new_dynamic_size()"
 _Terms = dict[str, tuple[Any, ...]]
@@ -39,24 +41,41 @@ class _OperatorRecorder(TorchFunctionMode):
             self.operator = found
             defaults = parameter_names(found)
             given = defaults | dict(zip(defaults, args, strict=False)) | (kwargs or {})
-            self.calls.append(_Call(given, result))
+            self.calls.append(_Call(*mapped(_without_data, (given, result))))
         return result
 
 
-def fake_kernels(site: Site) -> Iterator[Candidate]:
-    name, trial = (
-        (site.culprit.op or "").replace(".", "::", 1),
-        site.trial.for_whole_model(),
+def _without_data(leaf: Any) -> Any:
+    if not torch.is_tensor(leaf):
+        return leaf
+    return torch.empty_strided(
+        leaf.shape, leaf.stride(), dtype=leaf.dtype, device="meta"
     )
-    recorder = _OperatorRecorder(name)
+
+
+def _numbers_in(kernel: Any) -> Iterator[float]:
+    constants = kernel.__code__.co_consts if kernel else ()
+    return (
+        each for each in constants if type(each) in (int, float) and math.isfinite(each)
+    )
+
+
+def fake_kernels(site: Site) -> Iterator[Candidate]:
+    name, trial = (site.culprit.op or "").replace(".", "::", 1), site.trial
+    recorder, variants = _OperatorRecorder(name), trial.variants
     with trial.patched(site.changes):
-        inputs = [*trial.recorded]
-        for variant in (*trial.variants.ordinary(), *trial.variants.mild()):
-            made, error = trial.run_variant(variant)
-            inputs += [made] if made and not error else []
-        recorder.calls.clear()
-        for each in inputs:
-            trial.run(each, lambda: recorder)
+        model = trial.unharnessed()  # Other modules may call it with other shapes.
+        for inputs in model.recorded:
+            model.run(inputs, lambda: recorder)
+        numbers = [*_numbers_in(getattr(recorder.operator, "kernel", None))]
+        boundary = variants.boundary(numbers, not_finite=True)
+        for each in (
+            *variants.ordinary(),
+            *variants.mild(),
+            *boundary,
+            *variants.rare(numbers),
+        ):
+            trial.run_variant(each, lambda: recorder)
     if not recorder.calls:
         return
     short = name.partition("::")[2]
@@ -79,7 +98,8 @@ def fake_kernels(site: Site) -> Iterator[Candidate]:
         edits=edits,
         shown=kernel,
         assumes=[
-            f"The kernel is inferred from {len(recorder.calls)} calls, so read it."
+            f"The kernel is inferred from {len(recorder.calls)} calls. Read it: a "
+            "size may depend on values that none of them had."
         ],
     )
 
@@ -148,6 +168,9 @@ def _size(wanted: tuple[int, ...], sizes: _Terms) -> str:
         offset = wanted[0] - values[0]
         formulas[f"{name} {'-' if offset < 0 else '+'} {abs(offset)}"] = tuple(
             n + offset for n in values
+        )
+        formulas[f"torch.sym_min({name}, {max(wanted)})"] = tuple(
+            min(n, max(wanted)) for n in values
         )
         for k in range(2, 33):
             formulas[f"{name} * {k}"] = tuple(n * k for n in values)

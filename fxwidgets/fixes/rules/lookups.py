@@ -1,4 +1,4 @@
-"""A Python list that is indexed by a tensor's value."""
+"""A Python list, or a tensor, that is indexed by a tensor's value."""
 
 from collections.abc import Iterator
 
@@ -50,3 +50,23 @@ def lookups(site: Site) -> Iterator[Candidate]:
         paths=Paths(function, [Decision(n, is_count=True) for n in indices.values()]),
         assumes=["Every option now runs."] * bool(calls),
     )
+
+
+def rows(site: Site) -> Iterator[Candidate]:
+    """Inside ``torch.cond``, an index with no axes is read as a Python number."""
+    values = site.values
+    templates: syntax.Templates = {}
+    for node in syntax.found_in(site.header, cst.Subscript):
+        index = getattr(node.slice[0].slice, "value", node)
+        seen = values.first(index)
+        is_scalar = torch.is_tensor(seen) and (seen.dim(), seen.dtype) == (
+            0,
+            torch.long,
+        )
+        if is_scalar and len(node.slice) == 1 and values.is_tensor(node.value):
+            templates[node] = (
+                f"{syntax.code(node.value)}[{syntax.operand(index)}[None]][0]"
+            )
+    if templates:
+        edited = site.function.edited(syntax.rewritten(site.function.tree, templates))
+        yield Candidate(summary="Index by a tensor of one element", function=edited)

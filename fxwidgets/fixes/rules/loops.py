@@ -12,6 +12,7 @@ from fxwidgets.fixes.control import counters, jumps
 from fxwidgets.fixes.control.conditions import Conditions
 from fxwidgets.fixes.control.loops import Loop, read_loop
 from fxwidgets.fixes.control.lowering import Position
+from fxwidgets.fixes.control.regions import CAN_RAISE
 from fxwidgets.fixes.control.with_cond import CONTIGUOUS_CLONE
 from fxwidgets.fixes.control.with_where import WithWhere
 from fxwidgets.fixes.site import Site
@@ -20,7 +21,7 @@ from fxwidgets.fixes.source.syntax import Block
 from fxwidgets.fixes.source.variables import FreshNames
 
 WHILE_LOOP = "Loop with `torch.while_loop`"
-MASKED = "Run every round, and mask those after the loop's end"
+MASKED = "Run every round, and mask those that the loop would skip"
 
 
 def loops(site: Site) -> Iterator[Candidate | Declined]:
@@ -98,6 +99,7 @@ def _masked(site: Site, loop: Loop) -> Candidate:
         summary=MASKED,
         function=function.edited(tree, torch),
         paths=loop.paths,
+        needs_every_path=CAN_RAISE if loop.can_raise else None,
         assumes=["It no longer saves the time of the rounds that it masks."],
     )
 

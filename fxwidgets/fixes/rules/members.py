@@ -22,7 +22,7 @@ from fxwidgets.fixes.watching import value_nodes
 
 
 def plain_containers(site: Site) -> Iterator[Candidate]:
-    cls, contexts, lines = type(site.module), [], dict[str, None]()
+    cls, contexts, lines = type(site.module), [], dict[str, str]()
     for path, module in site.context.modules.items():
         for name, value in vars(module).items() if type(module) is cls else ():
             if name.isidentifier() and (container := _container_for(name, value)):
@@ -31,18 +31,18 @@ def plain_containers(site: Site) -> Iterator[Candidate]:
                 contexts.append(
                     Code(bracketed_compactly("assigned(", given, ")"), [assigned])
                 )
-                lines[f"self.{name} = torch.nn.{container}(self.{name})"] = None
+                lines[name] = f"self.{name} = torch.nn.{container}(self.{name})"
     if not contexts:
         return
     try:
-        edits = [*_at_end_of_init(cls, [*lines])]
+        edits = [*_at_end_of_init(cls, [*lines.values()])]
     except DeclinedError:
         edits = []
     yield Candidate(
-        summary=f"Register what `{cls.__name__}` keeps in a plain list or dict",
+        summary=f"Register {', '.join(f'`{cls.__name__}.{n}`' for n in lines)}",
         contexts=contexts,
         edits=edits,
-        shown="\n".join(lines),
+        shown="\n".join(lines.values()),
         assumes=[
             "Its `state_dict` gains their weights, and `eval()` now reaches them."
         ],

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import libcst as cst
 import torch
 
 from fxwidgets.compat import script_helpers
@@ -11,6 +12,8 @@ from fxwidgets.fixes.candidates import Candidate
 from fxwidgets.fixes.operator_calls import OperatorCall, operator_calls
 from fxwidgets.fixes.rules import exact
 from fxwidgets.fixes.site import Site
+from fxwidgets.fixes.source import syntax
+from fxwidgets.fixes.source.functions import Function
 from fxwidgets.records.culprits import Kind
 from fxwidgets.values.nested import tensors_in
 
@@ -26,6 +29,12 @@ class _Replacement(NamedTuple):
 
 
 _REPLACEMENTS = (
+    _Replacement(
+        "any|all",
+        exact._of_booleans,
+        "Make the tensor boolean before `{name}`",
+        lambda call: call.args[0].dtype not in (torch.bool, torch.uint8),
+    ),
     _Replacement(
         "cum(max|min)",
         exact._cumulative,
@@ -94,7 +103,7 @@ def operators(site: Site) -> Iterator[Candidate]:
         if site.culprit.kind in (Kind.NO_RUNTIME_KERNEL, Kind.OPERATOR_CRASH)
         else ()
     ):
-        yield from _casts(call)
+        yield from _casts(site, call)
     for call in calls:
         yield from _opened(call, site.culprit.op)
 
@@ -110,19 +119,70 @@ def _exact(call: OperatorCall) -> Iterator[Candidate]:
             yield _through(call, each.helper, summary=summary, assumes=each.assumes)
 
 
-def _casts(call: OperatorCall) -> Iterator[Candidate]:
+def _casts(site: Site, call: OperatorCall) -> Iterator[Candidate]:
     given = tensors_in([call.args[call.name == "where" :], call.kwargs])
     for lacking in [*dict.fromkeys(each.dtype for each in given)][:1]:
         for working in _STAND_INS.get(lacking, ()):
             old, new = (str(each).removeprefix("torch.") for each in (lacking, working))
-            narrows = f"`{new}` is wide enough for this step, which was in `{old}`."
-            yield _through(
-                call,
-                exact._in_dtype,
-                *map(str, (lacking, working)),
+            helper, dtypes = exact._in_dtype, [str(lacking), str(working)]
+            edited = (
+                _layer_cast(site, working)
+                if call.is_in_torch
+                else _cast(call, lacking, working)
+            ) or call.through(helper.__name__, dtypes, helper)
+            narrows = (
+                f"It assumes that `{new}` will do for this step, which was in `{old}`."
+            )
+            yield Candidate(
                 summary=f"Compute `{call.name}` in `{new}`, and cast back",
+                function=edited,
                 assumes=[narrows] * (lacking in _NARROWING),
             )
+
+
+def _cast(
+    call: OperatorCall, lacking: torch.dtype, working: torch.dtype
+) -> Function | None:
+    """The casts written out, if each argument and the result always has one dtype."""
+
+    def is_lacking(node: cst.CSTNode) -> bool:
+        return {getattr(each, "dtype", None) for each in call.values.of(node)} == {
+            lacking
+        }
+
+    templates: syntax.Templates = {}
+    for node in call.nodes:
+        if not isinstance(node, cst.Call) or not is_lacking(node):
+            return None
+        inputs = [each.value for each in node.args][call.name == "where" :]
+        inputs += [syntax.receiver(node)] if node in call.methods else []
+        if syntax.callee(node).endswith("_") or not any(map(is_lacking, inputs)):
+            return None
+        for each in filter(is_lacking, inputs):
+            templates[each] = lambda it: f"{syntax.operand(it)}.to({working})"
+        templates[node] = lambda it: f"{syntax.code(it)}.to({lacking})"
+    return call.function.edited(syntax.rewritten(call.function.tree, templates), torch)
+
+
+def _layer_cast(site: Site, working: torch.dtype) -> Function | None:
+    """Around the user's call of a stock layer, so that torch's file needs no diff."""
+    calls = syntax.found_in(site.header if site.culprit.line else [], cst.Call)
+    own = [
+        c
+        for c in calls
+        if site.values.first(c.func) is site.module and len(c.args) == 1
+    ]
+    helper = exact._layer_in_dtype
+
+    def through(it: cst.Call) -> cst.Call:
+        return syntax.with_arguments(
+            it, helper.__name__, [syntax.code(it.func), str(working)]
+        )
+
+    if not own or not site.context.target.capture.symbolic:  # The tracer refuses it.
+        return None
+    tree = syntax.replaced(site.function.tree, dict.fromkeys(own, through))
+    return site.function.edited(tree, torch, helper)
 
 
 def _opened(call: OperatorCall, operator: str) -> Iterator[Candidate]:

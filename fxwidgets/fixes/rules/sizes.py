@@ -23,20 +23,21 @@ _ON_TENSORS = ("exp", "log", "log2", "log10", "log1p", "sin", "cos", "tanh")
 
 
 def conversions(site: Site) -> Iterator[Candidate]:
-    """Those in the statement, and in the assignments that its values come from."""
+    """Those that the statement's values come from, and then all in the function."""
     function = site.function
-    lines = variables.with_definitions(function.tree, site.header)
-    calls = syntax.found_in(lines, cst.Call)
-    if not (
-        calls := [each for each in calls if _MAY_CONVERT.fullmatch(syntax.callee(each))]
-    ):
+    calls = syntax.found_in([function.tree.body], cst.Call)
+    if not (calls := [c for c in calls if _MAY_CONVERT.fullmatch(syntax.callee(c))]):
         return
     values = site.watch(function, value_nodes(calls))
-    if templates := {call: t for call in calls if (t := _template(call, values))}:
-        edited = function.edited(
-            syntax.rewritten(function.tree, templates), torch, math
-        )
-        yield Candidate(summary="Keep the size symbolic", function=edited)
+    templates = {call: t for call in calls if (t := _template(call, values))}
+    lines = variables.with_definitions(function.tree, site.header)
+    own = {c: templates[c] for c in syntax.found_in(lines, cst.Call) if c in templates}
+    forms = {"Keep the size symbolic": own}
+    if own and len(templates) > len(own):
+        forms["Keep the function's sizes symbolic"] = templates
+    for summary, chosen in forms.items() if own else ():
+        edited = function.edited(syntax.rewritten(function.tree, chosen), torch, math)
+        yield Candidate(summary=summary, function=edited)
 
 
 def updates(site: Site) -> Iterator[Candidate]:
@@ -139,7 +140,7 @@ def _of_number(
     if name == "pow" and module:
         return _between(" ** ")
     if given[1:]:
-        return None
+        return _logarithm if (module, name) == ("math", "log") else None
     if name in ("int", "floor", "ceil", "trunc"):
         if _is_ratio(given[0], values):
             return _divided_up if name == "ceil" else _divided
@@ -181,4 +182,10 @@ def _divided_up(call: Any) -> str:
     top, bottom = map(
         syntax.operand, (call.args[0].value.left, call.args[0].value.right)
     )
-    return f"({top} + {bottom} - 1) // {bottom}"
+    less_one = int(bottom) - 1 if bottom.isdigit() else f"{bottom} - 1"
+    return f"({top} + {less_one}) // {bottom}"
+
+
+def _logarithm(call: cst.Call) -> str:
+    size, base = map(syntax.argument, syntax.positional(call))
+    return f"torch.full((), {size}, dtype=torch.float32).log() / math.log({base})"

@@ -15,6 +15,10 @@ from fxwidgets.fixes.watching import Values, value_nodes
 _Template = Callable[[cst.Call], str]
 
 _CASTS = {"float": ".float()", "int": ".long()", "bool": ".bool()"}
+_WIDENED: dict[Any, str] = {
+    **dict.fromkeys((torch.uint8, torch.int8, torch.int16, torch.int32), ".long()"),
+    **dict.fromkeys((torch.float16, torch.bfloat16), ".float()"),
+}
 _METHODS = {
     **{f"math.{name}": f".{name}().long()" for name in ("floor", "ceil", "trunc")},
     **{
@@ -127,10 +131,11 @@ class _Reader:
         )
 
     def _then(self, node: Any, suffix: str, inner: Callable[[Any], Any]) -> _Template:
-        """A number has no axes, though the tensor that gave it may have some."""
-        suffix = (
-            ".reshape(())" * bool(getattr(self._values.first(node), "ndim", 0)) + suffix
-        )
+        """A number has no axes and does not overflow, unlike its tensor."""
+        value = self._values.first(node)
+        if suffix not in _CASTS.values():
+            suffix = _WIDENED.get(getattr(value, "dtype", None), "") + suffix
+        suffix = ".reshape(())" * bool(getattr(value, "ndim", 0)) + suffix
         close = syntax.operand if suffix else syntax.argument
         return lambda it: close(inner(it)) + suffix
 
@@ -146,16 +151,18 @@ class _Reader:
 
     def _of_two(self, name: str, given: list[cst.BaseExpression]) -> _Template:
         are_tensors = [*map(self._is_tensor, given)]
+        bound, sign = ("min", ">") if name == "max" else ("max", "<")
 
         def template(call: cst.Call) -> str:
             a, b = syntax.positional(call)
             if name == "math.pow":
                 return f"{syntax.operand(a)} ** {syntax.operand(b)}"
-            if all(are_tensors):
-                return f"torch.{name}imum({syntax.argument(a)}, {syntax.argument(b)})"
-            tensor, number = (a, b) if are_tensors[0] else (b, a)
-            bound = "min" if name == "max" else "max"
-            return f"{syntax.operand(tensor)}.clamp({bound}={syntax.argument(number)})"
+            first, second = syntax.argument(a), syntax.argument(b)
+            if are_tensors == [True, False]:
+                return f"{syntax.operand(a)}.clamp({bound}={second})"
+            # Python keeps the first unless the second beats it, and no NaN does.
+            beats = f"{syntax.operand(b)} {sign} {syntax.operand(a)}"
+            return f"torch.where({beats}, {second}, {first})"
 
         return template
 

@@ -1,7 +1,6 @@
 """Edits as unified diffs, which ``git apply`` takes one after another."""
 
 import ast
-import inspect
 import tokenize
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,9 +23,7 @@ def edits_of(function: Function) -> Iterator[TextEdit]:
     file, known = origin.file, origin.live.__globals__
     missing = {n: value for n, value in function.needs.items() if n not in known}
     helpers = [v for v in missing.values() if not isinstance(v, ModuleType)]
-    modules = {n for n, value in missing.items() if isinstance(value, ModuleType)}
-    modules |= {name for each in helpers for name in _modules_used_by(each)}
-    for name in sorted(modules - known.keys()):
+    for name in sorted(n for n, value in missing.items() if value not in helpers):
         yield import_edit(file, name)
     for helper in helpers:
         line = _top_level_span(file, origin.lines[0]).start
@@ -65,13 +62,6 @@ def _top_level_span(file: str, line: int) -> range:
                 start -= 1
             return range(start, (each.end_lineno or start) + 1)
     return range(0)
-
-
-def _modules_used_by(helper: object) -> set[str]:
-    names = ast.walk(ast.parse(helper_source(helper)))
-    space = vars(inspect.getmodule(helper))
-    used = {each.id for each in names if isinstance(each, ast.Name)}
-    return {name for name in used if isinstance(space.get(name), ModuleType)}
 
 
 def diffs_in_order(groups: Iterable[Sequence[TextEdit]]) -> Iterator[str | None]:

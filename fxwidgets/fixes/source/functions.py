@@ -16,6 +16,7 @@ from libcst.metadata import MetadataWrapper, PositionProvider
 from fxwidgets.compat.sources import source_of
 from fxwidgets.fixes.candidates import DeclinedError, NoSourceError
 from fxwidgets.fixes.source import layout, syntax, variables
+from fxwidgets.fixes.source.helpers import modules_used_by
 
 _WRAPPER = "if 1:\n"  # What lets an indented ``def`` be parsed and printed as it is.
 _Definition = ast.FunctionDef | ast.Lambda
@@ -75,7 +76,8 @@ class Function:
             own = {line.strip() for line in origin.text}
             tree = layout.with_long_lines_broken(tree, own, origin.indent, origin.unit)
         known = origin.live.__globals__
-        wanted = (each for each in needs if each.__name__ in used)
+        wanted = [each for each in needs if each.__name__ in used]
+        wanted += [module for each in wanted for module in modules_used_by(each)]
         added = {n.__name__: n for n in wanted if known.get(n.__name__) is not n}
         return replace(self, tree=tree, needs={**self.needs, **added})
 

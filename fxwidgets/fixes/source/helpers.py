@@ -2,11 +2,12 @@
 
 import inspect
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import libcst as cst
 
-from fxwidgets.fixes.source import syntax
+from fxwidgets.fixes.source import syntax, variables
 
 
 @cache
@@ -20,6 +21,15 @@ def helper_source(helper: Any) -> str:
         declared, lambda it: cst.Assign([cst.AssignTarget(it.target)], it.value)
     )
     return syntax.code(syntax.replaced(tree, plain)).strip("\n")
+
+
+def modules_used_by(helper: Any) -> list[ModuleType]:
+    if isinstance(helper, ModuleType):
+        return []
+    names = sorted(variables.reads(cst.parse_statement(helper_source(helper))))
+    return [
+        each for each in map(helper.__globals__.get, names) if inspect.ismodule(each)
+    ]
 
 
 def _unannotated(node: cst.FunctionDef) -> cst.CSTNode:

@@ -66,7 +66,7 @@ def inlined(block: Block, temporaries: Collection[str]) -> Block:
     block = [*block]
     for at in reversed(range(len(block))):
         name, value = syntax.assigned_name(block[at]) or ("", None)
-        if value is None or name not in temporaries:
+        if value is None or name not in temporaries or _comments([block[at]]):
             continue
         later = block[at + 1 :]
         uses = [s for s in later for n in variables.occurrences(s) if n.value == name]
