@@ -354,6 +354,24 @@ def test_a_fake_kernel_has_formulas_and_sizes_that_depend_on_values():
     )
 
 
+@torch.library.custom_op("test_repair::finite_rows", mutates_args=())
+def finite_rows(x: torch.Tensor) -> torch.Tensor:
+    return x[x.isfinite().all(-1)][:, :100]
+
+
+def test_a_fake_kernel_allows_for_sizes_that_the_examples_never_had():
+    class Averages(nn.Module):
+        def forward(self, x):
+            rows = finite_rows(x)
+            return rows.sum() / (rows.shape[0] * rows.shape[1])
+
+    model, sets = Averages().eval(), [torch.randn(3, 4), torch.randn(4, 6)]
+    trap = torch.rand(5, 150).index_fill(0, torch.tensor(0), torch.nan)
+
+    with scripted(repair(model, sets), model, sets[0]) as program:
+        assert_agree(program, model, trap)
+
+
 torch.library.define("test_repair::doubled", "(Tensor x) -> Tensor")
 torch.library.impl("test_repair::doubled", "cpu", lambda x: torch.cat([x, x], -1))
 

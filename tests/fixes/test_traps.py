@@ -144,24 +144,6 @@ def test_a_fix_holds_on_the_trap_or_is_not_kept(cls, outcome, tmp_path):
             assert_agree(program, model, *cls.trap)
 
 
-@torch.library.custom_op("test_traps::finite_rows", mutates_args=())
-def finite_rows(x: torch.Tensor) -> torch.Tensor:
-    return x[x.isfinite().all(-1)][:, :100]
-
-
-def test_a_fake_kernel_allows_for_sizes_that_the_examples_never_had():
-    class Averages(nn.Module):
-        def forward(self, x):
-            rows = finite_rows(x)
-            return rows.sum() / (rows.shape[0] * rows.shape[1])
-
-    model, sets = Averages().eval(), floats((3, 4), (4, 6))
-    trap = torch.rand(5, 150).index_fill(0, torch.tensor(0), math.nan)
-
-    with scripted(repair(model, sets), model, *sets[0]) as program:
-        assert_agree(program, model, trap)
-
-
 def test_a_write_through_data_is_not_handed_to_a_tracer_that_loses_it():
     class Clamps(nn.Module):
         def forward(self, x):
