@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
+from traceback import format_exception
 from typing import Any
 
 import pytest
@@ -129,9 +130,8 @@ def confirm(model: Any, inputs: list[Any], exporter: str, report: Any) -> None:
     """Raise unless plain torch fails as the report says."""
     group = next(group for group in report.groups if group.outcome != "ok")
     assert group.outcome == "export_failed", report
-    with pytest.raises(
-        Exception, match=re.escape(group.failure.partition(": ")[2][:30])
-    ):
+    said = group.failure.partition(": ")[2][:30]
+    with pytest.raises(Exception, check=lambda e: said in "".join(format_exception(e))):
         plain_export(model, inputs, exporter, group)
 
 

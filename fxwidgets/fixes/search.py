@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 
+from fxwidgets.checking.export import ExportResult
 from fxwidgets.eager import interrupts
 from fxwidgets.fixes import checks
 from fxwidgets.fixes.attempts import AttemptLog
@@ -13,7 +14,7 @@ from fxwidgets.fixes.rules.table import candidates_for
 from fxwidgets.fixes.site import Site
 from fxwidgets.fixes.trial import Trial
 from fxwidgets.fixes.workspace import Workspace
-from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.culprits import Culprit, Kind
 from fxwidgets.records.fixes import AttemptResult
 
 MAX_DEPTH = 24  # Of faults that hide one another in one module.
@@ -33,6 +34,14 @@ class FixStep:
     culprits: Sequence[Culprit]
     attempt: int
     evidence: Evidence | None = None
+
+    def choice(self, workspace: Workspace) -> tuple[Hashable, str]:
+        """Its fault and its candidate, in terms that are the same in every round."""
+        return fault_of(workspace, self.culprits[0]), self.candidate.summary
+
+    def with_export(self, trial: Trial, passed: ExportResult) -> "FixStep":
+        evidence = self.evidence and checks.with_export(trial, self.evidence, passed)
+        return replace(self, evidence=evidence)
 
 
 def fault_of(workspace: Workspace, culprit: Culprit) -> Hashable:
@@ -73,95 +82,98 @@ class FixSearch:
             earlier: The steps that uncovered it, which ``changes`` already has.
             is_own: Whether the last of those caused it. Declining it is then no news.
         """
-        site = Site(culprit, self._trial, changes, self._workspace)
-        fault = fault_of(self._workspace, culprit)
-        used = {
-            (fault_of(self._workspace, s.culprits[0]), s.candidate.summary)
-            for s in earlier
-        }
-        self._log.begin(f"Looking for a fix of {culprit.title}", culprit.module)
+        log, workspace = self._log, self._workspace
+        site, fault = (
+            Site(culprit, self._trial, changes, workspace),
+            fault_of(workspace, culprit),
+        )
+        excluded = {*self._refuted, *(step.choice(workspace) for step in earlier)}
+        log.begin(f"Looking for a fix of {culprit.title}", culprit.module)
         for option in candidates_for(site):
             interrupts.stop_if_asked()
             if isinstance(option, Declined):
                 if not is_own:
-                    declined = AttemptResult.DECLINED
-                    self._log.add(culprit, option.summary, declined, option.reason)
-            elif (fault, option.summary) not in {*self._refuted, *used}:
-                if self._exports >= MAX_EXPORTS:
-                    break
-                self._log.begin(f"Trying: {option.summary}", culprit.module)
-                if steps := self._tried(site, option, earlier):
-                    return steps
+                    log.add(
+                        culprit, option.summary, AttemptResult.DECLINED, option.reason
+                    )
+            elif self._exports >= MAX_EXPORTS:
+                reason = f"The search stops after {MAX_EXPORTS} exports of one module."
+                log.add(culprit, option.summary, AttemptResult.DECLINED, reason)
+                break
+            elif (fault, option.summary) not in excluded:
+                log.begin(f"Trying: {option.summary}", culprit.module)
+                try:
+                    if steps := self._tried(site, option, earlier):
+                        return steps
+                except RejectedError as error:
+                    log.add(culprit, option.summary, AttemptResult.REJECTED, str(error))
         return []
 
     def _tried(
         self, site: Site, candidate: Candidate, earlier: Sequence[FixStep]
     ) -> list[FixStep]:
-        log, culprit, kept = self._log, site.culprit, AttemptResult.KEPT
-        if not candidate.is_local:
-            return [
-                *earlier,
-                FixStep(
-                    candidate, [culprit], log.add(culprit, candidate.summary, kept)
-                ),
-            ]
-        trial = self._trial
-        changes = self._workspace.changes([*site.changes.candidates, candidate])
-        try:
-            own = trial.for_whole_model() if candidate.is_checked_whole else trial
-            evidence = checks.check_eagerly(own, site.changes, changes, candidate)
-        except RejectedError as error:
-            log.add(culprit, candidate.summary, AttemptResult.REJECTED, str(error))
-            return []
-        if own is not trial:
-            attempt = log.add(culprit, candidate.summary, kept)
-            return [*earlier, FixStep(candidate, [culprit], attempt, evidence)]
-        return self._exported(
-            site, changes, [*earlier, FixStep(candidate, [culprit], -1, evidence)]
-        )
+        """As ``steps_for``, for one candidate.
 
-    def _exported(
-        self, site: Site, changes: Changes, steps: list[FixStep]
-    ) -> list[FixStep]:
-        trial, log, last = self._trial, self._log, steps[-1]
-        checked = [step.evidence for step in steps if step.evidence]
+        Raises:
+            RejectedError: If it fails before it is kept. Later, it is withdrawn.
+        """
+
+        def kept(evidence: Evidence | None = None) -> list[FixStep]:
+            attempt = self._log.add(site.culprit, candidate.summary, AttemptResult.KEPT)
+            return [*earlier, FixStep(candidate, [site.culprit], attempt, evidence)]
+
+        if not candidate.is_local:
+            return kept()
+        trial, before = self._trial, site.changes
+        changes = self._workspace.changes([*before.candidates, candidate])
+        if candidate.is_checked_whole:
+            return kept(
+                checks.check_eagerly(
+                    trial.for_whole_model(), before, changes, candidate
+                )
+            )
+        evidence = checks.check_eagerly(trial, before, changes, candidate)
+        checked = [*(step.evidence for step in earlier if step.evidence), evidence]
         extras = {k: v for each in checked for k, v in each.coverage.for_export.items()}
         self._exports += 1
         result = trial.export(changes, extras)
         interrupts.stop_if_asked(result.error)
-        found = trial.culprit_of(changes, result) if result.failed else None
-        failure = (
-            result.failed and f"Exported, {checks.failure_of(trial, result, extras)}"
-        )
-        if failure and not (found and self._is_progress(site, last.candidate, found)):
-            log.add(
-                site.culprit, last.candidate.summary, AttemptResult.REJECTED, failure
-            )
-            return []
-        attempt = log.add(site.culprit, last.candidate.summary, AttemptResult.KEPT)
-        steps[-1] = replace(last, attempt=attempt)
-        if not failure or found is None:
-            return [
-                replace(
-                    s,
-                    evidence=s.evidence
-                    and checks.with_export(trial, s.evidence, result),
-                )
-                for s in steps
-            ]
-        stands_alone, is_elsewhere = (
-            last.candidate.stands_alone,
-            self._is_elsewhere(site, found),
-        )
-        is_own = stands_alone and not is_elsewhere
+        if not result.failed:
+            steps = [step.with_export(trial, result) for step in kept(evidence)]
+            frozen = self._still_frozen(site, candidate, result)
+            return (frozen and self.steps_for(frozen, changes, steps)) or steps
+        failure = f"Exported, {checks.failure_of(trial, result, extras)}"
+        found = trial.culprit_of(changes, result)
+        if found is None or not self._is_progress(site, candidate, found):
+            raise RejectedError(failure)
+        steps, is_elsewhere = kept(evidence), self._is_elsewhere(site, found)
+        is_own = candidate.stands_alone and not is_elsewhere
         if len(steps) < MAX_DEPTH and (
             longer := self.steps_for(found, changes, steps, is_own=is_own)
         ):
             return longer
-        if stands_alone and is_elsewhere:
+        # A fault within `torch.cond` makes the rewritten code raise in eager mode too.
+        if candidate.stands_alone and is_elsewhere and found.kind != Kind.CONTROL_FLOW:
             return steps
-        log.withdraw(attempt, failure if is_own else "It does not help by itself.")
+        self._log.withdraw(
+            steps[-1].attempt, failure if is_own else "It does not help by itself."
+        )
         return []
+
+    def _still_frozen(
+        self, site: Site, candidate: Candidate, passed: ExportResult
+    ) -> Culprit | None:
+        """A tracer passes on ``if tensor:`` as it did on ``if tensor.item():``."""
+        if candidate.stands_alone or candidate.function is None:
+            return None
+        for at in (each.place.location for each in passed.observer.warnings):
+            if (
+                at
+                and self._workspace.line_of(at.file, at.line).origin
+                == candidate.function.origin
+            ):
+                return replace(site.culprit, file=at.file, line=at.line)
+        return None
 
     def _is_elsewhere(self, site: Site, found: Culprit) -> bool:
         """Whether it is in code that no fix has written, and is another fault."""

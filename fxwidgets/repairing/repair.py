@@ -154,7 +154,7 @@ class _Repairer:
 
     def _withdraw(self, solution: Solution, reason: str) -> None:
         """Any that rewrite further what it rewrote go with it, to be found again."""
-        self._proposer.refuted.add(solution.last_choice(self._workspace))
+        self._proposer.refuted.add(solution.steps[-1].choice(self._workspace))
         built_on = [each for each in self._pending if each.origins & solution.origins]
         self._drop([solution, *built_on], reason)
 

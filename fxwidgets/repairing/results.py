@@ -67,6 +67,9 @@ def _fix(
     where = f", in `{function.origin.name}`" if function else ""
     evidence = [step.evidence for step in group if step.evidence]
     gaps = [gap for each in evidence for gap in each.gaps]
+    is_exported = any(each.exported is not None for each in evidence)
+    if report.outcome != Outcome.OK and not (is_exported or gaps):
+        gaps.append("It could not be checked once exported.")
     sentences = [
         *(evidence[-1].passed[:1] if evidence else ()),
         *(sentence for each in evidence for sentence in each.passed[1:]),

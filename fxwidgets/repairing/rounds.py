@@ -1,10 +1,10 @@
 """Exporting the whole model with some solutions applied."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from fxwidgets.fixes.changes import Changes
-from fxwidgets.fixes.search import FixStep, fault_of
+from fxwidgets.fixes.search import FixStep
 from fxwidgets.fixes.source.functions import Origin
 from fxwidgets.fixes.workspace import Workspace
 from fxwidgets.records.culprits import Culprit
@@ -27,11 +27,6 @@ class Solution:
         """The functions that it rewrites."""
         edited = (step.candidate.function for step in self.steps)
         return {function.origin for function in edited if function}
-
-    def last_choice(self, workspace: Workspace) -> tuple[Hashable, str]:
-        """What not to choose again if the whole model refutes it."""
-        last = self.steps[-1]
-        return fault_of(workspace, last.culprits[0]), last.candidate.summary
 
 
 def steps_of(solutions: Iterable[Solution]) -> list[FixStep]:

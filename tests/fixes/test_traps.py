@@ -144,6 +144,20 @@ def test_a_fix_holds_on_the_trap_or_is_not_kept(cls, outcome, tmp_path):
             assert_agree(program, model, *cls.trap)
 
 
+@pytest.mark.parametrize("fault", [None, lambda x: torch.from_numpy(x.numpy())])
+def test_a_branch_that_cannot_be_exported_is_not_put_into_cond(fault):
+    class Guards(nn.Module):
+        def forward(self, x):
+            if x.abs().mean() > 1e30:
+                x = fault(x)
+            return x
+
+    report = repair(Guards().eval(), floats((2, 4), (3, 4)))
+
+    assert report.outcome == "export_failed"
+    assert all("torch.cond" not in fix.diff for fix in report.fixes)
+
+
 def test_a_write_through_data_is_not_handed_to_a_tracer_that_loses_it():
     class Clamps(nn.Module):
         def forward(self, x):
@@ -159,6 +173,8 @@ def test_a_write_through_data_is_not_handed_to_a_tracer_that_loses_it():
 def test_a_value_that_a_trace_froze_is_repaired_though_no_probe_showed_it():
     class Skips(nn.Module):
         def forward(self, x):
+            if x.isinf().any().item():
+                return x.sign()
             return x.nan_to_num() if x.isnan().any() else x * 2
 
     model, sets = Skips().eval(), floats((2, 4), (3, 4))
