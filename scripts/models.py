@@ -131,7 +131,11 @@ def confirm(model: Any, inputs: list[Any], exporter: str, report: Any) -> None:
     group = next(group for group in report.groups if group.outcome != "ok")
     assert group.outcome == "export_failed", report
     said = group.failure.partition(": ")[2][:30]
-    with pytest.raises(Exception, check=lambda e: said in "".join(format_exception(e))):
+
+    def has_it_as_a_cause(error: BaseException) -> bool:
+        return said in "".join(format_exception(error))
+
+    with pytest.raises(check=has_it_as_a_cause):
         plain_export(model, inputs, exporter, group)
 
 

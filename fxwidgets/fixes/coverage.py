@@ -116,7 +116,11 @@ class _Search:
             if variant.is_exportable and self._fails_a_check(seen):
                 found.failing[variant.label] = inputs
             return
-        is_new = variant.is_exportable and self._note(seen)
+        # An export at size 1 shows the module's other size branches, as probes will.
+        is_one_round = variant.resized_to == 1 and all(
+            each.is_count for each in self._decisions
+        )
+        is_new = variant.is_exportable and not is_one_round and self._note(seen)
         if is_new or not if_new:
             found.for_eager[variant.label] = inputs
         if is_new or for_export:

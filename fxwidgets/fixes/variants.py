@@ -33,7 +33,7 @@ class Variant(NamedTuple):
 
     label: str
     make: Callable[[], InputSet]
-    is_resized: bool = False
+    resized_to: int | None = None
     is_exportable: bool = True
 
 
@@ -217,7 +217,7 @@ class Variants:
             if 0 < size <= most and size != old:
                 change = resizing(dict.fromkeys(axes, size))
                 make = partial(change, self._module, self._example)
-                yield Variant(f"with {which} resized from {old} to {size}", make, True)
+                yield Variant(f"with {which} resized from {old} to {size}", make, size)
 
 
 def _axes_that_move_together(

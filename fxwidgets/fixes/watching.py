@@ -162,7 +162,8 @@ def watch(
             seen = probe.take()
             if made and not error:
                 runs[variant.label] = seen
-                inputs += [made] * (len(inputs) < 2 and variant.is_resized)
+                if variant.resized_to and len(inputs) < 2:
+                    inputs.append(made)
         unforced = Values([*runs.values()])
         forcible = [node for node in conditions if is_forcible(unforced, node)]
         for pattern, each in product(_patterns(len(forcible)), inputs[:2]):
