@@ -158,6 +158,24 @@ def test_a_branch_that_cannot_be_exported_is_not_put_into_cond(fault):
     assert all("torch.cond" not in fix.diff for fix in report.fixes)
 
 
+def test_a_loop_is_not_blamed_for_a_branch_at_size_1_beside_it():
+    class Decays(nn.Module):
+        def forward(self, x):
+            state = x[:, 0] * (3 if x.size(1) == 1 else 1)
+            for at in range(x.size(1)):
+                state = state * 0.5 + x[:, at]
+            return state
+
+    model, sets = Decays().eval(), floats((2, 4), (3, 6))
+
+    report = repair(model, sets)
+
+    assert (report.outcome, report.limits) == ("ok", []), report
+    with scripted(report, model, *sets[0]) as program:
+        for inputs in floats((2, 1), (4, 9)):
+            assert_agree(program, model, *inputs)
+
+
 def test_a_write_through_data_is_not_handed_to_a_tracer_that_loses_it():
     class Clamps(nn.Module):
         def forward(self, x):
