@@ -148,17 +148,31 @@ class FixSearch:
             raise RejectedError(failure)
         steps, is_elsewhere = kept(evidence), self._is_elsewhere(site, found)
         is_own = candidate.stands_alone and not is_elsewhere
+        # A fault within `torch.cond` makes the rewritten code raise in eager mode too.
+        is_enough = (
+            candidate.stands_alone and is_elsewhere and found.kind != Kind.CONTROL_FLOW
+        )
         if len(steps) < MAX_DEPTH and (
             longer := self.steps_for(found, changes, steps, is_own=is_own)
         ):
+            if is_enough and trial.is_extra(result.failed_set):
+                return self._without_a_failing_end(longer, len(steps))
             return longer
-        # A fault within `torch.cond` makes the rewritten code raise in eager mode too.
-        if candidate.stands_alone and is_elsewhere and found.kind != Kind.CONTROL_FLOW:
+        if is_enough:
             return steps
         self._log.withdraw(
             steps[-1].attempt, failure if is_own else "It does not help by itself."
         )
         return []
+
+    def _without_a_failing_end(self, steps: list[FixStep], count: int) -> list[FixStep]:
+        """The first ``count`` export the recorded inputs, which is not to be lost."""
+        last = steps[-1].evidence
+        if last is None or last.exported is not None:
+            return steps
+        for step in steps[count:]:
+            self._log.withdraw(step.attempt, "Exported, the module then still fails.")
+        return steps[:count]
 
     def _still_frozen(
         self, site: Site, candidate: Candidate, passed: ExportResult

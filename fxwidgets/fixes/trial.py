@@ -179,6 +179,10 @@ class Trial:
             findings = locating.by_evidence(search, failed)
             return with_details(search, findings[0].culprit) if findings else None
 
+    def is_extra(self, index: int | None) -> bool:
+        """Whether a result's ``failed_set`` is none of the recorded inputs."""
+        return index is not None and index >= self._first_extra
+
     def label_of(self, index: int | None, extras: Extras) -> str:
         """Which inputs a result's ``failed_set`` stands for."""
         labels = dict(enumerate(extras, self._first_extra))

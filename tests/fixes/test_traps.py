@@ -176,6 +176,25 @@ def test_a_loop_is_not_blamed_for_a_branch_at_size_1_beside_it():
             assert_agree(program, model, *inputs)
 
 
+def test_a_fix_for_other_sizes_is_dropped_if_the_examples_then_fail():
+    class PadsShortInputs(nn.Module):
+        def forward(self, x):
+            state, parts = x[:, 0], []
+            for at in range(x.size(1)):
+                state = state * 0.5 + x[:, at]
+            if x.size(1) < 4:
+                x = nn.functional.pad(x, (0, 4 - x.size(1)))
+            if x[:, 3:].numel() > 0:
+                parts.append(x[:, 3:].sum(1))
+            return state + sum(parts)
+
+    report = repair(PadsShortInputs().eval(), floats((2, 6), (3, 9)))
+
+    assert report.outcome == "ok", report
+    assert "torch.cond" not in report.fixes[0].diff
+    assert any("at least 4" in limit.text for limit in report.limits), report
+
+
 def test_a_write_through_data_is_not_handed_to_a_tracer_that_loses_it():
     class Clamps(nn.Module):
         def forward(self, x):
