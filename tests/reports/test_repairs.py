@@ -6,10 +6,9 @@ from dataclasses import replace
 import pytest
 from bs4 import BeautifulSoup
 
-from fxwidgets import compare_reports, load_report
+from fxwidgets import compare_reports, load_report, repair
 from fxwidgets.records.report import Outcome
 from fxwidgets.records.settings import Settings
-from fxwidgets.repairing import repair
 from fxwidgets.widgets.data.verdict import tone
 from fxwidgets.widgets.parts import PARTS
 from fxwidgets.widgets.static_html.records import record_html
