@@ -7,13 +7,17 @@ import torch
 import fxwidgets
 
 
-def explore(model, inputs, **options):
+def quietly(run, model, inputs, **options):
     """A quiet run, which must not have tripped over a bug of its own."""
     defaults = {"progress": False, "decompose": False}
-    report = fxwidgets.explore(model, inputs, **defaults | options)
+    report = run(model, inputs, **defaults | options)
     bugs = [d for d in report.diagnostics if d.rule == "internal-error"]
     assert not bugs, bugs[0].sections[0].text
     return report
+
+
+def explore(model, inputs, **options):
+    return quietly(fxwidgets.explore, model, inputs, **options)
 
 
 def is_marked(culprit):

@@ -9,6 +9,7 @@ from fxwidgets.records.events import Listener
 from fxwidgets.records.fixes import AttemptResult
 from fxwidgets.records.limits import Effect
 from fxwidgets.records.report import Outcome, Report
+from fxwidgets.repairing.problems import first_failure
 from fxwidgets.repairing.rounds import Round, changes_of, run_with
 from fxwidgets.targets import registry
 
@@ -46,9 +47,7 @@ def try_other_exporter(
 def _problem_of(report: Report) -> str | None:
     """A tracer passes where it has frozen the example's path, which is no remedy."""
     if report.outcome != Outcome.OK:
-        failures = (group.failure for group in report.groups if group.failure)
-        failure = next(failures, report.outcome.value)
-        return f"It fails too, and no fix was sought for it: {failure}"
+        return f"It fails too, and no fix was sought for it: {first_failure(report)}"
     if not report.compared:
         return "It exports, but its results could not be compared."
     for limit in report.limits:

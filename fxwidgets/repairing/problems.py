@@ -87,9 +87,14 @@ def harm(before: Report, after: Report) -> str | None:
     known = {(each.kind, each.module) for each in before.culprits}
     is_new = not any((each.kind, each.module) in known for each in after.culprits)
     if is_earlier or (is_unexplained and is_new):
-        failure = next((group.failure for group in after.groups if group.failure), None)
-        return f"The whole model then fails: {failure or after.outcome.value}"
+        return f"The whole model then fails: {first_failure(after)}"
     return None
+
+
+def first_failure(report: Report) -> str:
+    """That of its first group to have one, or else its outcome."""
+    failures = (group.failure for group in report.groups if group.failure)
+    return next(failures, report.outcome.value)
 
 
 def frozen_culprits(report: Report) -> list[Culprit]:

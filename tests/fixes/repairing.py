@@ -16,17 +16,13 @@ from torch.utils._pytree import tree_leaves
 import fxwidgets
 from fxwidgets.compat.registrations import registered_for_now
 from fxwidgets.values.nested import tensors_in
+from tests.exploring import quietly
 
 ROOT = Path(__file__).parents[2]
 
 
 def repair(model, inputs, **options):
-    """A quiet repair, which must not have tripped over a bug of its own."""
-    defaults = {"progress": False, "decompose": False}
-    report = fxwidgets.repair(model, inputs, **defaults | options)
-    bugs = [d for d in report.diagnostics if d.rule == "internal-error"]
-    assert not bugs, bugs[0].sections[0].text
-    return report
+    return quietly(fxwidgets.repair, model, inputs, **options)
 
 
 @contextmanager
