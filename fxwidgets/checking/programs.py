@@ -12,7 +12,9 @@ from fxwidgets.checking.portability import saving_limits
 from fxwidgets.compat.errors import generated_node
 from fxwidgets.eager.changed_weights import ChangedWeights
 from fxwidgets.eager.graphs import NodeVisitor, bind_graph
+from fxwidgets.records.delegation import Delegation
 from fxwidgets.records.limits import Limit
+from fxwidgets.records.passes import PassLog
 from fxwidgets.values.inputs import InputSet
 
 NodeReader = Callable[[Collection[Node], InputSet, NodeVisitor], None]
@@ -54,6 +56,10 @@ class Program(Protocol):
     def limits(self, options: Mapping[str, Any]) -> Iterable[Limit]:
         """The limits that can be read from it, given the ``exporter_kwargs``."""
         return ()
+
+    def delegation(self, passes: PassLog) -> Delegation | None:
+        """How it was partitioned among delegates, given the run's passes so far."""
+        return None
 
     def node_reader(self, captured: ExportedProgram) -> NodeReader | None:
         """A way to read its values by the captured graph's nodes, if it has one."""

@@ -9,6 +9,7 @@ from fxwidgets.records.atomic import write_atomically
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.live import live
+from fxwidgets.records.noise import QuantizedTensor
 from fxwidgets.records.source import Excerpt, Location, excerpt_text, label, located
 
 
@@ -81,6 +82,7 @@ class Culprit(Displayable):
         op: The operator, without its overload, such as ``aten.cummax``.
         node: The FX node; the last of ``nodes`` if it takes several together.
         pass_index: The index of ``pass_name`` in the report's passes.
+        quantized: For ``precision``, the tensor whose range explains it.
         evidence: How it was found and confirmed, in a sentence.
         traceback: The original exception as text.
         exception: The original exception. It is not saved.
@@ -102,6 +104,7 @@ class Culprit(Displayable):
     pass_name: str | None = None
     pass_index: int | None = None
     difference: Difference | None = None
+    quantized: QuantizedTensor | None = None
     evidence: str | None = None
     traceback: str | None = None
     script: Reproducer | None = None

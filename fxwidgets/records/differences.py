@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from fxwidgets.records.noise import decibels
+
 
 @dataclass(frozen=True, slots=True)
 class Element:
@@ -27,6 +29,11 @@ class Difference:
         worst: The elements furthest out of tolerance, worst first.
         informative: False if the reference is empty, all NaN or constant, so that
             agreeing with it proves nothing.
+        sqnr: The signal-to-quantisation-noise ratio in dB, if the value is judged by
+            that. ``close`` then says whether it reaches ``min_sqnr``, and no element
+            counts as ``wrong``.
+        cosine: The cosine similarity, beside ``sqnr``.
+        top1: The share of rows whose largest element is the same, for scores.
     """
 
     name: str
@@ -41,10 +48,17 @@ class Difference:
     worst: tuple[Element, ...] = ()
     input_set: int = 0
     informative: bool = True
+    sqnr: float | None = None
+    min_sqnr: float | None = None
+    cosine: float | None = None
+    top1: float | None = None
 
     def __str__(self) -> str:
         if self.problem:
             return f"{self.name}: {self.problem}"
+        if self.sqnr is not None and self.sqnr != float("inf"):
+            short = "" if self.close else f", below the {self.min_sqnr:g} dB required"
+            return f"{self.name} has an SQNR of {decibels(self.sqnr)}{short}"
         if self.close:
             return f"{self.name} agrees (largest error {self.absolute:.2g})"
         return (

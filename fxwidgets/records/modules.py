@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from fxwidgets.records.display import Displayable
+from fxwidgets.records.noise import Noise
 from fxwidgets.records.notation import tensor_type
 from fxwidgets.records.source import Excerpt
 from fxwidgets.records.tables import DataFrame, frame, text_table
@@ -91,6 +92,7 @@ class ModuleRecord:
         close: Whether its outputs in the model's export are within tolerance, by the
             verdict's comparison. ``None`` if they were not measured, or not saved.
         own_error, own_close: The same when it is exported alone, on eager's inputs.
+        noise: With a ``quantizer`` or a ``reference``.
     """
 
     path: str
@@ -107,6 +109,7 @@ class ModuleRecord:
     close: bool | None = None
     own_error: float | None = None
     own_close: bool | None = None
+    noise: Noise | None = None
 
     @property
     def flops(self) -> int | None:

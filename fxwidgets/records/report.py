@@ -8,6 +8,7 @@ from typing import Any
 
 from fxwidgets.records.bisections import Bisection
 from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.delegation import Delegation
 from fxwidgets.records.diagnostics import Diagnostics
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.display import Displayable
@@ -49,6 +50,7 @@ class Group:
         differences: Each output and mutated input against eager, on each input set.
         failure: One line on what went wrong, if anything did.
         checked: The sizes at which each dynamic axis was checked, probes included.
+        delegation: What the runtime's delegates took, if it has any.
         script: The source of an ``export`` function that makes the program.
         program: The exported program. It is not saved.
     """
@@ -62,6 +64,7 @@ class Group:
     differences: tuple[Difference, ...] = ()
     failure: str | None = None
     checked: tuple[CheckedAxis, ...] = ()
+    delegation: Delegation | None = None
     script: str | None = None
     program: Any = live()
     given_shapes: Any = live()

@@ -172,6 +172,7 @@ class Stages:
         group = replace(
             _with_outcome(self._group, result),
             label=self._labels[number],
+            delegation=program.delegation(self._recorder.log) if program else None,
             program=program and _as_fixed(self._context, program.raw),
         )
         report = self._builder.report
