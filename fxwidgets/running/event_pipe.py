@@ -7,7 +7,6 @@ import pickle
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from fxwidgets.diagnostics import summary, traceback_text
 from fxwidgets.records.live import is_live, is_picklable
 
 Record = TypeVar("Record")
@@ -73,14 +72,4 @@ def without_live(record: Record) -> Record:
     buffer = io.BytesIO()
     _Pickler(buffer).dump(record)
     copied: Record = pickle.loads(buffer.getvalue())
-    return copied
-
-
-def sendable(error: BaseException) -> BaseException:
-    """``error``, or one that says the same if it would not survive pickling."""
-    try:
-        copied: BaseException = pickle.loads(pickle.dumps(error))
-    except Exception:
-        copied = RuntimeError(summary(error))
-    copied.add_note(f"In the child process:\n{traceback_text(error)}")
     return copied

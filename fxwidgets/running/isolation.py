@@ -1,22 +1,17 @@
 """Running in a child process, so that the kernel survives a crash or a hang."""
 
-import contextlib
-import ctypes
 import dataclasses
 import faulthandler
-import gc
 import marshal
 import math
 import mmap
-import multiprocessing
 import os
 import pickle
 import signal
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -25,13 +20,13 @@ from types import CodeType
 import cloudpickle
 import torch
 
+from fxwidgets.checking.processes import Child, become_child, fork, sendable, started
 from fxwidgets.compat import prompts
 from fxwidgets.compat.tensors import storage_key
-from fxwidgets.diagnostics import CapturedStream
 from fxwidgets.eager.observing import current_module
 from fxwidgets.records.report import Report
 from fxwidgets.records.temporary import temporary_folder
-from fxwidgets.running.event_pipe import Receiver, Sender, sendable, without_live
+from fxwidgets.running.event_pipe import Receiver, Sender, without_live
 from fxwidgets.running.job import Job
 from fxwidgets.running.report_builder import ReportBuilder
 
@@ -40,7 +35,6 @@ _Load = Callable[[], tuple[Work, Report]]
 
 _PATH_BYTES = 4096
 _STACK_SECONDS = 1.0  # For a child that is out of time to print its stack.
-_SET_PARENT_DEATH_SIGNAL = 1  # For Linux's prctl.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +63,7 @@ def run_in_child(work: Work, builder: ReportBuilder, job: Job) -> ChildFailure |
         (folder / "module").write_bytes(bytes(_PATH_BYTES))
         (folder / "stack").touch()
         begin = partial(start, work, builder.report, folder)
-        with _started(begin) as (child, connection):
+        with started(begin) as (child, connection):
             ending = _forward_events(child, connection, builder, deadline)
             if ending == "done":
                 return None
@@ -77,42 +71,11 @@ def run_in_child(work: Work, builder: ReportBuilder, job: Job) -> ChildFailure |
                 _ask_for_stack(child, folder / "stack")
                 cause = f"did not end within {timeout:g} s"
             else:
-                cause = _cause(child)
+                cause = child.cause()
         shared = (folder / "module").read_bytes()
         path = shared.decode(errors="replace").partition("\0")[0]
         stack = (folder / "stack").read_text(errors="replace")
         return ChildFailure(cause, timed_out, path[1:] if path else None, stack)
-
-
-class _Child:
-    """A process that leads its own group, so that what it starts dies with it."""
-
-    def __init__(self, pid: int) -> None:
-        self.pid = pid
-        self.status: int | None = None
-        self._is_gone = False
-
-    def has_ended(self, *, wait: bool = False) -> bool:
-        if not self._is_gone:
-            try:
-                pid, status = os.waitpid(self.pid, 0 if wait else os.WNOHANG)
-            except ChildProcessError:  # With SIGCHLD ignored, no status is kept.
-                self._is_gone = True
-            else:
-                self._is_gone = pid != 0
-                self.status = os.waitstatus_to_exitcode(status) if pid else None
-        return self._is_gone
-
-    def send(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            if not self._is_gone:
-                os.kill(self.pid, number)
-
-    def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
-        self.send(signal.SIGKILL)
-        self.has_ended(wait=True)
 
 
 def can_fork() -> bool:
@@ -131,29 +94,12 @@ def _shares_memory(model: torch.nn.Module) -> bool:
     return any(t.is_cpu and storage_key(t) and t.is_shared() for t in tensors)
 
 
-@contextlib.contextmanager
-def _started(start: Callable[[Connection], int]) -> Iterator[tuple[_Child, Connection]]:
-    receiving, sending = multiprocessing.Pipe(duplex=False)
-    with receiving:
-        with sending:
-            child = _Child(start(sending))
-        try:
-            yield child, receiving
-        finally:
-            child.kill()
-
-
 def _forked(work: Work, report: Report, folder: Path, connection: Connection) -> int:
-    parent = os.getpid()
-    if pid := os.fork():
-        return pid
-    try:
-        # The parent's garbage may wait for its threads, as an onnxruntime session does.
-        gc.freeze()
+    def serve() -> None:
         torch.set_num_threads(1)  # The parent's thread pool is not forked.
-        _serve(lambda: (work, report), folder, connection, parent)
-    finally:
-        os._exit(0)
+        _serve(lambda: (work, report), folder, connection)
+
+    return fork(serve)
 
 
 class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -183,11 +129,8 @@ def _spawned(work: Work, report: Report, folder: Path, connection: Connection) -
     return os.posix_spawn(sys.executable, command, environment)
 
 
-def _serve(load: _Load, folder: Path, connection: Connection, parent: int) -> None:
-    os.setpgid(0, 0)
-    _exit_with_parent(parent)
+def _serve(load: _Load, folder: Path, connection: Connection) -> None:
     tempfile.tempdir = str(folder)  # The parent removes it, however this ends.
-    sys.stdout = sys.stderr = CapturedStream()  # A kernel's streams need its threads.
     sender = Sender(connection)
     with (folder / "stack").open("w") as stack, (folder / "module").open("r+b") as file:
         faulthandler.enable(stack, all_threads=False)
@@ -210,21 +153,8 @@ def _serve(load: _Load, folder: Path, connection: Connection, parent: int) -> No
             sender.send(None)
 
 
-def _exit_with_parent(parent: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-        return
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 def _forward_events(
-    child: _Child, connection: Connection, builder: ReportBuilder, deadline: float
+    child: Child, connection: Connection, builder: ReportBuilder, deadline: float
 ) -> str:
     """Forward events until the child is ``done``, ``exited`` or ``timed out``."""
     receiver = Receiver(connection)
@@ -246,24 +176,12 @@ def _forward_events(
     return "timed out"
 
 
-def _ask_for_stack(child: _Child, file: Path) -> None:
+def _ask_for_stack(child: Child, file: Path) -> None:
     child.send(signal.SIGUSR1)
     deadline, size = time.monotonic() + _STACK_SECONDS, -1
     while time.monotonic() < deadline and (size <= 0 or size != file.stat().st_size):
         size = file.stat().st_size
         time.sleep(0.02)
-
-
-def _cause(child: _Child) -> str:
-    child.has_ended(wait=True)
-    if (status := child.status) is None:
-        return "ended"
-    if status >= 0:
-        return f"exited with status {status}"
-    if -status == signal.SIGKILL:
-        return "was killed (SIGKILL), most likely for lack of memory"
-    names = {each.value: each.name for each in signal.Signals}
-    return f"died of {names.get(-status, 'a signal')} ({signal.strsignal(-status)})"
 
 
 def _main(folder: str, descriptor: str, parent: str) -> None:
@@ -273,7 +191,8 @@ def _main(folder: str, descriptor: str, parent: str) -> None:
         prompts.adopt(sources)
         return work, report
 
-    _serve(load, Path(folder), Connection(int(descriptor), readable=False), int(parent))
+    become_child(int(parent))
+    _serve(load, Path(folder), Connection(int(descriptor), readable=False))
 
 
 if __name__ == "__main__":
