@@ -82,6 +82,7 @@ class LoadedProgram:
         context, runner, program = self._context, self._context.runner, self.program
         if not resume:
             self._checkpoint = Checkpoint(dict(program.changes))
+            program.reset()
 
         def call(input_set: InputSet) -> CallResult:
             arguments = input_set.copy()

@@ -45,6 +45,14 @@ class Program(Protocol):
     def load(self) -> AbstractContextManager[Callable[..., Any]]:
         """A context that yields the program as a function of the model's arguments."""
 
+    def reset(self) -> None:
+        """Undo what calls did to any state that it keeps apart from the model's."""
+        return
+
+    def why_unsafe(self, input_set: InputSet) -> str:
+        """Why a probe may not call it so: "because ...", or empty if it may."""
+        return ""
+
     def keep_weights(self, weights: ChangedWeights) -> None:
         """Make ``raw`` keep the changed weights, if it shares them with the model."""
         return

@@ -134,6 +134,10 @@ class Target(Protocol):
         """The ``exporter_kwargs`` that it takes."""
         return ()
 
+    def check_setup(self) -> None:
+        """Raise if it cannot work on this machine, or with its options' values."""
+        return
+
     def with_options(self, options: Mapping[str, Any]) -> Self:
         target = copy.copy(self)
         target.options = options

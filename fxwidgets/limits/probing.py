@@ -14,6 +14,7 @@ import torch
 from fxwidgets.checking.agreement import CallPair, compare_calls
 from fxwidgets.checking.calling import LoadedProgram, call_eagerly
 from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.processes import ProgramCrashError
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.errors import is_recompilation
 from fxwidgets.eager import interrupts
@@ -255,6 +256,8 @@ class Prober:
                 eager = call_eagerly(context, request, inputs)
         except (Exception, SystemExit):
             return replace(probe, outcome=ProbeOutcome.INVALID)
+        if why := program.why_unsafe(rewritten):
+            return replace(probe, outcome=ProbeOutcome.UNTRIED, why_untried=why)
         try:
             # A recompilation would be a new export, and is no limit.
             with (
@@ -262,6 +265,8 @@ class Prober:
                 torch.compiler.set_stance("fail_on_recompile"),
             ):
                 actual = call(rewritten)
+        except ProgramCrashError as error:  # With other luck, it returns garbage.
+            return replace(probe, outcome=ProbeOutcome.WRONG, error=error)
         except Exception as error:
             if is_recompilation(error):
                 return _not_compared(probe, "it would be compiled again")

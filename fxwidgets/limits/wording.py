@@ -7,6 +7,7 @@ from itertools import pairwise
 from textwrap import shorten
 from typing import NamedTuple
 
+from fxwidgets.checking.processes import ProgramCrashError
 from fxwidgets.compat.errors import is_guard_failure
 from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.limits.conditions import Condition
@@ -120,6 +121,8 @@ def evidence(probe: Probe) -> str:
         return f"{start}, the program's {difference.name} is {difference.problem}."
     if probe.error is None:
         return f"{start}, {probe.difference}."
+    if isinstance(probe.error, ProgramCrashError):
+        return f"{start} the model runs, and the program crashes. {probe.error}"
     if is_guard_failure(probe.error) and len(str(probe.error)) > 2 * _MAX_EXPRESSION:
         return f"{start} the model runs, and the program fails a guard."
     error = shorten(summary(root_cause(probe.error)), _MAX_ERROR, placeholder=" …")
