@@ -54,7 +54,7 @@ class CustomExporter(Target):
         is_anonymous = self.name in ("<lambda>", "partial")
         self.title = "your exporter" if is_anonymous else self.name
         self.options = options
-        self.pipelines = [pipeline for each in known for pipeline in each.pipelines]
+        self.pipelines = [*{p.name: p for t in known for p in t.pipelines}.values()]
         self.whole_model_options = {o for t in known for o in t.whole_model_options}
         self.neutral_options = {o for t in known for o in t.neutral_options}
         self._function, self._known = function, known

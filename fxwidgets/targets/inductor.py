@@ -33,6 +33,8 @@ from fxwidgets.records.report import Outcome
 from fxwidgets.targets.compiled import CompiledProgram
 from fxwidgets.values.nested import tensors_in
 
+INDUCTOR = Pipeline("inductor", SEAMS["inductor"], settings=inductor_caches_off)
+
 _COMPILE = """\
 compiled = {call}
 with torch.set_grad_enabled({grad}):  # It compiles on its first call, for this mode.
@@ -55,7 +57,7 @@ class TorchCompile(Target):
     )
     whole_model_options = ("shapes_spec",)
     takes_axis_names = True
-    pipelines = (Pipeline("inductor", SEAMS["inductor"], settings=inductor_caches_off),)
+    pipelines = (INDUCTOR,)
 
     def option_names(self) -> Collection[str]:
         return keywords_of(torch.compile)

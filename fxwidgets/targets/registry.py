@@ -10,6 +10,7 @@ import torch
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.stacks import exclude_packages
 from fxwidgets.passes.pipelines import Pipeline, with_export_pipelines
+from fxwidgets.targets.aoti.target import AotInductor
 from fxwidgets.targets.custom import CustomBackend, CustomExporter
 from fxwidgets.targets.inductor import TorchCompile
 from fxwidgets.targets.onnx.dynamo import OnnxDynamo
@@ -27,7 +28,13 @@ def register(target: Target) -> None:
     exclude_packages(target.packages)
 
 
-for _built_in in (TorchExport(), OnnxDynamo(), OnnxTorchScript(), TorchCompile()):
+for _built_in in (
+    TorchExport(),
+    OnnxDynamo(),
+    OnnxTorchScript(),
+    TorchCompile(),
+    AotInductor(),
+):
     register(_built_in)
 
 
@@ -52,7 +59,9 @@ def target_for(exporter: object, options: Mapping[str, Any]) -> Target:
         )
     target = _installed(known[exporter], f"exporter={exporter!r}")
     _check_options(target, options)
-    return target.with_options(options)
+    target = target.with_options(options)
+    target.check_setup()
+    return target
 
 
 def backend_for(candidate: object) -> Target:
@@ -61,7 +70,8 @@ def backend_for(candidate: object) -> Target:
         return CustomBackend(candidate)
     if isinstance(candidate, str):
         if target := _by_name().get(candidate):
-            return _installed(target, f'The back end "{candidate}"')
+            _installed(target, f'The back end "{candidate}"').check_setup()
+            return target
         if candidate in torch.compiler.list_backends(exclude_tags=()):
             return TorchCompile().with_options({"backend": candidate})
     raise (ValueError if isinstance(candidate, str) else TypeError)(

@@ -1,0 +1,1 @@
+"""AOTInductor: compiling an exported program to a package, and running that."""
