@@ -39,6 +39,8 @@ def explore(model: object, inputs: object, **options: Any) -> Report:
             ``"torch_script"``, ``"inductor"``, or a function
             ``(module, args, kwargs=..., dynamic_shapes=..., **exporter_kwargs)``.
         exporter_kwargs: Passed on to the exporter, such as ``{"strict": True}``.
+        artifact: The path of an ``.onnx``, ``.pt2`` or ``.pte`` file to compare with
+            the model. Nothing is exported. Loading a ``.pt2`` runs code from it.
         dynamic_shapes: ``"infer"`` (the default) keeps dynamic what differs between
             input sets. Or ``None``, or a specification in any form that the
             exporter takes. ``dynamic_axes`` goes in ``exporter_kwargs``.
@@ -99,6 +101,7 @@ def export_alone(
     job: Job, report: Report, paths: Sequence[str] | None, listen: Listener
 ) -> Report:
     """Export these submodules, or else all, one by one, and update ``report``."""
+    job.require_export("Exporting a module alone")
     builder = ReportBuilder(report, listen)
     work = partial(export_each, job, paths)
     if not job.options.is_isolated:

@@ -248,7 +248,8 @@ class ModuleSearch:
         indices = sorted(self._indices[path] for path in executed)
         error = result.error
         outcome = result.differences if error is None else root_cause(error)
-        self.bisection.record(ranges_of(indices), f"Exporting {what}", outcome)
+        verb = "Running" if self.context.target.artifact else "Exporting"
+        self.bisection.record(ranges_of(indices), f"{verb} {what}", outcome)
 
     def note_untested(self, what: str, error: BaseException | None = None) -> None:
         """Warn that part of the model went untested, through no fault of the model."""

@@ -94,6 +94,18 @@ def find_culprits(
         add(_hidden_by_harness(search, first, blame))
 
 
+def find_in_artifact(
+    search: ModuleSearch,
+    first: ExportResult,
+    blame: BlameResult,
+    update: Callable[[], None],
+) -> None:
+    """As ``find_culprits``, for a file, which has no parts to export again."""
+    for locator in search.context.target.locators(first.outcome):
+        blame.culprits += [finding.culprit for finding in locator(search, first)]
+    update()
+
+
 def _locate(
     search: ModuleSearch, current: ExportResult, first: ExportResult
 ) -> list[Finding]:

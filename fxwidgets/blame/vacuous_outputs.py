@@ -25,8 +25,9 @@ def compare_modules_instead(context: RunContext, result: ExportResult) -> None:
     search = ModuleSearch(replace(context, listen=ignore), result.request)
     paths = frozenset(outputs_below(search, [""], frozenset()))
     inner = None
-    with context.diagnostics.surviving("comparing the modules' values"):
-        inner = search.export(ModulePlan(outputs=paths)) if paths else None
+    if paths and not context.target.artifact:
+        with context.diagnostics.surviving("comparing the modules' values"):
+            inner = search.export(ModulePlan(outputs=paths))
     if inner and inner.outcome == Outcome.MISMATCH:
         result.outcome, result.failed_set = inner.outcome, inner.failed_set
         result.with_module_values = inner

@@ -48,8 +48,11 @@ def compare_calls(
     """
     rerun = partial(_rerun, context, request, pair.given)
     tolerance = allowing_rounding(context.tolerance, rerun)
+    if program.precision.itemsize < 4:  # No rerun of the model shows its rounding.
+        tolerance = context.tolerance.through([program.precision])
     index, eager, actual = pair.index, pair.eager, pair.actual
-    differences = output_differences(eager.output, actual.output, tolerance, index)
+    outputs = program.aligned(eager.output, actual.output)
+    differences = output_differences(*outputs, tolerance, index)
     named = partial(named_inputs, request.module)
     written = written_inputs(named, pair.given, eager)
     notes = []

@@ -1,6 +1,7 @@
 """The options of a run."""
 
 import logging
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ class Options:
 
     exporter: str | Callable[..., Any] = "fx"
     exporter_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    artifact: str | os.PathLike[str] | None = None
     dynamic_shapes: Any = "infer"
     passes: Sequence[Any] = ()
     decompose: bool = True

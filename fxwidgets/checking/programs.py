@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
+import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
@@ -30,6 +31,7 @@ class Program(Protocol):
             numbers as the model, and runs on fake tensors too.
         keeps_input_writes: Whether it writes to its inputs where the model does.
         title: What to call it in a sentence.
+        precision: The coarsest dtype that it computes in, if the model's may be finer.
         changes: What its export did to the model, which is done again while it runs.
         changed_weights: The names of the tensors that its export or a patch changed.
     """
@@ -38,6 +40,7 @@ class Program(Protocol):
     is_eager: bool = False
     keeps_input_writes: bool = True
     title: str = "the program"
+    precision: torch.dtype = torch.float64
     changes: Mapping[Hashable, Callable[[], object]] = {}
     changed_weights: Sequence[str] = ()
 
@@ -56,6 +59,10 @@ class Program(Protocol):
     def keep_weights(self, weights: ChangedWeights) -> None:
         """Make ``raw`` keep the changed weights, if it shares them with the model."""
         return
+
+    def aligned(self, expected: Any, actual: Any) -> tuple[Any, Any]:
+        """The model's result and its own, with only the outputs that both have."""
+        return expected, actual
 
     def versions(self) -> Mapping[str, str]:
         """Further entries for the report's ``versions``."""

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
+from torch import nn
 from torch.fx import GraphModule, Node
 
 from fxwidgets.checking.export_script.axes import ScriptAxes
@@ -108,6 +109,8 @@ class Target(Protocol):
         decomposes: Whether ``decompose=True`` lowers its programs to Core ATen.
         writes_weights: Whether it or its programs might, so that they are copied first.
         alternative: The name of another target that makes the same format.
+        artifact: The name of the file that ``export`` loads, if it exports nothing.
+            No part of the model can then be exported, and only ``locators`` blame.
     """
 
     name: str
@@ -125,6 +128,7 @@ class Target(Protocol):
     decomposes: bool = False
     writes_weights: bool = True
     alternative: str | None = None
+    artifact: str | None = None
 
     @abstractmethod
     def export(self, request: ExportRequest) -> Program:
@@ -136,6 +140,10 @@ class Target(Protocol):
 
     def check_setup(self) -> None:
         """Raise if it cannot work on this machine, or with its options' values."""
+        return
+
+    def check_inputs(self, model: nn.Module, input_sets: Sequence[InputSet]) -> None:
+        """Raise a ``ValueError`` if its ``artifact`` cannot take these input sets."""
         return
 
     def with_options(self, options: Mapping[str, Any]) -> Self:

@@ -32,6 +32,8 @@ def declared_dim(dim: Any) -> DeclaredDim:
     """Read one entry of a specification; ``None`` stands for an inferred axis."""
     if dim is None:
         return DeclaredDim()
+    if isinstance(dim, DeclaredDim):
+        return dim
     if isinstance(dim, str):
         return DeclaredDim(dim if dim.isidentifier() else None, must_vary=True)
     root: Any

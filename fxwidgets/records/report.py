@@ -87,6 +87,7 @@ class Report(Displayable):
         model: The name of the model's class, or of the function.
         exporter: The option's value, such as ``fx``; a callable's name.
         exporter_title: The exporter's name in a sentence, such as ``torch.export``.
+        artifact: The name of the file that was checked, if nothing was exported.
         inputs: How the inputs were read, one line for each input set.
         settings: ``None`` in a report from a release that did not record them.
         compared: Whether results were compared with eager's.
@@ -123,6 +124,7 @@ class Report(Displayable):
     settings: Settings | None = None
     fixes: list[Fix] = field(default_factory=list)
     attempts: tuple[Attempt, ...] = ()
+    artifact: str | None = None
 
     @property
     def dynamic_shapes(self) -> Any:
@@ -154,6 +156,11 @@ class Report(Displayable):
             IndexError: If there is no such group.
             ValueError: If the report has no script.
         """
+        if self.artifact:
+            raise ValueError(
+                f"There is no export script, since nothing was exported: "
+                f"{self.artifact} was checked as it is."
+            )
         if not self.groups:
             raise ValueError(
                 f"The run ended before any export ({self.outcome}): there is no script."

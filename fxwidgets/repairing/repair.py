@@ -52,6 +52,7 @@ def run_repair(job: Job, listen: Listener, shown: Report | None = None) -> Repor
     Args:
         shown: The report that the listener has, which stays until the first is made.
     """
+    job.require_export("A repair")
     builder, start = (
         ReportBuilder(shown or job.first_report(), listen),
         time.perf_counter(),

@@ -37,6 +37,8 @@ def is_frozen_value(limit: Limit) -> bool:
 
 def is_worth_repairing(report: Report) -> bool:
     """Whether the report has a fault of the export, as opposed to one of the run."""
+    if report.artifact:
+        return False
     if report.outcome != Outcome.OK:
         return report.outcome in _FAILURES
     return any(

@@ -26,6 +26,15 @@ _HEADLINES_WITH_FIXES = _HEADLINES | {
     Outcome.CRASHED: "the process exploring {model} with {exporter} ended abnormally",
     Outcome.INTERRUPTED: "exploring {model} with {exporter} was interrupted",
 }
+_HEADLINES_OF_A_FILE = {
+    Outcome.OK: "{exporter} loads",
+    Outcome.EXPORT_FAILED: "{exporter} fails to load",
+    Outcome.RUN_FAILED: "{exporter} fails to run",
+    Outcome.MISMATCH: "{exporter} gives different results from {model}",
+    Outcome.EAGER_FAILED: "{model} fails in eager mode, so {exporter} was not run",
+    Outcome.CRASHED: "The process checking {exporter} ended abnormally",
+    Outcome.INTERRUPTED: "Checking {exporter} against {model} was interrupted",
+}
 _MARKS = {Outcome.OK: "✓", Outcome.INTERRUPTED: "■"}
 
 
@@ -42,7 +51,7 @@ def mark(report: Report) -> str:
 
 def headline(report: Report) -> str:
     """The answer in one sentence."""
-    template = _HEADLINES[report.outcome]
+    template = (_HEADLINES_OF_A_FILE if report.artifact else _HEADLINES)[report.outcome]
     if report.fixes:
         fixes = repairs.counted_fixes(report.fixes)
         template = f"With {fixes}, {_HEADLINES_WITH_FIXES[report.outcome]}"
@@ -50,7 +59,7 @@ def headline(report: Report) -> str:
     if report.outcome != Outcome.OK:
         return text
     if report.compared:
-        text += " and matches eager"
+        text += f" and matches {report.model if report.artifact else 'eager'}"
         text += " on these inputs" if has_reservations(report) else ""
     if report.limits:
         text += f", but has {counted(len(report.limits), 'limit')}"
@@ -104,6 +113,8 @@ def export_code(report: Report) -> Iterator[tuple[str, str, str]]:
 
     A script includes the set-up and the shapes, so those come only with no script.
     """
+    if report.artifact:
+        return
     scripted = [group.script is not None for group in report.groups]
     if report.setup and not (scripted and all(scripted)):
         yield "Your own export needs this first", "", report.setup
@@ -150,7 +161,7 @@ def verdict_text(report: Report) -> str:
     if report.attempts:
         parts.append(repairs.attempts_text(report))
     parts += remarks(report)
-    if report.setup:
+    if report.setup and not report.artifact:
         parts.append(f"Your own export needs this first:\n{indent(report.setup, '  ')}")
     parts += [f"Input set {i}: {text}" for i, text in enumerate(report.inputs[:4])]
     if len(report.inputs) > 4:

@@ -15,14 +15,18 @@ class ExporterChoices:
     Attributes:
         used: By name in the menu, the latest ``exporter`` and ``exporter_kwargs``.
         current: The name of the one in use.
+        is_file: Whether that is a file to check, which leaves no choice.
     """
 
     used: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     current: str = ""
+    is_file: bool = False
 
     @property
     def names(self) -> list[str]:
         """The built-in exporters that are installed, then the user's own."""
+        if self.is_file:
+            return [self.current]
         return [*dict.fromkeys([*registry.installed_names(), *self.used])]
 
     def exporter(self, name: str) -> object:
@@ -37,6 +41,8 @@ class ExporterChoices:
     def using(
         self, exporter: object, kwargs: Mapping[str, Any], target: Target
     ) -> "ExporterChoices":
+        if target.artifact:
+            return ExporterChoices(self.used, target.artifact, is_file=True)
         name = self._name_of(exporter) or self._unused_name(target.title)
         options = {"exporter": exporter, "exporter_kwargs": kwargs}
         return ExporterChoices({**self.used, name: options}, name)

@@ -21,6 +21,7 @@ from fxwidgets.eager.models import as_module, name_of
 from fxwidgets.eager.weightless import WeightlessMode
 from fxwidgets.passes.runner import check_passes
 from fxwidgets.records.report import Report
+from fxwidgets.running.artifact_options import artifact_target
 from fxwidgets.running.exporter_choices import ExporterChoices
 from fxwidgets.running.redefinitions import redefinition_notes
 from fxwidgets.running.settings import settings_of
@@ -69,6 +70,14 @@ class Job:
             self.model, self.input_sets, given, self.conversion, self.exporters
         )
 
+    def require_export(self, what: str) -> None:
+        """Raise if the job checks a file, so that ``what`` cannot be done."""
+        if self.target.artifact:
+            raise TypeError(
+                f"{what} takes an export, and with `artifact` there is none: "
+                f"{self.target.artifact} is checked as it is. Give `exporter` instead."
+            )
+
     def first_report(self) -> Report:
         """What is known before anything has run."""
         signature = signature_of(self.model.forward)
@@ -81,6 +90,7 @@ class Job:
             model=name_of(self.model),
             exporter=self.target.name,
             exporter_title=self.target.title,
+            artifact=self.target.artifact,
             notes=(*redefinition_notes(self.model, self.options), *self.notes),
             settings=settings_of(self.options, self.target),
             inputs=tuple(
@@ -116,7 +126,10 @@ def _checked(
 ) -> Job:
     options = _read_options(given)
     own = {k: v for k, v in options.exporter_kwargs.items() if k != "dynamic_shapes"}
-    target = registry.target_for(options.exporter, own)
+    if options.artifact is None:
+        target = registry.target_for(options.exporter, own)
+    else:
+        target = artifact_target(model, input_sets, options)
     if target.capture.needs_data and WeightlessMode.of(model.modules(), input_sets):
         raise ValueError(
             f"exporter={target.name!r} runs the model on real values, and this model "

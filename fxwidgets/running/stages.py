@@ -11,7 +11,12 @@ from fxwidgets.bisection.user_passes import user_pass_search
 from fxwidgets.blame.module_search import ModuleSearch
 from fxwidgets.blame.obstacles import ObstacleLog
 from fxwidgets.blame.reproducers import with_reproducers
-from fxwidgets.blame.rounds import BlameResult, distinct, find_culprits
+from fxwidgets.blame.rounds import (
+    BlameResult,
+    distinct,
+    find_culprits,
+    find_in_artifact,
+)
 from fxwidgets.blame.statuses import marked
 from fxwidgets.blame.vacuous_outputs import compare_modules_instead
 from fxwidgets.checking.calling import LoadedProgram
@@ -135,7 +140,8 @@ class Stages:
     def export(self, number: int) -> ExportResult:
         """Choose the dynamic shapes and the example, and make the program."""
         which = f" ({number + 1} of {self._count})" if self._count > 1 else ""
-        self._builder.begin(f"Exporting with {self._context.target.title}{which}")
+        verb = "Loading" if self._context.target.artifact else "Exporting with"
+        self._builder.begin(f"{verb} {self._context.target.title}{which}")
         self._group, request = plan_export(self._context, self._context.groups[number])
         start = time.perf_counter()
         request = replace(request, recovers=True)
@@ -147,6 +153,8 @@ class Stages:
         self, number: int, result: ExportResult, conversion: Conversion
     ) -> None:
         """Give the group the source of its export."""
+        if self._context.target.artifact:
+            return
         with self._surviving("writing the export script"):
             names = self._trace.dimensions[number].axes
             script = export_script(self._context, result, names, conversion)
@@ -214,7 +222,9 @@ class Stages:
             with self._surviving("measuring each module's error"):
                 found = module_errors(self._context, result, self._context.tolerance)
                 errors += [(p, d.absolute, d.close) for p, d in found.items() if p]
-        tree = marked(self._modules, exported=called, alone=[""], errors=errors)
+        tree = marked(self._modules, errors=errors)
+        if not self._context.target.artifact:
+            tree = marked(tree, exported=called, alone=[""])
         diagnostics = self._context.diagnostics.result()
         self._builder.found(modules=tree, diagnostics=diagnostics)
 
@@ -293,7 +303,8 @@ class Stages:
             self._show_culprits(earlier, culprits)
 
         with log.surviving("looking for the culprit"):  # Those found so far stand.
-            find_culprits(search, result, blame, update)
+            find = find_in_artifact if context.target.artifact else find_culprits
+            find(search, result, blame, update)
         blame.culprits = self._with_scripts(blame.culprits, result.request.input_sets)
         update()
         search.bisection.update(finished=True)

@@ -11,6 +11,8 @@ from fxwidgets.checking.target import Target
 from fxwidgets.compat.stacks import exclude_packages
 from fxwidgets.passes.pipelines import Pipeline, with_export_pipelines
 from fxwidgets.targets.aoti.target import AotInductor
+from fxwidgets.targets.artifacts.formats import file_at, format_of
+from fxwidgets.targets.artifacts.target import ArtifactTarget
 from fxwidgets.targets.custom import CustomBackend, CustomExporter
 from fxwidgets.targets.inductor import TorchCompile
 from fxwidgets.targets.onnx.dynamo import OnnxDynamo
@@ -62,6 +64,19 @@ def target_for(exporter: object, options: Mapping[str, Any]) -> Target:
     target = target.with_options(options)
     target.check_setup()
     return target
+
+
+def target_for_file(artifact: object) -> Target:
+    """The target that loads the file that the ``artifact`` option names.
+
+    Raises:
+        OSError, ValueError: If it is missing, damaged or of an unknown format.
+        ImportError: If its runtime is missing.
+    """
+    path = file_at(artifact)
+    file_format = format_of(path)
+    _installed(_targets[file_format.exporter], f"Checking {path.name}")
+    return ArtifactTarget(file_format.read(path))
 
 
 def backend_for(candidate: object) -> Target:

@@ -41,8 +41,10 @@ RunModel = Callable[[Mapping[ir.Value, Any]], list[Any]]
 
 
 @contextmanager
-def onnx_session(model: ir.Model, *, optimise: bool = True) -> Iterator[RunModel]:
-    """Load a model, and give a function from its inputs' values to its outputs.
+def onnx_session(
+    model: ir.Model | Path, *, optimise: bool = True
+) -> Iterator[RunModel]:
+    """Load a model or a file, and give a function from its inputs to its outputs.
 
     Args:
         optimise: Whether onnxruntime may rewrite the graph, as it does by default.
@@ -140,7 +142,10 @@ def ort_message(error: BaseException) -> str:
 
 
 @contextmanager
-def _serialised(model: ir.Model) -> Iterator[bytes | str]:
+def _serialised(model: ir.Model | Path) -> Iterator[bytes | str]:
+    if isinstance(model, Path):
+        yield str(model)
+        return
     weights = (v.const_value for v in model.graph.initializers.values())
     if sum(w.nbytes for w in weights if w is not None) < EXTERNAL_DATA_BYTES:
         yield ir.to_proto(model).SerializeToString()

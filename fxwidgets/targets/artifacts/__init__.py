@@ -1,0 +1,1 @@
+"""Checking a file that was exported earlier: the option ``artifact``."""
