@@ -8,11 +8,13 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.display import Displayable
 from fxwidgets.records.live import live
+from fxwidgets.records.noise import decibels
 from fxwidgets.records.notation import counted
 from fxwidgets.records.tables import DataFrame, frame, text_table
 
 StepResult = Literal["pass", "mismatch", "crash"]
 
+_RESULTS_IN_FLOAT = {"pass": "enough", "mismatch": "too noisy"}
 _COLUMNS = ("start", "end", "size", "result", "error", "seconds", "summary")
 
 
@@ -58,7 +60,8 @@ class Step:
     """One experiment.
 
     Attributes:
-        ranges: The items tried, as half-open ranges of indices into ``items``.
+        ranges: The items tried, as half-open ranges of indices into ``items``. In a
+            search whose method is ``precision``, those that were left in float.
         error: The largest absolute error, if results were compared.
         summary: What was tried and its result, in one line.
         report: The differences or the exception, in full.
@@ -75,6 +78,19 @@ class Step:
     code: str = ""
     differences: tuple[Difference, ...] = ()
     remaining: int | None = None
+
+    @property
+    def sqnr(self) -> float | None:
+        """That of its noisiest result, if results were judged by it."""
+        ratios = (d.sqnr for d in self.differences if d.sqnr is not None)
+        return min(ratios, default=None)
+
+    @property
+    def measure(self) -> str:
+        """Its SQNR if it has one, and else its error, as text."""
+        if self.sqnr is not None:
+            return decibels(self.sqnr)
+        return "" if self.error is None else f"{self.error:.2g}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,19 +117,41 @@ class Bisection(Displayable):
     finished: bool = False
     intermediates: list[dict[str, tuple[Any, Any]]] | None = live()
 
+    @property
+    def leaves_in_float(self) -> bool:
+        """Whether its steps' ranges are layers left in float, in a run of them all."""
+        return self.method == "precision"
+
+    @property
+    def measure(self) -> str:
+        """What each step's ``measure`` is."""
+        has_sqnr = self.leaves_in_float or any(s.sqnr is not None for s in self.steps)
+        return "SQNR" if has_sqnr else "error"
+
+    def result_text(self, result: StepResult) -> str:
+        """What a step's result means in this search."""
+        return _RESULTS_IN_FLOAT.get(result, result) if self.leaves_in_float else result
+
     def to_frame(self) -> DataFrame:
-        """A row for each step. ``start`` and ``end`` name its first and last item."""
-        return frame(_COLUMNS, map(self._row, self.steps)).rename_axis("step")
+        """A row for each step. ``start`` and ``end`` name its first and last item.
+
+        If results were judged by their SQNR, ``sqnr`` has the least, in dB.
+        """
+        table = frame(_COLUMNS, map(self._row, self.steps)).rename_axis("step")
+        if self.measure == "SQNR":
+            table["sqnr"] = [step.sqnr for step in self.steps]
+        return table
 
     def __str__(self) -> str:
         count = len(self.culprits)
         found = counted(count, "culprit") if count else "no culprit"
         steps = counted(len(self.steps), "step") + ("" if self.finished else " so far")
         rows = [
-            (number, s.result, None if s.error is None else f"{s.error:.2g}", s.summary)
+            (number, self.result_text(s.result), s.measure, s.summary)
             for number, s in enumerate(self.steps)
         ]
-        table = [text_table(("step", "result", "error", "tried"), rows)] if rows else []
+        columns = "step", "result", self.measure, "tried"
+        table = [text_table(columns, rows)] if rows else []
         body = "\n".join([*map(str, self.culprits), *self.notes, *table])
         return f"{self.title}: {found} in {steps}\n{indent(body, '  ')}".rstrip()
 

@@ -53,14 +53,20 @@ class Lineage:
         latest = self.records[self.leaves[place - 1]].after if place else None
         return given is not latest and given != latest
 
+    def place(self, index: int, side: Side) -> int:
+        """How many leaves have run before or after any pass."""
+        if side == "before":
+            return bisect_left(self.leaves, index)
+        depth, end = self.records[index].depth, index + 1
+        while end < len(self.records) and self.records[end].depth > depth:
+            end += 1
+        return bisect_left(self.leaves, end)
+
     def sources(self, index: int, side: Side) -> Sources:
         """Those of the graph before or after any pass."""
         if side == "before":
-            return self._before(bisect_left(self.leaves, index))
-        record, end = self.records[index], index + 1
-        while end < len(self.records) and self.records[end].depth > record.depth:
-            end += 1
-        place = bisect_left(self.leaves, end) - 1
+            return self._before(self.place(index, side))
+        record, place = self.records[index], self.place(index, side) - 1
         is_undone = self.records[self.leaves[place]].after is not record.after
         if record.error and is_undone:
             return self.sources(index, "before")

@@ -1,17 +1,22 @@
 """The module tree: every submodule, its calls, and what is known of its export."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from fxwidgets.records.delegation import Delegation
 from fxwidgets.records.display import Displayable
-from fxwidgets.records.noise import Noise
+from fxwidgets.records.noise import Noise, decibels
 from fxwidgets.records.notation import tensor_type
 from fxwidgets.records.source import Excerpt
 from fxwidgets.records.tables import DataFrame, frame, text_table
+
+_MEASURES = ("own SQNR", "inherited SQNR", "gain", "delegated")
 
 
 class Status(StrEnum):
@@ -93,6 +98,9 @@ class ModuleRecord:
             verdict's comparison. ``None`` if they were not measured, or not saved.
         own_error, own_close: The same when it is exported alone, on eager's inputs.
         noise: With a ``quantizer`` or a ``reference``.
+        operators: How many it and its descendants have in the programs of all groups.
+            ``None`` unless the runtime has delegates.
+        delegated: How many of those the delegates run.
     """
 
     path: str
@@ -110,6 +118,8 @@ class ModuleRecord:
     own_error: float | None = None
     own_close: bool | None = None
     noise: Noise | None = None
+    operators: int | None = None
+    delegated: int | None = None
 
     @property
     def flops(self) -> int | None:
@@ -151,7 +161,11 @@ class ModuleTree(Displayable, Mapping[str, ModuleRecord]):
         return len(self.records)
 
     def to_frame(self) -> DataFrame:
-        """A row for each module, indexed by path, with its first call's shapes."""
+        """A row for each module, indexed by path, with its first call's shapes.
+
+        If noise was measured, it has ``own_sqnr``, ``inherited_sqnr`` and ``gain`` in
+        dB, and ``in_float``. With delegates, it has ``operators`` and ``delegated``.
+        """
         columns = ["path", "type", "package", "parameters", "calls", "input", "output"]
         rows = (
             (
@@ -160,13 +174,61 @@ class ModuleTree(Displayable, Mapping[str, ModuleRecord]):
             )
             for m in self.records
         )
-        return frame([*columns, "flops", "status", "error"], rows).set_index("path")
+        table = frame([*columns, "flops", "status", "error"], rows).set_index("path")
+        if any(m.noise for m in self.records):
+            noises = [m.noise or Noise() for m in self.records]
+            table["own_sqnr"] = [noise.own for noise in noises]
+            table["inherited_sqnr"] = [noise.inherited for noise in noises]
+            table["gain"] = [noise.gain for noise in noises]
+            table = table.astype(dict.fromkeys(table.columns[-3:], float))
+            table["in_float"] = [noise.in_float for noise in noises]
+        if any(m.operators is not None for m in self.records):
+            table["operators"] = [m.operators for m in self.records]
+            table["delegated"] = [m.delegated for m in self.records]
+        return table
 
     def __str__(self) -> str:
+        titles = measured_columns(self)
         rows = [
-            (m.path or "(root)", m.type, *_shapes(m), m.status) for m in self.records
+            (m.path or "(root)", m.type, *_shapes(m), *map(cells.get, titles), m.status)
+            for m, cells in zip(self.records, map(measures, self.records), strict=True)
         ]
-        return text_table(["module", "type", "input", "output", "export"], rows)
+        columns = ["module", "type", "input", "output", *titles, "export"]
+        return text_table(columns, rows)
+
+
+def measures(record: ModuleRecord) -> dict[str, str]:
+    """What was measured of its noise and delegation, as text by a column's title."""
+    noise, found = record.noise or Noise(), {}
+    if noise.in_float or noise.own is not None:
+        found["own SQNR"] = "in float" if noise.in_float else decibels(noise.own or 0)
+    if noise.inherited is not None:
+        found["inherited SQNR"] = decibels(noise.inherited)
+    if noise.gain is not None:
+        sign = "+" if 0 < round(noise.gain, 1) < math.inf else ""
+        found["gain"] = sign + decibels(noise.gain)
+    if record.operators:
+        found["delegated"] = f"{record.delegated or 0:,} of {record.operators:,}"
+    return found
+
+
+def measured_columns(tree: ModuleTree) -> list[str]:
+    """The titles that ``measures`` has for any module."""
+    used = {title for record in tree.records for title in measures(record)}
+    return [title for title in _MEASURES if title in used]
+
+
+def with_delegation(tree: ModuleTree, delegations: Iterable[Delegation]) -> ModuleTree:
+    """The tree with the operators of these programs counted in each module."""
+    total, delegated = Counter[str](), Counter[str]()
+    for operator in (each for program in delegations for each in program.operators):
+        path = operator.module or ""
+        # A shared module is listed once, under its first path.
+        paths = {tree[p].path for p in (*ancestors(path), path) if p in tree}
+        total.update(paths)
+        delegated.update(paths if operator.partition is not None else ())
+    counts = {p: {"operators": total[p], "delegated": delegated[p]} for p in tree}
+    return amended(tree, counts)
 
 
 def amended(tree: ModuleTree, changes: Mapping[str, Mapping[str, Any]]) -> ModuleTree:

@@ -8,7 +8,7 @@ from fxwidgets.records.culprits import Culprit
 def by_fault(culprits: Sequence[Culprit]) -> list[list[Culprit]]:
     faults: dict[object, list[Culprit]] = {}
     for c in culprits:
-        fault = (c.kind, c.module_type, c.file, c.line, c.op, c.pass_name)
+        fault = (c.kind, c.module_type, c.file, c.line, c.op, c.pass_name, c.quantized)
         faults.setdefault(fault if c.file else (fault, c.reason), []).append(c)
     return list(faults.values())
 

@@ -1,16 +1,19 @@
 """A report as Markdown for a bug tracker. Text from the user's code is escaped."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.fixes import Fix
 from fxwidgets.records.limits import Limit
+from fxwidgets.records.modules import measured_columns, measures
 from fxwidgets.records.notation import counted, single_backticks
 from fxwidgets.records.report import Report
 from fxwidgets.records.source import Excerpt, change_notice
-from fxwidgets.reports import repairs
+from fxwidgets.reports import delegation, repairs
+from fxwidgets.reports.noise import noisiest_first
+from fxwidgets.reports.ranges import range_text
 from fxwidgets.reports.verdict import (
     checked_axes,
     export_code,
@@ -23,6 +26,8 @@ from fxwidgets.reports.verdict import (
 MAX_CULPRITS = 10
 MAX_LIMITS = 10
 MAX_ATTEMPTS = 50
+MAX_ROWS = 50
+MAX_LAYERS = 10
 MAX_INPUT_SETS = 8
 MAX_TRACEBACK_LINES = 40
 MAX_HEADING = 120
@@ -58,14 +63,15 @@ def to_markdown(report: Report) -> str:
         blocks += _fix(fix, repairs.fix_title(index, report))
     blocks += _attempts(report)
     blocks += map(_prose, remarks(report))
+    blocks += _noisiest_layers(report)
+    blocks += _left_behind(report)
     blocks += _inputs(report)
     for title, label, code in islice(export_code(report), MAX_INPUT_SETS):
         heading = f"{title}: {label}" if label else title
         blocks += [f"### {_text(heading)}", _fenced(code, "python")]
     if report.versions:
-        rows = (f"| {_text(k)} | {_text(v)} |" for k, v in report.versions.items())
-        table = ["| Package | Version |", "|---|---|", *rows]
-        blocks += ["### Versions", "\n".join(table)]
+        versions = [*report.versions.items()]
+        blocks += ["### Versions", _table(("Package", "Version"), versions)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -86,6 +92,8 @@ def _culprit(culprit: Culprit) -> Iterator[str]:
     if caller := culprit.caller:
         text = caller.text and f": {_code(caller.text)}"
         yield f"Called from {_code(str(caller))}{text}"
+    if culprit.quantized:
+        yield _prose(range_text(culprit.quantized))
     yield from map(_prose, filter(None, (culprit.advice, culprit.evidence)))
     if script := culprit.reproducer():
         yield "Reproducer:"
@@ -144,6 +152,32 @@ def _attempts(report: Report) -> Iterator[str]:
     yield f"<details{state}><summary>What was tried</summary>"
     yield "\n".join(lines)
     yield "</details>"
+
+
+def _noisiest_layers(report: Report) -> Iterator[str]:
+    layers = noisiest_first(report.modules)[:MAX_LAYERS]
+    if not layers:
+        return
+    titles = measured_columns(report.modules)
+    rows = [
+        [m.path or "(root)", m.type, *(measures(m).get(title, "") for title in titles)]
+        for m in layers
+    ]
+    yield "### The noisiest layers"
+    yield _table(["module", "type", *titles], rows)
+
+
+def _left_behind(report: Report) -> Iterator[str]:
+    for title, rows in delegation.left_behind_tables(report):
+        yield f"### {_text(title)}"
+        yield _table(delegation.COLUMNS, rows[:MAX_ROWS])
+        if (rest := len(rows) - MAX_ROWS) > 0:
+            yield f"… and {counted(rest, 'more row')}."
+
+
+def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    head, *body = (f"| {' | '.join(map(_text, row))} |" for row in (columns, *rows))
+    return "\n".join([head, "|---" * len(columns) + "|", *body])
 
 
 def _excerpt(excerpt: Excerpt | None, marked: int | None) -> Iterator[str]:

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import chain
 
 from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.records.differences import Difference
 from fxwidgets.records.limits import Effect, Limit
 from fxwidgets.records.passes import USER_STAGE
 from fxwidgets.records.report import Group, Outcome, Report
@@ -155,15 +156,22 @@ class Recheck:
         """An error that passes now and would have failed then shows nothing."""
         earlier = (d for group in self._first.groups for d in group.differences)
         failed = {d.name: d for d in earlier if not d.close}
-        return [
-            f"compared `{d.name}` with a looser tolerance"
-            for group in self._other.groups
-            for d in group.differences
-            if d.close
-            and (was := failed.get(d.name))
-            and (d.atol > was.atol or d.rtol > was.rtol)
-            and (d.absolute > was.atol and d.relative > was.rtol)
-        ]
+        passed = (d for g in self._other.groups for d in g.differences if d.close)
+        reasons = (_looser(failed[d.name], d) for d in passed if d.name in failed)
+        return [*filter(None, reasons)]
+
+
+def _looser(was: Difference, now: Difference) -> str | None:
+    """Why the rule that ``was`` failed could fail ``now`` too."""
+    exceeds = now.absolute > was.atol and now.relative > was.rtol
+    if was.min_sqnr is not None:
+        if now.sqnr is not None and now.sqnr < was.min_sqnr:
+            return f"compared `{now.name}` with a lower `min_sqnr`"
+    elif now.sqnr is not None and exceeds and not was.problem:
+        return f"judged `{now.name}` by its SQNR, and not element by element"
+    elif (now.atol > was.atol or now.rtol > was.rtol) and exceeds:
+        return f"compared `{now.name}` with a looser tolerance"
+    return None
 
 
 def _other_options(first: Report, other: Report) -> Iterator[str]:

@@ -1,14 +1,30 @@
-"""The sentence that states the tolerance behind a verdict."""
+"""How results were judged: the worst of them, and the tolerance behind a verdict."""
 
+import math
 from collections.abc import Iterable
 from heapq import nlargest
 
+from fxwidgets.records.differences import Difference
 from fxwidgets.records.report import Outcome, Report
+
+
+def worst_first(differences: Iterable[Difference]) -> list[Difference]:
+    """Those that fail, then the rest. Each by its SQNR, or else by its error."""
+
+    def merit(d: Difference) -> tuple[bool, float, float]:
+        return d.close, -math.inf if d.sqnr is None else d.sqnr, -d.absolute
+
+    return sorted(differences, key=merit)
+
+
+def by_tolerance(report: Report) -> list[Difference]:
+    """The results that were not judged by their SQNR."""
+    return [d for group in report.groups for d in group.differences if d.sqnr is None]
 
 
 def tolerance_remarks(report: Report) -> list[str]:
     """The tolerance of the result that differs most, or else of all that agree."""
-    differences = [d for g in report.groups for d in g.differences if not d.problem]
+    differences = [d for d in by_tolerance(report) if not d.problem]
     if report.outcome == Outcome.OK and report.compared:
         differences = [d for d in differences if d.informative]
     else:

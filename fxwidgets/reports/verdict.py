@@ -7,10 +7,13 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.limits import CheckedAxis, Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group, Outcome, Report
-from fxwidgets.reports import repairs
+from fxwidgets.records.tables import text_table
+from fxwidgets.reports import delegation, repairs
 from fxwidgets.reports.encoding import UnknownValue
 from fxwidgets.reports.grouping import by_fault, short_label
-from fxwidgets.reports.tolerance import tolerance_remarks
+from fxwidgets.reports.noise import sqnr_remarks
+from fxwidgets.reports.ranges import range_text
+from fxwidgets.reports.tolerance import by_tolerance, tolerance_remarks
 
 _HEADLINES = {
     Outcome.OK: "{model} exports with {exporter}",
@@ -73,12 +76,12 @@ def remarks(report: Report) -> list[str]:
     """The sentences that follow the culprits: what was shown, and what was not."""
     several = len(report.groups) > 1
     sentences = [
-        f"{group.label}: {group.failure}" if several else group.failure
+        f"{group.label}: {sentence}" if several else sentence
         for group in report.groups
-        if group.failure and (not report.culprits or group.outcome == Outcome.MISMATCH)
+        for sentence in _group_remarks(group, report)
     ]
     sentences += _checked_sizes(report)
-    errors = [d.absolute for group in report.groups for d in group.differences]
+    errors = [difference.absolute for difference in by_tolerance(report)]
     if report.outcome == Outcome.OK and report.compared and errors:
         results = counted(len(errors), "result")
         sentences.append(f"{results} compared; the largest error is {max(errors):.2g}.")
@@ -86,6 +89,22 @@ def remarks(report: Report) -> list[str]:
     if report.rest_exports:
         sentences.append("The rest of the model exports.")
     return [*_upgrade_note(report), *sentences, *report.notes]
+
+
+def _group_remarks(group: Group, report: Report) -> Iterator[str]:
+    is_mismatch = group.outcome == Outcome.MISMATCH
+    is_news = not report.culprits or is_mismatch
+    if group.failure and is_news and not (is_mismatch and _is_too_noisy(group)):
+        yield group.failure
+    yield from sqnr_remarks(group)
+    if group.delegation:
+        yield delegation.delegation_remark(group.delegation)
+
+
+def _is_too_noisy(group: Group) -> bool:
+    """Whether some result fails, and all that fail do so by their SQNR."""
+    wrong = [d for d in group.differences if not d.close]
+    return bool(wrong) and all(d.sqnr is not None for d in wrong)
 
 
 def _checked_sizes(report: Report) -> Iterator[str]:
@@ -161,6 +180,8 @@ def verdict_text(report: Report) -> str:
     if report.attempts:
         parts.append(repairs.attempts_text(report))
     parts += remarks(report)
+    for title, rows in delegation.left_behind_tables(report):
+        parts.append(f"{title}:\n{indent(text_table(delegation.COLUMNS, rows), '  ')}")
     if report.setup and not report.artifact:
         parts.append(f"Your own export needs this first:\n{indent(report.setup, '  ')}")
     parts += [f"Input set {i}: {text}" for i, text in enumerate(report.inputs[:4])]
@@ -173,4 +194,5 @@ def verdict_text(report: Report) -> str:
 def _with_others(culprits: list[Culprit]) -> str:
     first, *others = culprits
     names = ", ".join(map(short_label, others))
-    return f"{first}\n  The same in: {names}" if others else str(first)
+    lines = [str(first), *([range_text(first.quantized)] if first.quantized else [])]
+    return "\n  ".join([*lines, *([f"The same in: {names}"] if others else [])])

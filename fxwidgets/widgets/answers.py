@@ -22,6 +22,7 @@ from fxwidgets.widgets.graph.sources import (
     graph_at,
     graph_ids,
     initial_graph_id,
+    partitioned_graphs,
     shape_formatter,
 )
 
@@ -91,6 +92,7 @@ def page_graph_ids(report: Report) -> list[int]:
     passes = [p for p in graph_ids(report) if p >= 0]
     ends = {log[p].stage: p for p in sorted(passes, key=lambda p: -log[p].depth)}
     wanted = [initial_graph_id(report), initial_selection(report).get("pass")]
+    wanted += partitioned_graphs(report)
     chosen = dict.fromkeys(p for p in (*wanted, *ends.values()) if p is not None)
     return sorted(list(chosen)[:PICTURES_IN_A_PAGE])
 

@@ -5,6 +5,7 @@ from operator import is_
 
 from fxwidgets.records.collector import collector_paused
 from fxwidgets.records.report import Report
+from fxwidgets.reports.noise import required_sqnr
 from fxwidgets.widgets.data.diagnostics import diagnostics_data
 from fxwidgets.widgets.data.encoding import Json, internal_error
 from fxwidgets.widgets.data.modules import modules_data
@@ -56,9 +57,9 @@ def _builders(
             lambda *_: verdict_data(report, work=work),
             *(work, *result, report.limits, *caveats, *run, *repair),
         ),
-        "modules": (modules_data, report.modules),
+        "modules": (modules_data, report.modules, required_sqnr(report)),
         "passes": (passes_data, report.passes),
-        "graph": (lambda *_: graphs_data(report), *drawn),
+        "graph": (lambda *_: graphs_data(report), *drawn, report.groups),
         "bisection": (searches_data, report.bisections, report.passes),
         "diagnostics": (diagnostics_data, report.diagnostics),
     }

@@ -1,12 +1,23 @@
 """The module table, and the detail behind each row."""
 
+import math
 import re
 from collections.abc import Hashable, Sequence
 
-from fxwidgets.records.modules import Call, ModuleRecord, ModuleTree, Status, TensorInfo
+from fxwidgets.records.modules import (
+    Call,
+    ModuleRecord,
+    ModuleTree,
+    Status,
+    TensorInfo,
+    measured_columns,
+    measures,
+)
+from fxwidgets.records.noise import Noise
 from fxwidgets.records.notation import short_dtype
-from fxwidgets.widgets.data.encoding import Json, Table
-from fxwidgets.widgets.data.errors import module_errors
+from fxwidgets.widgets.data.encoding import Json, Table, finite
+from fxwidgets.widgets.data.errors import Errors, module_errors
+from fxwidgets.widgets.data.noise import noise_data
 from fxwidgets.widgets.data.source import excerpt_data
 
 TENSORS_IN_A_CELL = 3
@@ -31,7 +42,7 @@ _Cell = tuple[tuple[_Tensor, ...], int]
 _Shapes = tuple[tuple[int, int, int], ...]
 
 
-def modules_data(tree: ModuleTree) -> Json:
+def modules_data(tree: ModuleTree, min_sqnr: float | None = None) -> Json:
     """A row for each module. Rows are arrays, since there may be 100,000."""
     cells: Table[_Cell] = Table()
     shapes: Table[_Shapes] = Table()
@@ -40,6 +51,7 @@ def modules_data(tree: ModuleTree) -> Json:
     parents = parents_of(tree)
     columns = zip(tree.records, parents, shape_of, looks_of(tree, parents), strict=True)
     statuses = sorted({m.status for m in tree.records})
+    noise = noise_data(tree, min_sqnr)
     return {
         "rows": [
             [
@@ -52,10 +64,13 @@ def modules_data(tree: ModuleTree) -> Json:
                 m.parameters,
                 len(m.calls),
                 m.flops,
-                module_errors(m),
+                Errors() if noise else module_errors(m),  # No tolerance judged these.
+                _measures(m),
             ]
             for m, parent, shape, look in columns
         ],
+        "measured": measured_columns(tree),
+        "noise": noise,
         "statuses": [(s.value, status_style(s)) for s in statuses],
         "kinds": kinds.values,
         "shapes": shapes.values,
@@ -98,11 +113,39 @@ def looks_of(tree: ModuleTree, parents: list[int]) -> list[int]:
         m = tree.records[place]
         tensors = (t for call in m.calls for t in (*call.inputs, *call.outputs))
         shapes = ((t.dtype, t.shape) for t in tensors if not _is_per_layer(t.name))
-        look = (m.type, m.status, m.parameters, *shapes, *below[place])
+        look = (
+            m.type,
+            m.status,
+            m.parameters,
+            *measures(m).items(),
+            *shapes,
+            *below[place],
+        )
         looks[place] = table.place(look)
         if parents[place] >= 0:
             below[parents[place]].append(looks[place])
     return looks
+
+
+def _measures(record: ModuleRecord) -> Json | None:
+    """By a column's title, the cell's text and a number to sort and plot it by."""
+    texts = measures(record)
+    if not texts:
+        return None
+    noise = record.noise or Noise()
+    numbers = {
+        "own SQNR": math.inf if noise.in_float else noise.own,
+        "inherited SQNR": noise.inherited,
+        "gain": noise.gain,
+        "delegated": (record.delegated or 0) - (record.operators or 0),
+    }
+    return {title: (text, _bounded(numbers[title])) for title, text in texts.items()}
+
+
+def _bounded(ratio: float | None) -> float:
+    """As JSON can hold it. A NaN is as low as a ratio can be."""
+    size = finite(ratio) or 0
+    return size if ratio and ratio > 0 else -abs(size)
 
 
 def _is_per_layer(name: str) -> bool:

@@ -1,17 +1,18 @@
 """Searches: the strip of items, a row for each step, and the detail behind it."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
-from fxwidgets.records.bisections import Bisection, Item, Step
+from fxwidgets.records.bisections import Bisection, Item, Step, StepResult
 from fxwidgets.records.passes import PassLog
-from fxwidgets.widgets.data.encoding import Json, finite
-from fxwidgets.widgets.data.errors import item_errors
+from fxwidgets.widgets.data.bands import Band, module_bands, runs
+from fxwidgets.widgets.data.encoding import Json
+from fxwidgets.widgets.data.errors import Errors, item_errors
 from fxwidgets.widgets.data.selection import item_passes
 from fxwidgets.widgets.data.source import culprit_summary, difference_data
 
 STEPS_IN_A_PAGE = 32
-MAX_BANDS = 12
+
+_MARKS: dict[StepResult, str] = {"pass": "✓", "mismatch": "✕", "crash": "!"}
 
 
 def searches_data(searches: Sequence[Bisection], log: PassLog) -> list[Json]:
@@ -22,6 +23,7 @@ def step_details(search: Bisection, page: int) -> list[Json]:
     start = page * STEPS_IN_A_PAGE
     return [
         {
+            "summary": step.summary,
             "report": step.report,
             "code": step.code,
             "differences": [difference_data(d) for d in step.differences],
@@ -30,23 +32,37 @@ def step_details(search: Bisection, page: int) -> list[Json]:
     ]
 
 
-def bands(search: Bisection) -> list[tuple[int, int, str]]:
-    """Runs of items to label the strip with, as finely as there is room for."""
+def result_label(search: Bisection, result: StepResult) -> str:
+    return f"{_MARKS[result]} {search.result_text(result)}"
+
+
+def caption(search: Bisection) -> str | None:
+    """What the strip's bars cover, where that is not simply what a step ran."""
+    if not search.leaves_in_float:
+        return None
+    return (
+        "A bar covers the layers that a step leaves in float. The rest are quantised."
+    )
+
+
+def tried(step: Step) -> str:
+    """Its summary without the difference, which has columns of its own."""
+    for difference in step.differences:
+        if not difference.problem and step.summary.endswith(end := f": {difference}"):
+            return step.summary.removesuffix(end)
+    return step.summary
+
+
+def _bands(search: Bisection) -> list[Band]:
     if search.over == "passes":
-        return _runs([item.label for item in search.items])
-    paths = [_module(search, item).split(".") for item in search.items]
-    finest = _runs([path[0] for path in paths])
-    for depth in range(2, max(map(len, paths), default=0) + 1):
-        finer = _runs([".".join(path[:depth]) for path in paths])
-        if len(finer) > MAX_BANDS and len(finest) > 3:
-            break
-        finest = finer
-    return finest
+        return runs(item.label for item in search.items)
+    return module_bands([_module(search, item) for item in search.items])
 
 
 def _search(search: Bisection, log: PassLog) -> Json:
     # Which graph holds the items is only worth working out once they stop changing.
     passes = item_passes(search, log if search.finished else PassLog())
+    by_sqnr = search.measure == "SQNR"
     return {
         "title": search.title,
         "over": search.over,
@@ -58,11 +74,14 @@ def _search(search: Bisection, log: PassLog) -> Json:
                 item.label,
                 item.name if search.over == "modules" else item.module,
                 index,
-                item_errors(item),
+                Errors() if by_sqnr else item_errors(item),
             ]
             for item, index in zip(search.items, passes, strict=True)
         ],
-        "bands": bands(search),
+        "bands": _bands(search),
+        "caption": caption(search),
+        "measure": search.measure,
+        "results": {result: result_label(search, result) for result in _MARKS},
         "steps": [_step(step) for step in search.steps],
         "remaining": search.steps[-1].remaining if search.steps else None,
         "blamed": _blamed_items(search, passes),
@@ -72,7 +91,7 @@ def _search(search: Bisection, log: PassLog) -> Json:
 
 
 def _step(step: Step) -> list[object]:
-    return [step.ranges, step.result, finite(step.error), step.seconds, step.summary]
+    return [step.ranges, step.result, step.measure, step.seconds, tried(step)]
 
 
 def _blamed_items(search: Bisection, passes: Sequence[int | None]) -> list[int]:
@@ -95,12 +114,3 @@ def _blamed_items(search: Bisection, passes: Sequence[int | None]) -> list[int]:
 
 def _module(search: Bisection, item: Item) -> str:
     return item.name if search.over == "modules" else item.module or ""
-
-
-def _runs(labels: list[str]) -> list[tuple[int, int, str]]:
-    runs, start = [], 0
-    for label, run in groupby(labels):
-        end = start + len(list(run))
-        runs.append((start, end, label))
-        start = end
-    return runs

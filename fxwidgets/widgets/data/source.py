@@ -1,9 +1,13 @@
 """Source lines, differences and culprit summaries, which several views show."""
 
+import math
+
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
+from fxwidgets.records.noise import decibels
 from fxwidgets.records.source import Excerpt, Location, change_notice, short_name
-from fxwidgets.widgets.data.encoding import Json, finite
+from fxwidgets.reports.noise import similarities, similarities_text
+from fxwidgets.widgets.data.encoding import Json
 
 
 def line_data(location: Location | None) -> Json | None:
@@ -39,10 +43,9 @@ def difference_data(difference: Difference) -> Json:
         "name": difference.name,
         "inputSet": difference.input_set,
         "close": difference.close,
-        "absolute": finite(difference.absolute),
-        "relative": finite(difference.relative),
-        "tolerance": f"{difference.atol:g} + {difference.rtol:g}·|expected|",
-        "problem": difference.problem,
+        "measures": measures_of(difference),
+        "result": result_of(difference),
+        "aside": _aside(difference),
         "summary": str(difference),
         "worst": [
             [
@@ -54,3 +57,28 @@ def difference_data(difference: Difference) -> Json:
             for element in difference.worst
         ],
     }
+
+
+def measures_of(difference: Difference) -> dict[str, str]:
+    """Its cells in a table of differences, by the column's title."""
+    absolute = {"absolute error": _magnitude(difference.absolute)}
+    if difference.sqnr is None:
+        return absolute | {"relative error": _magnitude(difference.relative)}
+    return {"SQNR": decibels(difference.sqnr)} | similarities(difference) | absolute
+
+
+def result_of(difference: Difference) -> str:
+    if difference.sqnr is not None and difference.min_sqnr is not None:
+        side = "✓ reaches" if difference.close else "✕ below"
+        return f"{side} {difference.min_sqnr:g} dB"
+    return "✓ agrees" if difference.close else f"✕ {difference.problem or 'differs'}"
+
+
+def _aside(difference: Difference) -> str:
+    if difference.sqnr is None:
+        return f"tolerance {difference.atol:g} + {difference.rtol:g}·|expected|"
+    return similarities_text(difference)
+
+
+def _magnitude(error: float) -> str:
+    return f"{error:.2g}" if math.isfinite(error) else "∞"

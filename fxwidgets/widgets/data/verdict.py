@@ -9,6 +9,8 @@ from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group, Outcome, Report
 from fxwidgets.records.source import located
 from fxwidgets.reports.grouping import by_fault, short_label
+from fxwidgets.reports.ranges import range_text
+from fxwidgets.reports.tolerance import worst_first
 from fxwidgets.reports.verdict import (
     checked_axes,
     export_code,
@@ -19,7 +21,9 @@ from fxwidgets.reports.verdict import (
     remarks,
 )
 from fxwidgets.widgets.data import source
+from fxwidgets.widgets.data.delegation import left_behind_data
 from fxwidgets.widgets.data.encoding import Json
+from fxwidgets.widgets.data.ranges import range_rows
 from fxwidgets.widgets.data.repair import repair_data
 from fxwidgets.widgets.data.selection import culprit_selection, limit_selection
 
@@ -49,7 +53,7 @@ def verdict_data(report: Report, *, work: Work | None = None) -> Json:
         "remarks": remarks(report),
         "code": [*export_code(report)],
         "inputs": report.inputs,
-        "groups": [_group(group) for group in report.groups],
+        "groups": [_group(group, report) for group in report.groups],
         "versions": list(report.versions.items()),
     }
 
@@ -102,6 +106,8 @@ def _culprit(culprit: Culprit, report: Report) -> Json:
         "line": source.line_data(at),
         "caller": source.line_data(culprit.caller),
         "excerpt": source.excerpt_data(culprit.excerpt),
+        "range": (tensor := culprit.quantized)
+        and {"text": range_text(tensor), "rows": range_rows(tensor)},
         "op": culprit.op,
         "nodes": culprit.nodes or ((culprit.node,) if culprit.node else ()),
         "onnxNodes": culprit.onnx_nodes,
@@ -142,8 +148,8 @@ def _module_title(limit: Limit, report: Report) -> str | None:
     return f"{limit.module} ({name})" if limit.module else f"{name} itself"
 
 
-def _group(group: Group) -> Json:
-    worst_first = sorted(group.differences, key=lambda d: (d.close, -d.absolute))
+def _group(group: Group, report: Report) -> Json:
+    listed = worst_first(group.differences)[:MAX_DIFFERENCES]
     return {
         "label": group.label,
         "inputSets": group.input_sets,
@@ -151,8 +157,7 @@ def _group(group: Group) -> Json:
         "ok": group.outcome == Outcome.OK,
         "outcome": group.outcome.value.replace("_", " "),
         "checked": [(axis.name, axis.listed) for axis in checked_axes(group)],
-        "differences": [
-            source.difference_data(d) for d in worst_first[:MAX_DIFFERENCES]
-        ],
+        "differences": [source.difference_data(d) for d in listed],
         "compared": len(group.differences),
+        "leftBehind": left_behind_data(group.delegation, report),
     }

@@ -11,10 +11,12 @@ import graphviz
 
 from fxwidgets.records.bisections import Item
 from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.delegation import Delegation
 from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.lineage import NodeSource, Sources, lineage_of
 from fxwidgets.records.modules import is_within
 from fxwidgets.records.report import Report
+from fxwidgets.widgets.data.delegation import Operators, operators_in, placement
 from fxwidgets.widgets.data.encoding import Json
 from fxwidgets.widgets.data.errors import (
     Errors,
@@ -139,7 +141,23 @@ class Picture:
             "hasCulprit": self._has_culprit(box),
             "change": change,
             "errors": self._errors(box.module, box.nodes),
+            "placement": self._placement(box),
         }
+
+    @cached_property
+    def _delegation(self) -> tuple[Delegation, Operators] | None:
+        log, groups = self.report.passes, self.report.groups
+        if self.graph_id == EAGER or log[self.graph_id].group >= len(groups):
+            return None
+        found = groups[log[self.graph_id].group].delegation
+        return (found, operators_in(found, log, self.graph_id)) if found else None
+
+    def _placement(self, box: Box) -> Json | None:
+        if self._delegation is None:
+            return None
+        delegation, operators = self._delegation
+        held = (operators.get(node.name, ()) for node in box.nodes)
+        return placement(delegation, {number for each in held for number in each})
 
     def _has_culprit(self, box: Box) -> bool:
         culprits, is_onnx = self.report.culprits, self._graph.dialect == "onnx"

@@ -8,6 +8,7 @@ from functools import cache, partial
 from fxwidgets.records.graphs import GraphNode, Snapshot
 from fxwidgets.records.modules import TensorInfo
 from fxwidgets.records.report import Report
+from fxwidgets.widgets.data.delegation import partitioned_graph
 from fxwidgets.widgets.data.encoding import Json
 from fxwidgets.widgets.data.nodes import LIFTED, ShownGraph
 
@@ -23,7 +24,15 @@ def graphs_data(report: Report) -> Json:
     """Any pass's graph can be drawn. ``points`` are those that are worth listing."""
     opening, leaves = initial_graph_id(report), {EAGER, *report.passes.leaves()}
     points = [each for each in graph_ids(report) if each in leaves or each == opening]
-    return {"points": points, "opening": opening}
+    partitioned = partitioned_graphs(report)
+    return {"points": points, "opening": opening, "partitioned": partitioned}
+
+
+def partitioned_graphs(report: Report) -> list[int]:
+    """The graph that each group's delegates chose their operators from."""
+    delegations = (group.delegation for group in report.groups if group.delegation)
+    found = (partitioned_graph(each, report.passes) for each in delegations)
+    return [index for index in found if index is not None]
 
 
 def graph_ids(report: Report) -> list[int]:
@@ -36,10 +45,15 @@ def graph_ids(report: Report) -> list[int]:
 
 
 def initial_graph_id(report: Report) -> int | None:
-    """The eager run if the export failed, else what the first group's export gave."""
+    """The eager run if the export failed, else what the first group's export gave.
+
+    Once it is partitioned a graph hides its operators, so the one before is drawn.
+    """
     found, log = graph_ids(report), report.passes
     if EAGER in found or not found:
         return next(iter(found), None)
+    if partitioned := partitioned_graphs(report):
+        return partitioned[0]
     first = log[found[0]]
     # If the exporter is the first stage, later ones only show what lowering would do.
     exported = [

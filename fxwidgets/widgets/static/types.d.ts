@@ -21,7 +21,19 @@ declare namespace Fx {
     | Record<string, string | number>
   >;
   type View = { element: HTMLElement; update(): void };
-  type Column = { width: string; title?: Child; hint?: string; look?: string };
+  type Order = "ascending" | "descending";
+  interface Column {
+    width: string;
+    title?: Child;
+    hint?: string;
+    look?: string;
+    /** With this, the header is a button. */
+    sort?: () => void;
+    /** If the rows are sorted by it. */
+    order?: Order;
+  }
+  /** A label for a half-open range of items. */
+  type Band = [start: number, end: number, label: string];
   /** With fewer cells than there are columns, a row's one cell spans them all. */
   type Row = { cells: Child[]; selected?: boolean; attributes?: Attributes };
   type Tone = "good" | "bad" | "caution" | "neutral";
@@ -100,7 +112,7 @@ declare namespace Fx {
     verdict: Verdict;
     modules: Modules;
     passes: { rows: Pass[]; modules: string[]; opening: number | null };
-    graph: { points: number[]; opening: number | null };
+    graph: { points: number[]; opening: number | null; partitioned: number[] };
     bisection: Search[];
     diagnostics: Diagnostic[];
   }
@@ -136,10 +148,11 @@ declare namespace Fx {
     name: string;
     inputSet: number;
     close: boolean;
-    absolute: number;
-    relative: number;
-    tolerance: string;
-    problem: string | null;
+    /** By the title of a column. */
+    measures: Record<string, string>;
+    result: string;
+    /** Its tolerance, or the measures beside its SQNR. */
+    aside: string;
     summary: string;
     worst: [index: string, expected: string, actual: string, error: string][];
   }
@@ -169,6 +182,7 @@ declare namespace Fx {
     line: Line | null;
     caller: Line | null;
     excerpt: Excerpt | null;
+    range: Range | null;
     op: string | null;
     nodes: string[];
     onnxNodes: string[];
@@ -179,6 +193,25 @@ declare namespace Fx {
     valuesFile: string | null;
     selection: Omit<Selection, "step">;
     others: { label: string; selection: Omit<Selection, "step"> }[];
+  }
+
+  /** A quantised tensor. Positions on an axis run from 0 to 1. */
+  interface Range {
+    text: string;
+    rows: {
+      title: string;
+      ends: [string, string];
+      bars: [part: "outliers" | "clipped" | "bulk", start: number, end: number][];
+      levels: number[];
+      note: string;
+    }[];
+  }
+
+  interface LeftBehind {
+    op: string;
+    count: number;
+    line: Line | null;
+    modules: Culprit["others"];
   }
 
   interface Limit {
@@ -253,6 +286,7 @@ declare namespace Fx {
     checked: [axis: string, sizes: string][];
     differences: Difference[];
     compared: number;
+    leftBehind: LeftBehind[];
   }
 
   interface Diagnostic {
@@ -273,6 +307,18 @@ declare namespace Fx {
   type Status = { name: string; mark: string; tone: Tone; hint: string };
   type TensorType = [dtype: string, dims: string[], proved: boolean];
 
+  type Measure = "own SQNR" | "inherited SQNR" | "gain" | "delegated";
+  /** For `delegated`, the number is less than zero by the operators left behind. */
+  type Measures = Partial<Record<Measure, [text: string, number: number]>>;
+
+  interface Noise {
+    minSqnr: number | null;
+    /** The paths to plot, in order. */
+    layers: string[];
+    bands: Band[];
+    ticks: number[];
+  }
+
   interface Modules {
     rows: [
       path: string,
@@ -285,7 +331,11 @@ declare namespace Fx {
       calls: number,
       flops: number | null,
       errors: Errors,
+      measures: Measures | null,
     ][];
+    measured: Measure[];
+    /** Present if results are judged by their SQNR. */
+    noise: Noise | null;
     statuses: [name: string, style: [mark: string, tone: Tone, hint: string]][];
     kinds: [type: string, package: string][];
     shapes: [inputSet: number, inputs: number, outputs: number][][];
@@ -423,7 +473,15 @@ declare namespace Fx {
     hasCulprit: boolean;
     change: Change | null;
     errors: Errors;
+    placement: Placement | null;
     bounds: Bounds;
+  }
+
+  /** Of the operators that were partitioned, those that a box is, was or became. */
+  interface Placement {
+    operators: number;
+    delegated: number;
+    partitions: [number: number, backEnd: string][];
   }
 
   // Searches
@@ -432,11 +490,16 @@ declare namespace Fx {
   type Step = [
     ranges: [start: number, end: number][],
     result: Result,
-    error: number | null,
+    measure: string,
     seconds: number,
     summary: string,
   ];
-  type StepDetail = { report: string; code: string; differences: Difference[] };
+  type StepDetail = {
+    summary: string;
+    report: string;
+    code: string;
+    differences: Difference[];
+  };
 
   interface Search {
     title: string;
@@ -450,7 +513,11 @@ declare namespace Fx {
       pass: number | null,
       errors: Errors,
     ][];
-    bands: [start: number, end: number, label: string][];
+    bands: Band[];
+    caption: string | null;
+    /** The title of the steps' measures. */
+    measure: string;
+    results: Record<Result, string>;
     steps: Step[];
     remaining: number | null;
     blamed: number[];

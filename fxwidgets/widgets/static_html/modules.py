@@ -4,9 +4,17 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from fxwidgets.records.modules import ModuleRecord, ModuleTree, Status, TensorInfo
+from fxwidgets.records.modules import (
+    ModuleRecord,
+    ModuleTree,
+    Status,
+    TensorInfo,
+    measured_columns,
+    measures,
+)
 from fxwidgets.widgets.data.modules import looks_of, parents_of, status_style
 from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, table, tag
+from fxwidgets.widgets.static_html.noise import noise_plot
 
 MAX_MODULES = 40
 
@@ -17,7 +25,7 @@ class _Row(NamedTuple):
     depth: int
 
 
-def modules_html(tree: ModuleTree) -> Markup:
+def modules_html(tree: ModuleTree, min_sqnr: float | None) -> Markup:
     """The culprits and their ancestors, then as many levels as fit."""
     rows = list(_rows(tree))
 
@@ -26,9 +34,11 @@ def modules_html(tree: ModuleTree) -> Markup:
         return row.record.status not in (Status.CULPRIT, Status.CONTAINS), row.depth
 
     kept = sorted(sorted(range(len(rows)), key=importance)[:MAX_MODULES])
-    columns = ["module", "type", "input", "output", "status"]
-    shown = table(columns, [_cells(rows[place]) for place in kept])
-    return joined([shown, left_out(len(rows) - len(kept), "deeper row")])
+    measured = measured_columns(tree)
+    columns = ["module", "type", "input", "output", *measured, "status"]
+    shown = table(columns, [_cells(rows[place], measured) for place in kept])
+    rest = left_out(len(rows) - len(kept), "deeper row")
+    return joined([noise_plot(tree, min_sqnr), shown, rest])
 
 
 def _rows(tree: ModuleTree) -> Iterator[_Row]:
@@ -54,7 +64,7 @@ def _rows(tree: ModuleTree) -> Iterator[_Row]:
         pending += runs(first, depth + 1)
 
 
-def _cells(row: _Row) -> list[str]:
+def _cells(row: _Row, measured: list[str]) -> list[str]:
     record = row.record
     call = record.calls[0] if record.calls else None
     name = tag("code", "code", "\N{NO-BREAK SPACE}" * 2 * row.depth + row.label)
@@ -65,6 +75,7 @@ def _cells(row: _Row) -> list[str]:
         record.type,
         _shapes(call.inputs if call else ()),
         _shapes(call.outputs if call else ()),
+        *(measures(record).get(title, "") for title in measured),
         tag("b", "removed", status) if is_culprit else status,
     ]
 

@@ -8,7 +8,9 @@ from fxwidgets.records.bisections import Bisection, Step
 from fxwidgets.records.diagnostics import Diagnostic, Diagnostics, Section
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
+from fxwidgets.reports.noise import required_sqnr
 from fxwidgets.widgets.data.diagnostics import by_severity
+from fxwidgets.widgets.data.searches import caption, result_label
 from fxwidgets.widgets.data.verdict import Work
 from fxwidgets.widgets.graph.layout import LayoutError, render
 from fxwidgets.widgets.static_html import markup
@@ -25,8 +27,6 @@ MAX_GRAPH_BYTES = 150_000
 STRIP_WIDTH = 32
 
 UNFINISHED = "This was saved before the run ended. Run the cell for the whole result."
-
-_RESULTS = {"pass": "✓ pass", "mismatch": "✕ mismatch", "crash": "! crash"}
 
 
 def report_html(
@@ -72,7 +72,8 @@ def _sections(
         return joined([tag("b", "", name), " ", tag("span", "quiet", size)])
 
     if "modules" in areas and (tree := report.modules):
-        yield title("Modules", f"{len(tree):,}"), modules_html(tree), True
+        table = modules_html(tree, required_sqnr(report))
+        yield title("Modules", f"{len(tree):,}"), table, True
     if "passes" in areas and (log := report.passes):
         changed = f"{sum(record.changed for record in log)} of {len(log)} changed"
         yield title("Passes", f"{changed} the graph"), passes_html(log), False
@@ -94,8 +95,8 @@ def _search(search: Bisection) -> Iterator[Markup | None]:
         (
             str(number),
             tag("code", "code", _strip(step, len(search.items))),
-            _RESULTS[step.result],
-            "" if step.error is None else f"{step.error:.2g}",
+            result_label(search, step.result),
+            step.measure,
             step.summary,
         )
         for number, step in enumerate(search.steps[:MAX_STEPS], 1)
@@ -104,7 +105,9 @@ def _search(search: Bisection) -> Iterator[Markup | None]:
     for culprit in search.culprits[:MAX_STEPS]:
         title = tag("b", "", culprit.title)
         yield tag("div", "paragraph", "✕ ", title, " ", prose(culprit.reason))
-    yield markup.table(["step", search.over, "result", "error", ""], rows)
+    if meaning := caption(search):
+        yield tag("div", "quiet", meaning)
+    yield markup.table(["step", search.over, "result", search.measure, ""], rows)
     yield left_out(len(search.steps) - len(rows), "later step")
     yield from (tag("div", "quiet", prose(note)) for note in search.notes)
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fxwidgets.records.scaling import PassScaling, ScalingProfile, finding
-from fxwidgets.widgets.static_html.markup import Markup, image, table, tag
+from fxwidgets.widgets.static_html.markup import Markup, table, tag
+from fxwidgets.widgets.static_html.svg import BLUE, GRID, INK, RED, picture, shape, text
 
 MAX_CURVES = 24
 MAX_NAMED = 6
 
 _WIDTH, _HEIGHT = 760, 340
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 500, 16, 296
-_INK, _GRID, _LINEAR, _FLAGGED = "#30343b", "#e3e5e9", "#4c78a8", "#c2381f"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,43 +65,37 @@ def _plot(passes: list[PassScaling], description: str) -> Markup | None:
         return None
     x = _LogScale.fitting([nodes for nodes, _ in points], _LEFT, _RIGHT)
     y = _LogScale.fitting([seconds for _, seconds in points], _BOTTOM, _TOP)
-    picture = _shape(
-        "svg",
-        _shape("rect", width=_WIDTH, height=_HEIGHT, rx=6, fill="white"),
+    return picture(
         *_grid(x, y),
-        *(shape for p in reversed(passes) for shape in _curve(p, x, y)),
+        *(part for p in reversed(passes) for part in _curve(p, x, y)),
         *_names(passes[:MAX_NAMED], x, y),
-        xmlns="http://www.w3.org/2000/svg",
         width=_WIDTH,
         height=_HEIGHT,
-        fill=_INK,
-        font_family="sans-serif",
-        font_size=12,
+        description=f"Time against nodes. {description}",
     )
-    return image(picture.encode(errors="replace"), f"Time against nodes. {description}")
 
 
 def _grid(x: _LogScale, y: _LogScale) -> Iterator[Markup]:
     for nodes in x.ticks():
-        yield _shape("path", d=f"M{x(nodes)} {_TOP}V{_BOTTOM}", stroke=_GRID)
-        yield _text(f"{nodes:,.0f}", x(nodes), _BOTTOM + 16, "middle")
+        yield shape("path", d=f"M{x(nodes)} {_TOP}V{_BOTTOM}", stroke=GRID)
+        yield text(f"{nodes:,.0f}", x(nodes), _BOTTOM + 16, "middle")
     for seconds in y.ticks():
-        yield _shape("path", d=f"M{_LEFT} {y(seconds)}H{_RIGHT}", stroke=_GRID)
-        yield _text(_duration(seconds), _LEFT - 6, y(seconds) + 4, "end")
+        yield shape("path", d=f"M{_LEFT} {y(seconds)}H{_RIGHT}", stroke=GRID)
+        yield text(_duration(seconds), _LEFT - 6, y(seconds) + 4, "end")
     caption = "nodes (the dashed line has the slope of linear growth)"
-    yield _text(caption, (_LEFT + _RIGHT) / 2, _BOTTOM + 34, "middle")
+    yield text(caption, (_LEFT + _RIGHT) / 2, _BOTTOM + 34, "middle")
     factor = min(x.high / x.low, y.high / y.low)
     slope = f"M{_LEFT} {_BOTTOM}L{x(x.low * factor)} {y(y.low * factor)}"
-    yield _shape("path", d=slope, stroke=_INK, stroke_dasharray="4 4")
+    yield shape("path", d=slope, stroke=INK, stroke_dasharray="4 4")
 
 
 def _curve(scaling: PassScaling, x: _LogScale, y: _LogScale) -> Iterator[Markup]:
-    ink, width = (_FLAGGED, 3) if scaling.superlinear else (_LINEAR, 1.25)
+    ink, width = (RED, 3) if scaling.superlinear else (BLUE, 1.25)
     spots = [(x(nodes), y(seconds)) for nodes, seconds in _points(scaling)]
     path = " ".join(f"{left},{top}" for left, top in spots)
-    yield _shape("polyline", points=path, fill="none", stroke=ink, stroke_width=width)
+    yield shape("polyline", points=path, fill="none", stroke=ink, stroke_width=width)
     for left, top in spots:
-        yield _shape("circle", cx=left, cy=top, r=2.5, fill=ink)
+        yield shape("circle", cx=left, cy=top, r=2.5, fill=ink)
 
 
 def _names(passes: list[PassScaling], x: _LogScale, y: _LogScale) -> Iterator[Markup]:
@@ -111,23 +105,14 @@ def _names(passes: list[PassScaling], x: _LogScale, y: _LogScale) -> Iterator[Ma
         nodes, seconds = _points(scaling)[-1]
         top = max(top + 15, y(seconds))
         leader = f"M{x(nodes)} {y(seconds)}L{_RIGHT + 6} {top}"
-        yield _shape("path", d=leader, stroke=_INK, stroke_width=0.4)
-        name = "".join(filter(str.isprintable, scaling.name[:36]))
-        yield _text(name + " ✕" * scaling.superlinear, _RIGHT + 10, top + 4, "start")
+        yield shape("path", d=leader, stroke=INK, stroke_width=0.4)
+        name = scaling.name[:36]
+        yield text(name + " ✕" * scaling.superlinear, _RIGHT + 10, top + 4, "start")
 
 
 def _points(scaling: PassScaling) -> list[tuple[int, float]]:
     pairs = zip(scaling.nodes, scaling.seconds, strict=True)
     return sorted(pair for pair in pairs if min(pair) > 0)
-
-
-def _text(text: str, x: float, y: float, anchor: str) -> Markup:
-    return _shape("text", text, x=x, y=y, text_anchor=anchor)
-
-
-def _shape(name: str, *children: str, **attributes: object) -> Markup:
-    written = {key.replace("_", "-"): str(value) for key, value in attributes.items()}
-    return tag(name, "", *children, **written)
 
 
 def _duration(seconds: float) -> str:

@@ -9,12 +9,16 @@ from fxwidgets.records.limits import Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Report
 from fxwidgets.records.source import Excerpt, change_notice
+from fxwidgets.reports import delegation
 from fxwidgets.reports.grouping import by_fault, short_label
 from fxwidgets.reports.repairs import section_titles
+from fxwidgets.reports.tolerance import worst_first
 from fxwidgets.reports.verdict import checked_axes, export_code, group_label, remarks
+from fxwidgets.widgets.data.source import measures_of, result_of
 from fxwidgets.widgets.data.verdict import Work, facts, heading
 from fxwidgets.widgets.static_html import markup
 from fxwidgets.widgets.static_html.markup import Markup, joined, left_out, prose, tag
+from fxwidgets.widgets.static_html.noise import range_html
 from fxwidgets.widgets.static_html.repair import notice_html, repair_html
 
 MAX_FAULTS = 5
@@ -55,6 +59,8 @@ def culprit_html(culprit: Culprit, others: Sequence[Culprit] = ()) -> Markup:
     if caller := culprit.caller:
         text = [": ", tag("code", "code", caller.text)] if caller.text else []
         parts.append(tag("div", "paragraph", f"Called from {caller}", *text))
+    if culprit.quantized:
+        parts.append(range_html(culprit.quantized))
     if also := ", ".join(map(short_label, others[:MAX_LISTED])):
         parts.append(tag("div", "quiet", f"The same in {len(others)} more: {also}"))
     if culprit.advice:
@@ -80,13 +86,13 @@ def limit_html(limit: Limit, group: str = "") -> Markup:
 
 
 def _differences(differences: Sequence[Difference]) -> Markup:
-    rows = []
-    for d in differences:
-        errors = f"{d.absolute:.2g}", f"{d.relative:.2g}"
-        result = "✓ agrees" if d.close else f"✕ {d.problem or 'differs'}"
-        rows.append((d.name, str(d.input_set), *errors, result))
-    columns = ["value", "input set", "absolute error", "relative error", "result"]
-    return markup.table(columns, rows)
+    measures = [*map(measures_of, differences)]
+    titles = dict.fromkeys(title for each in measures for title in each)
+    rows = [
+        (d.name, str(d.input_set), *map(cells.get, titles), result_of(d))
+        for d, cells in zip(differences, measures, strict=True)
+    ]
+    return markup.table(["value", "input set", *titles, "result"], rows)
 
 
 def _excerpt(excerpt: Excerpt | None, line: int | None, style: str) -> Iterator[Markup]:
@@ -99,6 +105,8 @@ def _excerpt(excerpt: Excerpt | None, line: int | None, style: str) -> Iterator[
 
 
 def _details(report: Report) -> Iterator[Markup]:
+    for title, left in islice(delegation.left_behind_tables(report), MAX_LISTED):
+        yield markup.folded(title, markup.table(delegation.COLUMNS, left))
     for title, label, code in islice(export_code(report), MAX_LISTED):
         which = f" ({label})" if label else ""
         yield markup.folded(f"{title}{which}", markup.block(code))
@@ -108,7 +116,7 @@ def _details(report: Report) -> Iterator[Markup]:
             sizes = markup.table(["axis", "sizes that passed"], rows)
             yield markup.folded(f"Sizes checked{which}", sizes)
         if group.differences:
-            worst = sorted(group.differences, key=lambda d: (d.close, -d.absolute))
+            worst = worst_first(group.differences)
             yield markup.folded(
                 f"Errors against eager{which}",
                 _differences(worst[:MAX_LISTED]),

@@ -1,7 +1,8 @@
 /**
- * What is drawn along the axis of searched items: labels, a step's ranges, and errors.
+ * What is drawn along the axis of searched items: a step's ranges, and errors.
  */
 
+import { span } from "../parts/bands.js";
 import { h, svg } from "../parts/dom.js";
 import {
   errorLegend,
@@ -17,41 +18,13 @@ const MOST_BARS = 160;
 const PLOT_HEIGHT = 96;
 const PLOT_MARGIN = 8;
 
-/** @param {number} start @param {number} end @param {Fx.Search} search */
-function span(start, end, { items }) {
-  return {
-    left: `${(100 * start) / items.length}%`,
-    width: `${(100 * (end - start)) / items.length}%`,
-  };
-}
-
-/**
- * The modules or stages that the items belong to.
- * @param {Fx.Search} search
- */
-export function bands(search) {
-  const wide = search.bands.filter(
-    ([start, end]) => (end - start) * MOST_BARS >= search.items.length,
-  );
-  return h(
-    "div",
-    { class: "strip bands" },
-    wide.map(([start, end, label]) =>
-      h(
-        "span",
-        { style: span(start, end, search), title: label },
-        label.match(/[^.]*(\.\d+)*$/)?.[0],
-      ),
-    ),
-  );
-}
-
 /**
  * What a step tried, over marks for the culprits.
  * @param {Fx.Step} step
  * @param {Fx.Search} search
  */
 export function tried([ranges, result], search) {
+  const count = search.items.length;
   const culprits = search.blamed.slice(0, MOST_BARS);
   return h(
     "div",
@@ -59,12 +32,12 @@ export function tried([ranges, result], search) {
     ranges
       .slice(0, MOST_BARS)
       .map(([start, end]) =>
-        h("span", { class: "range", style: span(start, end, search) }),
+        h("span", { class: "range", style: span(start, end, count) }),
       ),
     culprits.map((place) =>
       h("span", {
         class: "culprit-mark",
-        style: { left: span(place + 0.5, 0, search).left },
+        style: { left: span(place + 0.5, 0, count).left },
       }),
     ),
   );
@@ -77,6 +50,7 @@ export function tried([ranges, result], search) {
  */
 export function errorPlot(search, pick) {
   const { items } = search;
+  const count = items.length;
   const measured = items.flatMap((item) => item[4]).filter((error) => error !== null);
   if (measured.length === 0) return null;
   const sizes = measured
@@ -92,7 +66,7 @@ export function errorPlot(search, pick) {
     return floor - share * (floor - PLOT_MARGIN);
   }
 
-  const size = Math.ceil(items.length / MOST_BARS);
+  const size = Math.ceil(count / MOST_BARS);
   const marks = [];
   /** @type {import("../parts/errors.js").Look[]} */
   const looks = [];
@@ -102,13 +76,13 @@ export function errorPlot(search, pick) {
     looks.push(look);
     return look.tone;
   };
-  for (let start = 0; start < items.length; start += size) {
-    const end = Math.min(items.length, start + size);
+  for (let start = 0; start < count; start += size) {
+    const end = Math.min(count, start + size);
     const own = worst(search, start, end, OWN);
     const inherited = worst(search, start, end, INHERITED);
     const shown = own?.error[0] ? own : (inherited ?? own);
     if (!shown) continue;
-    const { left, width } = span(start, end, search);
+    const { left, width } = span(start, end, count);
     const [name, label, , , errors] = items[shown.place];
     marks.push(
       svg(
@@ -125,7 +99,7 @@ export function errorPlot(search, pick) {
           }),
         own &&
           svg("circle", {
-            cx: span((start + end) / 2, 0, search).left,
+            cx: span((start + end) / 2, 0, count).left,
             cy: y(own.error[0]),
             r: own.error[1] === false ? 5 : 3,
             "data-tone": toneOf(OWN, own.error),

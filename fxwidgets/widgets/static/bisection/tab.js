@@ -2,22 +2,20 @@
  * The Bisection tab: a search's steps as they come, and the report of the chosen one.
  */
 
+import { bands } from "../parts/bands.js";
 import { menu } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
 import { codeBlock, toned, worstElements } from "../parts/evidence.js";
-import { counted, duration, isWithin, magnitude } from "../parts/format.js";
+import { counted, duration, isWithin } from "../parts/format.js";
 import { List } from "../parts/list.js";
 import { empty, unanswered } from "../parts/notices.js";
 import { prose } from "../parts/prose.js";
 import { player } from "./player.js";
-import { bands, errorPlot, tried } from "./strip.js";
+import { errorPlot, tried } from "./strip.js";
+import { fitSummaries } from "./summaries.js";
 
-/** @type {Record<Fx.Result, [Fx.Tone, string]>} */
-const RESULTS = {
-  pass: ["good", "✓ pass"],
-  mismatch: ["bad", "✕ mismatch"],
-  crash: ["caution", "! crash"],
-};
+/** @type {Record<Fx.Result, Fx.Tone>} */
+const TONES = { pass: "good", mismatch: "bad", crash: "caution" };
 const SINGULAR = { modules: "module", nodes: "node", passes: "pass" };
 const CULPRITS_LISTED = 3;
 
@@ -77,16 +75,15 @@ export function bisectionTab(session) {
   /** @param {number} index @returns {Fx.Row} */
   function draw(index) {
     const step = search.steps[index];
-    const [, result, error, seconds, title] = step;
-    const [tone, label] = RESULTS[result];
+    const [, result, measure, seconds, title] = step;
     return {
       cells: [
         String(index + 1),
         tried(step, search),
-        toned(tone, label),
-        magnitude(error),
+        toned(TONES[result], search.results[result]),
+        measure,
         duration(seconds),
-        prose(title),
+        h("span", {}, prose(title)),
       ],
       selected: index === current,
       attributes: {
@@ -110,21 +107,37 @@ export function bisectionTab(session) {
           session.select(itemsSelection(search, [[item, item + 1]])),
         ),
       );
-      fill(found, findings(search));
+      fill(
+        found,
+        findings(search),
+        search.caption && h("p", { class: "quiet" }, search.caption),
+      );
       list.columns = [
         { title: "step", width: "var(--step)", look: "number" },
         {
-          title: bands(search),
+          title: bands(search.bands, search.items.length),
           width: "minmax(0, 1fr)",
           hint: counted(search.items.length, "item"),
         },
         { title: "result", width: "96px" },
-        { title: "error", width: "60px", look: "number" },
+        { title: search.measure, width: "68px", look: "number" },
         { title: "time", width: "64px", look: "number quiet" },
         { title: "what was tried", width: "var(--summary)", look: "summary" },
       ];
     },
   );
+
+  const fit = whenChanged(
+    (/** @type {Fx.Search} */ { steps }, /** @type {number} */ room) => {
+      const summaries = steps.map(([, , , , summary]) => summary);
+      const { width, lines } = fitSummaries(summaries, room, getComputedStyle(view));
+      view.style.setProperty("--summary", `${width}px`);
+      view.style.setProperty("--lines", String(lines));
+      view.toggleAttribute("data-narrow", width === 0);
+      list.lines = lines;
+    },
+  );
+  new ResizeObserver(() => session.redraw()).observe(element);
 
   const showSteps = whenChanged(
     (/** @type {Fx.Search} */ { steps, finished }, /** @type {number} */ current) => {
@@ -143,9 +156,7 @@ export function bisectionTab(session) {
      */
     (search, current, reply) => {
       const step = reply?.value?.[current % search.pageSize];
-      const report = step
-        ? stepReport(current, search.steps[current], step)
-        : unanswered(reply);
+      const report = step ? stepReport(current, step) : unanswered(reply);
       const notes = search.notes.map((note) => h("p", { class: "quiet" }, prose(note)));
       fill(detail, current >= 0 ? report : comparisons(search), notes);
     },
@@ -168,6 +179,7 @@ export function bisectionTab(session) {
     const running = session.running && !search.finished;
     controls.element.hidden = running || search.steps.length < 2;
     showSearch(search, running);
+    fit(search, element.clientWidth);
     showSteps(search, current);
     const page = Math.floor(current / search.pageSize);
     showDetail(
@@ -211,8 +223,8 @@ function itemsSelection({ items, over }, ranges) {
   return { module: module || null, line: null, node, ...(pass !== null && { pass }) };
 }
 
-/** @param {number} index @param {Fx.Step} step @param {Fx.StepDetail} detail */
-function stepReport(index, [, , , , summary], { report, code, differences }) {
+/** @param {number} index @param {Fx.StepDetail} detail */
+function stepReport(index, { summary, report, code, differences }) {
   const wrong = differences.find((difference) => !difference.close);
   return h(
     "div",

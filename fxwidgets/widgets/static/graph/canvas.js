@@ -93,7 +93,7 @@ export function graphCanvas(activate) {
   const draw = whenChanged(
     (
       /** @type {Fx.Picture} */ picture,
-      /** @type {import("./drawing.js").Look} */ look,
+      /** @type {import("./overlays.js").Look} */ look,
     ) => {
       const drawn = drawPicture(picture, look);
       shapes = drawn.shapes;
@@ -127,7 +127,7 @@ export function graphCanvas(activate) {
 
     /**
      * @param {Fx.Picture} picture
-     * @param {import("./drawing.js").Look} look
+     * @param {import("./overlays.js").Look} look
      * @param {Marked} selection
      */
     show(picture, look, selection) {

@@ -1,16 +1,10 @@
 /** A laid-out graph as SVG. It is built from numbers and text, never from markup. */
 
 import { svg } from "../parts/dom.js";
-import { errorBadge } from "../parts/errors.js";
-import { CHANGES } from "../passes/labels.js";
+import { boxBadge, clusterBadge } from "./overlays.js";
 
 /**
- * @typedef {"status" | "error" | "changes"} Overlay
- * @typedef {{tone: Fx.Tone, text: string, meaning: string}} Badge
- *
- * @typedef {object} Look
- * @property {Overlay} overlay
- * @property {Map<string, Fx.Status>} statuses
+ * @typedef {import("./overlays.js").Badge} Badge
  *
  * @typedef {object} Shape Something to click: a box, or the frame of an open module.
  * @property {SVGElement} element
@@ -21,18 +15,18 @@ import { CHANGES } from "../passes/labels.js";
 
 const LINE_HEIGHT = 14;
 
-/** @param {Fx.Picture} picture @param {Look} look */
+/** @param {Fx.Picture} picture @param {import("./overlays.js").Look} look */
 export function drawPicture(picture, look) {
   /** @type {Shape[]} */
   const clusters = picture.clusters.map((each) => ({
-    element: cluster(each, look),
+    element: cluster(each, clusterBadge(each, look)),
     bounds: each.bounds,
     module: each.module,
     box: null,
   }));
   /** @type {Shape[]} */
   const boxes = picture.boxes.map((box) => ({
-    element: boxShape(box, badgeOf(box, look)),
+    element: boxShape(box, boxBadge(box, look)),
     bounds: box.bounds,
     module: box.module,
     box,
@@ -56,52 +50,33 @@ export function drawPicture(picture, look) {
   };
 }
 
-/** @param {Fx.Box} box @param {Look} look @returns {Badge | null} */
-function badgeOf(box, { overlay, statuses }) {
-  if (overlay === "changes") {
-    if (!box.change) return null;
-    const { tone, sign } = CHANGES[box.change];
-    return { tone, text: sign, meaning: box.change };
-  }
-  if (overlay === "error") return errorBadge(box.errors);
-  const status = box.node === null ? statuses.get(box.module ?? "") : undefined;
-  if (status?.mark)
-    return { tone: status.tone, text: status.mark, meaning: status.name };
-  return box.hasCulprit ? { tone: "bad", text: "✕", meaning: "culprit" } : null;
-}
-
 /** @param {Fx.Bounds} bounds @param {number} rx */
 function rectangle([x, y, width, height], rx) {
   return svg("rect", { x, y, width, height, rx });
 }
 
-/** @param {Fx.Picture["clusters"][number]} cluster @param {Look} look */
-function cluster({ title, module, errors, bounds }, { overlay, statuses }) {
+/** @param {Fx.Picture["clusters"][number]} cluster @param {Badge | null} badge */
+function cluster({ title, module, bounds }, badge) {
   const [x, y, width] = bounds;
-  const status = overlay === "status" ? statuses.get(module) : undefined;
-  const isCulprit = status?.name === "culprit";
-  const faulty = isCulprit || status?.name === "contains a culprit" ? status : null;
-  const error = overlay === "error" ? errorBadge(errors) : null;
   const place = {
     "--start": `${x}px`,
     "--room": `${width - 16}px`,
     "--length": title.length,
   };
-  const meaning = faulty?.name ?? error?.meaning;
+  const meaning = badge?.meaning;
   return svg(
     "g",
     {
       class: "cluster",
       role: "option",
       "aria-label": [module, "open", meaning].filter(Boolean).join(", "),
-      "data-tone": faulty?.tone ?? error?.tone,
+      "data-tone": badge?.tone,
     },
     tooltip(module, meaning, "Click its title to collapse it."),
     rectangle(bounds, 8),
     svg("rect", { class: "handle", x, y, width, height: 22 }),
     svg("text", { x: x + 8, y: y + 12, style: place }, title),
-    isCulprit && badgeShape(status.mark, bounds),
-    error && badgeShape(error.text, bounds),
+    badge?.text && badgeShape(badge.text, bounds),
   );
 }
 

@@ -1,21 +1,21 @@
 /** The Graph tab: which graph is shown, which modules are open, and the search. */
 
-import { statusLookup } from "../modules/notation.js";
+import { buildTree } from "../modules/tree.js";
 import { button, iconButton, menu, switcher } from "../parts/controls.js";
 import { fill, h, whenChanged } from "../parts/dom.js";
-import { errorBadge, errorLegend } from "../parts/errors.js";
 import { counted, isWithin } from "../parts/format.js";
 import { empty, unanswered } from "../parts/notices.js";
 import { graphCanvas, isDrawn, isInGraph } from "./canvas.js";
 import { EAGER, graphOfNode, graphOfPass, pointName } from "./choice.js";
 import { nodeFinder } from "./finder.js";
+import { explanation, OVERLAYS, offeredOverlays } from "./overlays.js";
 
 /**
  * @typedef {import("./canvas.js").Target} Target
+ * @typedef {import("./overlays.js").Look} Look
  * @typedef {string[] | "all" | null} Opened `null` leaves the choice to Python.
  */
 
-const OVERLAYS = { status: "Status", error: "Error", changes: "Changes" };
 /** @type {Target} */
 const NOWHERE = { module: null, node: null };
 
@@ -31,7 +31,11 @@ export function graphTab(session) {
   const points = menu("Graph after", (value) =>
     session.select({ pass: passAt(Number(value)), node: null }),
   );
-  const overlay = switcher("Overlay", OVERLAYS, () => session.redraw());
+  let isOverlayChosen = false;
+  const overlay = switcher("Overlay", OVERLAYS, () => {
+    isOverlayChosen = true;
+    session.redraw();
+  });
   const finder = nodeFinder((target) =>
     session.select({ ...target, line: null, pass: passAt(point) }),
   );
@@ -132,22 +136,25 @@ export function graphTab(session) {
 
   const lookOf = whenChanged(
     /**
-     * @param {keyof typeof OVERLAYS} overlay
+     * @param {Look["overlay"]} overlay
      * @param {Fx.Modules | undefined} modules
+     * @returns {Look}
      */
     (overlay, modules) => ({
       overlay,
-      statuses: modules ? statusesByPath(modules) : new Map(),
+      modules: modules ? buildTree(modules).byPath : new Map(),
+      minSqnr: modules?.noise?.minSqnr ?? null,
     }),
   );
   const tell = whenChanged(
-    /**
-     * @param {Fx.Reply<Fx.Picture> | undefined} reply
-     * @param {keyof typeof OVERLAYS} overlay
-     */
-    (reply, overlay) =>
-      fill(notice, reply?.value ? caption(reply.value, overlay) : unanswered(reply)),
+    (/** @type {Fx.Reply<Fx.Picture> | undefined} */ reply, /** @type {Look} */ look) =>
+      fill(notice, reply?.value ? caption(reply.value, look) : unanswered(reply)),
   );
+
+  /** With no culprit to mark, what was delegated is the news. */
+  const preferDelegation = whenChanged((/** @type {boolean} */ isNews) => {
+    if (!isOverlayChosen) overlay.choose(isNews ? "delegation" : "status");
+  });
 
   function update() {
     const graphs = session.part("graph").value;
@@ -160,6 +167,11 @@ export function graphTab(session) {
         empty("No graph yet", "One is drawn once the model has been traced."),
       );
     }
+    const modules = session.part("modules").value;
+    const hasCulprit = modules?.statuses.some(([name]) => name === "culprit");
+    preferDelegation(graphs.partitioned.length > 0 && !hasCulprit);
+    overlay.offer(offeredOverlays(modules, graphs));
+    const look = lookOf(overlay.value, modules);
     const { pass, node } = session.selection;
     const isFollowed = node !== null && pass !== null && pass < passes.length;
     const lineage = isFollowed ? session.answer(["lineage"]) : {};
@@ -194,20 +206,13 @@ export function graphTab(session) {
     canvas.element.hidden = !picture;
     finder.show(picture);
     element.ariaBusy = String(!reply);
-    tell(reply, overlay.value);
+    tell(reply, look);
     if (!reply?.value) return;
     follow(choice.marked, point);
-    const look = lookOf(overlay.value, session.part("modules").value);
     canvas.show(reply.value, look, choice.marked);
   }
 
   return { element, update };
-}
-
-/** @param {Fx.Modules} modules */
-function statusesByPath(modules) {
-  const statusOf = statusLookup(modules);
-  return new Map(modules.rows.map(([path, , , status]) => [path, statusOf(status)]));
 }
 
 /** @param {number} point */
@@ -218,22 +223,17 @@ function passAt(point) {
 /**
  * What the picture leaves out, and the overlay's legend or why it shows nothing.
  * @param {Fx.Picture} picture
- * @param {keyof typeof OVERLAYS} overlay
+ * @param {Look} look
  */
-function caption({ leftOut, boxes, clusters }, overlay) {
-  const errors = [...boxes, ...clusters].flatMap((s) => errorBadge(s.errors) ?? []);
+function caption(picture, look) {
+  const { legend, lack } = explanation(picture, look);
   const sentences = [
-    leftOut > 0 &&
-      `Too large to draw whole: ${counted(leftOut, "distant box is", "distant boxes are")} left out.`,
-    overlay === "error" &&
-      errors.length === 0 &&
-      "No errors were measured inside this graph.",
-    overlay === "changes" &&
-      !boxes.some((box) => box.change) &&
-      "Nothing was added to or changed in this graph.",
+    picture.leftOut > 0 &&
+      `Too large to draw whole: ${counted(picture.leftOut, "distant box is", "distant boxes are")} left out.`,
+    lack,
   ].filter(Boolean);
   return [
-    overlay === "error" && errorLegend(errors, "badges"),
+    legend,
     sentences.length > 0 && h("p", { class: "caption" }, sentences.join(" ")),
   ];
 }

@@ -3,18 +3,20 @@
 import { h } from "../parts/dom.js";
 import { errorBadge } from "../parts/errors.js";
 import { compact } from "../parts/format.js";
+import { MEASURES, measureCell } from "./measures.js";
 import { statusLabel, TESTING, tensorType } from "./notation.js";
 
 /**
  * @typedef {import("./tree.js").Module} Module
  * @typedef {(module: Module, context: Context) => Fx.Child} Cell
- * @typedef {Fx.Column & {title: string, cell: Cell}} Column
+ * @typedef {Fx.Column & {title: string, cell: Cell, measure?: Fx.Measure}} Column
  *
  * @typedef {object} Context
  * @property {Fx.Modules["cells"]} cells
  * @property {number} inputSet
  * @property {Set<string>} testing
  * @property {string[]} limited The modules that cause a limit.
+ * @property {number | null} minSqnr
  * @property {Detail} detail
  *
  * @typedef {object} Detail How much there is room for.
@@ -67,6 +69,18 @@ export const STATUS = {
       ? h("span", { class: "testing" }, TESTING)
       : statusLabel(module.status, detail.status),
 };
+
+/** @param {Fx.Measure} title @returns {Column} */
+export function measureColumn(title) {
+  return {
+    title,
+    measure: title,
+    width: "auto",
+    look: "number",
+    hint: MEASURES[title].hint,
+    cell: (module, { minSqnr }) => measureCell(module, title, minSqnr),
+  };
+}
 
 /** @param {Module} module @param {Context} context @param {1 | 2} side */
 export function cellOf(module, { cells, inputSet }, side) {

@@ -7,6 +7,7 @@ import { excerptView, table, toned } from "../parts/evidence.js";
 import { counted, moduleName } from "../parts/format.js";
 import { unanswered } from "../parts/notices.js";
 import { prose } from "../parts/prose.js";
+import { measuresText } from "./measures.js";
 import { statusLabel, tensorType } from "./notation.js";
 
 /** @typedef {import("./tree.js").Module} Module */
@@ -46,6 +47,7 @@ export function moduleDetail(session) {
       fill(
         body,
         detail.note && h("p", { class: "note" }, prose(detail.note)),
+        leftBehind(module, session),
         h(
           "div",
           { class: "panes" },
@@ -81,6 +83,7 @@ function heading(module, detail) {
     `${module.type}, from ${module.package}`,
     counted(module.parameters, "parameter"),
     errorsText(module.errors),
+    measuresText(module),
     detail?.training && "training mode",
     detail?.aliases.length && `also at ${detail.aliases.join(", ")}`,
   ];
@@ -89,6 +92,21 @@ function heading(module, detail) {
     statusLabel(module.status),
     h("span", { class: "quiet" }, facts.filter(Boolean).join(" · ")),
   ];
+}
+
+/**
+ * Its own operators that no delegate took.
+ * @param {Module} module
+ * @param {Fx.Session} session
+ */
+function leftBehind({ path }, session) {
+  const groups = session.part("verdict").value?.groups ?? [];
+  const own = groups
+    .flatMap((group) => group.leftBehind)
+    .filter(({ modules }) => modules.some((each) => each.selection.module === path))
+    .map(({ op, line }) => `\`${op}\`${line ? ` (${line.label})` : ""}`);
+  const listed = [...new Set(own)].join(", ");
+  return listed && h("p", { class: "note" }, "Left behind: ", prose(listed), ".");
 }
 
 /** @param {Module} module @param {Fx.ModuleDetail} detail */

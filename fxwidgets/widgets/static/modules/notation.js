@@ -45,7 +45,8 @@ export function statusLabel(status, form = 0) {
 }
 
 /** @param {import("./tree.js").Row} row */
-export function rowName({ module, run, folded }) {
+export function rowName({ module, run, folded, ranked }) {
+  if (ranked) return moduleName(module.path);
   return moduleName(module.name) + (folded ? `–${run.at(-1)?.name}` : "");
 }
 

@@ -9,8 +9,9 @@ import { empty } from "../parts/notices.js";
 import { ALL_SETS, ALWAYS } from "./columns.js";
 import { moduleDetail } from "./detail.js";
 import { guessesLegend, rowBadges, rowName } from "./notation.js";
+import { noisePlot } from "./plot.js";
 import { moduleToolbar } from "./toolbar.js";
-import { buildTree, Folding, filteredRows } from "./tree.js";
+import { buildTree, Folding, filteredRows, sortedRows } from "./tree.js";
 import { fitColumns } from "./widths.js";
 
 /**
@@ -27,6 +28,7 @@ export function modulesTab(session) {
   const folding = new Folding();
   const tools = moduleToolbar(session, { changed, expand, collapse });
   const detail = moduleDetail(session);
+  const plot = noisePlot(session);
   const notice = h("div");
   /** @type {List<Row>} */
   const list = new List({
@@ -41,6 +43,7 @@ export function modulesTab(session) {
     "div",
     { class: "modules" },
     tools.element,
+    plot.element,
     list.element,
     notice,
     detail.element,
@@ -53,6 +56,7 @@ export function modulesTab(session) {
     inputSet: ALL_SETS,
     testing: new Set(),
     limited: [],
+    minSqnr: null,
     detail: { tensors: 1, hasType: true, status: 0 },
   };
   new ResizeObserver(() => session.redraw()).observe(list.element);
@@ -65,12 +69,14 @@ export function modulesTab(session) {
   function expand() {
     const rows = session.part("modules").value?.rows ?? [];
     folding.opened = new Set(rows.map(([path]) => path));
+    tools.sorting = null;
     changed();
   }
 
   function collapse() {
     folding.opened = new Set([""]);
     folding.unfolded.clear();
+    tools.sorting = null;
     changed();
   }
 
@@ -131,7 +137,7 @@ export function modulesTab(session) {
   function press(row, key) {
     if (key === (row.open ? "ArrowLeft" : "ArrowRight") && row.open !== null) {
       flip(folding.opened, row);
-    } else if (key === "ArrowLeft" && row.module.parent) {
+    } else if (key === "ArrowLeft" && row.module.parent && !row.ranked) {
       pick({ module: row.module.parent });
     } else if (key === " " && row.run.length > 0) {
       flip(folding.unfolded, row);
@@ -143,7 +149,7 @@ export function modulesTab(session) {
 
   const treeOf = whenChanged((/** @type {Fx.Modules} */ data) => {
     const tree = buildTree(data);
-    tools.offer(data.inputSets, [...tree.byPath.values()]);
+    tools.offer(data, [...tree.byPath.values()]);
     return tree;
   });
 
@@ -169,11 +175,14 @@ export function modulesTab(session) {
      */
     (data, pinned, testing, _edits, _width) => {
       const tree = treeOf(data);
-      const { filter, inputSet } = tools;
-      context = { ...context, cells: data.cells, inputSet, testing: new Set(testing) };
-      const rows = filter
-        ? filteredRows(tree, filter, context.testing)
-        : folding.rows(tree, pinned, context.testing, context.limited);
+      context = {
+        ...context,
+        cells: data.cells,
+        inputSet: tools.inputSet,
+        testing: new Set(testing),
+        minSqnr: data.noise?.minSqnr ?? null,
+      };
+      const rows = rowsOf(tree, pinned);
       list.element.hidden = rows.length === 0;
       const fitted = fitColumns(list.element, rows, tools.columns(), context);
       [columns, context.detail] = [fitted.columns, fitted.detail];
@@ -188,6 +197,14 @@ export function modulesTab(session) {
     },
   );
 
+  /** @param {Tree} tree @param {Module[]} pinned */
+  function rowsOf(tree, pinned) {
+    const { filter, sorting } = tools;
+    if (sorting) return sortedRows(tree, filter, context.testing, sorting);
+    if (filter) return filteredRows(tree, filter, context.testing);
+    return folding.rows(tree, pinned, context.testing, context.limited);
+  }
+
   /** @param {Tree} tree */
   function nothing(tree) {
     return tree.roots.length > 0
@@ -197,6 +214,7 @@ export function modulesTab(session) {
 
   /** @type {Module | undefined} */
   let revealed;
+  const rewind = whenChanged((/** @type {unknown} */ _sorting) => list.reveal(0));
 
   function update() {
     const data = session.part("modules").value;
@@ -212,10 +230,12 @@ export function modulesTab(session) {
       JSON.stringify([...(testing ?? []).slice(0, TESTED_OPENED), path, ...limited]),
     );
     const rows = show(data, pinned, testing, edits, list.element.clientWidth);
+    rewind(tools.sorting);
     if (pinned[0] !== revealed)
       list.reveal(rows.findIndex((row) => row.module === pinned[0]));
     revealed = pinned[0];
     tools.update();
+    plot.show(tree, data.noise);
     detail.show(path === null ? undefined : tree.byPath.get(path), data.pageSize);
   }
 

@@ -2,7 +2,8 @@
 
 import { button, checkbox, menu, searchBox } from "../parts/controls.js";
 import { h } from "../parts/dom.js";
-import { ALL_SETS, ALWAYS, OPTIONAL, STATUS } from "./columns.js";
+import { ALL_SETS, ALWAYS, measureColumn, OPTIONAL, STATUS } from "./columns.js";
+import { nextSorting } from "./measures.js";
 
 /**
  * @param {Fx.Session} session
@@ -44,11 +45,25 @@ export function moduleToolbar(session, { changed, expand, collapse }) {
     exportAll,
   );
   let hasStatuses = false;
+  /** @type {Fx.Measure[]} */
+  let measures = [];
+
+  /** @param {Fx.Measure} title @returns {import("./columns.js").Column} */
+  const sortable = (title) => ({
+    ...measureColumn(title),
+    order: tools.sorting?.title === title ? tools.sorting.order : undefined,
+    sort() {
+      tools.sorting = nextSorting(tools.sorting, title);
+      changed();
+    },
+  });
 
   const tools = {
     element,
     filter: "",
     inputSet: ALL_SETS,
+    /** @type {import("./measures.js").Sorting | null} */
+    sorting: null,
 
     columns() {
       const chosen = optional.filter(
@@ -57,16 +72,20 @@ export function moduleToolbar(session, { changed, expand, collapse }) {
       return [
         ...ALWAYS,
         ...chosen.map(({ column }) => column),
+        ...measures.map(sortable),
         ...(hasStatuses ? [STATUS] : []),
       ];
     },
 
     /**
      * Offers only the choices that there is data for.
-     * @param {number[]} inputSets
+     * @param {Fx.Modules} data
      * @param {import("./tree.js").Module[]} modules
      */
-    offer(inputSets, modules) {
+    offer({ inputSets, measured }, modules) {
+      measures = measured;
+      if (tools.sorting && !measured.includes(tools.sorting.title))
+        tools.sorting = null;
       if (!inputSets.includes(tools.inputSet)) tools.inputSet = ALL_SETS;
       /** @type {[number, string][]} */
       const each = inputSets.map((set) => [set, `Input set ${set}`]);
@@ -76,12 +95,12 @@ export function moduleToolbar(session, { changed, expand, collapse }) {
         session.areas.includes("verdict") ||
         modules.some(({ status }) => status.name !== "not tried");
       /** @type {Record<string, number[] | undefined>} */
-      const measured = {
+      const found = {
         FLOPs: modules.flatMap((module) => module.flops ?? []),
         error: modules.flatMap(({ errors }) => errors.flatMap((e) => e?.[0] ?? [])),
       };
       for (const { column, element, box } of optional) {
-        const numbers = measured[column.title];
+        const numbers = found[column.title];
         element.hidden = numbers?.length === 0;
         // This ticks a box only if the user has never touched it.
         box.defaultChecked = numbers?.some((number) => number > 0) ?? false;

@@ -17,6 +17,7 @@ import { statusLookup, statusText, TESTING } from "./notation.js";
  * @property {number} calls
  * @property {number | null} flops
  * @property {Fx.Errors} errors
+ * @property {Fx.Measures} measures
  * @property {Module | undefined} parent
  * @property {Module[]} children
  *
@@ -27,6 +28,7 @@ import { statusLookup, statusText, TESTING } from "./notation.js";
  * @property {number} depth
  * @property {boolean | null} open `null` for a leaf.
  * @property {boolean} [faint] Whether it is listed only as the ancestor of a match.
+ * @property {boolean} [ranked] Whether it is listed by its path, without its ancestors.
  *
  * @typedef {{roots: Module[], culprits: Module[], byPath: Map<string, Module>}} Tree
  */
@@ -39,8 +41,8 @@ export function buildTree(data) {
   const modules = [];
   const statusOf = statusLookup(data);
   for (const row of data.rows) {
-    const [path, above, kind, status, shape, look, parameters, calls, flops, errors] =
-      row;
+    const [path, above, kind, status, shape, look, ...numbers] = row;
+    const [parameters, calls, flops, errors, measures] = numbers;
     const parent = modules[above];
     /** @type {Module} */
     const module = {
@@ -56,6 +58,7 @@ export function buildTree(data) {
       calls,
       flops,
       errors,
+      measures: measures ?? {},
       parent,
       children: [],
     };
@@ -172,6 +175,24 @@ export function filteredRows(tree, filter, testing) {
       const faint = !found.has(module);
       return { module, run: [], folded: false, depth, open: null, faint };
     });
+}
+
+/**
+ * The modules that match and that have a number in the column, in its order.
+ * @param {Tree} tree
+ * @param {string} filter
+ * @param {Set<string>} testing
+ * @param {import("./measures.js").Sorting} sorting
+ * @returns {Row[]}
+ */
+export function sortedRows(tree, filter, testing, { title, order }) {
+  const sign = order === "ascending" ? 1 : -1;
+  const number = (/** @type {Row} */ row) =>
+    sign * (row.module.measures[title]?.[1] ?? 0);
+  return filteredRows(tree, filter, testing)
+    .filter(({ faint, module }) => !faint && module.measures[title])
+    .map((row) => ({ ...row, depth: 0, ranked: true }))
+    .sort((a, b) => number(a) - number(b));
 }
 
 /** @param {Module[]} modules */

@@ -4,6 +4,7 @@
  * leaves out whole things, and in the end it scrolls.
  */
 
+import { ruler } from "../parts/ruler.js";
 import { cellOf, errorText, tensorsText } from "./columns.js";
 import { rowBadges, rowName, statusForms, TESTING } from "./notation.js";
 
@@ -24,7 +25,7 @@ const DETAILS = [
   { tensors: 1, hasType: false, status: 1 },
   { tensors: 1, hasType: false, status: 2 },
 ];
-const [TWISTY_PX, BADGE_PX, SLACK_PX] = [18, 18, 2];
+const [TWISTY_PX, BADGE_PX, SORT_MARK_PX, SLACK_PX] = [18, 18, 12, 2];
 
 /**
  * The most detail that fits, and the columns for it, the first included.
@@ -70,13 +71,23 @@ export function fitColumns(list, rows, offered, context) {
   const error = widest("error", rows, (row) =>
     fonts(row).number(errorText(row.module)),
   );
+  const measured = new Map(
+    offered
+      .flatMap(({ measure }) => measure ?? [])
+      .map((title) => {
+        const text = (/** @type {Row} */ row) => row.module.measures[title]?.[0] ?? "";
+        const cells = widest("", rows, (row) => fonts(row).number(text(row)));
+        return [title, Math.max(cells, widest(title, [], () => 0) + SORT_MARK_PX)];
+      }),
+  );
   const [inputs, outputs] = /** @type {const} */ ([1, 2]).map(
     (side) => new Set(rows.map((row) => cellOf(row.module, context, side))),
   );
   const statuses = new Map(rows.map((row) => [row.module.status, fonts(row)]));
 
   /** @param {Column} column @param {Detail} detail */
-  function leastWidth({ title, width }, { tensors, status }) {
+  function leastWidth({ title, width, measure }, { tensors, status }) {
+    if (measure) return measured.get(measure) ?? 0;
     if (title === "type") return type;
     if (title === "error") return error;
     if (title === "input" || title === "output") {
@@ -112,27 +123,5 @@ export function fitColumns(list, rows, offered, context) {
     scrolls: total > list.clientWidth,
     columns: columns.map((column, place) => sized(column, place + 1)),
     name: `minmax(${name}px, ${name}fr)`,
-  };
-}
-
-/**
- * A function that gives the width of a text in this font. It measures each character
- * once, since there may be 100,000 rows.
- * @param {string} font
- */
-function ruler(font) {
-  const canvas = document.createElement("canvas").getContext("2d");
-  const pen = /** @type {CanvasRenderingContext2D} */ (canvas);
-  pen.font = font;
-  /** @type {Map<string, number>} */
-  const widths = new Map();
-  return (/** @type {string} */ text) => {
-    let sum = 0;
-    for (const character of text) {
-      const width = widths.get(character) ?? pen.measureText(character).width;
-      widths.set(character, width);
-      sum += width;
-    }
-    return sum;
   };
 }

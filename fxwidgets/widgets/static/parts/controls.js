@@ -77,7 +77,7 @@ export function switcher(name, labels, changed) {
     { class: "switcher", role: "group", "aria-label": name },
     buttons,
   );
-  const control = { element, value: choices[0], choose };
+  const control = { element, value: choices[0], choose, offer };
 
   /** @param {Choice} chosen */
   function choose(chosen) {
@@ -85,6 +85,17 @@ export function switcher(name, labels, changed) {
     buttons.forEach((each, place) => {
       each.ariaPressed = String(choices[place] === chosen);
     });
+  }
+
+  /**
+   * Leaves out the other buttons.
+   * @param {Choice[]} offered
+   */
+  function offer(offered) {
+    buttons.forEach((each, place) => {
+      each.hidden = !offered.includes(choices[place]);
+    });
+    if (!offered.includes(control.value)) choose(offered[0]);
   }
 
   choose(choices[0]);

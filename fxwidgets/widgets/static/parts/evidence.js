@@ -2,7 +2,6 @@
 
 import { button } from "./controls.js";
 import { h } from "./dom.js";
-import { magnitude } from "./format.js";
 
 /**
  * Text with a button to copy it.
@@ -101,14 +100,14 @@ export function toned(tone, ...text) {
 
 /** @param {Fx.Difference[]} differences */
 export function differencesTable(differences) {
+  const titles = [...new Set(differences.flatMap((d) => Object.keys(d.measures)))];
   return table(
-    ["value", "input set", "absolute error", "relative error", "result"],
+    ["value", "input set", ...titles, "result"],
     differences.map((d) => [
       h("code", {}, d.name),
       String(d.inputSet),
-      magnitude(d.absolute),
-      magnitude(d.relative),
-      d.close ? toned("good", "✓ agrees") : toned("bad", `✕ ${d.problem ?? "differs"}`),
+      ...titles.map((title) => d.measures[title]),
+      toned(d.close ? "good" : "bad", d.result),
     ]),
   );
 }
@@ -117,9 +116,9 @@ export function differencesTable(differences) {
  * Expected against actual, for the elements that are furthest off.
  * @param {Fx.Difference} difference
  */
-export function worstElements({ summary, tolerance, worst }) {
+export function worstElements({ summary, aside, worst }) {
   return [
-    h("p", {}, summary, h("span", { class: "quiet" }, ` (tolerance ${tolerance})`)),
+    h("p", {}, summary, aside && h("span", { class: "quiet" }, ` (${aside})`)),
     worst.length > 0 && table(["element", "expected", "actual", "error"], worst),
   ];
 }

@@ -1,8 +1,10 @@
 /** A virtualised list: of any number of rows, only the visible ones are in the DOM. */
 
+import { button } from "./controls.js";
 import { fill, h } from "./dom.js";
 
 const ROW_HEIGHT = 24;
+const LINE_HEIGHT = 15;
 const SPARE_ROWS = 6;
 let lists = 0;
 
@@ -30,6 +32,7 @@ export class List {
   /** @type {Fx.Column[]} */
   #columns = [];
   #cursor = -1;
+  #rowHeight = ROW_HEIGHT;
   #drawn = "";
   /** A row to scroll to once the list has a size. @type {number | null} */
   #wanted = null;
@@ -62,10 +65,22 @@ export class List {
     this.#columns = columns;
     this.element.style.setProperty("--columns", columns.map((c) => c.width).join(" "));
     this.#head.hidden = !columns.some((column) => column.title);
-    const titles = columns.map(({ title, hint, look }) =>
-      h("div", { role: "columnheader", title: hint, class: look }, title),
-    );
-    fill(this.#head, titles);
+    const focused = this.#head.querySelector("button:focus")?.textContent;
+    fill(this.#head, columns.map(header));
+    const buttons = [...this.#head.querySelectorAll("button")];
+    buttons
+      .find((each) => each.textContent === focused)
+      ?.focus({ preventScroll: true });
+  }
+
+  /**
+   * Makes every row tall enough for so many lines of text.
+   * @param {number} lines
+   */
+  set lines(lines) {
+    this.#rowHeight = Math.max(ROW_HEIGHT, lines * LINE_HEIGHT + 6);
+    this.#body.style.setProperty("--row", `${this.#rowHeight}px`);
+    this.show(this.#items, this.#cursor);
   }
 
   /** @param {Item[]} items @param {number} [cursor] The keyboard's current row. */
@@ -73,7 +88,7 @@ export class List {
     this.#items = items;
     const kept = Math.min(this.#cursor, items.length - 1);
     this.#cursor = cursor >= 0 ? cursor : kept;
-    this.#body.style.height = `${items.length * ROW_HEIGHT}px`;
+    this.#body.style.height = `${items.length * this.#rowHeight}px`;
     this.element.ariaRowCount = String(items.length + 1);
     this.#drawn = "";
     this.#draw();
@@ -91,14 +106,14 @@ export class List {
   #draw() {
     const height = this.element.clientHeight - this.#head.offsetHeight;
     if (this.#wanted !== null && height > 0) this.#scrollTo(this.#wanted, height);
-    const top = Math.floor(this.element.scrollTop / ROW_HEIGHT);
+    const top = Math.floor(this.element.scrollTop / this.#rowHeight);
     const first = Math.max(0, top - SPARE_ROWS);
-    const end = top + Math.ceil(height / ROW_HEIGHT) + SPARE_ROWS;
+    const end = top + Math.ceil(height / this.#rowHeight) + SPARE_ROWS;
     const window = `${first} ${end} ${this.#cursor}`;
     if (window === this.#drawn) return;
     this.#drawn = window;
     const shown = this.#items.slice(first, end);
-    this.#body.style.paddingTop = `${first * ROW_HEIGHT}px`;
+    this.#body.style.paddingTop = `${first * this.#rowHeight}px`;
     fill(
       this.#body,
       shown.map((item, offset) => this.#row(item, first + offset)),
@@ -114,10 +129,10 @@ export class List {
   #scrollTo(place, height) {
     this.#wanted = null;
     const { scrollTop } = this.element;
-    const top = place * ROW_HEIGHT;
-    const nearest = Math.max(top + ROW_HEIGHT - height, Math.min(scrollTop, top));
-    const isNear = Math.abs(nearest - scrollTop) <= ROW_HEIGHT;
-    const centred = top - Math.floor(height / ROW_HEIGHT / 2) * ROW_HEIGHT;
+    const top = place * this.#rowHeight;
+    const nearest = Math.max(top + this.#rowHeight - height, Math.min(scrollTop, top));
+    const isNear = Math.abs(nearest - scrollTop) <= this.#rowHeight;
+    const centred = top - Math.floor(height / this.#rowHeight / 2) * this.#rowHeight;
     this.element.scrollTop = isNear ? nearest : centred;
   }
 
@@ -150,7 +165,7 @@ export class List {
   #press(event) {
     if (event.target !== this.element || this.#items.length === 0) return;
     const { pick, press, eager } = this.#options;
-    const page = Math.floor(this.element.clientHeight / ROW_HEIGHT) - 1;
+    const page = Math.floor(this.element.clientHeight / this.#rowHeight) - 1;
     const far = this.#items.length;
     /** @type {Record<string, number | undefined>} */
     const moves = {
@@ -176,4 +191,12 @@ export class List {
     }
     event.preventDefault();
   }
+}
+
+/** @param {Fx.Column} column */
+function header({ title, hint, look, sort, order }) {
+  const attributes = { role: "columnheader", title: hint, class: look };
+  if (!sort) return h("div", attributes, title);
+  const control = button(title, sort, { class: "sort" });
+  return h("div", { ...attributes, "aria-sort": order }, control);
 }

@@ -15,6 +15,9 @@ const GLOSSARY = {
     "A fake kernel works out the shape and dtype of an operator's result without computing it. Export traces with these.",
   opset: "The opset is the version of ONNX's set of operators that a model uses.",
   stub: "A stub replaces a module and returns its recorded outputs, so that the rest of the model can be tested without it.",
+  SQNR: "The signal-to-quantisation-noise ratio compares the size of a result with that of its error. At 20 dB the error is a tenth of the result, and at 40 dB a hundredth.",
+  partition:
+    "A partition is a connected part of the graph that one delegate, such as XNNPACK, runs in one call.",
   ATen: "ATen is PyTorch's library of basic operators, which exported graphs are made of.",
 };
 /** Torch's messages, which reasons quote, mark code as reStructuredText does. */

@@ -90,7 +90,7 @@ export function verdictCard(session) {
               {},
               verdict.remarks.map((text) => h("span", {}, prose(text), " ")),
             ),
-          drawers(particulars(verdict), opened[0]),
+          drawers(particulars(verdict, session), opened[0]),
         ),
       );
     },

@@ -13,6 +13,7 @@ import {
 import { counted } from "../parts/format.js";
 import { prose } from "../parts/prose.js";
 import { bytesOf } from "../session.js";
+import { rangeView } from "./range.js";
 
 const OTHERS_NAMED = 4;
 
@@ -44,6 +45,7 @@ export function culpritView(culprit, session, opened) {
     h("p", { class: "reason" }, h("span", {}, name, " ", prose(culprit.reason)), where),
     excerpt && excerptView(excerpt, { marked: line?.line, tone: "bad" }),
     culprit.caller && callerView(culprit.caller),
+    culprit.range && rangeView(culprit.range),
     others(culprit, session),
     advice && h("p", { class: "advice" }, h("b", {}, "Advice: "), prose(advice)),
     drawers(

@@ -9,16 +9,22 @@ import {
   toned,
 } from "../parts/evidence.js";
 import { counted } from "../parts/format.js";
+import { leftBehindTable } from "./delegation.js";
 
 export const SCRIPT = "Export script";
 export const SCRIPT_FILE = "export_model.py";
 const INPUT_SETS_LISTED = 200;
 
-/** @param {Fx.Verdict} verdict @returns {([string, () => Fx.Child] | false)[]} */
-export function particulars(verdict) {
+/**
+ * @param {Fx.Verdict} verdict
+ * @param {Fx.Session} session
+ * @returns {([string, () => Fx.Child] | false)[]}
+ */
+export function particulars(verdict, session) {
   const { code, groups, versions } = verdict;
   const checked = groups.filter((group) => group.checked.length > 0);
   const compared = groups.filter((group) => group.compared > 0);
+  const partial = groups.filter((group) => group.leftBehind.length > 0);
 
   /** @param {{label: string}} group */
   const heading = ({ label }) => label && h("p", {}, h("b", {}, label));
@@ -39,6 +45,16 @@ export function particulars(verdict) {
   ];
 
   return [
+    partial.length > 0 && [
+      "Operators left behind",
+      () =>
+        scrolling(
+          partial.map((group) => [
+            heading(group),
+            leftBehindTable(group.leftBehind, session),
+          ]),
+        ),
+    ],
     ...[...new Set(code.map(([title]) => title))].map(codeDrawer),
     verdict.inputs.length > 0 && ["Inputs", () => inputs(verdict)],
     checked.length > 0 && [

@@ -1,0 +1,104 @@
+"""Where each node of a graph runs, and the operators that were left behind."""
+
+from collections.abc import Iterable
+
+from fxwidgets.records.delegation import Delegation
+from fxwidgets.records.diffing.links import links_of
+from fxwidgets.records.lineage import lineage_of
+from fxwidgets.records.passes import PassLog
+from fxwidgets.records.report import Report
+from fxwidgets.reports.delegation import left_behind, module_label
+from fxwidgets.widgets.data.encoding import Json
+from fxwidgets.widgets.data.source import line_data
+
+Operators = dict[str, set[int]]
+"""By a node's name, what it is, was or became in ``Delegation.operators``."""
+
+
+def left_behind_data(delegation: Delegation | None, report: Report) -> list[Json]:
+    if delegation is None:
+        return []
+    graph = partitioned_graph(delegation, report.passes)
+    return [
+        {
+            "op": row.op,
+            "count": len(row.nodes),
+            "line": line_data(row.location),
+            "modules": [
+                {
+                    "label": module_label(node),
+                    "selection": {
+                        "module": node.module
+                        if node.module in report.modules
+                        else None,
+                        "line": (at := row.location) and (at.file, at.line),
+                        "node": None if graph is None else node.node,
+                        "pass": graph,
+                    },
+                }
+                for node in row.by_module
+            ],
+        }
+        for row in left_behind(delegation)
+    ]
+
+
+def partitioned_graph(delegation: Delegation, log: PassLog) -> int | None:
+    """The last pass to change the graph that was partitioned, if one was recorded."""
+    index, lineage = delegation.pass_index, lineage_of(log)
+    if index is None or not 0 <= index < len(log):
+        return None
+    for place in reversed(range(lineage.place(index, "before"))):
+        if lineage.begins(place + 1):
+            break
+        if log[lineage.leaves[place]].changed:
+            return lineage.leaves[place]
+    return None
+
+
+def operators_in(delegation: Delegation, log: PassLog, graph_id: int) -> Operators:
+    """The operators, followed along the links to the graph after another pass."""
+    index, lineage = delegation.pass_index, lineage_of(log)
+    if index is None or not 0 <= index < len(log):
+        return {}
+    start, end = lineage.place(index, "before"), lineage.place(graph_id, "after")
+    is_later = end > start
+    places = range(start, end) if is_later else range(start - 1, end - 1, -1)
+    found = {each.node: {number} for number, each in enumerate(delegation.operators)}
+    for place in places:
+        boundary = place if is_later else place + 1
+        if lineage.begins(boundary) and not (is_later and place == start):
+            return {}
+        record = log[lineage.leaves[place]]
+        if record.before is record.after:
+            continue
+        links = [
+            ([n.name for n in link.before], [n.name for n in link.after])
+            for link in links_of(record.diff)
+        ]
+        found = _followed(found, links if is_later else [(b, a) for a, b in links])
+    return found
+
+
+def placement(delegation: Delegation, operators: Iterable[int]) -> Json | None:
+    """How many of these operators are delegated, and to which partitions."""
+    taken = [delegation.operators[number].partition for number in operators]
+    if not taken:
+        return None
+    known = range(len(delegation.partitions))
+    numbers = sorted(each for each in set(taken) if each is not None and each in known)
+    return {
+        "operators": len(taken),
+        "delegated": len(taken) - taken.count(None),
+        "partitions": [(n + 1, delegation.partitions[n]) for n in numbers],
+    }
+
+
+def _followed(found: Operators, links: list[tuple[list[str], list[str]]]) -> Operators:
+    linked = {name for sources, _ in links for name in sources}
+    followed = {name: each for name, each in found.items() if name not in linked}
+    for sources, targets in links:
+        operators = {number for name in sources for number in found.get(name, ())}
+        for name in targets if operators else ():
+            followed[name] = followed.get(name, set()) | operators
+    return followed
