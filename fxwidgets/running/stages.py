@@ -46,7 +46,7 @@ from fxwidgets.limits.search import LimitResult, find_limits
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.diagnostics import Section
 from fxwidgets.records.events import Concluded, Event
-from fxwidgets.records.modules import ModuleTree, amended
+from fxwidgets.records.modules import ModuleTree, amended, with_delegation
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.report import Group, Outcome
 from fxwidgets.running.eager_errors import (
@@ -185,7 +185,11 @@ class Stages:
         )
         report = self._builder.report
         versions = {**report.versions, **(program.versions() if program else {})}
-        self._builder.found(groups=[*report.groups, group], versions=versions)
+        groups = [*report.groups, group]
+        self._builder.found(groups=groups, versions=versions)
+        if group.delegation:
+            delegations = (each.delegation for each in groups if each.delegation)
+            self._builder.found(modules=with_delegation(self._modules, delegations))
         self._show_passes(self._recorder.log)
         self._builder.note(*result.request.notes, *result.notes)
         self._builder.note(*(program.notes() if program else ()))
