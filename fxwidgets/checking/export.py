@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+from fxwidgets.checking.bounds import with_bounds
 from fxwidgets.checking.calling import keep_changes
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.observer import ExportObserver
@@ -85,7 +86,12 @@ def export(
     ``recovery``.
     """
     recorded = len(recorder.log) if recorder else 0
+    was_bounded = context.target.needs_bounds()
     result = _export(context, request, recorder, group)
+    if context.target.needs_bounds() and not was_bounded and request.dynamic_shapes:
+        if recorder:
+            recorder.timeline.truncate(recorded)
+        result = _export(context, request, recorder, group)
     recovery = result.recovery
     if recovery is None or not recovery.caught:
         return replace(result, recovery=None)
@@ -106,6 +112,8 @@ def _export(
         context.runner.state.writes.back_up()
     with context.patched():
         plain = replace(_widened(context, request), recovers=False)
+        if context.target.needs_bounds():
+            plain = with_bounds(plain)
         result = ExportResult(plain, ExportObserver(context.paths))
         if request.recovers:
             timeline = recorder.timeline if recorder else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from fxwidgets.checking.bounds import with_script_bounds
 from fxwidgets.checking.export_script.axes import ScriptAxes
 from fxwidgets.checking.export_script.extensions import CAPTURE, patch_items
 from fxwidgets.checking.export_script.writing import (
@@ -157,7 +158,8 @@ def _export_check(
     calls: str,
 ) -> Iterator[str]:
     target, options = what.target, what.options
-    axes = ScriptAxes(request, {}, None)
+    bounded = with_script_bounds(request) if target.needs_bounds() else request
+    axes = ScriptAxes(bounded, {}, None)
     steps = export_steps(
         script, target, options.passes, axes, _is_wrapped(what, request)
     )

@@ -65,6 +65,8 @@ class ExportRequest:
             a name. It is empty if the axes were inferred.
         integers: The hint for each int that it makes dynamic, by the int's position
             in ``declarations.leaves_of``.
+        bounds: For each dynamic size that the run gave a ``max``, its entry in
+            ``dynamic_shapes``. An int has ``None`` for an axis.
         verify: A further check of the captured program, which raises if it fails.
         notes: What the verdict should say of how the specification was read.
         originals: The input sets for eager code, where patches rewrote them.
@@ -90,6 +92,7 @@ class ExportRequest:
     notes: Sequence[str] = ()
     fast_paths: bool = True
     recovers: bool = False
+    bounds: Mapping[tuple[int, int | None], Any] = field(default_factory=dict)
 
     @staticmethod
     def static(module: nn.Module, example: InputSet, index: int = 0) -> "ExportRequest":

@@ -151,6 +151,13 @@ class Target(Protocol):
         target.options = options
         return target
 
+    def needs_bounds(self) -> bool:
+        """Whether each dynamic size needs a ``max``. The run adds any that is missing.
+
+        A user's exporter may only show that by the program that it returns.
+        """
+        return False
+
     def specification(self) -> Specification | None:
         """What its options declare in place of ``dynamic_shapes``, if anything."""
         return None

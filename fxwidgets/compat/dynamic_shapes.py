@@ -1,7 +1,7 @@
 """How torch reads a ``dynamic_shapes`` specification."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch.export import Dim, ShapesCollection, dynamic_shapes
@@ -57,6 +57,22 @@ def linear_form(dim: Dim) -> tuple[Dim, int, int]:
     if not isinstance(dim, dynamic_shapes._DerivedDim):
         return dim, 1, 0
     return dim.root, dim.fn(1) - dim.fn(0), dim.fn(0)
+
+
+def with_max(dims: Sequence[Any], high: int) -> list[Any]:
+    """Hints or names with this ``max``, or ``Dim``s whose common root has it."""
+    roots = (linear_form(dim)[0] for dim in dims if isinstance(dim, Dim))
+    bounded = {r.__name__: Dim(r.__name__, min=r.min, max=high) for r in roots}
+
+    def replacement(dim: Any) -> Any:
+        if not isinstance(dim, Dim):
+            hint = without_names(dim)
+            return getattr(Dim, hint.type.name)(min=hint.min, max=high)
+        root, factor, offset = linear_form(dim)
+        new = bounded[root.__name__]
+        return new if dim is root else new * factor + offset
+
+    return [*map(replacement, dims)]
 
 
 def converted_axes(

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
+from typing import Any
 
 from fxwidgets.checking.dynamic_sizes import DynamicSize, InputAxis, dynamic_sizes
 from fxwidgets.checking.request import ExportRequest
@@ -64,10 +65,12 @@ Moves = Mapping[Direction, int]
 class _DynamicAxis:
     """A dynamic size, with those that must change when it does."""
 
-    def __init__(self, position: int, size: DynamicSize) -> None:
+    def __init__(self, position: int, size: DynamicSize, bounded: Any) -> None:
         self.key: InputAxis = position, size.axis
         self.tensor, self.sizes, self.own_name = size.input, size.values, str(size)
         self.declared = declared_dim(size.declared)
+        if bounded is not None:  # It narrows the range, and declares nothing.
+            self.declared = replace(self.declared, high=declared_dim(bounded).high)
         self.followers: list[_DynamicAxis] = []
         if size.axis is None:
             self.role = size.input
@@ -91,7 +94,10 @@ class SizeSpace:
 
     def __init__(self, request: ExportRequest, names: Mapping[Axis, str]) -> None:
         sizes = dynamic_sizes(request, request.example_inputs)
-        self._axes = {key: _DynamicAxis(key[0], size) for key, size in sizes.items()}
+        self._axes = {
+            key: _DynamicAxis(key[0], size, request.bounds.get(key))
+            for key, size in sizes.items()
+        }
         self._shapes = [t.shape for t in tensors_of(request.example_inputs)]
         self.example = {key: axis.sizes[0] for key, axis in self._axes.items()}
         alike: dict[Hashable, list[_DynamicAxis]] = defaultdict(list)

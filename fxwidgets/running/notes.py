@@ -2,17 +2,20 @@
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
 from fxwidgets.checking.context import MAX_GROUPS, RunContext
+from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.modules import is_input_check
 from fxwidgets.compat.pytrees import CACHE_SETUP, is_cache
+from fxwidgets.eager.dimensions import Axis
 from fxwidgets.eager.models import is_training
 from fxwidgets.eager.shape_specs import tensors_of, varying_axes
+from fxwidgets.limits.directions import SizeSpace
 from fxwidgets.records.notation import counted
 from fxwidgets.values.inputs import by_name, describe, leaf_kind, signature_of
 from fxwidgets.values.nested import flatten, tensors_in
@@ -63,6 +66,21 @@ def opening_notes(context: RunContext) -> Iterator[str]:
         yield "The model reads values that it does not have, so placeholders were used."
     if context.options.patches:
         yield "It was exported with your patches, and compared with the plain model."
+
+
+def bound_notes(request: ExportRequest, names: Mapping[Axis, str]) -> Iterator[str]:
+    """Which upper bounds the run chose, given the module table's names for the axes."""
+    directions = SizeSpace(request, names).directions if request.bounds else ()
+    if bounds := [
+        f"`{each.name}` ≤ {each.declared.high}"
+        for each in directions
+        if next(iter(each.slopes)) in request.bounds
+    ]:
+        yield (
+            "The program's memory is planned ahead, so each dynamic size was bounded "
+            f"at twice its largest value: {', '.join(bounds)}. To choose a bound, give "
+            "`dynamic_shapes` a `Dim` with a `max`."
+        )
 
 
 def _parameter_for_a_list(context: RunContext) -> str | None:

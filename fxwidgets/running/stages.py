@@ -55,7 +55,7 @@ from fxwidgets.running.eager_errors import (
     refused_control_flow,
 )
 from fxwidgets.running.job import Job
-from fxwidgets.running.notes import group_labels, opening_notes
+from fxwidgets.running.notes import bound_notes, group_labels, opening_notes
 from fxwidgets.running.pass_indices import PassIndices
 from fxwidgets.running.report_builder import ReportBuilder
 from fxwidgets.targets import registry
@@ -192,7 +192,9 @@ class Stages:
             self._builder.found(modules=with_delegation(self._modules, delegations))
         self._show_passes(self._recorder.log)
         self._builder.note(*result.request.notes, *result.notes)
-        self._builder.note(*(program.notes() if program else ()))
+        if program:
+            names = self._trace.dimensions[number].axes
+            self._builder.note(*bound_notes(result.request, names), *program.notes())
         if result.observer.captured is not None:
             with self._surviving("naming dimensions"):
                 self._prove_dimensions(number, result)

@@ -92,7 +92,7 @@ class ScriptAxes:
         dims = DimWriter(script.reserved)
         if any(map(declared_name, request.declared.values())):
             sources = {
-                at: dims.declared(dim, strings=strings)
+                at: dims.declared(request.bounds.get(at, dim), strings=strings)
                 for at, dim in request.declared.items()
             }
         else:
@@ -112,9 +112,8 @@ class ScriptAxes:
         for at in sorted(self.names, key=is_derived):
             name, size = self.names[at], sizes.get(at)
             if size is None:
-                sources[at] = dims.hint(
-                    name, self.request.declared.get(at, Dim.DYNAMIC)
-                )
+                hint = self.request.declared.get(at, Dim.DYNAMIC)
+                sources[at] = dims.hint(name, self.request.bounds.get(at, hint))
                 continue
             if size.is_free and not name.isidentifier():  # The table guessed a formula.
                 name = self._roles[at]
@@ -141,7 +140,9 @@ class ScriptAxes:
         wrapped = InputSet(*dynamic_shapes.with_ints_wrapped(self._example[:]))
         parts = leaves_of(wrapped)
         for at, hint in request.integers.items():
-            entries[id(parts[at])] = _Entry(hint_source(hint))
+            entries[id(parts[at])] = _Entry(
+                hint_source(request.bounds.get((at, None), hint))
+            )
         arguments = bound_arguments(request.module, wrapped)
         spec = dynamic_shapes.spec_of_entries(arguments, entries)
         items = [f"{k!r}: {literal(v, self._special)}" for k, v in spec.items()]
