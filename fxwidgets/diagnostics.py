@@ -17,7 +17,7 @@ from fxwidgets.records.source import Location
 MAX_DIAGNOSTICS = 1_000
 MAX_TEXT = 20_000
 
-_NOISY_PACKAGES = ("torch", "onnx", "transformers")
+_NOISY_PACKAGES = ("torch", "onnx", "transformers", "executorch")
 _IRRELEVANT_MESSAGES = ("torchvision is not installed", "Unable to find user code")
 
 # Every kept diagnostic is also logged here, for programs that configure ``logging``.

@@ -71,13 +71,22 @@ def operator_name(node: fx.Node) -> str | None:
         return f"Tensor.{node.target}"
     if node.op != "call_function":
         return None
-    return target_name(getattr(node.target, "overloadpacket", node.target))
+    target = aten_operator(node.target)
+    return target_name(getattr(target, "overloadpacket", target))
+
+
+def aten_operator(target: Any) -> Any:
+    """The operator that one of ExecuTorch's edge dialect wraps, or else ``target``."""
+    is_edge = type(target).__name__ in ("EdgeOpOverload", "BackendOpOverload")
+    return target._op if is_edge else target
 
 
 def target_name(target: Any) -> str:
     """A callable's name, such as ``aten.add.Tensor`` or ``operator.getitem``."""
     if isinstance(target, _OPERATORS):
         return str(target)
+    if (wrapped := aten_operator(target)) is not target:
+        return f"edge.{wrapped}"
     if isinstance(target, torch._ops.HigherOrderOperator):
         return f"higher_order.{target.name()}"
     name: str = getattr(target, "__name__", type(target).__name__)

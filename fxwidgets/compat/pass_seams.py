@@ -35,6 +35,8 @@ class Seam:
         follows: The stages whose graph it continues from, though as a new object.
         dialect: For a pass object, the graphs that count as the pipeline's own.
         is_container: Whether a pass object does nothing but run other passes.
+        hides_nested: Whether to leave out the passes that it runs, on other graphs.
+        within: If any, the only stages inside which it is observed.
     """
 
     module: str
@@ -44,6 +46,8 @@ class Seam:
     follows: tuple[str, ...] = ()
     dialect: str = "fx"
     is_container: Callable[[object], bool] = lambda subject: False
+    hides_nested: bool = False
+    within: tuple[str, ...] = ()
 
     def find(self) -> tuple[Any, str]:
         """The owner and the name to patch.

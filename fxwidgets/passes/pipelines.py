@@ -18,6 +18,8 @@ class Pipeline:
         formats: The formats of its graphs, besides FX.
         requires: A package without which it cannot run, and so has nothing to record.
         settings: A context manager that makes it run every pass, such as no caching.
+        if_imported: Whether to record it only if ``requires`` is imported already,
+            since importing that is slow or has side effects.
     """
 
     name: str
@@ -25,6 +27,7 @@ class Pipeline:
     formats: Sequence[GraphFormat] = ()
     requires: str | None = None
     settings: Callable[[], AbstractContextManager[Any]] = nullcontext
+    if_imported: bool = False
 
 
 EXPORT = Pipeline("export", SEAMS["export"])

@@ -1,6 +1,7 @@
 """Recording the passes of whatever pipelines run."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -69,6 +70,8 @@ class Recorder:
     def _install(self, settings: ExitStack) -> None:
         patcher = SeamPatcher(self.timeline)
         for pipeline in self._pipelines:
+            if pipeline.if_imported and pipeline.requires not in sys.modules:
+                continue
             if pipeline.requires and find_spec(pipeline.requires) is None:
                 continue
             for seam in pipeline.seams:

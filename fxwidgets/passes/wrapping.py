@@ -57,17 +57,20 @@ class SeamPatcher:
         graph = self._first_graph(given[:1])
         timeline = self._timeline
         with timeline.step(seam.path, seam.stage, graph, follows=seam.follows) as step:
-            step.doc = pass_doc(run)
+            step.doc, step.hides_nested = pass_doc(run), seam.hides_nested
             return self._note_result(step, run(*args, **kwargs))
 
     def _pass_object(self, seam: Seam, run: Function, pass_: Any, given: Any) -> Any:
         parent = self._timeline.current
+        if seam.within and not (parent and parent.stage in seam.within):
+            return run(pass_, given)
         # ONNX translation also runs passes on the small graphs of single operators.
         if parent and parent.latest.snapshot.dialect != seam.dialect:
             return run(pass_, given)
         name, graph = type(pass_).__name__, self._graph_in(given)
         with self._timeline.step(name, seam.stage, graph) as step:
             step.is_container, step.doc = seam.is_container(pass_), pass_doc(pass_)
+            step.hides_nested = seam.hides_nested
             return self._note_result(step, run(pass_, given))
 
     def _manager(

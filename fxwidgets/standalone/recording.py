@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.passes.pipelines import Pipeline, formats_of
@@ -12,7 +13,7 @@ from fxwidgets.records.diffs import GraphDiff
 from fxwidgets.records.passes import PassLog
 from fxwidgets.targets import registry
 
-PIPELINES = tuple(registry.pipelines())
+PIPELINES = tuple(p.name for p in registry.pipelines().values() if not p.if_imported)
 
 
 @contextmanager
@@ -23,7 +24,8 @@ def record_passes(*, pipelines: Iterable[str] = PIPELINES) -> Iterator[PassLog]:
 
     Args:
         pipelines: Which to watch, of ``"export"``, ``"onnx"``, ``"torchscript"``,
-            ``"inductor"`` and ``"pass_manager"``. Watching one imports it.
+            ``"inductor"``, ``"pass_manager"`` and, not by default, ``"executorch"``.
+            Watching one imports it.
 
     >>> import torch
     >>> program = torch.export.export(torch.nn.Linear(4, 2), (torch.ones(3, 4),))
@@ -73,4 +75,4 @@ def _named(names: Iterable[str]) -> list[Pipeline]:
             f"There is no pipeline {unknown[0]!r}. Choose from "
             f"{', '.join(map(repr, known))}."
         )
-    return [known[name] for name in wanted]
+    return [replace(known[name], if_imported=False) for name in wanted]

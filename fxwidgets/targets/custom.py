@@ -58,6 +58,7 @@ class CustomExporter(Target):
         self.whole_model_options = {o for t in known for o in t.whole_model_options}
         self.neutral_options = {o for t in known for o in t.neutral_options}
         self._function, self._known = function, known
+        self._adopters: set[Target] = set()  # Its copies share what it has returned.
         try:
             given: dict[str, Any] = {**options, "kwargs": {}, "dynamic_shapes": None}
             signature_of(function).bind(None, (), **given)
@@ -74,13 +75,18 @@ class CustomExporter(Target):
         raw = self._function(request.module, args, **given)
         for target in self._known:
             if program := target.with_options(self.options).adopt(raw, request):
+                self._adopters.add(target)
                 return program
         if callable(raw):
             return CallableProgram(raw)
         raise ContractError(
             f"The exporter {self.name} returned {type(raw).__name__}. It must return "
-            "an ExportedProgram, ONNXProgram, onnx.ModelProto or callable."
+            "an ExportedProgram, ONNXProgram, onnx.ModelProto, "
+            "ExecutorchProgramManager or callable."
         )
+
+    def needs_bounds(self) -> bool:
+        return any(target.needs_bounds() for target in self._adopters)
 
     def specification(self) -> Specification | None:
         # Without the inputs' names there is no telling what the keys refer to.

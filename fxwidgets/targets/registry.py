@@ -14,6 +14,7 @@ from fxwidgets.targets.aoti.target import AotInductor
 from fxwidgets.targets.artifacts.formats import file_at, format_of
 from fxwidgets.targets.artifacts.target import ArtifactTarget
 from fxwidgets.targets.custom import CustomBackend, CustomExporter
+from fxwidgets.targets.executorch.target import ExecuTorch
 from fxwidgets.targets.inductor import TorchCompile
 from fxwidgets.targets.onnx.dynamo import OnnxDynamo
 from fxwidgets.targets.onnx.torch_script import OnnxTorchScript
@@ -36,6 +37,7 @@ for _built_in in (
     OnnxTorchScript(),
     TorchCompile(),
     AotInductor(),
+    ExecuTorch(),
 ):
     register(_built_in)
 

@@ -1,0 +1,153 @@
+"""A ``.pte`` file's description of its method, and running that in this process."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from executorch.exir import schema
+from executorch.exir._serialize._program import deserialize_pte_binary
+from executorch.exir.tensor import get_scalar_type
+from executorch.runtime import Runtime
+from torch.utils import _pytree as pytree
+
+METHOD = "forward"
+
+_LOG_PREFIX = re.compile(r"^\[[\w.]+:\d+\] ")
+_STDERR = 2
+
+
+class ExecuTorchError(RuntimeError):
+    """The runtime failed. Its own exceptions have only a code; the cause is in its log.
+
+    Attributes:
+        log: What it wrote meanwhile, a message to a line.
+    """
+
+    def __init__(self, message: str, log: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.log = log
+
+
+@dataclass(frozen=True)
+class TensorInput:
+    """A tensor that the method takes. If it is dynamic, ``sizes`` are the largest."""
+
+    dtype: torch.dtype
+    sizes: tuple[int, ...]
+    dim_order: tuple[int, ...]
+    is_dynamic: bool
+
+
+class MethodPlan:
+    """What a program says of its ``forward``.
+
+    Attributes:
+        inputs: One for each leaf of the arguments; ``None`` where that is no tensor.
+        written: The positions of the inputs that it writes to. It returns their new
+            values first, before the model's own outputs.
+        kernels: Those that it calls, named as the runtime's registry names them.
+        backends: Of its delegates.
+    """
+
+    def __init__(self, program: Any) -> None:
+        plans = {plan.name: plan for plan in program.execution_plan}
+        if METHOD not in plans:
+            raise ValueError(
+                f"The program has no method {METHOD!r}, only {', '.join(plans)}."
+            )
+        plan = plans[METHOD]
+        containers = plan.container_meta_type
+        self.inputs = [_tensor_input(plan.values[at].val) for at in plan.inputs]
+        own_outputs = containers.encoded_out_str.count('"type": null')
+        leading = plan.outputs[: len(plan.outputs) - own_outputs]
+        self.written = [plan.inputs.index(at) for at in leading if at in plan.inputs]
+        self.kernels = [f"{op.name}.{op.overload}".rstrip(".") for op in plan.operators]
+        self.backends = [delegate.id for delegate in plan.delegates]
+        self._in_spec = _loaded_spec(containers.encoded_inp_str)
+        self._out_spec = _loaded_spec(containers.encoded_out_str)
+
+    @staticmethod
+    def read(data: bytes) -> "MethodPlan":
+        return MethodPlan(deserialize_pte_binary(data).program)
+
+    def flattened(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        """The arguments' leaves, in the order of the example's dictionaries."""
+        if self._in_spec is not None:
+            with suppress(ValueError):  # The same leaves may be nested in another way.
+                return list(self._in_spec.flatten_up_to((tuple(args), kwargs)))
+        return list(pytree.tree_leaves((args, kwargs)))
+
+    def nested(self, outputs: Sequence[Any]) -> Any:
+        """The model's outputs in its classes, if this process knows those."""
+        if self._out_spec is None or self._out_spec.num_leaves != len(outputs):
+            return [*outputs]
+        return pytree.tree_unflatten(outputs, self._out_spec)
+
+
+def _tensor_input(value: Any) -> TensorInput | None:
+    if not isinstance(value, schema.Tensor):
+        return None
+    is_dynamic = value.shape_dynamism != schema.TensorShapeDynamism.STATIC
+    dtype = get_scalar_type(value.scalar_type)
+    return TensorInput(dtype, (*value.sizes,), (*value.dim_order,), is_dynamic)
+
+
+def _loaded_spec(text: str) -> Any:
+    try:
+        return pytree.treespec_loads(text)
+    except Exception:  # It names a class that is not registered here.
+        return None
+
+
+class LoadedMethod:
+    """``forward`` in the runtime, with the memory that holds its state.
+
+    Raises:
+        ExecuTorchError: If it cannot be loaded or run.
+    """
+
+    def __init__(self, data: bytes, data_path: str | None = None) -> None:
+        with _log_captured():
+            self._program = Runtime.get().load_program(data, data_path=data_path)
+            self._method = self._program.load_method(METHOD)
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        with _log_captured():
+            return list(self._method.execute(inputs))
+
+
+def runtime_kernels() -> set[str]:
+    return set(Runtime.get().operator_registry.operator_names)
+
+
+def runtime_backends() -> list[str]:
+    return list(Runtime.get().backend_registry.registered_backend_names)
+
+
+def load_quantized_kernels() -> None:
+    """Register the ``out`` variants of quantise and dequantise, and their kernels."""
+    import executorch.kernels.quantized  # noqa: F401
+
+
+@contextmanager
+def _log_captured() -> Iterator[None]:
+    """The C++ code writes straight to the descriptor, so that is redirected."""
+    with tempfile.TemporaryFile() as file:
+        saved = os.dup(_STDERR)
+        try:
+            os.dup2(file.fileno(), _STDERR)
+            yield
+        except RuntimeError as error:
+            file.seek(0)
+            lines = file.read().decode(errors="replace").splitlines()
+            log = [_LOG_PREFIX.sub("", line) for line in lines if "cpuinfo" not in line]
+            message = "\n".join([*dict.fromkeys(log), str(error)])
+            raise ExecuTorchError(message, log) from None
+        finally:
+            os.dup2(saved, _STDERR)
+            os.close(saved)
