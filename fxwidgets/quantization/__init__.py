@@ -1,0 +1,1 @@
+"""Post-training quantisation of a captured graph, with torchao's PT2E flow."""
