@@ -12,7 +12,7 @@ from fxwidgets.records.bisections import Bisection, Step
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.events import Listener, Searched, Stepped, ignore
-from fxwidgets.values.comparing import worst
+from fxwidgets.values.comparing import severity, worst
 
 Range = tuple[int, int]
 StepOutcome = Sequence[Difference] | BaseException | str
@@ -97,7 +97,7 @@ def _with_outcome(step: Step, outcome: StepOutcome) -> Step:
     largest = worst(outcome)
     if largest is None:
         return step
-    ordered = sorted(outcome, key=lambda d: (d.close, -d.absolute))
+    ordered = sorted(outcome, key=severity, reverse=True)
     kept = tuple(ordered[:MAX_REPORTED_DIFFERENCES])
     return replace(
         step,

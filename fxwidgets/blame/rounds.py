@@ -174,7 +174,8 @@ def distinct(culprits: Sequence[Culprit]) -> list[Culprit]:
     """One culprit for each place and operator, with the nodes of all that share it."""
     known: dict[object, Culprit] = {}
     for culprit in culprits:
-        key = culprit.module, culprit.file, culprit.line, culprit.op, culprit.pass_name
+        place = culprit.module, culprit.layer, culprit.file, culprit.line
+        key = *place, culprit.op, culprit.pass_name
         earlier = known.setdefault(key, culprit)
         if earlier is not culprit and culprit.node not in (None, earlier.node):
             both = earlier, culprit

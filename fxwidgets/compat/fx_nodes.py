@@ -29,6 +29,13 @@ def node_module(node: fx.Node) -> str | None:
     return None
 
 
+def module_calls(node: fx.Node) -> list[tuple[str, str]]:
+    """The calls that made ``node``, from the root's: a key for each, and its path."""
+    stack = (node.meta.get("nn_module_stack") or {}).items()
+    paths = ((key, module_path(path)) for key, (path, _) in stack)
+    return [("", ""), *((key, path) for key, path in paths if path)]
+
+
 @lru_cache(maxsize=16384)
 def module_path(spelled: str) -> str | None:
     """A path from a module stack, as ``named_modules()`` spells it."""

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from importlib import import_module
 from typing import Any
 
-from fxwidgets.records.passes import USER_STAGE
+from fxwidgets.records.passes import QUANTIZATION_STAGE, USER_STAGE
 
 
 class SeamKind(Enum):
@@ -85,7 +85,7 @@ _PRE, _JOINT, _POST = "Inductor pre-grad", "Inductor joint", "Inductor post-grad
 
 SEAMS: Mapping[str, list[Seam]] = {
     "export": [
-        Seam(_TRACE, "_export", _EXPORT, follows=(USER_STAGE,)),
+        Seam(_TRACE, "_export", _EXPORT, follows=(USER_STAGE, QUANTIZATION_STAGE)),
         Seam(_TRACE, "_export_to_torch_ir", _EXPORT, SeamKind.TRACER),
         Seam(_TRACE, "_export_to_aten_ir_make_fx", _EXPORT, SeamKind.TRACER),
         Seam(_TRACE, "_export_to_aten_ir", _EXPORT, SeamKind.TRACER),

@@ -687,6 +687,44 @@ UNRUNNABLE_GRAPH = Fault(
     "Check the arguments, shapes and dtypes of the nodes that the pass rewrote.",
 )
 
+# Quantisation, and lower precision.
+
+_LEAVE_IN_FLOAT = (
+    "Leave it in float: `repair` does, and its `export_script()` has the code."
+)
+
+OUTLIERS = Fault(
+    Kind.PRECISION,
+    "must stay in float: its {role} has outliers of up to {peak}{where}, which widen "
+    "the step to {step}, so its other values ({bulk}) keep an SQNR of only {sqnr}",
+    f"{_LEAVE_IN_FLOAT} To quantise it too, scale the outliers down in the model.",
+)
+CLIPPED = Fault(
+    Kind.PRECISION,
+    "must stay in float: its {role} reaches {peak}{where}, and is clipped to {grid}",
+    f"{_LEAVE_IN_FLOAT} Or give a `quantizer` whose observer keeps the whole range, "
+    "such as `MinMaxObserver`.",
+)
+NOISY_LAYER = Fault(
+    Kind.PRECISION,
+    "must stay in float: rounding its {role} leaves an SQNR of {sqnr}, and the results "
+    "are sensitive to that",
+    f"{_LEAVE_IN_FLOAT} If this much noise does no harm, lower `min_sqnr`.",
+)
+NOISIER_THAN_REFERENCE = Fault(
+    Kind.PRECISION,
+    "differs too much from the reference's: on the same inputs, its outputs have an "
+    "SQNR of {sqnr}",
+    "Compute it as the reference does: keep its wider dtype and cast its inputs and "
+    "outputs, or leave it out with the `filter_fn` of `quantize_`.",
+)
+QUANTIZATION_RAISES = Fault(
+    Kind.FAILED_PASS,
+    "raises {error}",
+    "The model exports in float, so the quantizer or torchao is at fault. Try another "
+    f"`quantizer`. {REPORT_IT}",
+)
+
 # Failures that need no export.
 
 EAGER_ERROR = Fault(

@@ -1,7 +1,7 @@
 """Preparing, calibrating and converting a graph, each recorded as a pass."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,14 +56,14 @@ class Quantization:
         recipe: Recipe,
         runner: ModelRunner,
         input_sets: Iterable[InputSet],
-        timeline: Timeline | None,
+        timeline: Timeline,
     ) -> GraphModule:
         """A quantised copy of the graph, calibrated on the input sets."""
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
         graph = copy_module(graph, own_tensors=True)
-        if runner.is_stateful:  # Calibration is not to count among the model's calls.
-            state = [(each, each.clone()) for each in graph.buffers()]
+        # Calibration is not to count among the model's calls.
+        state = [(b, b.clone()) for b in graph.buffers()] if runner.is_stateful else []
         with self._step("prepare_pt2e", graph, timeline) as step:
             quantizer = recipe.quantizer()
             with patched(quantizer, "validate", self._noting_annotations):
@@ -71,7 +71,7 @@ class Quantization:
         with self._step("calibrate", graph, timeline):
             for input_set in input_sets:
                 runner.call(graph, input_set.copy(), eager=False)
-        for buffer, value in state if runner.is_stateful else ():
+        for buffer, value in state:
             buffer.copy_(value)
         with (
             self._step("convert_pt2e", graph, timeline) as step,

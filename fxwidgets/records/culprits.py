@@ -50,6 +50,7 @@ class Kind(StrEnum):
     FAILED_PASS = "failed-pass"
     RUNTIME_OPTIMISER = "runtime-optimiser"
     ROUNDING = "rounding"
+    PRECISION = "precision"
     PIPELINE = "pipeline"
     EAGER_ERROR = "eager-error"
     CRASH = "crash"
@@ -82,6 +83,7 @@ class Culprit(Displayable):
         op: The operator, without its overload, such as ``aten.cummax``.
         node: The FX node; the last of ``nodes`` if it takes several together.
         pass_index: The index of ``pass_name`` in the report's passes.
+        layer: For ``precision``, the name by which it can be left in float.
         quantized: For ``precision``, the tensor whose range explains it.
         evidence: How it was found and confirmed, in a sentence.
         traceback: The original exception as text.
@@ -104,6 +106,7 @@ class Culprit(Displayable):
     pass_name: str | None = None
     pass_index: int | None = None
     difference: Difference | None = None
+    layer: str | None = None
     quantized: QuantizedTensor | None = None
     evidence: str | None = None
     traceback: str | None = None

@@ -27,6 +27,20 @@ _KNOWN = {
         "Lower the program",
         "Decomposes the graph, and brings the program's signature up to date with it.",
     ),
+    "prepare_pt2e": (
+        "Insert observers",
+        "Folds each batch norm into its convolution, and puts an observer on every "
+        "tensor that the quantizer wants as integers.",
+    ),
+    "calibrate": (
+        "Calibrate",
+        "Runs every input set, so that the observers see the range of each tensor.",
+    ),
+    "convert_pt2e": (
+        "Quantise",
+        "Replaces each observer with a quantise and dequantise pair at the scale that "
+        "it found, and stores the weights as integers.",
+    ),
     "decompose_with_registry": (
         "Lower for ONNX",
         "Decomposes only the operators that have no ONNX translation of their own.",
@@ -251,6 +265,10 @@ _UNOBSERVED = {
     "your passes": (
         "Make weights attributes",
         "Turns the program into a graph module, whose weights your passes can edit.",
+    ),
+    "quantisation": (
+        "Make weights attributes",
+        "Turns the program into a graph module, which is what a quantizer takes.",
     ),
     "Inductor joint": (
         "Decompose operators",

@@ -18,6 +18,7 @@ from fxwidgets.records.pass_titles import title_and_purpose
 from fxwidgets.records.tables import DataFrame, frame, text_table
 
 USER_STAGE = "your passes"
+QUANTIZATION_STAGE = "quantisation"
 
 
 @dataclass(frozen=True, repr=False)

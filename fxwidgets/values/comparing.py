@@ -12,6 +12,7 @@ from fxwidgets.records.differences import Difference, Element
 from fxwidgets.values.inputs import describe
 from fxwidgets.values.magnitudes import typical_magnitude
 from fxwidgets.values.nested import flatten
+from fxwidgets.values.sqnr import judged_by_sqnr
 
 WORST_ELEMENTS = 8
 _CHUNK = 1 << 20  # Elements compared at a time, which bounds the temporary memory.
@@ -40,6 +41,7 @@ class Tolerance:
         rounding: The absolute error that rounding is known to explain.
         refine: Gives a better-informed tolerance for the result of this name, if that
             fails. It may run the model, as ``values/rounding.py`` does.
+        min_sqnr: If given, a result is judged by its SQNR alone.
     """
 
     atol: float | None = None
@@ -47,6 +49,7 @@ class Tolerance:
     precision: torch.dtype = torch.float64
     rounding: float = 0.0
     refine: Callable[[str], "Tolerance"] | None = None
+    min_sqnr: float | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("atol", self.atol), ("rtol", self.rtol)):
@@ -61,7 +64,7 @@ class Tolerance:
 
     def for_result(self, expected: torch.Tensor) -> tuple[float, float]:
         """The (atol, rtol) for this result. Only a given ``atol`` loosens integers."""
-        if expected.dtype == torch.bool:
+        if expected.dtype == torch.bool or self.min_sqnr is not None:
             return 0.0, 0.0
         if not expected.is_floating_point():
             return self.atol or 0.0, 0.0
@@ -152,6 +155,10 @@ def compare(
         b = b.reshape(a.shape) if a.numel() == b.numel() == 1 else b
         dtype = max(a.dtype, b.dtype, key=lambda d: _DEFAULTS.get(d, (0, 0)))
         a, b = a.to(dtype), b.to(dtype)
+    are_floats = a.is_floating_point() and b.is_floating_point()
+    if are_floats and tolerance.min_sqnr is not None:
+        common = torch.promote_types(a.dtype, b.dtype)
+        a, b = a.to(common), b.to(common)
     if a.shape != b.shape or a.dtype != b.dtype:
         problem = f"{describe(actual)}, where {describe(expected)} was expected"
         return incomparable(name, problem, input_set)
@@ -160,9 +167,10 @@ def compare(
         name, True, 0.0, 0.0, atol, rtol, 0, a.numel(), input_set=input_set
     )
     b = b.to(a.device)
-    if a.element_size() > 1 and torch.equal(a, b):
-        return same
-    found = _measured(same, a, b)
+    is_equal = a.element_size() > 1 and torch.equal(a, b)
+    found = same if is_equal else _measured(same, a, b)
+    if tolerance.min_sqnr is not None:
+        return judged_by_sqnr(found, a, b, tolerance.min_sqnr)
     may_be_rounding = a.is_floating_point() and math.isfinite(found.absolute)
     if not found.close and may_be_rounding and tolerance.refine:
         return compare(name, expected, actual, tolerance.refine(name), input_set)
@@ -176,7 +184,8 @@ def worst(differences: Iterable[Difference]) -> Difference | None:
 
 def severity(difference: Difference) -> tuple[bool, float]:
     """A sort key by which any difference that fails is above any that passes."""
-    return not difference.close, difference.absolute
+    size = difference.absolute if difference.sqnr is None else -difference.sqnr
+    return not difference.close, size
 
 
 def incomparable(name: str, problem: str, input_set: int) -> Difference:

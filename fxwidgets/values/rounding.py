@@ -51,7 +51,7 @@ def allowing_rounding(tolerance: Tolerance, rerun: Rerun) -> Tolerance:
 
     Its ``precision`` then counts only where the reference cannot run in float64.
     """
-    if tolerance.atol is not None and tolerance.rtol is not None:
+    if tolerance.min_sqnr is not None or None not in (tolerance.atol, tolerance.rtol):
         return tolerance
     refine = _Reruns(tolerance, rerun).with_precision
     return Tolerance(tolerance.atol, tolerance.rtol, refine=refine)
