@@ -45,6 +45,11 @@ def explore(model: object, inputs: object, **options: Any) -> Report:
             input sets. Or ``None``, or a specification in any form that the
             exporter takes. ``dynamic_axes`` goes in ``exporter_kwargs``.
         passes: Your own FX passes, to run after capture.
+        quantizer: ``"int8"``, a PT2E quantizer or a function that makes one. The graph
+            is calibrated on the input sets, converted, and then exported.
+        reference: Another model to compare the export with, such as the float original.
+        min_sqnr: The least SQNR of each result, in dB. Giving it judges by that. With
+            a ``quantizer`` or a ``reference`` it is 20 by default.
         decompose: For ``"fx"``, whether to show the passes to Core ATen as well.
         atol, rtol: The tolerances; by default from each result's scale and precision.
         check: Whether to run the export and compare it with the model.
@@ -88,6 +93,9 @@ def _run(job: Job, builder: ReportBuilder) -> None:
                 stages.run_and_compare(group, result, program)
                 if program and not result.failed:
                     stages.probe(group, result, program)
+                if program and not result.failed:
+                    stages.compare_with_reference(result, program)
+            stages.measure_noise()
             if result.failed:
                 stages.blame(group, result)
             else:

@@ -77,7 +77,7 @@ def by_evidence(search: ModuleSearch, result: ExportResult) -> list[Finding]:
 
 def _runs_other_code(search: ModuleSearch) -> bool:
     """Whether more than a stock export runs, which could mislead the evidence."""
-    return search.context.may_alter_model or bool(search.context.options.passes)
+    return search.context.may_alter_model or search.context.options.rewrites_graph
 
 
 def by_search(search: ModuleSearch, result: ExportResult) -> list[Finding]:

@@ -222,7 +222,7 @@ class ModuleSearch:
     def search_nodes(self, result: ExportResult) -> list[Finding]:
         """Capture with ``torch.export``, and run slices of the graph on the target."""
         plain = self.context.graph_target.with_options({})
-        context = replace(self.context, target=plain).with_options(passes=())
+        context = replace(self.context, target=plain).as_captured()
         captured = export_and_check(context, result.request)
         if captured.program is None or captured.failed:
             return []

@@ -68,7 +68,7 @@ def rest_as_recovered(
     program = recovery.program and context.target.adopt(recovery.program, request)
     if not program or {each.path for each in stand_ins} != plan.stubs:
         return None
-    if options.passes or not (options.check and context.has_data):
+    if options.rewrites_graph or not (options.check and context.has_data):
         return None
     # A stand-in's constant size may be one that should have been dynamic.
     if has_custom_axes(request) or context.eager_run.is_stateful:

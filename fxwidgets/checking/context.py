@@ -71,7 +71,17 @@ class RunContext:
     @property
     def may_alter_model(self) -> bool:
         """Whether an export or its program runs code that may change the model."""
-        return self.target.writes_weights or bool(self.options.patches)
+        return self.may_write_weights or bool(self.options.patches)
+
+    @property
+    def may_write_weights(self) -> bool:
+        """Whether an export may, in any way, so that they must be copied first."""
+        recipe = self.options.recipe
+        return self.target.writes_weights or bool(recipe and not recipe.is_default)
+
+    def as_captured(self) -> "RunContext":
+        """The same run with no step between capture and the target."""
+        return self.with_options(passes=(), quantizer=None)
 
     def with_options(self, **changes: Any) -> "RunContext":
         return replace(self, options=replace(self.options, **changes))

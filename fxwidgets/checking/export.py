@@ -4,6 +4,7 @@ from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 import torch
+from torch.fx import GraphModule
 
 from fxwidgets.checking.bounds import with_bounds
 from fxwidgets.checking.calling import keep_changes
@@ -21,6 +22,7 @@ from fxwidgets.eager.runner import Checkpoint
 from fxwidgets.eager.shape_specs import small_axes, widened
 from fxwidgets.passes.recorder import Recorder
 from fxwidgets.passes.runner import apply_passes
+from fxwidgets.quantization.steps import Quantization
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.report import Outcome
@@ -39,6 +41,7 @@ class ExportResult:
         executed: The modules whose own code ran, if it was exported through a harness.
         with_module_values: The export that showed a mismatch which the outputs hide.
         recovery: What the export found after its first error, if it carried on.
+        quantization: How far that got, if it was begun.
     """
 
     request: ExportRequest
@@ -54,6 +57,7 @@ class ExportResult:
     executed: set[str] | None = None
     with_module_values: "ExportResult | None" = None
     recovery: Recovery | None = None
+    quantization: Quantization | None = None
 
     @property
     def failed(self) -> bool:
@@ -108,7 +112,7 @@ def export(
 def _export(
     context: RunContext, request: ExportRequest, recorder: Recorder | None, group: int
 ) -> ExportResult:
-    if context.target.writes_weights:
+    if context.may_write_weights:
         context.runner.state.writes.back_up()
     with context.patched():
         plain = replace(_widened(context, request), recovers=False)
@@ -154,19 +158,40 @@ def _program(
             stack.enter_context(runner.weightless.default_device())
         if context.target.capture.guards_grad_mode:  # Or the check would recompile.
             stack.enter_context(torch.set_grad_enabled(runner.needs_grad))
-        if options.passes:
-            applied = apply_passes(
-                run(context.graph_target, observe_calls=True).raw.module(),
-                options.passes,
-                request.input_sets if options.check and context.has_data else {},
-                recorder or context.recorder(),
-                context.tolerance,
-                context.diagnostics,
-                group,
-            )
-            result.pass_culprits = [*applied.culprits]
-            request = replace(request, module=applied.graph_module)
-        return run(context.target, observe_calls=not options.passes)
+        if options.rewrites_graph:
+            graph = run(context.graph_target, observe_calls=True).raw.module()
+            graph = _rewritten(context, result, graph, recorder, group)
+            request = replace(request, module=graph)
+        return run(context.target, observe_calls=not options.rewrites_graph)
+
+
+def _rewritten(
+    context: RunContext,
+    result: ExportResult,
+    graph: GraphModule,
+    recorder: Recorder | None,
+    group: int,
+) -> GraphModule:
+    """The graph after the user's passes, and then after quantisation."""
+    options, input_sets = context.options, result.request.input_sets
+    recorder = recorder or context.recorder()
+    if options.passes:
+        applied = apply_passes(
+            graph,
+            options.passes,
+            input_sets if options.check and context.has_data else {},
+            recorder,
+            context.tolerance,
+            context.diagnostics,
+            group,
+        )
+        graph, result.pass_culprits = applied.graph_module, [*applied.culprits]
+    if recipe := options.recipe:
+        result.quantization = steps = Quantization()
+        with recorder.recording(group):
+            calls, timeline = input_sets.values(), recorder.timeline
+            graph = steps.run(graph, recipe, context.runner, calls, timeline)
+    return graph
 
 
 def _widened(context: RunContext, request: ExportRequest) -> ExportRequest:

@@ -35,7 +35,7 @@ def module_errors(
     cannot be traced back to modules.
     """
     program, captured = result.program, result.observer.captured
-    if not (program and captured) or context.options.passes:
+    if not (program and captured) or context.options.rewrites_graph:
         return {}
     read, nodes = program.node_reader(captured), result.observer.symbolic.nodes
     # The graph takes the tensors of a module among the inputs as inputs of its own.

@@ -18,7 +18,7 @@ from fxwidgets.checking.options import Options
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Target
 from fxwidgets.faults.scripts.calls import call_pair, calls_source, define_run
-from fxwidgets.faults.scripts.comparison import define_assert_close
+from fxwidgets.faults.scripts.comparison import define_assert_close, define_assert_sqnr
 from fxwidgets.faults.scripts.layout import indented
 from fxwidgets.faults.scripts.saved_values import MAX_FILE_BYTES
 from fxwidgets.faults.scripts.standalone import StandaloneScript
@@ -161,10 +161,15 @@ def _export_check(
     bounded = with_script_bounds(request) if target.needs_bounds() else request
     axes = ScriptAxes(bounded, {}, None)
     steps = export_steps(
-        script, target, options.passes, axes, _is_wrapped(what, request)
+        script,
+        target,
+        options,
+        axes,
+        is_wrapped=_is_wrapped(what, request),
+        is_stateful=what.is_stateful,
     )
     yield _export_function(script, what, steps)
-    yield calls
+    yield calls + "\ncalibration = calls" * bool(options.recipe)
     patched = ["args, kwargs = copy.deepcopy(example)"]
     patched.append("program = export(module, *args, **kwargs)")
     if not (what.has_data and options.check):
@@ -182,7 +187,7 @@ def _export_check(
     patched.append("results = [copy.deepcopy(run(exported, call)) for call in calls]")
     if not what.is_stateful or what.needs_grad:
         patched[-1] = "results = [run(exported, call) for call in calls]"
-    define_assert_close(script, *what.tolerance)
+    _define_comparison(script, what)
     compare = (
         f"for actual, call in zip(results, {originals}):\n"
         "    assert_close(actual, run(reference, call))"
@@ -206,12 +211,19 @@ def _pass_check(
     lines = ["args, kwargs = copy.deepcopy(example)"]
     lines.append("reference, exported = export(module, *args, **kwargs)")
     if what.has_data and what.options.check:
-        define_assert_close(script, *what.tolerance)
+        _define_comparison(script, what)
         lines.append(
             "for call in calls:\n"
             "    assert_close(run(exported, call), run(reference, call))"
         )
     yield _under_patches(script, what, lines)
+
+
+def _define_comparison(script: StandaloneScript, what: Reproduction) -> None:
+    if (least := what.options.tolerance.min_sqnr) is None:
+        define_assert_close(script, *what.tolerance)
+    else:
+        define_assert_sqnr(script, least)
 
 
 def _is_wrapped(what: Reproduction, request: ExportRequest) -> bool:

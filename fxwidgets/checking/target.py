@@ -19,6 +19,7 @@ from fxwidgets.eager.declarations import Specification
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.passes.pipelines import Pipeline
+from fxwidgets.quantization.recipe import int8_quantizer
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.report import Outcome
 from fxwidgets.values.inputs import InputSet, signature_of
@@ -109,6 +110,8 @@ class Target(Protocol):
         decomposes: Whether ``decompose=True`` lowers its programs to Core ATen.
         writes_weights: Whether it or its programs might, so that they are copied first.
         alternative: The name of another target that makes the same format.
+        int8_quantizer: Makes its quantizer for ``"int8"``, and is copied into scripts.
+            ``None`` if it cannot export a quantised graph.
         artifact: The name of the file that ``export`` loads, if it exports nothing.
             No part of the model can then be exported, and only ``locators`` blame.
     """
@@ -128,6 +131,7 @@ class Target(Protocol):
     decomposes: bool = False
     writes_weights: bool = True
     alternative: str | None = None
+    int8_quantizer: Callable[[], Any] | None = staticmethod(int8_quantizer)
     artifact: str | None = None
 
     @abstractmethod

@@ -46,7 +46,8 @@ def grid_of(
     """
     schema = getattr(dequantize.target, "_schema", None)
     names = [each.name.removesuffix("s") for each in schema.arguments] if schema else []
-    given = dict(zip(names, map_arg(dequantize.args, values.__getitem__), strict=False))
+    arguments: Any = map_arg(dequantize.args, values.__getitem__)
+    given = dict(zip(names, arguments, strict=False))
     if given.get("quant_max") is None or "block_size" in given:
         return None
     scale = torch.as_tensor(given["scale"], dtype=torch.float64)

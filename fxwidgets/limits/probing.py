@@ -14,14 +14,15 @@ import torch
 from fxwidgets.checking.agreement import CallPair, compare_calls
 from fxwidgets.checking.calling import LoadedProgram, call_eagerly
 from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.processes import ProgramCrashError
-from fxwidgets.checking.request import ExportRequest
 from fxwidgets.compat.errors import is_recompilation
 from fxwidgets.eager import interrupts
 from fxwidgets.eager.shape_specs import tensors_of
 from fxwidgets.limits.directions import Direction, Moves, Sizes, SizeSpace
 from fxwidgets.limits.dry_run import has_ties, largest_activation, runs_on_fake_tensors
 from fxwidgets.limits.resizing import Change, resizing
+from fxwidgets.precision.probes import is_noise
 from fxwidgets.records.differences import Difference
 from fxwidgets.values.comparing import worst
 from fxwidgets.values.inputs import InputSet
@@ -87,7 +88,7 @@ class Prober:
     def __init__(
         self,
         context: RunContext,
-        request: ExportRequest,
+        result: ExportResult,
         loaded: LoadedProgram,
         space: SizeSpace,
         seconds: float,
@@ -96,7 +97,8 @@ class Prober:
         options = context.options
         self.is_enabled = options.probe and options.check and context.has_data
         self.probes: dict[tuple[int, ...], Probe] = {}
-        self._context, self._request = context, request
+        self._context, self._result = context, result
+        self._request = request = result.request
         self._loaded, self._space = loaded, space
         self._original = request.eager_input_sets[request.example]
         self._can_resize = context.has_data and _shapes(self._original) == _shapes(
@@ -278,6 +280,8 @@ class Prober:
         if (largest := worst(differences)) and not largest.close:
             if self._made_ties(inputs) and not largest.problem:
                 return _not_compared(probe, "repeating the inputs made ties")
+            if is_noise(self._result, rewritten, eager.output, largest):
+                return _not_compared(probe, "quantisation noise decides the result")
             return replace(probe, outcome=ProbeOutcome.WRONG, difference=largest)
         # Many results are constant at size 1, so it is the example's that count.
         if self._is_informative is None:

@@ -56,7 +56,7 @@ def find_limits(
     if space.example:
         recover_guards(context, result, causes)
     conditions, share = conditions_of(result), SHARE_OF_EXPORT * export_seconds
-    prober = Prober(context, result.request, loaded, space, max(share, MIN_SECONDS))
+    prober = Prober(context, result, loaded, space, max(share, MIN_SECONDS))
     search = SizeSearch(
         space,
         [] if context.target.capture.recompiles else conditions,

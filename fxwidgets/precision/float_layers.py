@@ -1,4 +1,4 @@
-"""Which layers of a quantised export must stay in float, confirmed by another export."""
+"""Which layers must stay in float, confirmed by quantising again without them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -87,7 +87,10 @@ def _items(graph: ConvertedGraph) -> list[Item]:
 
 
 def _confirmation(
-    context: RunContext, failed: ExportResult, search: FloatSearch, layers: Sequence[str]
+    context: RunContext,
+    failed: ExportResult,
+    search: FloatSearch,
+    layers: Sequence[str],
 ) -> tuple[RunContext, ExportResult]:
     assert context.options.recipe is not None
     what = f"Quantising again with {search.listed(layers)} in float"
@@ -116,8 +119,8 @@ def _culprits(
             difference=without,
             quantized=explained[layer].tensor,
         )
-        module = modules.get(made.module or "")
-        culprits.append(replace(made, module_type=module and name_of(module)))
+        path = made.module if made.module and made.module in modules else ""
+        culprits.append(replace(made, module=path, module_type=name_of(modules[path])))
     return culprits
 
 
@@ -141,7 +144,9 @@ def _notes(found: FloatLayers, total: int) -> list[str]:
     if found.result.failed or not count:
         return []
     if count == total:
-        return ["No layer can stay quantised. Try another quantizer, or lower `min_sqnr`."]
+        return [
+            "No layer can stay quantised. Try another quantizer, or lower `min_sqnr`."
+        ]
     ratio = decibels(sqnr_of(worst(found.result.differences)))
     return [
         f"Quantised again with {count} of the {counted(total, 'layer')} in float, the "

@@ -88,12 +88,17 @@ class _Measurement:
 
         def ratio(depth: int) -> float:
             if depth not in ratios:
-                value = self._graph.rounded(pair, noisy[depth]) if pair else noisy[depth]
+                value = (
+                    self._graph.rounded(pair, noisy[depth]) if pair else noisy[depth]
+                )
                 fits = value.shape == exact.shape  # Noise can change what a mask keeps.
                 ratios[depth] = sqnr(exact, value) if fits else -torch.inf
             return ratios[depth]
 
         for depth, (_, path) in enumerate(self._calls[node]):
             if not all(self._is_same_call(node, r, depth) for r in self._readers[node]):
-                for found, value in (self._own, ratio(depth)), (self._inherited, ratio(0)):
+                for found, value in (
+                    (self._own, ratio(depth)),
+                    (self._inherited, ratio(0)),
+                ):
                     found[path] = min(value, found.get(path, value))

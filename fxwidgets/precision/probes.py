@@ -16,12 +16,14 @@ _SAME = Tolerance(min_sqnr=50)  # Two float runs of one computation reach this.
 def is_noise(
     result: ExportResult, inputs: InputSet, expected: object, found: Difference
 ) -> bool:
-    """Whether the float graph is right on these inputs, and its pairs lose that much."""
+    """Whether the float graph is right on these inputs, and the pairs lose as much."""
     if result.quantization is None or found.sqnr is None:
         return False
     graph, wanted = ConvertedGraph(result.quantization), named_outputs(expected)
     try:
-        runs = [GraphRun.of(graph, inputs, each).finish() for each in (graph.layers, ())]
+        runs = [
+            GraphRun.of(graph, inputs, each).finish() for each in (graph.layers, ())
+        ]
     except Exception:
         return False
     exact, noisy = (

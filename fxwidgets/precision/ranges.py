@@ -98,7 +98,7 @@ def _ends(values: torch.Tensor) -> tuple[float, float]:
 
 
 def _channels(marked: torch.Tensor) -> str:
-    """Words for the few channels that hold nearly all the marked elements, if any do."""
+    """Words for the few channels that hold nearly all marked elements, if any do."""
     if marked.dim() < 2:
         return ""
     for axis in dict.fromkeys([marked.dim() - 1, 1][:: -1 if marked.dim() > 3 else 1]):

@@ -1,4 +1,4 @@
-"""Another model as the reference: running it, and comparing modules of the same path."""
+"""Another model as the reference: running it, and comparing the modules by path."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -94,9 +94,8 @@ class Reference:
             return output
 
         given = runner.input_sets[index]
-        with runner.fresh(), runner.state.tracking_writes():
-            with self.runner.observed(in_reference):
-                self.runner.run(self.widened(given))
+        with runner.fresh(), runner.state.writes, self.runner.observed(in_reference):
+            self.runner.run(self.widened(given))
         calls.clear()
         with runner.observed(in_model):
             runner.run(given)

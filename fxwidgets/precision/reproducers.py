@@ -41,7 +41,10 @@ def with_reference_script(
     culprits: Sequence[Culprit], context: RunContext, reference: Reference, index: int
 ) -> list[Culprit]:
     """One script for them all, which compares the two models in eager mode."""
-    script, given = StandaloneScript(needs_values=True), context.runner.input_sets[index]
+    script, given = (
+        StandaloneScript(needs_values=True),
+        context.runner.input_sets[index],
+    )
     define_run(script)
     define_assert_sqnr(script, context.options.least_sqnr)
     lines = [

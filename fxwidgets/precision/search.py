@@ -23,7 +23,9 @@ class FloatSearch:
 
     def __init__(self, items: Sequence[Item], evaluate: Evaluate, listen: Listener):
         title = "Which layers must stay in float?"
-        self.bisection = Search(Bisection("modules", "precision", title, (*items,)), listen)
+        self.bisection = Search(
+            Bisection("modules", "precision", title, (*items,)), listen
+        )
         self._places = {item.name: place for place, item in enumerate(items)}
         self._evaluate = evaluate
         self._tried: dict[frozenset[str], Difference | None] = {}

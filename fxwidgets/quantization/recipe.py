@@ -8,7 +8,7 @@ from typing import Any
 from fxwidgets.passes.wrapping import pass_name
 from fxwidgets.quantization.layers import leaving_in_float
 
-PACKAGE = "torchao"
+QUANTIZATION_PACKAGE = "torchao"
 
 _WANTED = 'quantizer must be "int8", a PT2E Quantizer, or a function that makes one'
 
@@ -66,9 +66,9 @@ def checked_recipe(given: object, default: Callable[[], Any]) -> Recipe:
         return given
     if isinstance(given, str) and given != "int8":
         raise ValueError(f"{_WANTED}, not {given!r}.")
-    if find_spec(PACKAGE) is None:
+    if find_spec(QUANTIZATION_PACKAGE) is None:
         raise ModuleNotFoundError(
-            f"quantizer needs {PACKAGE}. "
+            f"quantizer needs {QUANTIZATION_PACKAGE}. "
             'Install it with: pip install "fxwidgets[quantization]"'
         )
     if isinstance(given, str):
@@ -90,7 +90,9 @@ def checked_recipe(given: object, default: Callable[[], Any]) -> Recipe:
 def _described(value: object) -> str:
     """The end of a sentence, with advice for the settings of the other flows."""
     cls = type(value)
-    if cls.__module__.startswith(PACKAGE) and cls.__name__.endswith("Config"):
+    if cls.__module__.startswith(QUANTIZATION_PACKAGE) and cls.__name__.endswith(
+        "Config"
+    ):
         return (
             f"a {cls.__name__}. If that is for `quantize_`, quantise a copy of the "
             "model with it, and explore the copy with `reference=model`."

@@ -12,8 +12,12 @@ class Settings:
         exporter_kwargs: Those that can change which faults an export has.
         dynamic_shapes: The specification, if the user gave one.
         probe: Whether sizes other than the inputs' were to be tried.
+        quantizer: ``int8``, or the name of the user's, if the graph was quantised.
+        reference: The name of the model that results were compared with, if another.
     """
 
     exporter_kwargs: Mapping[str, str] = field(default_factory=dict)
     dynamic_shapes: str | None = None
     probe: bool = True
+    quantizer: str | None = None
+    reference: str | None = None

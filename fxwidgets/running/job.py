@@ -20,9 +20,11 @@ from fxwidgets.compat.pytrees import leaves
 from fxwidgets.eager.models import as_module, name_of
 from fxwidgets.eager.weightless import WeightlessMode
 from fxwidgets.passes.runner import check_passes
+from fxwidgets.quantization.recipe import QUANTIZATION_PACKAGE
 from fxwidgets.records.report import Report
 from fxwidgets.running.artifact_options import artifact_target
 from fxwidgets.running.exporter_choices import ExporterChoices
+from fxwidgets.running.precision_options import with_precision_checked
 from fxwidgets.running.redefinitions import redefinition_notes
 from fxwidgets.running.settings import settings_of
 from fxwidgets.running.shape_options import checked_shapes, one_specification
@@ -82,6 +84,7 @@ class Job:
         """What is known before anything has run."""
         signature = signature_of(self.model.forward)
         packages = ["fxwidgets", "torch", *self.target.packages]
+        packages += [QUANTIZATION_PACKAGE] * bool(self.options.recipe)
         if "transformers" in sys.modules and any(
             type(m).__module__.startswith("transformers.") for m in self.model.modules()
         ):
@@ -135,6 +138,7 @@ def _checked(
             f"exporter={target.name!r} runs the model on real values, and this model "
             'or its inputs have none. Load the weights, or use "fx" or "onnx_dynamo".'
         )
+    options = with_precision_checked(model, input_sets, options, target)
     exporters = exporters.using(options.exporter, options.exporter_kwargs, target)
     options, target, notes = one_specification(options, target)
     shapes = checked_shapes(model, input_sets, options, target)

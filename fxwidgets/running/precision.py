@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from fxwidgets.checking.calling import LoadedProgram
 from fxwidgets.checking.check import export_and_check
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.export import ExportResult
-from fxwidgets.compat.fx_nodes import node_module
 from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.eager import interrupts
-from fxwidgets.eager.models import name_of
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit
 from fxwidgets.limits.building import merged
@@ -50,14 +49,21 @@ class PrecisionStages:
     """For one group's export. In any other run, these do nothing."""
 
     def __init__(
-        self, context: RunContext, builder: ReportBuilder, result: ExportResult, group: int
+        self,
+        context: RunContext,
+        builder: ReportBuilder,
+        result: ExportResult,
+        group: int,
     ) -> None:
         self._context, self._builder = context, builder
         self._result, self._group = result, group
         self._reference: Reference | None = None
         self._noise: dict[str, Noise] = {}
-        converted = result.quantization and result.quantization.unfolded
-        self._graph = ConvertedGraph(result.quantization) if converted else None
+
+    @cached_property
+    def _graph(self) -> ConvertedGraph | None:
+        steps = self._result.quantization
+        return ConvertedGraph(steps) if steps and steps.unfolded else None
 
     def compare_with_reference(self, loaded: LoadedProgram) -> None:
         """Make the program's differences from the reference the result's."""
@@ -123,7 +129,9 @@ class PrecisionStages:
             return PrecisionResult(culprits, (in_float, control))
         self._builder.note("Without quantisation, the export passes.")
         if result.quantization and (step := result.quantization.step) and result.error:
-            return PrecisionResult(self._with_script([self._raising(step, result.error)]))
+            return PrecisionResult(
+                self._with_script([self._raising(step, result.error)])
+            )
         return PrecisionResult(culprits, (context, result))
 
     def _raising(self, step: str, error: Exception) -> Culprit:
@@ -167,7 +175,7 @@ class PrecisionStages:
                 "Every layer is left in float."
                 if recipe.in_float
                 else f"The quantizer ({recipe.title}) takes none of the graph's "
-                "operators. It does not look inside a `torch.no_grad()` or `torch.cond`.",
+                "operators. It does not look inside `torch.no_grad()` or `torch.cond`.",
             )
             return
         yield f"Quantised with {recipe.title}: {counted(len(graph.layers), 'layer')}."
@@ -186,7 +194,9 @@ class PrecisionStages:
     def _show(self, noise: Mapping[str, Noise]) -> None:
         """Each module keeps the worst that any group has measured."""
         tree, recipe = self._builder.report.modules, self._context.options.recipe
-        in_float = {name.partition(":")[0] for name in recipe.in_float} if recipe else ()
+        in_float = (
+            {name.partition(":")[0] for name in recipe.in_float} if recipe else ()
+        )
         changes = {
             path: {"noise": _worse(tree[path].noise, each, path in in_float)}
             for path, each in noise.items()

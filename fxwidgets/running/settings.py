@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from fxwidgets.checking.options import Options
 from fxwidgets.checking.target import Target
+from fxwidgets.eager.models import name_of
 from fxwidgets.records.settings import Settings
 from fxwidgets.values.inputs import describe
 
@@ -24,6 +25,8 @@ def settings_of(options: Options, target: Target) -> Settings:
         },
         dynamic_shapes=_text(options.dynamic_shapes) if is_declared else None,
         probe=options.probe,
+        quantizer=options.recipe.title if options.recipe else None,
+        reference=None if options.reference is None else name_of(options.reference),
     )
 
 

@@ -57,6 +57,7 @@ from fxwidgets.running.eager_errors import (
 from fxwidgets.running.job import Job
 from fxwidgets.running.notes import bound_notes, group_labels, opening_notes
 from fxwidgets.running.pass_indices import PassIndices
+from fxwidgets.running.precision import PrecisionStages
 from fxwidgets.running.report_builder import ReportBuilder
 from fxwidgets.targets import registry
 from fxwidgets.values.devices import on_device_of
@@ -147,6 +148,7 @@ class Stages:
         request = replace(request, recovers=True)
         result = export(self._context, request, self._recorder, number)
         self._export_seconds = time.perf_counter() - start
+        self._precision = PrecisionStages(self._context, self._builder, result, number)
         return result
 
     def write_script(
@@ -219,6 +221,18 @@ class Stages:
             )
             builder.note(*found.notes)
 
+    def compare_with_reference(
+        self, result: ExportResult, loaded: LoadedProgram
+    ) -> None:
+        """With a ``reference``, the group's outcome is that of comparing with it."""
+        self._precision.compare_with_reference(loaded)
+        *earlier, group = self._builder.report.groups
+        self._builder.found(groups=[*earlier, _with_outcome(group, result)])
+
+    def measure_noise(self) -> None:
+        with self._surviving("measuring each module's noise"):
+            self._precision.measure_noise()
+
     def measure_modules(self, result: ExportResult) -> None:
         """Mark the modules of an export that passed, and measure their errors."""
         input_sets = result.request.input_sets
@@ -275,7 +289,7 @@ class Stages:
         found = eager_culprit(self._runner, failure)
         self._builder.found(outcome=Outcome.EAGER_FAILED)
         input_sets = dict(enumerate(self._runner.input_sets))
-        self._show_culprits([], self._with_scripts([found], input_sets))
+        self._show_culprits([], _with_scripts([found], self._context, input_sets))
         self._draw_eager_run(failure.input_set)
 
     def _set_outcome(self) -> None:
@@ -288,17 +302,34 @@ class Stages:
     ) -> None:
         builder, earlier = self._builder, self._builder.report.culprits
         if result.pass_culprits:
-            found = self._with_scripts(result.pass_culprits, result.request.input_sets)
+            input_sets = result.request.input_sets
+            found = _with_scripts(result.pass_culprits, self._context, input_sets)
             blame.culprits = found
             self._show_culprits(earlier, found)
             user_pass_search(self._recorder.log, result.pass_culprits, builder.emit)
             return
+        noise = self._precision.blame()
+        if noise.culprits:
+            self._show_culprits(earlier, noise.culprits)
+        if noise.rest:
+            self._search_modules(number, *noise.rest, log, blame)
+        blame.culprits = [*noise.culprits, *blame.culprits]
+
+    def _search_modules(
+        self,
+        number: int,
+        failing: RunContext,
+        result: ExportResult,
+        log: DiagnosticLog,
+        blame: BlameResult,
+    ) -> None:
+        builder, earlier = self._builder, self._builder.report.culprits
         indices = PassIndices(self._recorder.log, number)
 
         def listen(event: Event) -> None:
             self._context.listen(indices.in_event(event))
 
-        context = replace(self._context, diagnostics=log, listen=listen)
+        context = replace(failing, diagnostics=log, listen=listen)
         search = ModuleSearch(context, result.request)
         builder.begin("Looking for the culprit")
         search.show(result, search.call_order, "the whole model")
@@ -311,7 +342,9 @@ class Stages:
         with log.surviving("looking for the culprit"):  # Those found so far stand.
             find = find_in_artifact if context.target.artifact else find_culprits
             find(search, result, blame, update)
-        blame.culprits = self._with_scripts(blame.culprits, result.request.input_sets)
+        blame.culprits = _with_scripts(
+            blame.culprits, failing, result.request.input_sets
+        )
         update()
         search.bisection.update(finished=True)
         measured = [i for each in builder.report.bisections for i in each.items]
@@ -329,13 +362,6 @@ class Stages:
     def _show_culprits(self, earlier: list[Culprit], new: list[Culprit]) -> None:
         tree = marked(self._modules, culprits=new)
         self._builder.found(culprits=distinct([*earlier, *new]), modules=tree)
-
-    def _with_scripts(
-        self, culprits: list[Culprit], input_sets: InputSets
-    ) -> list[Culprit]:
-        with self._surviving("writing a reproducer"):
-            return with_reproducers(culprits, self._context, input_sets)
-        return culprits
 
     def _prove_dimensions(self, number: int, result: ExportResult) -> None:
         trace, indices = self._trace, result.request.input_sets
@@ -376,6 +402,14 @@ class Stages:
             f"`run_decompositions()` fails{where}, so exporters that build on it, such "
             "as ONNX's, may fail too. See the diagnostics."
         )
+
+
+def _with_scripts(
+    culprits: list[Culprit], context: RunContext, input_sets: InputSets
+) -> list[Culprit]:
+    with context.diagnostics.surviving("writing a reproducer"):
+        return with_reproducers(culprits, context, input_sets)
+    return culprits
 
 
 def _as_fixed(context: RunContext, program: Any) -> Any:

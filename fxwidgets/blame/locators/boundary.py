@@ -146,7 +146,7 @@ def _error_on_returning(search: ModuleSearch, value: Any) -> Exception | None:
     """The exporter's error, if any, on a model that only returns ``value``."""
     example = InputSet((torch.ones(2),), {})
     request = ExportRequest.static(FunctionModule(lambda x: (x + 1, value)), example)
-    context = search.context.with_options(check=False, passes=())
+    context = search.context.as_captured().with_options(check=False)
     return export_and_check(context, request).error
 
 

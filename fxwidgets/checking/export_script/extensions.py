@@ -14,7 +14,7 @@ from fxwidgets.values.inputs import InputSet, read_input_set
 
 CAPTURE = """\
 program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
-model = copy.deepcopy(program.module())  # A pass may write to the weights."""
+model = copy.deepcopy(program.module())  # What follows may write to the weights."""
 
 
 def patch_items(script: Script, given: Sequence[patches.Patch]) -> list[str]:

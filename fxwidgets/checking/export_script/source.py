@@ -16,12 +16,14 @@ class ExportScript(Script):
 
     Attributes:
         bindings: Statements that name parts of ``model`` for the user's code.
+        keywords: The keyword parameters of ``export`` that are not the model's.
     """
 
     def __init__(self, parts: dict[str, nn.Module], *, needs_grad: bool) -> None:
         """``parts`` has the model's modules, by an expression that reaches each."""
         super().__init__(needs_grad=needs_grad)
         self.bindings: list[str] = []
+        self.keywords: list[str] = []
         self._parts = parts
 
     def with_export(
@@ -38,7 +40,8 @@ class ExportScript(Script):
             body, self.blocks = ["\n".join(needed), *self.blocks, *body], []
         paragraphs = "\n\n".join(filter(None, [*opening, *body]))
         code = indented(f'"""{docstring}"""\n{paragraphs}')
-        export = f"def export(model, *args, **kwargs):\n{code}"
+        parameters = ", ".join(["model", "*args", *self.keywords, "**kwargs"])
+        export = f"def export({parameters}):\n{code}"
         return self.text(headline, [export])
 
     def _define(self, name: str, value: Any) -> None:

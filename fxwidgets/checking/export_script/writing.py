@@ -1,8 +1,7 @@
 """Writing a group's ``export`` function, step by step as the run made its program."""
 
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from torch import nn
 
@@ -15,6 +14,7 @@ from fxwidgets.checking.export_script.source import (
     keywords_in_order,
 )
 from fxwidgets.checking.export_script.wrappers import Conversion, forwarding, owner_of
+from fxwidgets.checking.options import Options
 from fxwidgets.checking.request import ExportRequest
 from fxwidgets.checking.target import Target
 from fxwidgets.compat.dynamic_shapes import SIZE_OBLIVIOUS
@@ -25,6 +25,8 @@ from fxwidgets.eager.models import FunctionModule, name_of
 from fxwidgets.eager.shape_specs import small_axes, tensors_of
 from fxwidgets.faults.scripts.layout import WIDTH, bracketed_compactly, indented
 from fxwidgets.faults.scripts.writer import Script
+from fxwidgets.quantization.source import quantizing_statements
+from fxwidgets.records.notation import counted
 from fxwidgets.values.inputs import InputSet, positional_names, signature_of
 
 _RESIZED = '''\
@@ -43,6 +45,12 @@ def resized(value, sizes):
 
     return pytree.tree_map_only(torch.Tensor, resize, value)'''
 
+_CALIBRATION = """
+
+`calibration` is a list of (args, kwargs), and by default only these arguments.
+The program that was checked was calibrated on its {sets}.
+"""
+
 
 def export_script(
     context: RunContext,
@@ -58,14 +66,19 @@ def export_script(
     model, request = context.runner.model, result.request
     script = ExportScript(_parts(model), needs_grad=context.runner.needs_grad)
     # After a retry, a named Dim would lead the exporter to retry in another way.
-    was_retried = result.observer.captures > 1 + bool(context.options.passes)
+    was_retried = result.observer.captures > 1 + context.options.rewrites_graph
     axes = ScriptAxes(request, table, None if was_retried else result.observer.captured)
     opening = [*_conversion(script, conversion, model, request)]
     contexts, body = patch_sources(script, context, request)
     body += _arguments(script, context, request, axes)
     is_wrapped = request.module is not model
     body += export_steps(
-        script, context.target, context.options.passes, axes, is_wrapped
+        script,
+        context.target,
+        context.options,
+        axes,
+        is_wrapped=is_wrapped,
+        is_stateful=context.runner.is_stateful,
     )
     if fixes := context.fixes:
         script.imports.update(fixes.imports)
@@ -89,9 +102,13 @@ def export_script(
         headline += (
             " It was checked without weights: give inputs on the model's device."
         )
+    usage = _usage(model, request.eager_input_sets[request.example])
+    if context.options.recipe:
+        script.keywords.append("calibration=None")
+        usage += _CALIBRATION.format(sets=counted(len(request.input_sets), "input set"))
     return script.with_export(
         headline,
-        _usage(model, request.eager_input_sets[request.example]),
+        usage,
         opening,
         [*cache_setup(script, context.setup, model), *body],
     )
@@ -100,9 +117,11 @@ def export_script(
 def export_steps(
     script: Script,
     target: Target,
-    passes: Sequence[Any],
+    options: Options,
     axes: ScriptAxes,
+    *,
     is_wrapped: bool,
+    is_stateful: bool,
 ) -> list[str]:
     """The paragraphs that make and return the program of ``model``.
 
@@ -110,9 +129,12 @@ def export_steps(
         is_wrapped: Whether the request is for a wrapper that names each argument.
     """
     steps = [with_named_arguments(script, axes.request)] if is_wrapped else []
-    if passes:
-        steps += [axes.define_shapes(script), pass_statements(script, passes)]
-    # The passes may have defined the same ``dynamic_shapes``.
+    if options.rewrites_graph:
+        steps.append(axes.define_shapes(script))
+        steps.append(pass_statements(script, options.passes))
+    if recipe := options.recipe:
+        steps.append(quantizing_statements(script, recipe, is_stateful=is_stateful))
+    # Those may have defined the same ``dynamic_shapes``.
     return steps + [p for p in target.export_source(script, axes) if p not in steps]
 
 

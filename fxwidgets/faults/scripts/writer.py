@@ -35,6 +35,7 @@ class Script:
     reserved: Sequence[str] = (
         *("export", "model", "args", "kwargs", "dynamic_shapes", "forward", "function"),
         *("order", "sizes", "program", "original", "file", "name", "compiled"),
+        *("quantizer", "calibration", "call", "state"),
         *("as_module", "flattened", "resized", "after_pass"),
         *("fixes", "register", "rewritten", "assigned", "implemented", "precomputed"),
     )

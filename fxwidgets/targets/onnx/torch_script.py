@@ -80,6 +80,7 @@ def _as_if_traced() -> Iterator[None]:
 
 class OnnxTorchScript(OnnxTarget):
     name = "torch_script"
+    int8_quantizer = None
     title = "TorchScript's ONNX exporter"
     capture = Capture(
         flags=_as_if_traced,
