@@ -48,7 +48,7 @@ def fault_of(workspace: Workspace, culprit: Culprit) -> Hashable:
     """What is the same for one fault in every instance, and in every round."""
     file, number, *_ = workspace.line_of(culprit.file, culprit.line)
     place = (file, number) if number else culprit.module_type
-    return culprit.kind, culprit.op, culprit.pass_name, place
+    return culprit.kind, culprit.op, culprit.pass_name, culprit.layer, place
 
 
 class FixSearch:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from fxwidgets.compat.fx_nodes import target_name
+from fxwidgets.values.nested import has_data
 
 _PLAIN = (bool, int, float, str, type(None), torch.dtype)
 # A module that has one of these computes something else in training mode.
@@ -24,7 +25,7 @@ def settings_text(module: object) -> str:
         for path, each in module.named_modules()
         if path
     ]
-    parts = [*_settings(module)]
+    parts = [*_settings(module), *_observed_range(module)]
     if inner:
         parts.append(f"children={zlib.crc32(repr(inner).encode()):08x}")
     # The node's target has those that a module with no weights prints.
@@ -49,6 +50,15 @@ def _settings(module: nn.Module) -> Iterator[str]:
             is_unset = name not in defaults and name != "training" and not any(parts)
             if not is_unset and any(part != default for part in parts):
                 yield f"{name}={value!r}"
+
+
+def _observed_range(module: nn.Module) -> Iterator[str]:
+    """What a quantisation observer has seen, so that calibrating it is a change."""
+    buffers = dict(module.named_buffers(recurse=False))
+    ends = [buffers[name] for name in ("min_val", "max_val") if name in buffers]
+    if len(ends) == 2 and all(has_data(end) and end.numel() for end in ends):
+        low, high = float(ends[0].min()), float(ends[1].max())
+        yield from [f"seen=({low:.4g}, {high:.4g})"] * (low <= high)
 
 
 def _defaults(cls: type[nn.Module]) -> Mapping[str, Any]:

@@ -33,6 +33,8 @@ def with_quantizing_script(
         setup=context.setup,
         is_stateful=context.eager_run.is_stateful,
     )
+    if not context.options.patches:
+        request = replace(request, originals=None)
     script = export_reproducer(culprits[0], what, [request])
     return [replace(each, script=script) for each in culprits]
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.passes.wrapping import pass_name
 from fxwidgets.quantization.layers import leaving_in_float
 
@@ -71,6 +73,8 @@ def checked_recipe(given: object, default: Callable[[], Any]) -> Recipe:
             f"quantizer needs {QUANTIZATION_PACKAGE}. "
             'Install it with: pip install "fxwidgets[quantization]"'
         )
+    with DiagnosticLog().capturing():  # It warns of GPU kernels that PT2E never uses.
+        import_module("torchao.quantization.pt2e.quantize_pt2e")
     if isinstance(given, str):
         return Recipe(default, is_default=True)
     recipe = Recipe(given)

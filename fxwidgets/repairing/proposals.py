@@ -9,12 +9,13 @@ from fxwidgets.fixes.attempts import AttemptLog
 from fxwidgets.fixes.search import FixSearch, FixStep, fault_of
 from fxwidgets.fixes.trial import Trial, plan_for
 from fxwidgets.fixes.workspace import Workspace
-from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.culprits import Culprit, Kind
 from fxwidgets.records.diagnostics import Diagnostic
 from fxwidgets.records.events import ignore
 from fxwidgets.records.fixes import AttemptResult
 from fxwidgets.records.report import Outcome, Report
 from fxwidgets.repairing import problems
+from fxwidgets.repairing.float_layers import in_float
 from fxwidgets.repairing.rounds import Round, Solution, changes_of, with_options
 from fxwidgets.running.report_builder import ReportBuilder
 from fxwidgets.running.stages import eager_run
@@ -38,14 +39,22 @@ class Proposer:
     def propose(self, best: Round, pending: Sequence[Solution]) -> list[Solution]:
         """``pending``, and solutions for the culprits that those leave."""
         workspace, solutions = self._workspace, [*pending]
-        faults = problems.by_fault(workspace, best.culprits)
+        job = with_options(best.job, changes_of(workspace, best.solutions))
+        noisy = [each for each in best.culprits if each.layer is not None]
+        if job.options.recipe and noisy and not self._is_unsolved(noisy[0]):
+            self._unsolved |= {fault_of(workspace, each) for each in noisy}  # One try.
+            solutions.append(in_float(job.options.recipe, noisy, self._log))
+        others = [each for each in best.culprits if each.layer is None]
+        faults = problems.by_fault(workspace, others)
         if not (faults := [each for each in faults if not self._is_unsolved(each[0])]):
             return solutions
-        job = with_options(best.job, changes_of(workspace, best.solutions))
+        if job.options.recipe or job.options.reference is not None:
+            # A fix is checked in float, where a small mistake does not pass for noise.
+            job = job.changed(dict.fromkeys(["quantizer", "reference", "min_sqnr"]))
         builder = ReportBuilder(Report(), ignore)
         with eager_run(job, builder) as context:
             for same in faults:
-                if self._is_covered(same, solutions):
+                if self._join_or_defer(same, solutions):
                     continue
                 if steps := self._search(context, best, same, solutions):
                     solutions.append(
@@ -84,8 +93,11 @@ class Proposer:
     def _is_unsolved(self, culprit: Culprit) -> bool:
         return fault_of(self._workspace, culprit) in self._unsolved
 
-    def _is_covered(self, same: list[Culprit], solutions: list[Solution]) -> bool:
-        """Whether one of these removes the fault, or may have moved its line."""
+    def _join_or_defer(self, same: list[Culprit], solutions: list[Solution]) -> bool:
+        """Add the culprits to a step that removes their fault, and say if one does.
+
+        It is true too if a solution may have moved their line, so they must wait.
+        """
         workspace, first = self._workspace, same[0]
         for steps in (each.steps for each in solutions):
             for at, step in enumerate(steps):
@@ -103,6 +115,8 @@ class Proposer:
         others: list[Solution],
     ) -> list[FixStep]:
         reason = _why_nothing_can_be_checked(context, best.report)
+        if same[0].kind == Kind.PRECISION:
+            reason = "Which dtype a module of the model has is left to you."
         if reason is None:
             changes = changes_of(self._workspace, [*best.solutions, *others])
             with (

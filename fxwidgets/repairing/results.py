@@ -91,7 +91,7 @@ def _culprits(workspace: Workspace, group: Sequence[FixStep]) -> list[Culprit]:
     """One for each module and line: a later step may only finish an earlier one."""
     found: dict[object, Culprit] = {}
     for each in (workspace.in_users_files(c) for step in group for c in step.culprits):
-        found.setdefault((each.module, each.file, each.line), each)
+        found.setdefault((each.module, each.layer, each.file, each.line), each)
     return [*found.values()]
 
 

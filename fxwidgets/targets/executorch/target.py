@@ -16,6 +16,7 @@ from fxwidgets.compat.executorch_seams import SEAMS, is_program_manager, managed
 from fxwidgets.compat.patching import patched
 from fxwidgets.passes.pipelines import Pipeline
 from fxwidgets.passes.snapshots import FX
+from fxwidgets.targets.executorch.quantizer import int8_quantizer
 from fxwidgets.values.inputs import InputSet, describe
 from fxwidgets.values.nested import mapped
 
@@ -41,6 +42,7 @@ class ExecuTorch(Target):
     whole_model_options = ("constant_methods", "generate_etrecord")
     neutral_options = ("constant_methods", "generate_etrecord")
     writes_weights = False
+    int8_quantizer = staticmethod(int8_quantizer)
 
     def option_names(self) -> Collection[str]:
         return (*CAPTURE_OPTIONS, *EDGE_OPTIONS, *PROGRAM_OPTIONS)
