@@ -251,6 +251,10 @@ class ModuleSearch:
         verb = "Running" if self.context.target.artifact else "Exporting"
         self.bisection.record(ranges_of(indices), f"{verb} {what}", outcome)
 
+    def show_run(self, what: str, differences: Sequence[Difference]) -> None:
+        """Record a run of the whole program as a step of the bisection."""
+        self.bisection.record([(0, len(self.modules))], f"Running {what}", differences)
+
     def note_untested(self, what: str, error: BaseException | None = None) -> None:
         """Warn that part of the model went untested, through no fault of the model."""
         because = f": {summary(root_cause(error))}" if error else ""

@@ -23,25 +23,34 @@ MAX_NODES = 50_000
 
 def flow_graph(runner: ModelRunner, input_set: InputSet) -> Snapshot:
     """The dataflow graph of one run's torch calls, up to any exception."""
-    recorder = _GraphRecorder()
-
-    def run(*args: Any, **kwargs: Any) -> None:
-        with recorder:
-            output = runner.model(*args, **kwargs)
-        recorder.add("output", "output", tensors_in(output), [])
-
-    with runner.observed(recorder.around), suppress(Exception, SystemExit):
-        runner.call(run, input_set.copy())
+    recorder = FlowRecorder()
+    with suppress(Exception, SystemExit):
+        recorder.record(runner, input_set)
     return Snapshot("eager", tuple(recorder.nodes))
 
 
-class _GraphRecorder(TorchFunctionMode):
+class FlowRecorder(TorchFunctionMode):
+    """Makes a node of each torch call.
+
+    Attributes:
+        producers: For each live tensor, the node that made it or last wrote to it.
+    """
+
     def __init__(self) -> None:
         super().__init__()
         self.nodes: list[GraphNode] = []
-        self._producers = WeakIdKeyDictionary()
+        self.producers = WeakIdKeyDictionary()
         self._names: Counter[str] = Counter()
         self._module: str | None = None
+
+    def record(self, runner: ModelRunner, input_set: InputSet) -> None:
+        def run(*args: Any, **kwargs: Any) -> None:
+            with self:
+                output = runner.model(*args, **kwargs)
+            self.add("output", "output", tensors_in(output), [])
+
+        with runner.observed(self.around):
+            runner.call(run, input_set.copy())
 
     def around(self, path: str, forward: Forward, arguments: InputSet) -> Any:
         caller, self._module = self._module, path
@@ -60,7 +69,7 @@ class _GraphRecorder(TorchFunctionMode):
         count = self._names[target]
         self._names[target] += 1
         name = f"{target}_{count}" if count else target
-        inputs = tuple(self._producers[t] for t in read if t in self._producers)
+        inputs = tuple(self.producers[t].name for t in read if t in self.producers)
         gaps = ("", *[", "] * (len(inputs) - 1), "") if inputs else ("",)
         with functions_unobserved():
             shape = ", ".join(map(describe, made[:3]))
@@ -69,7 +78,7 @@ class _GraphRecorder(TorchFunctionMode):
         node = GraphNode(name, opcode, target, gaps, inputs, shape, "", *where)
         self.nodes.append(node)
         for tensor in made:
-            self._producers[tensor] = name
+            self.producers[tensor] = node
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None

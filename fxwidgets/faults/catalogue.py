@@ -654,6 +654,35 @@ CHANGED_WEIGHTS = Fault(
     "you accept. If not, stop the exporter or back end from writing to them.",
 )
 
+# A file that was exported earlier.
+
+_EXPORT_AGAIN = (
+    "If its code, settings or weights have changed since the file was made, export "
+    "again. If not, explore with `exporter` in place of `artifact`, which tries the "
+    "export itself. For a quantised file, give `min_sqnr`."
+)
+
+OTHER_WEIGHTS_IN_FILE = Fault(
+    Kind.CHANGED_WEIGHTS,
+    "has weights that differ from the file's, such as `{name}`",
+    "Export again from these weights, or load the checkpoint that the file was made "
+    "from.",
+)
+DIFFERS_IN_FILE = Fault(
+    Kind.WRONG_OPERATOR, "gives different results in the file", _EXPORT_AGAIN
+)
+MERGED_IN_FILE = Fault(
+    Kind.WRONG_OPERATOR,
+    "gives different results in the file, together with {others}",
+    "Any of them may be at fault, since the file has no separate nodes for {absent}. "
+    f"Exporters merge a batch norm with its convolution, for one. {_EXPORT_AGAIN}",
+)
+MISSING_FROM_FILE = Fault(
+    Kind.WRONG_OPERATOR,
+    "has no nodes in the file, whose results differ from there on",
+    _EXPORT_AGAIN,
+)
+
 # Passes: the exporter's, then the user's.
 
 _WITHOUT_THE_PASS = f"Leave the pass out. {REPORT_IT}"

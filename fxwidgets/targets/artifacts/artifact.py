@@ -9,8 +9,11 @@ from typing import Any
 
 import torch
 
+from fxwidgets.checking.context import RunContext
 from fxwidgets.compat.dims import DeclaredDim
 from fxwidgets.faults.scripts.writer import Script
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.targets.artifacts.graph import FileGraph
 
 FlatFunction = Callable[[Sequence[Any]], list[Any]]
 """From a value for each of a file's inputs to its outputs."""
@@ -72,6 +75,20 @@ class Artifact(ABC):
     @abstractmethod
     def define_run_file(self, script: Script) -> None:
         """Define ``run_file(path, inputs)``, which does as a ``FlatFunction`` does."""
+
+    @property
+    def graph(self) -> FileGraph | None:
+        """Its graph, unless it is compiled."""
+        return None
+
+    def failing_nodes(
+        self,
+        error: BaseException,
+        inputs: Mapping[int, Sequence[Any]],
+        context: RunContext,
+    ) -> list[Culprit]:
+        """The culprits of a failed run, with each module as the file spells it."""
+        return []
 
     def reset(self) -> None:
         """Undo what its calls have done to its own state."""

@@ -1,31 +1,37 @@
 """An ``ExportedProgram`` that ``torch.export.save`` wrote."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.fx import GraphModule
 
+from fxwidgets.checking.context import RunContext
 from fxwidgets.compat.archives import declared_axis, load_program
+from fxwidgets.compat.errors import generated_node
+from fxwidgets.compat.fx_graphs import is_input_guard
 from fxwidgets.compat.fx_nodes import node_value
 from fxwidgets.compat.pytrees import IMPORT_PYTREE, leaves
 from fxwidgets.diagnostics import root_cause, summary
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.culprits import culprit, uses
 from fxwidgets.faults.scripts.writer import Script
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.targets.artifacts.artifact import Artifact, FlatFunction, Port
 from fxwidgets.targets.artifacts.axes import with_readable_axes
+from fxwidgets.targets.artifacts.fx_graph import WITH_CONSTANTS, SavedGraph
 from fxwidgets.values.comparing import coarsest, is_numeric
 from fxwidgets.values.results import named_outputs
 
 _RUN_FILE = '''\
 def run_file(path, inputs):
     """The outputs of a saved program, given the inputs that are not constants."""
-    program, inputs = torch.export.load(path), iter(inputs)
-    specs = program.graph_signature.input_specs
-    given = [spec.arg for spec in specs if spec.kind.name == "USER_INPUT"]
-    flat = [arg.value if hasattr(arg, "value") else next(inputs) for arg in given]
-    args, kwargs = program.call_spec.in_spec.unflatten(flat)
+    program = torch.export.load(path)
+    args, kwargs = program.call_spec.in_spec.unflatten(with_constants(program, inputs))
     return pytree.tree_leaves(program.module()(*args, **kwargs))'''
 
 
@@ -54,24 +60,34 @@ class SavedProgram(Artifact):
 
     @contextmanager
     def load(self) -> Iterator[FlatFunction]:
-        module = self.program.module()
-
         def run(inputs: Sequence[Any]) -> list[Any]:
-            args, kwargs = self.call_of(inputs)
-            return [*filter(is_numeric, leaves(module(*args, **kwargs)))]
+            spec = self.program.call_spec.in_spec
+            args, kwargs = spec.unflatten(self._with_constants(inputs))
+            return [*filter(is_numeric, leaves(self._module(*args, **kwargs)))]
 
         try:
             yield run
         finally:
             self.reset()
 
-    def call_of(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The arguments as the program takes them."""
-        given = {p.name: v for p, v in zip(self.inputs, inputs, strict=True)}
-        given |= self.constants
-        flat = [given[each.name] for each in self._arguments]
-        args, kwargs = self.program.call_spec.in_spec.unflatten(flat)
-        return args, kwargs
+    @cached_property
+    def graph(self) -> SavedGraph:
+        return SavedGraph(self._module, self._with_constants)
+
+    def failing_nodes(
+        self,
+        error: BaseException,
+        inputs: Mapping[int, Sequence[Any]],
+        context: RunContext,
+    ) -> list[Culprit]:
+        node = generated_node(self._module, error)
+        if node is None or is_input_guard(node):
+            return []
+        fault = catalogue.OPERATOR_CRASH.format(
+            uses=uses([node]), backend="the file", error=summary(error)
+        )
+        evidence = "The file's graph raised at this node."
+        return [culprit(fault, evidence, nodes=[node], error=error)]
 
     def reset(self) -> None:
         with torch.no_grad():
@@ -80,7 +96,16 @@ class SavedProgram(Artifact):
 
     def define_run_file(self, script: Script) -> None:
         script.imports.add(IMPORT_PYTREE)
-        script.helpers[_RUN_FILE] = None
+        script.helpers |= dict.fromkeys([WITH_CONSTANTS, _RUN_FILE])
+
+    @cached_property
+    def _module(self) -> GraphModule:
+        return self.program.module()
+
+    def _with_constants(self, inputs: Sequence[Any]) -> list[Any]:
+        given = {p.name: v for p, v in zip(self.inputs, inputs, strict=True)}
+        given |= self.constants
+        return [given[each.name] for each in self._arguments]
 
     def _port(self, name: str, value: Any) -> Port:
         if not torch.is_tensor(value):

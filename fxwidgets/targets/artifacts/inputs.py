@@ -8,6 +8,9 @@ import torch
 from torch import nn
 
 from fxwidgets.compat.dims import DeclaredDim
+from fxwidgets.compat.pytrees import IMPORT_TREE_LEAVES, leaves
+from fxwidgets.faults.scripts.layout import bracketed_compactly
+from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.records.notation import counted, listed, tensor_type
 from fxwidgets.targets.artifacts.artifact import Artifact, Port
 from fxwidgets.values.inputs import (
@@ -76,13 +79,29 @@ class InputBinding:
             for each in parameters
             if each.name not in given and isinstance(each.default, int | float)
         }
-        leaves = (item for k, v in given.items() for item in flatten(v).named(k))
-        return dict(leaves) | defaults
+        named = (item for k, v in given.items() for item in flatten(v).named(k))
+        return dict(named) | defaults
 
     def feed(self, input_set: InputSet) -> list[Any]:
         """A value for each input of the file."""
         given = self.arguments(input_set)
         return [_converted(port, given[name]) for port, name in self.pairs]
+
+    def source(self, script: Script, example: InputSet) -> str:
+        """As ``feed``, as an expression that reads ``args`` and ``kwargs``."""
+        script.imports.add(IMPORT_TREE_LEAVES)
+        example = example.copy()  # A tensor that is passed twice has two places.
+        given = self.arguments(example)
+        places = {id(leaf): at for at, leaf in enumerate(leaves(example[:]))}
+        items = []
+        for port, name in self.pairs:
+            at, value = places.get(id(given[name])), given[name]
+            leaf = f"tree_leaves((args, kwargs))[{at}]"
+            leaf = script.source(value) if at is None else leaf
+            cast = f"torch.as_tensor({leaf}).to({port.dtype})"
+            is_ready = port.dtype in (None, getattr(value, "dtype", None))
+            items.append(leaf if is_ready else cast)
+        return bracketed_compactly("[", items, "]")
 
     def _check_constants(self, given: Mapping[str, Any]) -> None:
         constants = {comparable(k): v for k, v in self.artifact.constants.items()}

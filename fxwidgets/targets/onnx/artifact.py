@@ -1,8 +1,9 @@
 """An ONNX file that was exported earlier."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,17 @@ import onnx_ir as ir
 import torch
 from onnx_ir.tensor_adapters import to_torch_dtype
 
+from fxwidgets.checking.context import RunContext
 from fxwidgets.compat.dims import DeclaredDim
 from fxwidgets.faults.scripts.writer import Script
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.targets.artifacts.artifact import Artifact, FlatFunction, Port, damaged
 from fxwidgets.targets.artifacts.axes import with_readable_axes
+from fxwidgets.targets.onnx.artifact_graph import OnnxGraph
 from fxwidgets.targets.onnx.base import OnnxTarget
-from fxwidgets.targets.onnx.session import onnx_session
+from fxwidgets.targets.onnx.searches.named_node import raising_in
+from fxwidgets.targets.onnx.searches.unrunnable import unloadable
+from fxwidgets.targets.onnx.session import load_error, onnx_session
 from fxwidgets.values.comparing import coarsest
 
 _KIND = "an ONNX model"
@@ -58,6 +64,21 @@ class OnnxFile(Artifact):
     def load(self) -> Iterator[FlatFunction]:
         with onnx_session(self.path) as run:
             yield lambda inputs: run(self.feeds(inputs))
+
+    @cached_property
+    def graph(self) -> OnnxGraph:
+        return OnnxGraph(self.model, self.values)
+
+    def failing_nodes(
+        self,
+        error: BaseException,
+        inputs: Mapping[int, Sequence[Any]],
+        context: RunContext,
+    ) -> list[Culprit]:
+        if load_error(self.model) is not None:
+            return unloadable(self.model, None, error, context)
+        feeds = {index: self.feeds(each) for index, each in inputs.items()}
+        return raising_in(self.model, error, feeds, context)
 
     def feeds(self, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
         return dict(zip(self.values, inputs, strict=True))

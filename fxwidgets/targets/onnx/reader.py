@@ -16,10 +16,12 @@ import onnx_ir as ir
 import torch
 
 from fxwidgets.compat.fx_nodes import module_path
+from fxwidgets.compat.onnx_translation import traced_location, traced_module
 from fxwidgets.compat.stacks import printed_location
 from fxwidgets.passes.node_cache import NodeCache
 from fxwidgets.records.graphs import REFERENCE, GraphNode, Snapshot, scoped
 from fxwidgets.records.notation import tensor_type
+from fxwidgets.records.source import Location
 from fxwidgets.values.nested import has_data
 
 MAX_WRITTEN_INTEGERS = 8
@@ -210,6 +212,18 @@ def _scopes(written: str) -> tuple[str | None, str | None]:
     *paths, node = _QUOTED.findall(written) or [None]
     known = [path for path in map(module_path, paths) if path is not None]
     return (known[-1] if known else None), node
+
+
+def module_of(node: ir.Node) -> str | None:
+    """The module that a node came from, as either exporter has noted it."""
+    module, _ = _scopes(node.metadata_props.get("pkg.torch.onnx.name_scopes", ""))
+    return traced_module(node) if module is None else module
+
+
+def location_of(node: ir.Node) -> Location | None:
+    """The line that a node came from, if its exporter has noted one."""
+    stack = node.metadata_props.get("pkg.torch.onnx.stack_trace")
+    return printed_location(stack) if stack else traced_location(node)
 
 
 def _type_facts(value: ir.Value) -> tuple[Any, Any]:

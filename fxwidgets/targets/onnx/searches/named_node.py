@@ -8,10 +8,10 @@ import onnx_ir as ir
 import torch
 
 from fxwidgets.checking.context import RunContext
-from fxwidgets.compat.onnx_translation import traced_location, traced_module
 from fxwidgets.faults import catalogue
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.targets.onnx.program import OnnxProgram
+from fxwidgets.targets.onnx.reader import location_of, module_of
 from fxwidgets.targets.onnx.searches.backends import onnx_culprit
 from fxwidgets.targets.onnx.searches.ranks import earliest
 from fxwidgets.targets.onnx.searches.submodels import ancestors, reads, submodel
@@ -32,10 +32,20 @@ def raising_node(
     Args:
         input_sets: The first is the example.
     """
+    feeds = {index: program.feed(given) for index, given in input_sets.items()}
+    return raising_in(program.model, error, feeds, context)
+
+
+def raising_in(
+    model: ir.Model,
+    error: BaseException,
+    feeds: Mapping[int, Mapping[ir.Value, Any]],
+    context: RunContext,
+) -> list[Culprit]:
+    """As ``raising_node``, given the model's own inputs for each input set."""
     if not _RUNNING.search(str(error)):
         return []
-    model, example = program.model, next(iter(input_sets))
-    feeds = {index: program.feed(given) for index, given in input_sets.items()}
+    example = next(iter(feeds))
     if (failure := _first_failure(model, feeds)) is None:
         return []
     index, raised = failure
@@ -64,10 +74,10 @@ def raising_node(
 
 
 def place(node: ir.Node) -> dict[str, Any]:
-    """The fields of a culprit at a node that TorchScript's exporter made."""
+    """The fields of a culprit at an ONNX node that has no FX node."""
     return {
-        "module": traced_module(node),
-        "location": traced_location(node),
+        "module": module_of(node),
+        "location": location_of(node),
         "op": f"onnx.{node.op_type}",
         "node": node.name,
     }

@@ -57,7 +57,7 @@ def unrunnable(
     model, lowered = exported.model, exported.lowered
     loads = load_error(model) is None
     if lowered is None or program is None:
-        return [] if loads else _unloadable(model, None, error, context)
+        return [] if loads else unloadable(model, None, error, context)
     final = Alignment(bind_lowered(lowered, program, input_sets), model)
     captured = bind_program(program, input_sets)
     if loads and (assumed := broken_assumptions(captured, final.bound, context)):
@@ -71,19 +71,21 @@ def unrunnable(
         is_usable = not ran_before_passes and load_error(plain.model) is None
         culprits = _crashing(plain if is_usable else final, error, context)
     else:
-        culprits = _unloadable(model, final, error, context)
+        culprits = unloadable(model, final, error, context)
     if ran_before_passes and (broken := final.run_error()):
         history = PassHistory(export_again)
         return breaking_pass(final, culprits, broken, history, context) or culprits
     return culprits
 
 
-def _unloadable(
+def unloadable(
     model: ir.Model,
     aligned: Alignment | None,
     error: BaseException,
     context: RunContext,
 ) -> list[Culprit]:
+    """The culprits at the nodes that do not load, or else at their FX nodes."""
+
     def origin(node: ir.Node) -> Node | None:
         return aligned.origin(node) if aligned else None
 

@@ -1,0 +1,1 @@
+"""Finding the modules that a file computes wrongly, by running it beside the model."""

@@ -1,0 +1,126 @@
+"""From a value that a file gets wrong to its culprit: a module, operator and line."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import torch
+
+from fxwidgets.blame.module_search import ModuleSearch
+from fxwidgets.eager.models import name_of
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.catalogue import Fault
+from fxwidgets.faults.culprits import culprit
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.graphs import GraphNode
+from fxwidgets.records.modules import is_within
+from fxwidgets.targets.artifacts.blame.eager_values import EagerValues
+from fxwidgets.targets.artifacts.blame.search import ValueSearch
+from fxwidgets.targets.artifacts.blame.weights import differing_weight
+from fxwidgets.targets.artifacts.graph import FileNode
+from fxwidgets.targets.artifacts.inputs import quoted
+
+_MAX_NODES = 8
+
+
+def explained(
+    search: ModuleSearch, values: ValueSearch, wrong: Sequence[str], *, is_mended: bool
+) -> Iterator[Culprit]:
+    """For each wrong value, a culprit at the first operator whose result is missing.
+
+    Operators and lines are the eager run's. The file's own may be of older code.
+    """
+    graph, pairs = values.graph, values.pairs
+    parts = {name: graph.leading_to(name, pairs) for name in wrong}
+    suspects = {name: _suspects(values, name) for name in wrong}
+    inner = {n: [v for node in part for v in node.results] for n, part in parts.items()}
+    computed = values.run([value for each in inner.values() for value in each], pairs)
+    run = values.run_eagerly(set[str]().union(*suspects.values()))
+    for name in wrong:
+        theirs = [
+            *map(computed.get, inner[name]),
+            *values.fed(values.cuts(name)).values(),
+        ]
+        missing = _missing(values, run, suspects[name], filter(torch.is_tensor, theirs))
+        nodes = run.leading_to(pairs[name].node.name, missing)
+        first, *rest = [n for n in nodes if n.name in run.acting] or nodes[-1:]
+        path = first.module or ""
+        evidence = (
+            f"Given eager's inputs, {values.own[name]}. This is the first operator on "
+            "the way whose result the file does not compute."
+        )
+        if is_mended:
+            evidence += " With eager's results for the culprits, the file agrees."
+        yield culprit(
+            _fault(search, values, parts[name], [first, *rest]),
+            evidence,
+            module=path,
+            module_type=name_of(search.modules[path]),
+            location=first.location,
+            op=f"aten.{first.target}"
+            if hasattr(torch.ops.aten, first.target)
+            else None,
+            difference=values.own[name],
+            **graph.culprit_fields(parts[name][-_MAX_NODES:]),
+        )
+
+
+def _suspects(values: ValueSearch, name: str) -> set[str]:
+    """The eager operators that a value's nodes stand for.
+
+    They are those of its module, and of any that the file has no nodes for.
+    """
+    tensor, known = values.pairs[name], values.boundaries.modules
+    trusted = {each.node.name for each in values.pairs.values()}
+    inside = {
+        node.name
+        for node in values.eager.nodes
+        if node.module is not None
+        and node.name not in trusted
+        and (
+            is_within(node.module, tensor.maker)
+            or not {node.module, tensor.maker} <= known
+        )
+    }
+    return {node.name for node in values.eager.leading_to(tensor.node.name, inside)}
+
+
+def _missing(
+    values: ValueSearch,
+    run: EagerValues,
+    suspects: Collection[str],
+    theirs: Iterable[torch.Tensor],
+) -> set[str]:
+    """The suspects with a result that the file lacks, in any order of its elements."""
+    known = [*map(_elements, theirs)]
+
+    def is_known(tensor: torch.Tensor) -> bool:
+        own = _elements(tensor)
+        return any(
+            own.shape == each.shape and values.agrees(own, each) for each in known
+        )
+
+    return {name for name in suspects if not all(map(is_known, run.results[name]))}
+
+
+def _elements(tensor: torch.Tensor) -> torch.Tensor:
+    real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return real.flatten().cpu().float().sort().values
+
+
+def _fault(
+    search: ModuleSearch,
+    values: ValueSearch,
+    part: Sequence[FileNode],
+    operators: Sequence[GraphNode],
+) -> Fault:
+    path, *others = dict.fromkeys(node.module or "" for node in operators)
+    if absent := [p for p in (path, *others) if p not in values.boundaries.modules]:
+        merged = catalogue.MERGED_IN_FILE.format(
+            others=quoted(others), absent=quoted(absent)
+        )
+        return merged if others else catalogue.MISSING_FROM_FILE
+    reads = (values.graph.weight(read) for node in part for read in node.reads)
+    stored = [weight for weight in reads if weight is not None]
+    is_leaf = not search.callees[path]
+    if name := differing_weight(search.modules[path], stored, recurse=is_leaf):
+        return catalogue.OTHER_WEIGHTS_IN_FILE.format(name=name)
+    return catalogue.DIFFERS_IN_FILE

@@ -1,0 +1,123 @@
+"""Which of a file's values stands for which tensor of the eager run.
+
+A node's metadata says which module it is of, and not whether it computes that module's
+result. So a pair is a guess, by module, shape and order, until values bear it out.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from fxwidgets.records.modules import ancestors
+from fxwidgets.targets.artifacts.blame.eager_values import PassedTensor
+from fxwidgets.targets.artifacts.graph import FileGraph, FileNode
+from fxwidgets.targets.artifacts.outputs import widened
+
+Pairs = dict[str, PassedTensor]
+
+
+class ModuleBoundaries:
+    """The values that cross the boundary of each module in a file's graph.
+
+    Args:
+        scopes: The module for each scope of the file.
+
+    Attributes:
+        modules: Those that have a node, or a descendant that has one.
+        values: All that cross any boundary, in order.
+    """
+
+    def __init__(self, graph: FileGraph, scopes: Mapping[str, str]) -> None:
+        self._leaving: dict[str, dict[str, None]] = defaultdict(dict)
+        self._entering: dict[str, dict[str, None]] = defaultdict(dict)
+        within: dict[FileNode, set[str]] = {}
+        readers: dict[str, list[FileNode]] = defaultdict(list)
+        for node in graph.nodes:
+            for value in node.reads:
+                readers[value].append(node)
+            if node.scope is not None:
+                within[node] = {scopes[node.scope], *ancestors(scopes[node.scope])}
+        # An optimiser leaves its own nodes with no scope. They go with their readers.
+        for node in reversed(graph.nodes):
+            theirs = [within[r] for value in node.results for r in readers[value]]
+            within.setdefault(node, set.intersection(*theirs) if theirs else {""})
+        self.modules = set[str]().union(*within.values())
+        for value, node in graph.producers.items():
+            outside = [set[str]()] * (value in graph.results)
+            for theirs_within in (*(within[r] for r in readers[value]), *outside):
+                for path in within[node] - theirs_within:
+                    self._leaving[path][value] = None
+                for path in theirs_within - within[node]:
+                    self._entering[path][value] = None
+        sides = (*self._leaving.values(), *self._entering.values())
+        crossing = {value for side in sides for value in side}
+        self.values = [value for value in graph.producers if value in crossing]
+
+    def candidates(self, tensor: PassedTensor) -> Iterator[dict[str, None]]:
+        """The values among which it may be, the likeliest group first."""
+        yield from (self._leaving[path] for path in tensor.returned_by)
+        if tensor.value.is_floating_point():  # An integer may as well be a shape.
+            yield from (self._entering[path] for path in tensor.given_to)
+
+
+def paired(
+    boundaries: ModuleBoundaries,
+    passed: list[PassedTensor],
+    values: Mapping[str, Any],
+    agrees: Callable[[PassedTensor, Any], bool],
+) -> Pairs:
+    """The tensor for each value that seems to have one, in the order of the graph.
+
+    Args:
+        values: Those of the boundaries, from a plain run of the file.
+    """
+    pairs: Pairs = {}
+    rivals: dict[tuple[str, ...], list[PassedTensor]] = defaultdict(list)
+    for tensor in passed:
+        if tensor.maker not in boundaries.modules:
+            continue
+        groups = (
+            tuple(name for name in group if _is_like(values[name], tensor.value))
+            for group in boundaries.candidates(tensor)
+        )
+        names = next(filter(None, groups), ())
+        free = (name for name in names if name not in pairs)
+        if same := next((name for name in free if agrees(tensor, values[name])), None):
+            pairs[same] = tensor
+        elif names:
+            rivals[names].append(tensor)
+    merged = _merged(boundaries, passed)
+    for names, tensors in rivals.items():
+        left = [name for name in names if name not in pairs]
+        if len(left) == len(tensors) or len(tensors) == 1:
+            for name, tensor in zip(left[::-1], tensors[::-1], strict=False):
+                while tensor in merged:
+                    tensor = merged[tensor]
+                pairs[name] = tensor
+    return {name: pairs[name] for name in boundaries.values if name in pairs}
+
+
+def _merged(
+    boundaries: ModuleBoundaries, passed: list[PassedTensor]
+) -> dict[PassedTensor, PassedTensor]:
+    """From the input to the result of each module that has no nodes.
+
+    A batch norm is folded into the convolution before it, which then gives its result.
+    If the merged node has the batch norm's name, nothing need be done.
+    """
+    found, waiting = {}, dict[str, PassedTensor]()
+    for tensor in passed:
+        before = waiting.pop(tensor.maker, None)
+        absorbs = tensor.node.target.startswith(("conv", "linear"))
+        if before and not absorbs and _is_like(before.value, tensor.value):
+            found[before] = tensor
+        waiting |= {p: tensor for p in tensor.given_to if p not in boundaries.modules}
+    return found
+
+
+def _is_like(value: Any, tensor: torch.Tensor) -> bool:
+    if not torch.is_tensor(value) or value.shape != tensor.shape:
+        return False
+    return bool(widened(value, tensor).dtype == tensor.dtype)
