@@ -29,6 +29,14 @@ def with_leaves(value: Any, new_leaves: Iterable[Any]) -> Any:
     return pytree.tree_unflatten(new_leaves, pytree.tree_structure(value))
 
 
+def spec_from_text(text: str) -> Any:
+    """A serialised ``TreeSpec``; ``None`` if it names an unregistered class."""
+    try:
+        return pytree.treespec_loads(text)
+    except Exception:
+        return None
+
+
 def rebuilt_outputs(program: torch.export.ExportedProgram, outputs: list[Any]) -> Any:
     """What the program would return, from outputs that may lack its constants."""
     specs = program.graph_signature.output_specs

@@ -659,7 +659,7 @@ CHANGED_WEIGHTS = Fault(
 _EXPORT_AGAIN = (
     "If its code, settings or weights have changed since the file was made, export "
     "again. If not, explore with `exporter` in place of `artifact`, which tries the "
-    "export itself. For a quantised file, give `min_sqnr`."
+    "export itself."
 )
 
 OTHER_WEIGHTS_IN_FILE = Fault(
@@ -676,6 +676,12 @@ MERGED_IN_FILE = Fault(
     "gives different results in the file, together with {others}",
     "Any of them may be at fault, since the file has no separate nodes for {absent}. "
     f"Exporters merge a batch norm with its convolution, for one. {_EXPORT_AGAIN}",
+)
+NOISY_IN_FILE = Fault(
+    Kind.PRECISION,
+    "has an SQNR of {sqnr} in the file, even on exact inputs",
+    "Quantise again with this layer left in float. If that does not help, check that "
+    "the file was made from these weights.",
 )
 MISSING_FROM_FILE = Fault(
     Kind.WRONG_OPERATOR,

@@ -8,6 +8,10 @@ _KNOWN = {
         "Turns the model's Python into one graph of ATen operators, which runs "
         "without it.",
     ),
+    "read_graph": (
+        "Read the file",
+        "Shows the graph that the file holds. Nothing is exported.",
+    ),
     "_export_to_torch_ir": (
         "Trace with Dynamo",
         "Reads the bytecode of `forward` and records its torch calls, so that Python "

@@ -1,7 +1,7 @@
 """What a run needs to know of a file, whichever format it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,11 +26,13 @@ class Port:
     Attributes:
         dtype: ``None`` for a Python number, or if the file does not say.
         shape: A size or a dynamic axis for each axis; ``None`` if it does not say.
+        has_only_bounds: Whether its dynamic axes may each be fixed at their bound.
     """
 
     name: str
     dtype: torch.dtype | None = None
     shape: tuple[int | DeclaredDim, ...] | None = None
+    has_only_bounds: bool = False
 
 
 class Artifact(ABC):
@@ -44,6 +46,7 @@ class Artifact(ABC):
         versions: Further entries for the report's ``versions``.
         packages: Those that run it, besides torch.
         is_eager: Whether it runs as torch operators.
+        is_quantized: Whether it is known to hold quantised operators.
         is_traced: Whether it may hold values that Python read from tensors.
         keeps_input_writes: Whether it writes to its inputs where the model does.
         raw: What ``report.program`` gives.
@@ -57,6 +60,7 @@ class Artifact(ABC):
     versions: Mapping[str, str] = {}
     packages: Sequence[str] = ()
     is_eager = False
+    is_quantized = False
     is_traced = False
     keeps_input_writes = False
     raw: Any = None
@@ -89,6 +93,14 @@ class Artifact(ABC):
     ) -> list[Culprit]:
         """The culprits of a failed run, with each module as the file spells it."""
         return []
+
+    def why_unsafe(self, inputs: Sequence[Any]) -> str:
+        """As ``Program.why_unsafe``."""
+        return ""
+
+    def notes(self) -> Iterable[str]:
+        """What the verdict should say of its format."""
+        return ()
 
     def reset(self) -> None:
         """Undo what its calls have done to its own state."""

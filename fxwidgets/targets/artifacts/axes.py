@@ -51,6 +51,9 @@ class FileAxes(Specification):
             if name in names
             for axis, dim in enumerate(port.shape or ())
             if isinstance(dim, DeclaredDim)
+            and not (
+                port.has_only_bounds and {*sizes[names.index(name)][axis]} == {dim.high}
+            )
         }
         # The model may still need an argument that the file lacks to keep in step.
         alike = {(axis, sizes[at][axis]): dim for (at, axis), dim in dims.items()}

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import GraphModule
 
 from fxwidgets.checking.context import RunContext
@@ -24,8 +25,8 @@ from fxwidgets.records.culprits import Culprit
 from fxwidgets.targets.artifacts.artifact import Artifact, FlatFunction, Port
 from fxwidgets.targets.artifacts.axes import with_readable_axes
 from fxwidgets.targets.artifacts.fx_graph import WITH_CONSTANTS, SavedGraph
-from fxwidgets.values.comparing import coarsest, is_numeric
-from fxwidgets.values.results import named_outputs
+from fxwidgets.targets.artifacts.structures import output_names
+from fxwidgets.values.comparing import coarsest
 
 _RUN_FILE = '''\
 def run_file(path, inputs):
@@ -51,7 +52,15 @@ class SavedProgram(Artifact):
         values = {node.name: node_value(node) for node in program.graph.nodes}
         names = [a.name for a in self._arguments if a.name not in self.constants]
         self.inputs = with_readable_axes([self._port(n, values[n]) for n in names])
-        self.outputs = self._output_names()
+        results = program.graph_signature.output_specs
+        returned = (s.arg for s in results if s.kind == OutputKind.USER_OUTPUT)
+        self._is_computed = [not isinstance(a, ConstantArgument) for a in returned]
+        self.outputs = output_names(program.call_spec.out_spec, self._is_computed)
+        self.is_quantized = any(
+            "quantize" in str(n.target)
+            for n in program.graph.nodes
+            if n.op == "call_function"
+        )
         self.precision = coarsest(
             v.dtype for v in values.values() if torch.is_tensor(v)
         )
@@ -63,7 +72,7 @@ class SavedProgram(Artifact):
         def run(inputs: Sequence[Any]) -> list[Any]:
             spec = self.program.call_spec.in_spec
             args, kwargs = spec.unflatten(self._with_constants(inputs))
-            return [*filter(is_numeric, leaves(self._module(*args, **kwargs)))]
+            return [*compress(leaves(self._module(*args, **kwargs)), self._is_computed)]
 
         try:
             yield run
@@ -114,14 +123,6 @@ class SavedProgram(Artifact):
         return Port(
             name, value.dtype, (*(declared_axis(s, ranges) for s in value.shape),)
         )
-
-    def _output_names(self) -> list[str]:
-        """As the model's results are named, from the structure that it returned."""
-        results = self.program.graph_signature.user_outputs
-        is_number = (isinstance(each, str | int | float) for each in results)
-        marks = [torch.empty(0) if number else None for number in is_number]
-        structure = self.program.call_spec.out_spec.unflatten(marks)
-        return [name for name, _ in named_outputs(structure)]
 
 
 def _read(path: Path) -> torch.export.ExportedProgram:

@@ -94,9 +94,13 @@ def format_of(path: Path) -> FileFormat:
 def _archive_format(path: Path) -> FileFormat:
     try:
         with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
+            starts = {each.filename: each.header_offset for each in archive.infolist()}
     except zipfile.BadZipFile:
-        raise damaged(path, "a .pt2 archive", "its table of contents is lost") from None
+        starts = {}
+    # What is left may end in an archive of its own, which then starts further on.
+    if min(starts.values(), default=None) != 0:
+        raise damaged(path, "a .pt2 archive", "its table of contents is lost")
+    names = [*starts]
     if any("/data/aotinductor/" in f"/{name}" for name in names):
         return AOTI_PACKAGE
     members = {name.rpartition("/")[2] for name in names}

@@ -1,5 +1,6 @@
 """Which of a call's arguments a file takes, and whether they fit."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -188,8 +189,11 @@ def port_type(port: Port) -> str:
 def _axis_text(axis: int | DeclaredDim) -> str:
     if isinstance(axis, int):
         return str(axis)
+    if axis.root is None:
+        high = "" if axis.high == math.inf else axis.high
+        return f"{axis.low}..{high}" if axis.low else f"≤{high}" if high else "?"
     scale = f"{axis.scale}*" * (axis.scale != 1)
-    return f"{scale}{axis.root or '?'}" + f"{axis.offset:+}" * bool(axis.offset)
+    return f"{scale}{axis.root}" + f"{axis.offset:+}" * bool(axis.offset)
 
 
 def _is_tensor_or_number(value: Any) -> bool:
@@ -246,6 +250,6 @@ def _misfit(port: Port, value: Any) -> str | None:
 def range_text(axis: DeclaredDim) -> str:
     """Such as "from 4 to 64", for the axis's own size; empty if it has no bound."""
     low, high = (axis.scale * end + axis.offset for end in (axis.low, axis.high))
-    if axis.high == float("inf"):
+    if axis.high == math.inf:
         return f"at least {low}" if axis.low else ""
     return f"from {low} to {high}" if axis.low else f"at most {high}"

@@ -34,10 +34,14 @@ class ArtifactProgram(Program):
     @contextmanager
     def load(self) -> Iterator[Callable[..., Any]]:
         with self.artifact.load() as run:
+            self.raw = self.artifact.raw
             yield lambda *args, **kwargs: run(self.binding.feed(InputSet(args, kwargs)))
 
     def reset(self) -> None:
         self.artifact.reset()
+
+    def why_unsafe(self, input_set: InputSet) -> str:
+        return self.artifact.why_unsafe(self.binding.feed(input_set))
 
     def aligned(self, expected: Any, actual: Any) -> tuple[Any, Any]:
         if self._pairing is None:
@@ -48,7 +52,8 @@ class ArtifactProgram(Program):
         return self.artifact.versions
 
     def notes(self) -> Sequence[str]:
-        return [*self._description(), *(self._pairing.notes() if self._pairing else ())]
+        paired = self._pairing.notes() if self._pairing else ()
+        return [*self._description(), *self.artifact.notes(), *paired]
 
     def _description(self) -> Iterator[str]:
         artifact, binding = self.artifact, self.binding
@@ -58,7 +63,11 @@ class ArtifactProgram(Program):
         axes = [
             dim for shape in shapes for dim in shape if isinstance(dim, DeclaredDim)
         ]
-        roots = (DeclaredDim(dim.root, low=dim.low, high=dim.high) for dim in axes)
+        roots = (
+            DeclaredDim(dim.root, low=dim.low, high=dim.high)
+            for dim in axes
+            if dim.root
+        )
         bounds = {f"`{d.root}` is {text}": 0 for d in roots if (text := range_text(d))}
         if bounds:
             yield f"By its own declaration, {listed([*bounds], 'and')}."

@@ -27,6 +27,7 @@ from fxwidgets.values.comparing import coarsest
 _KIND = "an ONNX model"
 # Each of these is made for one axis, so it says nothing of which sizes are equal.
 _UNNAMED = re.compile(r"|\?|unk__\d+|.+_dynamic_axes_\d+")
+_QUANTIZED = re.compile(r"uantize|^QLinear|Integer$|NBits$")
 _RUN_FILE = '''\
 def run_file(path, inputs):
     """The outputs of an ONNX model, given its inputs in order."""
@@ -57,6 +58,7 @@ class OnnxFile(Artifact):
         halves = dtypes & {ir.DataType.FLOAT16, ir.DataType.BFLOAT16}
         ports = (port.dtype for port in self.inputs if port.dtype)
         self.precision = coarsest([*map(to_torch_dtype, halves), *ports])
+        self.is_quantized = any(_QUANTIZED.search(node.op_type) for node in graph)
         keys = (key for node in graph for key in node.metadata_props)
         self.is_traced = not any(key.startswith("pkg.torch.") for key in keys)
 

@@ -12,10 +12,10 @@ from fxwidgets.faults.culprits import culprit
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.graphs import GraphNode
 from fxwidgets.records.modules import is_within
+from fxwidgets.records.noise import decibels
 from fxwidgets.targets.artifacts.blame.eager_values import EagerValues
 from fxwidgets.targets.artifacts.blame.search import ValueSearch
 from fxwidgets.targets.artifacts.blame.weights import differing_weight
-from fxwidgets.targets.artifacts.graph import FileNode
 from fxwidgets.targets.artifacts.inputs import quoted
 
 _MAX_NODES = 8
@@ -23,7 +23,7 @@ _MAX_NODES = 8
 
 def explained(
     search: ModuleSearch, values: ValueSearch, wrong: Sequence[str], *, is_mended: bool
-) -> Iterator[Culprit]:
+) -> Iterator[tuple[str, Culprit]]:
     """For each wrong value, a culprit at the first operator whose result is missing.
 
     Operators and lines are the eager run's. The file's own may be of older code.
@@ -34,7 +34,7 @@ def explained(
     inner = {n: [v for node in part for v in node.results] for n, part in parts.items()}
     computed = values.run([value for each in inner.values() for value in each], pairs)
     run = values.run_eagerly(set[str]().union(*suspects.values()))
-    for name in wrong:
+    for at, name in enumerate(wrong):
         theirs = [
             *map(computed.get, inner[name]),
             *values.fed(values.cuts(name)).values(),
@@ -42,24 +42,30 @@ def explained(
         missing = _missing(values, run, suspects[name], filter(torch.is_tensor, theirs))
         nodes = run.leading_to(pairs[name].node.name, missing)
         first, *rest = [n for n in nodes if n.name in run.acting] or nodes[-1:]
-        path = first.module or ""
+        path, fault = first.module or "", _fault(search, values, name, [first, *rest])
+        is_unexplained = fault is catalogue.DIFFERS_IN_FILE
+        if is_unexplained and any(values.bypasses(name, e) for e in wrong[:at]):
+            continue
         evidence = (
             f"Given eager's inputs, {values.own[name]}. This is the first operator on "
             "the way whose result the file does not compute."
         )
         if is_mended:
             evidence += " With eager's results for the culprits, the file agrees."
-        yield culprit(
-            _fault(search, values, parts[name], [first, *rest]),
-            evidence,
-            module=path,
-            module_type=name_of(search.modules[path]),
-            location=first.location,
-            op=f"aten.{first.target}"
-            if hasattr(torch.ops.aten, first.target)
-            else None,
-            difference=values.own[name],
-            **graph.culprit_fields(parts[name][-_MAX_NODES:]),
+        yield (
+            name,
+            culprit(
+                fault,
+                evidence,
+                module=path,
+                module_type=name_of(search.modules[path]),
+                location=first.location,
+                op=f"aten.{first.target}"
+                if hasattr(torch.ops.aten, first.target)
+                else None,
+                difference=values.own[name],
+                **graph.culprit_fields(parts[name][-_MAX_NODES:]),
+            ),
         )
 
 
@@ -109,18 +115,22 @@ def _elements(tensor: torch.Tensor) -> torch.Tensor:
 def _fault(
     search: ModuleSearch,
     values: ValueSearch,
-    part: Sequence[FileNode],
+    name: str,
     operators: Sequence[GraphNode],
 ) -> Fault:
+    if values.is_quantized and (sqnr := values.own[name].sqnr) is not None:
+        return catalogue.NOISY_IN_FILE.format(sqnr=decibels(sqnr))
     path, *others = dict.fromkeys(node.module or "" for node in operators)
     if absent := [p for p in (path, *others) if p not in values.boundaries.modules]:
         merged = catalogue.MERGED_IN_FILE.format(
             others=quoted(others), absent=quoted(absent)
         )
         return merged if others else catalogue.MISSING_FROM_FILE
+    part = values.graph.leading_to(name, values.pairs)
     reads = (values.graph.weight(read) for node in part for read in node.reads)
     stored = [weight for weight in reads if weight is not None]
     is_leaf = not search.callees[path]
-    if name := differing_weight(search.modules[path], stored, recurse=is_leaf):
-        return catalogue.OTHER_WEIGHTS_IN_FILE.format(name=name)
+    weight = differing_weight(search.modules[path], stored, recurse=is_leaf)
+    if weight and not values.is_quantized:  # A scale can have the shape of a bias.
+        return catalogue.OTHER_WEIGHTS_IN_FILE.format(name=weight)
     return catalogue.DIFFERS_IN_FILE

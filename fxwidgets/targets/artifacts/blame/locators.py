@@ -16,6 +16,7 @@ from fxwidgets.targets.artifacts.blame.reproducers import FileScripts
 from fxwidgets.targets.artifacts.blame.scopes import resolved_scopes
 from fxwidgets.targets.artifacts.blame.search import ValueSearch
 from fxwidgets.targets.artifacts.program import ArtifactProgram
+from fxwidgets.values.comparing import worst
 
 
 def wrong_modules(search: ModuleSearch, result: ExportResult) -> list[Finding]:
@@ -24,6 +25,13 @@ def wrong_modules(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     assert isinstance(program, ArtifactProgram)
     assert index is not None
     graph, name = program.artifact.graph, program.title
+    options = search.context.options
+    if program.artifact.is_quantized and (options.min_sqnr, options.atol) == (
+        None,
+        None,
+    ):
+        why = f"{name} is quantised, so every layer differs. Give `min_sqnr=20`"
+        return _cannot(search, why)
     if graph is None:
         return _cannot(search, f"{name} is compiled, so its values cannot be read")
     written = {node.scope for node in graph.nodes} - {None}
@@ -81,19 +89,20 @@ def _culprits(
         )
     wrong, is_mended = values.wrong_values()
     if not wrong:
+        if (largest := worst(values.own.values())) is None:
+            return _cannot(search, "None of the file's values fits a module's result")
         return _cannot(
             search,
-            f"Given eager's inputs, each of the {len(values.pairs)} values between "
-            "modules that could be paired agrees. Small errors add up, or the fault is "
-            "in the outputs' order or shape",
+            "Given eager's inputs, every module that could be compared agrees. The "
+            f"worst: {largest}. So small errors add up, or the outputs are in another "
+            "order",
         )
     if not is_mended:
         _cannot(
             search, "With eager's results for these modules, the file still differs"
         )
     scripts, culprits = _scripts(search, program, values.inputs), dict[Any, Culprit]()
-    explanations = explained(search, values, wrong, is_mended=is_mended)
-    for name, found in zip(wrong, explanations, strict=True):
+    for name, found in explained(search, values, wrong, is_mended=is_mended):
         if (key := (found.module, found.line, found.op)) not in culprits:
             fed, expected = values.fed(values.cuts(name)), values.pairs[name].value
             culprits[key] = scripts.comparing(found, name, fed, expected)

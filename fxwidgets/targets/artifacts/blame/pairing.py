@@ -25,6 +25,7 @@ class ModuleBoundaries:
         scopes: The module for each scope of the file.
 
     Attributes:
+        within: For each node, its module and that module's ancestors.
         modules: Those that have a node, or a descendant that has one.
         values: All that cross any boundary, in order.
     """
@@ -43,6 +44,7 @@ class ModuleBoundaries:
         for node in reversed(graph.nodes):
             theirs = [within[r] for value in node.results for r in readers[value]]
             within.setdefault(node, set.intersection(*theirs) if theirs else {""})
+        self.within = within
         self.modules = set[str]().union(*within.values())
         for value, node in graph.producers.items():
             outside = [set[str]()] * (value in graph.results)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from fxwidgets.faults.scripts.comparison import define_assert_close
+from fxwidgets.faults.scripts.comparison import define_assert_close, define_assert_sqnr
 from fxwidgets.faults.scripts.layout import bracketed, bracketed_compactly
 from fxwidgets.faults.scripts.standalone import StandaloneScript
 from fxwidgets.records.culprits import Culprit
@@ -42,7 +42,10 @@ class FileScripts:
         assert graph is not None
         assert found.difference is not None
         graph.define_value_in_file(script)
-        define_assert_close(script, found.difference.atol, found.difference.rtol)
+        if (least := found.difference.min_sqnr) is not None:
+            define_assert_sqnr(script, least)
+        else:
+            define_assert_close(script, found.difference.atol, found.difference.rtol)
         entries = [f"{key!r}: {script.named(x, 'fed')}" for key, x in fed.items()]
         recorded = (
             "# What the model computed in eager mode, before this part and in it.\n"

@@ -14,6 +14,7 @@ from fxwidgets.blame.module_search import ModuleSearch
 from fxwidgets.checking.agreement import CallPair, compare_calls
 from fxwidgets.checking.calling import call_eagerly
 from fxwidgets.records.differences import Difference
+from fxwidgets.records.modules import is_within
 from fxwidgets.records.notation import counted
 from fxwidgets.targets.artifacts.blame.eager_values import EagerValues
 from fxwidgets.targets.artifacts.blame.pairing import ModuleBoundaries, paired
@@ -50,6 +51,7 @@ class ValueSearch:
     ) -> None:
         self.graph, self.boundaries, self.index = graph, boundaries, index
         self._search, self._program = search, program
+        self.is_quantized = program.artifact.is_quantized
         context = search.context
         self._given = search.request.eager_input_sets[index]
         self._tolerance = context.tolerance.through([program.precision])
@@ -92,6 +94,18 @@ class ValueSearch:
         """The paired values that one is computed from."""
         nodes = self.graph.leading_to(name, self.pairs)
         return [*dict.fromkeys(r for n in nodes for r in n.reads if r in self.pairs)]
+
+    def bypasses(self, name: str, earlier: str) -> bool:
+        """Whether a value is computed from inside the module that gives another.
+
+        An optimiser may have it read a form of that result which is not replaced.
+        """
+        maker, within = self.pairs[earlier].maker, self.boundaries.within
+        own, theirs = (
+            self.graph.leading_to(each, self.pairs) for each in (name, earlier)
+        )
+        is_outside = not is_within(self.pairs[name].maker, maker)
+        return is_outside and any(maker in within[node] for node in {*own} & {*theirs})
 
     def fed(self, names: Collection[str]) -> dict[str, torch.Tensor]:
         """Eager's tensors for these values, as the file would have them."""
