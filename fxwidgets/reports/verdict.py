@@ -72,6 +72,13 @@ def headline(report: Report) -> str:
     return text if report.compared else f"{text}; results were not compared"
 
 
+def activity(report: Report) -> str:
+    """What stands in for the headline until there is an answer."""
+    if report.artifact:
+        return f"Checking {report.exporter_title} against {report.model}"
+    return f"Exploring {report.model} with {report.exporter_title}"
+
+
 def remarks(report: Report) -> list[str]:
     """The sentences that follow the culprits: what was shown, and what was not."""
     several = len(report.groups) > 1

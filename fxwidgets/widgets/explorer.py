@@ -87,6 +87,7 @@ class ExportExplorer(ReportWidget):
 
         Raises:
             RuntimeError: If the report has fixes, which that export would lack.
+            TypeError: If the explorer checks an ``artifact``, and so exports nothing.
         """
         return self._export_alone([self.report.modules[path].path]).modules[path]
 
@@ -273,6 +274,7 @@ class ExportExplorer(ReportWidget):
             "started": self._has_run,
             "exporters": self._job.exporters.names,
             "exporter": self._job.exporters.current,
+            "exportsAlone": not (self._report.fixes or self._report.artifact),
             "repairable": is_open and is_worth_repairing(self._report),
             "fixes": len(repaired.fixes) if repaired else 0,
             "error": error,

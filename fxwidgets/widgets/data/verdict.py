@@ -12,6 +12,7 @@ from fxwidgets.reports.grouping import by_fault, short_label
 from fxwidgets.reports.ranges import range_text
 from fxwidgets.reports.tolerance import worst_first
 from fxwidgets.reports.verdict import (
+    activity,
     checked_axes,
     export_code,
     group_label,
@@ -88,10 +89,7 @@ def facts(report: Report, *, work: Work | None) -> str:
 
 def _undecided(report: Report) -> Json:
     """A run has no outcome until its last probe, which may find a fault or a limit."""
-    groups, text = (
-        report.groups,
-        f"Exploring {report.model} with {report.exporter_title}",
-    )
+    groups, text = report.groups, activity(report)
     if groups and all(g.outcome == Outcome.OK and g.compared for g in groups):
         passed = replace(report, outcome=Outcome.OK, compared=True, limits=[])
         text = f"{headline(passed)} so far"

@@ -99,6 +99,8 @@ declare namespace Fx {
     started: boolean;
     exporters: string[];
     exporter: string;
+    /** Whether to offer exporting a module by itself. */
+    exportsAlone: boolean;
     /** Whether to offer a repair. */
     repairable: boolean;
     /** How many the latest repair made, whether or not the card shows them now. */

@@ -7,7 +7,7 @@ const NARROW_PX = 760;
 const [LEAST_PX, PADDING_PX] = [110, 14];
 const [LARGEST_SHARE, MOST_LINES] = [0.4, 3];
 /** What a line holds on average, since it breaks at a space. */
-const FILL = 0.85;
+const FILL = 0.8;
 
 /**
  * A width, and the lines that the longest summary then takes. Only one that quotes a
@@ -25,7 +25,11 @@ export function fitSummaries(summaries, room, style) {
     text.split("`").reduce((sum, piece, i) => sum + (i % 2 ? code : body)(piece), 0);
   const longest = summaries.reduce((most, text) => Math.max(most, widthOf(text)), 0);
   const wanted = Math.ceil(Math.max(LEAST_PX, longest + PADDING_PX));
-  const width = Math.min(wanted, Math.floor(room * LARGEST_SHARE));
-  const lines = width === wanted ? 1 : longest / ((width - PADDING_PX) * FILL);
-  return { width, lines: Math.min(MOST_LINES, Math.ceil(lines)) };
+  const most = Math.floor(room * LARGEST_SHARE);
+  if (wanted <= most) return { width: wanted, lines: 1 };
+  for (let lines = 2; lines <= MOST_LINES; lines++) {
+    const width = Math.ceil(longest / (lines * FILL)) + PADDING_PX;
+    if (width <= most) return { width, lines };
+  }
+  return { width: most, lines: MOST_LINES };
 }

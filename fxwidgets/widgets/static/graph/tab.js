@@ -164,7 +164,7 @@ export function graphTab(session) {
       canvas.element.hidden = true;
       return fill(
         notice,
-        empty("No graph yet", "One is drawn once the model has been traced."),
+        empty("No graph", "One is drawn if the run traces or exports the model."),
       );
     }
     const modules = session.part("modules").value;

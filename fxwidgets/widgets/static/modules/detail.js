@@ -70,7 +70,7 @@ export function moduleDetail(session) {
     if (!module) return;
     const reply = session.answer(["modules", Math.floor(module.place / pageSize)]);
     draw(module, reply, module.place % pageSize, session.selection.line);
-    alone.hidden = !session.progress || session.hasFixes || module.calls === 0;
+    alone.hidden = !session.progress?.exportsAlone || module.calls === 0;
     alone.disabled = session.busy;
   }
 

@@ -108,7 +108,7 @@ export function moduleToolbar(session, { changed, expand, collapse }) {
     },
 
     update() {
-      exportAll.hidden = !session.progress || session.hasFixes;
+      exportAll.hidden = !session.progress?.exportsAlone;
       exportAll.disabled = session.busy;
     },
   };

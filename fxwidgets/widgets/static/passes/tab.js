@@ -20,8 +20,8 @@ export function passesTab(session) {
   const diff = diffPane(session, compare);
   const panes = h("div", { class: "passes" }, pipeline.element, diff.element);
   const nothing = empty(
-    "No passes yet",
-    "Each step of the export pipeline is listed here once there is a graph to work on.",
+    "No passes",
+    "Each step of the pipeline is listed here, if the run exports the model and gets a graph to work on.",
   );
   const element = h("div");
   const place = whenChanged((/** @type {HTMLElement} */ shown) => fill(element, shown));

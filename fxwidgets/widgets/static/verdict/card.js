@@ -161,6 +161,7 @@ function runControls(session) {
         progress.exporter,
       );
     }
+    exporter.element.hidden = progress.exporters.length < 2;
     run.textContent = progress.started ? "Run again" : "Run";
     repair.hidden = !progress.repairable;
     repair.disabled = run.disabled = exporter.element.disabled = busy;
