@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fxwidgets.records.delegation import Delegation
 from fxwidgets.records.diffing.links import links_of
 from fxwidgets.records.lineage import lineage_of
-from fxwidgets.records.passes import PassLog
+from fxwidgets.records.passes import PassLog, PassRecord
 from fxwidgets.records.report import Report
 from fxwidgets.reports.delegation import left_behind, module_label
 from fxwidgets.widgets.data.encoding import Json
@@ -13,6 +13,8 @@ from fxwidgets.widgets.data.source import line_data
 
 Operators = dict[str, set[int]]
 """By a node's name, what it is, was or became in ``Delegation.operators``."""
+
+_Links = list[tuple[list[str], list[str]]]
 
 
 def left_behind_data(delegation: Delegation | None, report: Report) -> list[Json]:
@@ -57,27 +59,34 @@ def partitioned_graph(delegation: Delegation, log: PassLog) -> int | None:
 
 
 def operators_in(delegation: Delegation, log: PassLog, graph_id: int) -> Operators:
-    """The operators, followed along the links to the graph after another pass."""
+    """The operators, followed along the links to the graph after another pass.
+
+    Later graphs have only those left behind. No diff shows which call of a delegate
+    has taken the place of the others.
+    """
     index, lineage = delegation.pass_index, lineage_of(log)
     if index is None or not 0 <= index < len(log):
         return {}
     start, end = lineage.place(index, "before"), lineage.place(graph_id, "after")
-    is_later = end > start
-    places = range(start, end) if is_later else range(start - 1, end - 1, -1)
-    found = {each.node: {number} for number, each in enumerate(delegation.operators)}
-    for place in places:
-        boundary = place if is_later else place + 1
-        if lineage.begins(boundary) and not (is_later and place == start):
+    operators = delegation.operators
+    found = {each.node: {number} for number, each in enumerate(operators)}
+    if end <= start:
+        if any(map(lineage.begins, range(end, start + 1))):
             return {}
-        record = log[lineage.leaves[place]]
-        if record.before is record.after:
-            continue
-        links = [
-            ([n.name for n in link.before], [n.name for n in link.after])
-            for link in links_of(record.diff)
-        ]
-        found = _followed(found, links if is_later else [(b, a) for a, b in links])
-    return found
+        for leaf in reversed(lineage.leaves[end:start]):
+            found = _followed(found, [(new, old) for old, new in _links(log[leaf])])
+        return found
+    if any(map(lineage.begins, range(start + 1, end))):
+        return {}
+    found = {each.node: found[each.node] for each in delegation.left_behind}
+    for leaf in lineage.leaves[start:end]:
+        found = _followed(found, _links(log[leaf]))
+    return {
+        node.name: numbers
+        for node in log[graph_id].after.nodes
+        if (numbers := found.get(node.name))
+        and any(node.target.startswith(operators[number].op) for number in numbers)
+    }
 
 
 def placement(delegation: Delegation, operators: Iterable[int]) -> Json | None:
@@ -94,7 +103,12 @@ def placement(delegation: Delegation, operators: Iterable[int]) -> Json | None:
     }
 
 
-def _followed(found: Operators, links: list[tuple[list[str], list[str]]]) -> Operators:
+def _links(record: PassRecord) -> _Links:
+    links = () if record.before is record.after else links_of(record.diff)
+    return [([n.name for n in a], [n.name for n in b]) for _, a, b in links]
+
+
+def _followed(found: Operators, links: _Links) -> Operators:
     linked = {name for sources, _ in links for name in sources}
     followed = {name: each for name, each in found.items() if name not in linked}
     for sources, targets in links:

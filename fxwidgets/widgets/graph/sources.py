@@ -17,7 +17,12 @@ EAGER = -1
 
 _SYMBOL = re.compile(r"\bs\d+\b")
 # A size that is read once has an arrow to every reshape of the model.
-_BOOKKEEPING = ("aten.sym_size.int", "aten._assert_tensor_metadata.default")
+_BOOKKEEPING = (
+    "aten.sym_size.int",
+    "aten._assert_tensor_metadata.default",
+    "executorch.exir.memory.alloc",
+)
+_WEIGHTS = (*LIFTED, "_lifted_tensor_constant")
 
 
 def graphs_data(report: Report) -> Json:
@@ -77,7 +82,7 @@ def graph_at(report: Report, graph_id: int, *, keep: str | None = None) -> Snaps
 
     def is_clutter(node: GraphNode) -> bool:
         name = names.get(node.name, "")
-        lifted = name.startswith(LIFTED) and name not in given
+        lifted = name.startswith(_WEIGHTS) and name not in given
         return lifted or node.opcode == "get_attr" or node.target in _BOOKKEEPING
 
     def named(node: GraphNode) -> GraphNode:

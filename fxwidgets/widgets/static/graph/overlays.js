@@ -55,7 +55,7 @@ export function boxBadge(box, look) {
     case "noise":
       return noiseBadge(whole, look);
     case "delegation":
-      return box.placement && placementBadge(box.placement);
+      return box.placement && placementBadge(box.placement, box.node === null);
     case "status":
       if (whole?.status.mark) return statusBadge(whole.status);
       return box.hasCulprit ? { tone: "bad", text: "✕", meaning: "culprit" } : null;
@@ -108,7 +108,7 @@ export function explanation({ boxes, clusters }, look) {
 const LACKS = {
   error: "No errors were measured inside this graph.",
   noise: "No noise was measured for the modules of this graph.",
-  delegation: "No node here can be traced to the graph that was partitioned.",
+  delegation: "The nodes that were delegated are marked only in the graphs that lead to the partitioning.",
   changes: "Nothing was added to or changed in this graph.",
 };
 
@@ -131,7 +131,7 @@ function keysOf(boxes, { overlay, minSqnr }) {
   const names = [...new Set(partitions.map(([, name]) => name))].join(" or ");
   return [
     ["good", "#1", `delegated to ${names}, with the number of its partition`],
-    ["caution", "left", "left behind; 2/3 means that 2 of 3 operators are delegated"],
+    ["caution", "left", "left behind for the runtime's own kernels"],
   ];
 }
 
@@ -160,15 +160,18 @@ function noiseBadge(module, { minSqnr }) {
   };
 }
 
-/** @param {Fx.Placement} placement @returns {Badge} */
-function placementBadge({ operators, delegated, partitions }) {
-  if (delegated === 0) return { tone: "caution", text: "left", meaning: "left behind" };
+/** @param {Fx.Placement} placement @param {boolean} isModule @returns {Badge} */
+function placementBadge({ operators, delegated, partitions }, isModule) {
+  const left = operators - delegated;
+  if (left > 0 && !isModule && delegated === 0)
+    return { tone: "caution", text: "left", meaning: "left behind" };
   const named = partitions.slice(0, PARTITIONS_NAMED).map(([n, to]) => `#${n} (${to})`);
   const rest = partitions.length - named.length;
   const where = named.join(", ") + (rest > 0 ? ` and ${counted(rest, "other")}` : "");
-  if (delegated < operators) {
-    const meaning = `${delegated} of ${operators} operators delegated, to ${where}`;
-    return { tone: "caution", text: `${delegated}/${operators}`, meaning };
+  if (left > 0) {
+    const others = delegated > 0 ? `, and ${delegated} delegated to ${where}` : "";
+    const meaning = `${counted(left, "operator")} left behind${others}`;
+    return { tone: "caution", text: `${left} left`, meaning };
   }
   const more = partitions.length > 1 ? ` +${partitions.length - 1}` : "";
   const text = `#${partitions[0]?.[0] ?? "?"}${more}`;
