@@ -47,6 +47,5 @@ def range_text(tensor: QuantizedTensor) -> str:
     text += f" The grid has {counted(count, 'level')} from {_span_text(tensor.grid)}"
     text += f", {number_text(tensor.step)} apart"
     if (used := len(levels(tensor, *tensor.bulk))) < count / 2:
-        text += f", of which the bulk of the values spans {used:,}"
-    text += ". Values outside it are clipped." if is_clipped(tensor) else "."
-    return f"{text} This rounding alone gives {decibels(tensor.sqnr)}."
+        text += f", and only {used:,} of them {'lies' if used == 1 else 'lie'} in that bulk"
+    return text + (". Values outside it are clipped." if is_clipped(tensor) else ".")
