@@ -27,8 +27,9 @@ def sqnr_remarks(group: Group) -> Iterator[str]:
         noisiest.setdefault(difference.name, difference)
     several = len({d.input_set for d in judged}) > 1
     for difference in [*noisiest.values()][:MAX_OUTPUTS]:
-        where = f" on input set {difference.input_set}, its worst" if several else ""
-        yield _sentence(difference, where)
+        is_worst = several and difference.sqnr != math.inf
+        where = f"On its worst input set ({difference.input_set}), " if is_worst else ""
+        yield where + _sentence(difference)
     if (rest := len(noisiest) - MAX_OUTPUTS) > 0:
         yield f"{counted(rest, 'more output has', 'more outputs have')} no lower SQNR."
 
@@ -48,11 +49,11 @@ def similarities_text(difference: Difference) -> str:
     return ", ".join(map(" ".join, similarities(difference).items()))
 
 
-def _sentence(difference: Difference, where: str) -> str:
+def _sentence(difference: Difference) -> str:
     name, sqnr, required = difference.name, difference.sqnr, difference.min_sqnr
     if sqnr is None or sqnr == math.inf:
         return f"`{name}` is exact."
-    text = f"`{name}` has an SQNR of {decibels(sqnr)}{where}"
+    text = f"`{name}` has an SQNR of {decibels(sqnr)}"
     if required is not None:
         side = "which reaches" if difference.close else "below"
         text += f", {side} the {required:g} dB required"

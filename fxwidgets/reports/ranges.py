@@ -2,7 +2,7 @@
 
 import math
 
-from fxwidgets.records.noise import QuantizedTensor, decibels
+from fxwidgets.records.noise import QuantizedTensor
 from fxwidgets.records.notation import counted
 
 
@@ -47,5 +47,7 @@ def range_text(tensor: QuantizedTensor) -> str:
     text += f" The grid has {counted(count, 'level')} from {_span_text(tensor.grid)}"
     text += f", {number_text(tensor.step)} apart"
     if (used := len(levels(tensor, *tensor.bulk))) < count / 2:
-        text += f", and only {used:,} of them {'lies' if used == 1 else 'lie'} in that bulk"
+        text += (
+            f", and only {used:,} of them {'lies' if used == 1 else 'lie'} in that bulk"
+        )
     return text + (". Values outside it are clipped." if is_clipped(tensor) else ".")

@@ -9,6 +9,7 @@ from fxwidgets.records.differences import Difference
 from fxwidgets.records.limits import Effect, Limit
 from fxwidgets.records.passes import USER_STAGE
 from fxwidgets.records.report import Group, Outcome, Report
+from fxwidgets.records.settings import Settings
 from fxwidgets.records.shapes import ShapeSpec
 from fxwidgets.reports.repairs import counted_fixes
 
@@ -175,9 +176,7 @@ def _looser(was: Difference, now: Difference) -> str | None:
 
 
 def _other_options(first: Report, other: Report) -> Iterator[str]:
-    was, now = (
-        r.settings.exporter_kwargs if r.settings else {} for r in (first, other)
-    )
+    was, now = _options(first), _options(other)
     for name in sorted({*was, *now}):
         if not (first.settings and other.settings):
             yield f"may differ in `{name}`, which the older report does not record"
@@ -185,6 +184,12 @@ def _other_options(first: Report, other: Report) -> Iterator[str]:
             yield f"did not have `{name}={was[name]}`"
         elif was.get(name) != now[name]:
             yield f"had `{name}={now[name]}`"
+
+
+def _options(report: Report) -> dict[str, str]:
+    settings = report.settings or Settings()
+    precision = {"quantizer": settings.quantizer, "reference": settings.reference}
+    return {**settings.exporter_kwargs, **{k: v for k, v in precision.items() if v}}
 
 
 def _comparable_input_sets(

@@ -1,9 +1,10 @@
 """A report's answer in plain words, the same in every view."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from textwrap import indent
 
 from fxwidgets.records.culprits import Culprit
+from fxwidgets.records.differences import Difference
 from fxwidgets.records.limits import CheckedAxis, Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group, Outcome, Report
@@ -11,7 +12,7 @@ from fxwidgets.records.tables import text_table
 from fxwidgets.reports import delegation, repairs
 from fxwidgets.reports.encoding import UnknownValue
 from fxwidgets.reports.grouping import by_fault, short_label
-from fxwidgets.reports.noise import sqnr_remarks
+from fxwidgets.reports.noise import required_sqnr, sqnr_remarks
 from fxwidgets.reports.ranges import range_text
 from fxwidgets.reports.tolerance import by_tolerance, tolerance_remarks
 
@@ -58,11 +59,18 @@ def headline(report: Report) -> str:
     if report.fixes:
         fixes = repairs.counted_fixes(report.fixes)
         template = f"With {fixes}, {_HEADLINES_WITH_FIXES[report.outcome]}"
-    text = template.format(model=report.model, exporter=report.exporter_title)
+    if report.outcome == Outcome.MISMATCH:
+        template = _worded_mismatch(template, report)
+    text = template.format(
+        model=_subject(report),
+        exporter=report.exporter_title,
+        baseline=_baseline(report),
+    )
     if report.outcome != Outcome.OK:
         return text
     if report.compared:
-        text += f" and matches {report.model if report.artifact else 'eager'}"
+        verb = "matches" if required_sqnr(report) is None else "stays close to"
+        text += f" and {verb} {_baseline(report)}"
         text += " on these inputs" if has_reservations(report) else ""
     if report.limits:
         text += f", but has {counted(len(report.limits), 'limit')}"
@@ -72,11 +80,42 @@ def headline(report: Report) -> str:
     return text if report.compared else f"{text}; results were not compared"
 
 
+def _baseline(report: Report) -> str:
+    """What results were compared with."""
+    if report.settings and report.settings.reference:
+        return "its reference"
+    return report.model if report.artifact else "eager"
+
+
+def errors_title(report: Report) -> str:
+    has_reference = report.settings and report.settings.reference
+    return f"Errors against {'the reference' if has_reference else 'eager'}"
+
+
+def _subject(report: Report) -> str:
+    match report.settings and report.settings.quantizer:
+        case None:
+            return report.model
+        case "int8":
+            return f"{report.model} at int8"
+    return f"{report.model} (quantised)"
+
+
+def _worded_mismatch(template: str, report: Report) -> str:
+    """Results that are judged by their SQNR are expected to differ."""
+    start = template.partition("gives different results")[0]
+    has_reference = report.settings and report.settings.reference
+    if _is_too_noisy([d for group in report.groups for d in group.differences]):
+        is_plain = not (has_reference or report.artifact)
+        return start + ("is too noisy" if is_plain else "is too far from {baseline}")
+    return f"{start}differs from {{baseline}}" if has_reference else template
+
+
 def activity(report: Report) -> str:
     """What stands in for the headline until there is an answer."""
     if report.artifact:
         return f"Checking {report.exporter_title} against {report.model}"
-    return f"Exploring {report.model} with {report.exporter_title}"
+    return f"Exploring {_subject(report)} with {report.exporter_title}"
 
 
 def remarks(report: Report) -> list[str]:
@@ -101,16 +140,17 @@ def remarks(report: Report) -> list[str]:
 def _group_remarks(group: Group, report: Report) -> Iterator[str]:
     is_mismatch = group.outcome == Outcome.MISMATCH
     is_news = not report.culprits or is_mismatch
-    if group.failure and is_news and not (is_mismatch and _is_too_noisy(group)):
+    is_said_below = is_mismatch and _is_too_noisy(group.differences)
+    if group.failure and is_news and not is_said_below:
         yield group.failure
     yield from sqnr_remarks(group)
     if group.delegation:
         yield delegation.delegation_remark(group.delegation)
 
 
-def _is_too_noisy(group: Group) -> bool:
+def _is_too_noisy(differences: Iterable[Difference]) -> bool:
     """Whether some result fails, and all that fail do so by their SQNR."""
-    wrong = [d for d in group.differences if not d.close]
+    wrong = [d for d in differences if not d.close]
     return bool(wrong) and all(d.sqnr is not None for d in wrong)
 
 

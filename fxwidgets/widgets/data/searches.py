@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fxwidgets.records.bisections import Bisection, Item, Step, StepResult
+from fxwidgets.records.notation import counted
 from fxwidgets.records.passes import PassLog
 from fxwidgets.widgets.data.bands import Band, module_bands, runs
 from fxwidgets.widgets.data.encoding import Json
@@ -12,6 +13,7 @@ from fxwidgets.widgets.data.source import culprit_summary, difference_data
 
 STEPS_IN_A_PAGE = 32
 
+_SINGULAR = {"modules": "module", "nodes": "node", "passes": "pass"}
 _MARKS: dict[StepResult, str] = {"pass": "✓", "mismatch": "✕", "crash": "!"}
 
 
@@ -56,7 +58,7 @@ def tried(step: Step) -> str:
 def _bands(search: Bisection) -> list[Band]:
     if search.over == "passes":
         return runs(item.label for item in search.items)
-    return module_bands([_module(search, item) for item in search.items])
+    return module_bands([_module(search, item) or "" for item in search.items])
 
 
 def _search(search: Bisection, log: PassLog) -> Json:
@@ -72,13 +74,14 @@ def _search(search: Bisection, log: PassLog) -> Json:
             [
                 item.name,
                 item.label,
-                item.name if search.over == "modules" else item.module,
+                _module(search, item),
                 index,
                 Errors() if by_sqnr else item_errors(item),
             ]
             for item, index in zip(search.items, passes, strict=True)
         ],
         "bands": _bands(search),
+        "size": _size(search),
         "caption": caption(search),
         "measure": search.measure,
         "results": {result: result_label(search, result) for result in _MARKS},
@@ -88,6 +91,12 @@ def _search(search: Bisection, log: PassLog) -> Json:
         "culprits": [culprit_summary(culprit) for culprit in search.culprits],
         "pageSize": STEPS_IN_A_PAGE,
     }
+
+
+def _size(search: Bisection) -> str:
+    if search.leaves_in_float:
+        return counted(len(search.items), "layer")
+    return counted(len(search.items), _SINGULAR[search.over], search.over)
 
 
 def _step(step: Step) -> list[object]:
@@ -105,12 +114,13 @@ def _blamed_items(search: Bisection, passes: Sequence[int | None]) -> list[int]:
         if blamed.intersection(indices) - {None}:
             return [place for place, index in enumerate(indices) if index in blamed]
     names = {
-        "modules": {c.module for c in culprits},
+        "modules": {c.layer or c.module for c in culprits},
         "nodes": {name for c in culprits for name in (c.node, *c.nodes)},
         "passes": {c.pass_name for c in culprits},
     }[search.over]
     return [index for index, item in enumerate(search.items) if item.name in names]
 
 
-def _module(search: Bisection, item: Item) -> str:
-    return item.name if search.over == "modules" else item.module or ""
+def _module(search: Bisection, item: Item) -> str | None:
+    is_module = search.over == "modules" and not search.leaves_in_float
+    return item.name if is_module else item.module

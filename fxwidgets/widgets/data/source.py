@@ -34,7 +34,9 @@ def excerpt_data(excerpt: Excerpt | None) -> Json | None:
 
 
 def culprit_summary(culprit: Culprit) -> Json:
-    difference = culprit.difference and difference_data(culprit.difference)
+    """With its difference, if that has elements or a tolerance to show."""
+    found = culprit.difference
+    difference = difference_data(found) if found and found.sqnr is None else None
     return {"title": culprit.title, "reason": culprit.reason, "difference": difference}
 
 

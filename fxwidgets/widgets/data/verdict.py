@@ -14,6 +14,7 @@ from fxwidgets.reports.tolerance import worst_first
 from fxwidgets.reports.verdict import (
     activity,
     checked_axes,
+    errors_title,
     export_code,
     group_label,
     has_reservations,
@@ -54,6 +55,7 @@ def verdict_data(report: Report, *, work: Work | None = None) -> Json:
         "remarks": remarks(report),
         "code": [*export_code(report)],
         "inputs": report.inputs,
+        "errorsTitle": errors_title(report),
         "groups": [_group(group, report) for group in report.groups],
         "versions": list(report.versions.items()),
     }

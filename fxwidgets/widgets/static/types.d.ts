@@ -172,6 +172,7 @@ declare namespace Fx {
     remarks: string[];
     code: [title: string, group: string, source: string][];
     inputs: string[];
+    errorsTitle: string;
     groups: Group[];
     versions: [string, string][];
   }
@@ -516,6 +517,8 @@ declare namespace Fx {
       errors: Errors,
     ][];
     bands: Band[];
+    /** Such as `26 nodes`. */
+    size: string;
     caption: string | null;
     /** The title of the steps' measures. */
     measure: string;

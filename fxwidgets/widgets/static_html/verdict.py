@@ -13,7 +13,13 @@ from fxwidgets.reports import delegation
 from fxwidgets.reports.grouping import by_fault, short_label
 from fxwidgets.reports.repairs import section_titles
 from fxwidgets.reports.tolerance import worst_first
-from fxwidgets.reports.verdict import checked_axes, export_code, group_label, remarks
+from fxwidgets.reports.verdict import (
+    checked_axes,
+    errors_title,
+    export_code,
+    group_label,
+    remarks,
+)
 from fxwidgets.widgets.data.source import measures_of, result_of
 from fxwidgets.widgets.data.verdict import Work, facts, heading
 from fxwidgets.widgets.static_html import markup
@@ -118,7 +124,7 @@ def _details(report: Report) -> Iterator[Markup]:
         if group.differences:
             worst = worst_first(group.differences)
             yield markup.folded(
-                f"Errors against eager{which}",
+                errors_title(report) + which,
                 _differences(worst[:MAX_LISTED]),
                 left_out(len(worst) - MAX_LISTED, "smaller error"),
             )

@@ -16,7 +16,6 @@ import { fitSummaries } from "./summaries.js";
 
 /** @type {Record<Fx.Result, Fx.Tone>} */
 const TONES = { pass: "good", mismatch: "bad", crash: "caution" };
-const SINGULAR = { modules: "module", nodes: "node", passes: "pass" };
 const CULPRITS_LISTED = 3;
 
 /** @param {Fx.Session} session @returns {Fx.View} */
@@ -193,14 +192,13 @@ export function bisectionTab(session) {
 }
 
 /** @param {Fx.Search} search @param {boolean} running */
-function progressText({ steps, finished, remaining, items, over }, running) {
+function progressText({ steps, finished, remaining, size }, running) {
   const seconds = steps.reduce((sum, step) => sum + step[3], 0);
   const left =
     running &&
     remaining &&
     `about ${duration((seconds / steps.length) * remaining)} left`;
   const state = running ? "running" : !finished && "stopped early";
-  const size = counted(items.length, SINGULAR[over], over);
   return [size, counted(steps.length, "step"), state, left].filter(Boolean).join(" · ");
 }
 

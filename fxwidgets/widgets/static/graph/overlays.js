@@ -108,7 +108,8 @@ export function explanation({ boxes, clusters }, look) {
 const LACKS = {
   error: "No errors were measured inside this graph.",
   noise: "No noise was measured for the modules of this graph.",
-  delegation: "The nodes that were delegated are marked only in the graphs that lead to the partitioning.",
+  delegation:
+    "The nodes that were delegated are marked only in the graphs that lead to the partitioning.",
   changes: "Nothing was added to or changed in this graph.",
 };
 
@@ -148,7 +149,7 @@ function statusBadge({ tone, mark, name }) {
  */
 function noiseBadge(module, { minSqnr }) {
   if (!module) return null;
-  const isOwn = measureTone(module, "own SQNR", minSqnr) !== null;
+  const isOwn = measureTone(module, "own SQNR", minSqnr) === "bad";
   const title = isOwn ? "own SQNR" : "inherited SQNR";
   const text = module.measures[title]?.[0];
   if (!text) return null;

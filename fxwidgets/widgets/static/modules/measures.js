@@ -41,18 +41,26 @@ export function nextSorting(sorting, title) {
 }
 
 /**
- * As with errors, only noise of its own is ever red.
+ * As with errors, only noise of its own is ever red, and not that of the layers in it.
  * @param {Module} module
  * @param {Fx.Measure} title
  * @param {number | null} minSqnr
  * @returns {Fx.Tone | null} `null` if there is nothing to point out.
  */
-export function measureTone({ measures }, title, minSqnr) {
-  const number = measures[title]?.[1];
+export function measureTone(module, title, minSqnr) {
+  const number = module.measures[title]?.[1];
   if (number === undefined || title === "gain") return null;
   if (title === "delegated") return number < 0 ? "caution" : null;
   if (minSqnr === null || number >= minSqnr) return null;
-  return title === "own SQNR" ? "bad" : "caution";
+  return title === "own SQNR" && !isContainer(module) ? "bad" : "caution";
+}
+
+/**
+ * Whether its numbers mostly repeat those of the modules in it.
+ * @param {Module} module
+ */
+export function isContainer({ children, status }) {
+  return children.length > 0 && status.name !== "culprit";
 }
 
 /** @param {Module} module @param {Fx.Measure} title @param {number | null} minSqnr */

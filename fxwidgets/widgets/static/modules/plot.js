@@ -140,12 +140,16 @@ function inheritedLine(slots, count, y) {
  */
 function marks(slot, count, y, pick) {
   const culprit = slot.layers.find(isCulprit);
-  const layer = culprit ?? noisiest(slot.layers, OWN) ?? slot.layers[0];
+  const layer =
+    culprit ??
+    slot.layers.find(isInFloat) ??
+    noisiest(slot.layers, OWN) ??
+    slot.layers[0];
   const own = layer.measures[OWN]?.[1];
   const x = span((slot.start + slot.end) / 2, 0, count).left;
   return svg(
     "g",
-    { class: "layer", "data-culprit": Boolean(culprit), onclick: () => pick(layer) },
+    { class: "layer", "data-look": lookOf(layer), onclick: () => pick(layer) },
     svg(
       "title",
       {},
@@ -173,6 +177,7 @@ function legend(layers) {
     layers.some(({ measures }) => measures[OWN]) && entry("own", "own SQNR"),
     entry("inherited", "inherited SQNR"),
     layers.some(isCulprit) && entry("blamed", "culprit"),
+    layers.some(isInFloat) && entry("in-float", "left in float"),
     h("span", {}, "Layers are in call order. Lower is noisier."),
   );
 }
@@ -180,6 +185,18 @@ function legend(layers) {
 /** @param {Module} module */
 function isCulprit({ status }) {
   return status.name === "culprit";
+}
+
+/** @param {Module} module */
+function isInFloat({ measures }) {
+  return measures[OWN]?.[0] === "in float";
+}
+
+/** @param {Module} layer */
+function lookOf(layer) {
+  if (isCulprit(layer)) return "culprit";
+  if (isInFloat(layer)) return "in-float";
+  return layer.measures[OWN]?.[1] === Number.MAX_VALUE ? "exact" : "noisy";
 }
 
 /** @param {Module} module */

@@ -70,7 +70,8 @@ export function moduleToolbar(session, { changed, expand, collapse }) {
         ({ box, element }) => box.checked && !element.hidden,
       );
       return [
-        ...ALWAYS,
+        // A ranking needs the room of the shapes for whole paths.
+        ...ALWAYS.filter(({ title }) => !tools.sorting || title === "type"),
         ...chosen.map(({ column }) => column),
         ...measures.map(sortable),
         ...(hasStatuses ? [STATUS] : []),

@@ -1,6 +1,7 @@
 /** The module tree, and which of its rows are listed. No DOM. */
 
 import { matches } from "../parts/format.js";
+import { isContainer } from "./measures.js";
 import { statusLookup, statusText, TESTING } from "./notation.js";
 
 /**
@@ -27,7 +28,7 @@ import { statusLookup, statusText, TESTING } from "./notation.js";
  * @property {boolean} folded Whether it stands for all of `run`.
  * @property {number} depth
  * @property {boolean | null} open `null` for a leaf.
- * @property {boolean} [faint] Whether it is listed only as the ancestor of a match.
+ * @property {boolean} [faint] For the ancestor of a match, or a container in a ranking.
  * @property {boolean} [ranked] Whether it is listed by its path, without its ancestors.
  *
  * @typedef {{roots: Module[], culprits: Module[], byPath: Map<string, Module>}} Tree
@@ -191,7 +192,7 @@ export function sortedRows(tree, filter, testing, { title, order }) {
     sign * (row.module.measures[title]?.[1] ?? 0);
   return filteredRows(tree, filter, testing)
     .filter(({ faint, module }) => !faint && module.measures[title])
-    .map((row) => ({ ...row, depth: 0, ranked: true }))
+    .map((row) => ({ ...row, depth: 0, ranked: true, faint: isContainer(row.module) }))
     .sort((a, b) => number(a) - number(b));
 }
 

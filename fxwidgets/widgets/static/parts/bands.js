@@ -26,8 +26,12 @@ export function bands(runs, count) {
     wide.map(([start, end, label]) =>
       h(
         "span",
-        { style: span(start, end, count), title: label },
-        label.match(/[^.]*(\.\d+)*$/)?.[0],
+        {
+          style: span(start, end, count),
+          title: label,
+          class: end - start === 1 && "single",
+        },
+        h("span", {}, label.match(/[^.]*(\.\d+)*$/)?.[0]),
       ),
     ),
   );

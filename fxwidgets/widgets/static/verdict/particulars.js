@@ -62,7 +62,7 @@ export function particulars(verdict, session) {
       () => scrolling(checked.map((group) => [heading(group), sizes(group)])),
     ],
     compared.length > 0 && [
-      "Errors against eager",
+      verdict.errorsTitle,
       () => scrolling(compared.map((group) => [heading(group), errors(group)])),
     ],
     versions.length > 0 && [
