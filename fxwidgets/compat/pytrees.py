@@ -1,7 +1,7 @@
 """Torch's pytrees, which decide what inputs and outputs an export accepts."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -35,6 +35,11 @@ def spec_from_text(text: str) -> Any:
         return pytree.treespec_loads(text)
     except Exception:
         return None
+
+
+def mapped_besides_caches(function: Callable[[Any], Any], value: Any) -> Any:
+    """``tree_map``, except that a cache stays the object that its caller holds."""
+    return pytree.tree_map(function, value, is_leaf=is_cache)
 
 
 def rebuilt_outputs(program: torch.export.ExportedProgram, outputs: list[Any]) -> Any:

@@ -1,7 +1,7 @@
 """Another model as the reference: running it, and comparing the modules by path."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -9,11 +9,14 @@ import torch
 from torch import nn
 
 from fxwidgets.checking.context import RunContext
+from fxwidgets.compat.pytrees import mapped_besides_caches
+from fxwidgets.diagnostics import summary
+from fxwidgets.eager import interrupts
 from fxwidgets.eager.observing import Forward
 from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.records.differences import Difference
 from fxwidgets.records.noise import Noise
-from fxwidgets.values.comparing import Tolerance
+from fxwidgets.values.comparing import Tolerance, incomparable
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import copied, mapped, size_in_bytes, tensors_in
 from fxwidgets.values.results import output_differences
@@ -53,18 +56,28 @@ class Reference:
         return output_differences(expected, actual, self._tolerance, index)
 
     def with_its_modules(self, paths: Collection[str]) -> list[Difference]:
-        """The eager model's differences, with the reference's modules at ``paths``."""
+        """The eager model's differences, with the reference's modules at ``paths``.
+
+        A result that would overflow stays wide, until a module of the model reads it.
+        """
         runner, found = self._context.runner, []
 
         def around(path: str, forward: Forward, arguments: InputSet) -> Any:
-            if path not in paths:
-                return forward(*arguments.args, **arguments.kwargs)
-            args, kwargs = _with_tensors(arguments, self._wider)
-            return self._narrowed(self.runner.paths.modules[path](*args, **kwargs))
+            if path in paths:
+                args, kwargs = _with_tensors(arguments, self._wider)
+                output = self.runner.paths.modules[path](*args, **kwargs)
+                return mapped_besides_caches(self._narrower_if_it_fits, output)
+            if not any(runner.paths.modules[path].children()):
+                arguments = _with_tensors(arguments, self._narrower)
+            return forward(*arguments.args, **arguments.kwargs)
 
         with self.runner.fresh(), runner.observed(around):
             for index, expected in self._outputs.items():
-                actual = runner.run(runner.input_sets[index])
+                try:
+                    actual = runner.run(runner.input_sets[index])
+                except Exception as error:
+                    interrupts.stop_if_asked(error)
+                    return [incomparable("output", summary(error), index)]
                 found += self.differences(expected, actual, index)
         return found
 
@@ -76,10 +89,10 @@ class Reference:
 
         def in_reference(path: str, forward: Forward, arguments: InputSet) -> Any:
             nonlocal room
-            given = self._narrowed(arguments.copy()[:]) if path in self.shared else None
+            given = mapped(self._narrower, arguments.copy()[:])
             output = forward(*arguments.args, **arguments.kwargs)
             calls[path] += 1
-            if given is not None:
+            if path in self.shared:
                 with suppress(Exception):  # The two may differ in more than a dtype.
                     actual = runner.paths.modules[path](*given[0], **given[1])
                     _keep_least(own, path, output, actual)
@@ -110,18 +123,17 @@ class Reference:
     def _wider(self, leaf: Any) -> Any:
         return _cast(leaf, *self.dtypes) if self.dtypes else leaf
 
-    def _narrowed(self, value: Any) -> Any:
-        if (dtypes := self.dtypes) is None:
-            return value
-        return mapped(lambda leaf: _cast(leaf, dtypes[1], dtypes[0]), value)
+    def _narrower(self, leaf: Any) -> Any:
+        return _cast(leaf, *self.dtypes[::-1]) if self.dtypes else leaf
+
+    def _narrower_if_it_fits(self, leaf: Any) -> Any:
+        narrow = self._narrower(leaf)
+        overflows = narrow is not leaf and (narrow.isinf() & ~leaf.isinf()).any()
+        return leaf if overflows else narrow
 
 
-def _with_tensors(arguments: InputSet, cast: Any) -> InputSet:
-    """Only plain tensors are cast, so that a cache stays the object that it is."""
-    return InputSet(
-        tuple(map(cast, arguments.args)),
-        {name: cast(value) for name, value in arguments.kwargs.items()},
-    )
+def _with_tensors(arguments: InputSet, cast: Callable[[Any], Any]) -> InputSet:
+    return InputSet(*mapped_besides_caches(cast, arguments[:]))
 
 
 def _cast(leaf: Any, old: torch.dtype, new: torch.dtype) -> Any:

@@ -177,7 +177,8 @@ class Stages:
         if loaded:
             check_loaded(self._context, result, loaded)
         interrupts.stop_if_asked(result.error)
-        compare_modules_instead(self._context, result)
+        if self._context.options.reference is None:  # Or its outputs are what counts.
+            compare_modules_instead(self._context, result)
         program = result.program
         group = replace(
             _with_outcome(self._group, result),

@@ -193,7 +193,7 @@ def _container(script: "StandaloneScript", value: Any) -> str:
 
 def _callable(script: "StandaloneScript", value: Any) -> str | None:
     if isinstance(value, MethodType):
-        owner, name = value.__self__, value.__name__
+        owner, name = value.__self__, getattr(value, "__name__", "")
         if getattr(type(owner), name, None) is value.__func__:
             return f"{script.source(owner)}.{name}"
         script.imports.add("import types")
