@@ -50,7 +50,8 @@ def bert():
     return transformers.AutoModel.from_pretrained(name).eval(), dict(inputs)
 
 
-MODELS = {"ResNet-50": resnet, "BERT base": bert}
+# Each with the values of ``min_sqnr`` to try.
+MODELS = {"ResNet-50": (resnet, [20, 35]), "BERT base": (bert, [20])}
 
 
 @torch.no_grad()
@@ -72,20 +73,20 @@ def least(differences):
     return min(each.sqnr for each in differences)
 
 
-def row(name):
-    model, inputs = MODELS[name]()
+def row(name, model, inputs, min_sqnr):
+    options = {"quantizer": "int8", "min_sqnr": min_sqnr, "progress": False}
     start = time.perf_counter()
-    report = fxwidgets.explore(model, inputs, quantizer="int8", progress=False)
+    report = fxwidgets.explore(model, inputs, **options)
     seconds, named = time.perf_counter() - start, [c.module for c in report.culprits]
     print(report, file=sys.stderr)
     before = least(report.groups[0].differences), with_torchao(model, inputs, [])
-    cells = [name, "{:.1f} dB ({:.1f})".format(*before), "none", ""]
+    cells = [name, f"{min_sqnr} dB", "{:.1f} dB ({:.1f})".format(*before), "none", ""]
     if named:
         search = report.bisections[0]
         after = least(search.steps[-1].differences), with_torchao(model, inputs, named)
         listed = ", ".join(f"`{path}`" for path in named)
-        cells[2] = f"{len(named)} of {len(search.items)}: {listed}"
-        cells[3] = "{:.1f} dB ({:.1f})".format(*after)
+        cells[3] = f"{len(named)} of {len(search.items)}: {listed}"
+        cells[4] = "{:.1f} dB ({:.1f})".format(*after)
     return f"| {' | '.join(cells)} | {seconds:.0f} s |"
 
 
@@ -93,4 +94,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     for name in sys.argv[1:] or MODELS:
-        print(row(name), flush=True)
+        build, thresholds = MODELS[name]
+        for threshold in thresholds:
+            print(row(name, *build(), threshold), flush=True)

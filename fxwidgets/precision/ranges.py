@@ -16,8 +16,8 @@ from fxwidgets.values.sqnr import sqnr
 
 # An outlier is this many times the median magnitude: 11 deviations of a normal.
 _OUTLIER = 16
-# A cause is named if the tensor would have this many more dB without it.
-_TELLING = 6.0
+# A cause is named if it doubles the noise's amplitude, or the range.
+_TELLING, _TELLING_DB = 2, 6.0
 _MAX_CHANNELS = 3
 
 
@@ -79,13 +79,13 @@ def _explanation(
     fits = (low - step <= value) & (value <= high + step)
     unclipped = sqnr(value, torch.where(fits, rounded, value))
     words = {"role": role, "peak": f"{max(tensor.values, key=abs):.3g}"}
-    if whole + _TELLING < unclipped and whole <= bulk:
-        where, covered = _channels(~fits), f"{low:.3g} to {high:.3g}"
+    if whole + _TELLING_DB < unclipped and whole <= bulk:
+        where, covered = _channels(magnitude * ~fits), f"{low:.3g} to {high:.3g}"
         fault = catalogue.CLIPPED.format(**words, where=where, grid=covered)
-    elif bulk + _TELLING < whole:
+    elif _width(tensor.values) > _TELLING * _width(tensor.bulk):
         fault = catalogue.OUTLIERS.format(
             **words,
-            where=_channels(~is_bulk) if role != "weight" else "",
+            where=_channels(magnitude * ~is_bulk) if role != "weight" else "",
             step=f"{step:.2g}",
             bulk="{:.2g} to {:.2g}".format(*tensor.bulk),
             sqnr=decibels(bulk),
@@ -97,14 +97,18 @@ def _ends(values: torch.Tensor) -> tuple[float, float]:
     return float(values.min()), float(values.max())
 
 
-def _channels(marked: torch.Tensor) -> str:
-    """Words for the few channels that hold nearly all marked elements, if any do."""
-    if marked.dim() < 2:
-        return ""
-    for axis in dict.fromkeys([marked.dim() - 1, 1][:: -1 if marked.dim() > 3 else 1]):
-        counts = marked.movedim(axis, 0).flatten(1).sum(1)
-        top = counts.topk(min(_MAX_CHANNELS, len(counts) // 4))
-        short = int((top.values.cumsum(0) < 0.9 * counts.sum()).sum())
+def _width(ends: tuple[float, float]) -> float:
+    return ends[1] - ends[0]
+
+
+def _channels(excess: torch.Tensor) -> str:
+    """Words for the few channels that have nearly all of its power, if any do."""
+    rank = excess.dim()
+    # Images have their channels first, and sequences of vectors last.
+    for axis in range(1, rank) if rank > 3 else range(rank - 1, 0, -1):
+        powers = excess.double().square().movedim(axis, 0).flatten(1).sum(1)
+        top = powers.topk(min(_MAX_CHANNELS, len(powers) // 4))
+        short = int((top.values.cumsum(0) < 0.9 * powers.sum()).sum())
         if short < len(top.values):
             indices = sorted(top.indices[: short + 1].tolist())
             listed = ", ".join(map(str, indices))

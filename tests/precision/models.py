@@ -1,5 +1,7 @@
 """Small models to quantise, and plain torchao as the independent measure."""
 
+from itertools import pairwise
+
 import torch
 from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
@@ -14,7 +16,7 @@ def mlp(depth=4, outliers=(), channel=0):
     """
     torch.manual_seed(0)
     widths = [16, *[32] * (depth - 1), 4]
-    layers = [m for a, b in zip(widths, widths[1:]) for m in (nn.Linear(a, b), nn.ReLU())]
+    layers = [m for a, b in pairwise(widths) for m in (nn.Linear(a, b), nn.ReLU())]
     model = nn.Sequential(*layers[:-1]).requires_grad_(False).eval()
     for linear in model[::2]:
         nn.init.kaiming_normal_(linear.weight)

@@ -144,7 +144,8 @@ class Residual(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("quantizer", "layers"), [("int8", ["third"]), (xnnpack_quantizer, ["second", "third"])]
+    ("quantizer", "layers"),
+    [("int8", ["third"]), (xnnpack_quantizer, ["second", "third"])],
 )
 def test_a_convolutional_model_is_searched_and_left_as_it_was(quantizer, layers):
     torch.manual_seed(0)

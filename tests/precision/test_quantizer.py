@@ -157,7 +157,9 @@ def test_a_back_end_that_is_wrong_only_on_integers_is_not_taken_for_noise():
     report = explore(model, rows(), quantizer="int8", exporter=mishandling_int8)
     assert "Without quantisation, the export passes." in report.notes
     assert report.culprits
-    assert all(c.module.startswith("1") and c.kind != "precision" for c in report.culprits)
+    assert all(
+        c.module.startswith("1") and c.kind != "precision" for c in report.culprits
+    )
 
 
 @pytest.mark.parametrize(

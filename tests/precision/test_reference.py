@@ -3,7 +3,6 @@
 import copy
 
 import pytest
-import torch
 from torch import nn
 from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
 from torchao.quantization.utils import compute_error
