@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import executorch.kernels.quantized  # noqa: F401 (It registers them.)
 import torch
 from executorch.exir import schema
 from executorch.exir._serialize._program import deserialize_pte_binary
@@ -18,19 +19,15 @@ from torch.utils import _pytree as pytree
 METHOD = "forward"
 
 _LOG_PREFIX = re.compile(r"^\[[\w.]+:\d+\] ")
+_BOILERPLATE = re.compile(
+    r"cpuinfo|\] (arg \d+ with type id|dtype: \d+ \| dim order|\d+,$|\]$)"
+    r"|Missing operator: |See logs for details|Check failed \(check_\w+\(.*\): $"
+)
 _STDERR = 2
 
 
 class ExecuTorchError(RuntimeError):
-    """The runtime failed. Its own exceptions have only a code; the cause is in its log.
-
-    Attributes:
-        log: What it wrote meanwhile, a message to a line.
-    """
-
-    def __init__(self, message: str, log: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.log = log
+    """The runtime failed. Its own exceptions have only a code, so this has its log."""
 
 
 @dataclass(frozen=True)
@@ -125,15 +122,6 @@ def runtime_kernels() -> set[str]:
     return set(Runtime.get().operator_registry.operator_names)
 
 
-def runtime_backends() -> list[str]:
-    return list(Runtime.get().backend_registry.registered_backend_names)
-
-
-def load_quantized_kernels() -> None:
-    """Register the ``out`` variants of quantise and dequantise, and their kernels."""
-    import executorch.kernels.quantized  # noqa: F401
-
-
 @contextmanager
 def _log_captured() -> Iterator[None]:
     """The C++ code writes straight to the descriptor, so that is redirected."""
@@ -145,9 +133,9 @@ def _log_captured() -> Iterator[None]:
         except RuntimeError as error:
             file.seek(0)
             lines = file.read().decode(errors="replace").splitlines()
-            log = [_LOG_PREFIX.sub("", line) for line in lines if "cpuinfo" not in line]
+            log = (_LOG_PREFIX.sub("", s) for s in lines if not _BOILERPLATE.search(s))
             message = "\n".join([*dict.fromkeys(log), str(error)])
-            raise ExecuTorchError(message, log) from None
+            raise ExecuTorchError(message) from None
         finally:
             os.dup2(saved, _STDERR)
             os.close(saved)

@@ -488,6 +488,12 @@ LOST_TENSOR_STATE = replace(
     LOST_WRITE,
     reason="keeps state in a tensor, which the program does not carry between calls",
 )
+UNSAVED_BUFFER = Fault(
+    Kind.LOST_WRITE,
+    "keeps state in the buffer `{name}`, whose first value the program does not hold",
+    "Save it, with `config=ExecutorchBackendConfig(passes=["
+    "InitializedMutableBufferPass([{pattern!r}])])` (here, in `exporter_kwargs`).",
+)
 LOST_ARGUMENT_UPDATE = Fault(
     Kind.LOST_WRITE,
     "updates an argument of the model, which the export does not",
@@ -563,6 +569,30 @@ NO_KERNEL_FOR_DTYPE = Fault(
     "Cast its `{lacking}` inputs with `.to(torch.{working})`, and the result back: "
     "{backend} has a kernel for `{working}`.",
 )
+NOT_CORE = Fault(
+    Kind.NO_TRANSLATION,
+    "{uses}, which is not in Core ATen, the operators that {backend} takes",
+    f"{USE_OTHER_OPERATORS} The exception list that the error suggests does not help, "
+    "since the runtime has no kernel for it.",
+)
+NOT_CORE_WITH_KERNEL = replace(
+    NOT_CORE,
+    advice="The runtime has a kernel for it, so allow it with `compile_config="
+    "EdgeCompileConfig(_core_aten_ops_exception_list=[torch.ops.{overload}])` (here, "
+    "in `exporter_kwargs`).",
+)
+NO_OUT_VARIANT = Fault(
+    Kind.NO_RUNTIME_KERNEL,
+    "{uses}, which has no `out` variant, and so no kernel in {backend}",
+    f"{USE_OTHER_OPERATORS} An operator of your own also works with an `out` overload, "
+    "and a kernel for that which is linked into the runtime.",
+)
+REFUSED_DTYPES = Fault(
+    Kind.NO_RUNTIME_KERNEL,
+    "{uses}, which {backend} does not take with {dtypes}",
+    "Compute this step in `float32`, `int64` or `bool`, and keep the two parts of a "
+    "complex number in real tensors.",
+)
 OPERATOR_CRASH = Fault(
     Kind.OPERATOR_CRASH, "{uses}, on which {backend} raises `{error}`", _AVOID_OR_FIX
 )
@@ -575,6 +605,17 @@ WRONG_OPERATOR = Fault(
     Kind.WRONG_OPERATOR,
     "{uses}, for which {backend} gives different results from eager",
     _AVOID_OR_FIX,
+)
+WRONG_IN_DELEGATE = Fault(
+    Kind.WRONG_OPERATOR,
+    "{uses}, for which the delegate gives different results from eager",
+    "Leave it to the runtime's own kernels, with `partitioner={partitioner}` (here, in "
+    f"`exporter_kwargs`). {REPORT_IT}",
+)
+FAILS_IN_DELEGATE = replace(
+    WRONG_IN_DELEGATE,
+    kind=Kind.OPERATOR_CRASH,
+    reason="{uses}, on which the delegate raises `{error}`",
 )
 WRONG_OUTPUT_TYPE = replace(
     WRONG_OPERATOR, reason="{uses}, which in {backend} gives {problem}"

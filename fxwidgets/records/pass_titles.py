@@ -259,6 +259,155 @@ _KNOWN = {
         "Turns a pure operator back into an in-place one where its input is not read "
         "again, to save a copy.",
     ),
+    "_generate_edge_program": (
+        "Convert to the edge dialect",
+        "Rewrites the Core ATen graph with ExecuTorch's edge operators, and checks that"
+        " it has no others.",
+    ),
+    "remove_unused_parameters_pass": (
+        "Remove unused weights",
+        "Drops the parameters that no node reads, which would only take up space.",
+    ),
+    "RemoveNonCoreAtenOpGraphAssertsPass": (
+        "Remove metadata checks",
+        "Drops the assertions that are not in Core ATen.",
+    ),
+    "ReplaceViewOpsWithViewCopyOpsPass": (
+        "Turn views into copies",
+        "Gives each view a result of its own, so that no two tensors share memory.",
+    ),
+    "ReplaceSymSizeOpPass": (
+        "Name the overload of sizes",
+        "Writes each read of a size as `sym_size.int`, which later passes need.",
+    ),
+    "NormalizeTransposePass": (
+        "Normalise transposes",
+        "Writes `t` as `transpose`, so that a back end has one to implement.",
+    ),
+    "ReplaceBrokenOpsWithFunctionalOpsPass": (
+        "Replace aliasing operators",
+        "Swaps the remaining operators that alias their input for pure ones.",
+    ),
+    "ScalarToTensorPass": (
+        "Make numbers tensors",
+        "Turns a number that is passed for a tensor into one, as the kernels need.",
+    ),
+    "SymToTensorPass": (
+        "Make sizes tensors",
+        "Turns a size that is passed for a tensor into one, as the kernels need.",
+    ),
+    "RemoveNoopPass": (
+        "Remove no-ops",
+        "Drops the casts and slices that change nothing.",
+    ),
+    "PruneEmptyTensorsPass": (
+        "Remove empty tensors",
+        "Drops the inputs of `cat` that have no elements.",
+    ),
+    "RemoveToCopyPass": (
+        "Remove needless casts",
+        "Drops a `_to_copy` whose result has the type and layout of its input.",
+    ),
+    "FoldRedundantDequantizeQuantizePass": (
+        "Fold requantisation",
+        "Drops a dequantise that is followed by a quantise with the same parameters.",
+    ),
+    "RemoveMixedTypeOperators": (
+        "Promote types",
+        "Casts the inputs of arithmetic to one dtype, which the kernels expect.",
+    ),
+    "OpReplacePass": (
+        "Use edge operators",
+        "Swaps each ATen operator for its edge one, which lists the dtypes that it "
+        "takes.",
+    ),
+    "MemoryFormatOpsPass": (
+        "State dimension orders",
+        "Writes memory formats as orders of dimensions, as the runtime describes "
+        "layouts.",
+    ),
+    "lift_constant_tensor_pass": (
+        "Lift constants",
+        "Makes the tensors that passes have added inputs of the graph, as the weights "
+        "are.",
+    ),
+    "DebugHandleGeneratorPass": (
+        "Number the nodes",
+        "Gives each node a handle, which leads from an instruction back to its line.",
+    ),
+    "dead_code_elimination_pass": (
+        "Remove dead code",
+        "Drops the nodes whose results nothing reads.",
+    ),
+    "EdgeProgramManager.transform": (
+        "Run your edge passes",
+        "Applies the `transform_passes`, before anything is delegated.",
+    ),
+    "EdgeProgramManager.to_backend": (
+        "Partition and delegate",
+        "Groups the nodes that a back end takes, and replaces each group with one call "
+        "of its compiled form.",
+    ),
+    "EdgeProgramManager.to_executorch": (
+        "Make the program",
+        "Gives each result a place in memory, and writes the instructions of the "
+        "`.pte`.",
+    ),
+    "unsafe_remove_auto_functionalized_pass": (
+        "Restore mutating operators",
+        "Lets custom operators write to their inputs again, to save a copy.",
+    ),
+    "insert_write_back_for_buffers_pass": (
+        "Write state back",
+        "Copies each new value of a buffer or an input into it, for the next call.",
+    ),
+    "InitializedMutableBufferPass": (
+        "Keep buffers' first values",
+        "Marks the buffers whose values the program holds, though it writes to them.",
+    ),
+    "LegalizePortableDimOrderPass": (
+        "Fix layouts for the kernels",
+        "Adds copies where a portable kernel cannot take a tensor's layout.",
+    ),
+    "SpecPropPass": (
+        "Describe each tensor",
+        "Records each result's dtype, shape and layout, which memory planning reads.",
+    ),
+    "PropagateDevicePass": (
+        "Place tensors on devices",
+        "Adds the copies between the host and a delegate that runs on another device.",
+    ),
+    "EdgeToBackendOpsPass": (
+        "Use the runtime's arithmetic",
+        "Swaps Python's arithmetic on sizes for the runtime's own operators.",
+    ),
+    "RemoveGraphAssertsPass": (
+        "Remove assertions",
+        "Drops the checks of sizes and values, so the program does not make them.",
+    ),
+    "NormalizeViewCopyBasePass": (
+        "Shorten chains of views",
+        "Makes each view of a view read the first tensor.",
+    ),
+    "ReplaceViewCopyWithViewPass": (
+        "Share the memory of views",
+        "Turns `view_copy` back into a view where that is safe, to save a copy.",
+    ),
+    "ConstraintBasedSymShapeEvalPass": (
+        "Bound each size",
+        "Works out each tensor's largest shape from the upper bounds of the dynamic "
+        "axes.",
+    ),
+    "ToOutVarPass": (
+        "Use out variants",
+        "Has each operator write to a tensor that is allocated ahead, since kernels "
+        "allocate none.",
+    ),
+    "MemoryPlanningPass.run": (
+        "Plan memory",
+        "Gives each tensor an offset in one arena, and reuses those of tensors that are"
+        " no longer read.",
+    ),
 }
 # A parent's own work, and a change between two passes, by name or else by stage.
 _UNOBSERVED = {
@@ -287,7 +436,7 @@ _BETWEEN = "Between passes", "A change that no observed pass accounts for."
 
 
 def title_and_purpose(name: str, stage: str, kind: str) -> tuple[str, str] | None:
-    """For one of torch's or ONNX's passes, or a change between two passes."""
+    """For one of the exporters' own passes, or a change between two passes."""
     if kind == "between":
         return _UNOBSERVED.get(stage, _BETWEEN)
     name = re.sub(r"pass_pattern_\d+", "pattern_matcher", name)

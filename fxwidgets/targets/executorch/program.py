@@ -10,14 +10,14 @@ from typing import Any
 import torch
 
 from fxwidgets.checking.programs import Program
-from fxwidgets.compat.executorch_lowering import data_files, partitions
+from fxwidgets.compat.executorch_lowering import data_files, partitions, unsaved_buffers
 from fxwidgets.compat.executorch_runtime import (
     LoadedMethod,
     MethodPlan,
     TensorInput,
-    load_quantized_kernels,
 )
 from fxwidgets.records.delegation import Delegation
+from fxwidgets.records.notation import counted
 from fxwidgets.records.passes import PassLog
 from fxwidgets.targets.executorch.delegation import delegation_of
 
@@ -45,8 +45,6 @@ class PteProgram(Program):
 
     @contextmanager
     def load(self) -> Iterator[Callable[..., Any]]:
-        if any(kernel.startswith("quantized_") for kernel in self.plan.kernels):
-            load_quantized_kernels()
         with self._data_file() as path:
             try:
                 self._loaded(path)
@@ -91,7 +89,19 @@ class LoweredProgram(PteProgram):
         return delegation_of([*partitions(self.lowered.graph_module)], passes)
 
     def notes(self) -> Sequence[str]:
-        return ()
+        notes = []
+        if names := unsaved_buffers(self.raw):
+            others = f" and {counted(len(names) - 1, 'other')}" if names[1:] else ""
+            notes.append(
+                f"The program has no first value for the buffer `{names[0]}`{others}. "
+                "It started from zeros here, which a device does not ensure."
+            )
+        if self.plan.written:
+            notes.append(
+                "The program returns the inputs that the model writes to, before its "
+                "outputs."
+            )
+        return notes
 
     @contextmanager
     def _data_file(self) -> Iterator[str | None]:

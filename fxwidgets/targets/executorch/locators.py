@@ -1,0 +1,85 @@
+"""ExecuTorch's locators. They import the searches on use, which need its package."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from fxwidgets.blame.module_search import Finding, ModuleSearch
+from fxwidgets.checking.check import export_and_check
+from fxwidgets.checking.context import RunContext
+from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.request import InputSets
+from fxwidgets.compat.executorch_seams import is_program_manager
+from fxwidgets.compat.fx_nodes import node_location, node_module
+from fxwidgets.faults import catalogue
+from fxwidgets.records.culprits import Culprit
+from fxwidgets.targets.executorch.errors import is_executorch_error
+
+
+def unsupported_operators(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """The model was captured, and lowering, loading or running it raised."""
+    captured, error = result.observer.captured, result.error
+    if captured is None or error is None or not is_executorch_error(error):
+        return []
+    from fxwidgets.targets.executorch.operators import OperatorSearch
+
+    def find(input_sets: InputSets, context: RunContext) -> list[Culprit]:
+        operators = OperatorSearch(captured, input_sets, context)
+        return operators.after_error(error, result.program)
+
+    return search.findings_of(result, find)
+
+
+def faulty_operators(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """The node search, for a module that fails alone."""
+    if (captured := result.observer.captured) is None:
+        return []
+    from fxwidgets.targets.executorch.operators import OperatorSearch
+
+    def find(input_sets: InputSets, context: RunContext) -> list[Culprit]:
+        return OperatorSearch(captured, input_sets, context).among(None, result.error)
+
+    return search.findings_of(result, find)
+
+
+def unsaved_state(search: ModuleSearch, result: ExportResult) -> list[Finding]:
+    """The program omits the first value of a buffer that it writes to."""
+    captured, raw = result.observer.captured, result.program and result.program.raw
+    if captured is None or not is_program_manager(raw):
+        return []
+    from fxwidgets.compat.executorch_lowering import saving_buffers
+
+    buffers, target = [*_unsaved_buffers(captured, raw)], search.context.target
+    if not buffers:
+        return []
+    evidence = "The program has no values for it, and starts from zeros here."
+    if "config" in target.option_names():
+        config = saving_buffers(target.options.get("config"), [n.name for n in buffers])
+        saving = target.with_options({**target.options, "config": config})
+        saved = export_and_check(replace(search.context, target=saving), result.request)
+        if saved.failure == result.failure:
+            return []
+        evidence += " Once it is saved, the results " + (
+            "change." if saved.failed else "agree."
+        )
+    findings = []
+    for node in buffers:
+        name = captured.graph_signature.inputs_to_buffers[node.name].rpartition(".")[2]
+        reader = min(node.users)
+        path, at = node_module(reader), node_location(reader)
+        fault = catalogue.UNSAVED_BUFFER.format(name=name, pattern=name.lower())
+        findings.append(search.finding(fault, evidence, path, stub=path, location=at))
+    return findings
+
+
+def _unsaved_buffers(captured: ExportedProgram, manager: object) -> Iterator[Node]:
+    """The placeholders of those that the Python runtime's zeros do not stand in for."""
+    from fxwidgets.compat.executorch_lowering import unsaved_buffers
+
+    paths, values = unsaved_buffers(manager), dict(captured.named_buffers())
+    for node in captured.graph.find_nodes(op="placeholder"):
+        path = captured.graph_signature.inputs_to_buffers.get(node.name)
+        if path in paths and node.users and values[path].any():
+            yield node
