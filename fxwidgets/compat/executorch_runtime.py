@@ -1,10 +1,9 @@
 """A ``.pte`` file's description of its method, and running that in this process."""
 
-import os
+import io
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +22,6 @@ _BOILERPLATE = re.compile(
     r"cpuinfo|\] (arg \d+ with type id|dtype: \d+ \| dim order|\d+,$|\]$)"
     r"|Missing operator: |See logs for details|Check failed \(check_\w+\(.*\): $"
 )
-_STDERR = 2
 
 
 class ExecuTorchError(RuntimeError):
@@ -124,18 +122,12 @@ def runtime_kernels() -> set[str]:
 
 @contextmanager
 def _log_captured() -> Iterator[None]:
-    """The C++ code writes straight to the descriptor, so that is redirected."""
-    with tempfile.TemporaryFile() as file:
-        saved = os.dup(_STDERR)
+    """The bindings send the C++ log to ``sys.stderr``."""
+    with redirect_stderr(io.StringIO()) as printed:
         try:
-            os.dup2(file.fileno(), _STDERR)
             yield
         except RuntimeError as error:
-            file.seek(0)
-            lines = file.read().decode(errors="replace").splitlines()
+            lines = printed.getvalue().splitlines()
             log = (_LOG_PREFIX.sub("", s) for s in lines if not _BOILERPLATE.search(s))
             message = "\n".join([*dict.fromkeys(log), str(error)])
             raise ExecuTorchError(message) from None
-        finally:
-            os.dup2(saved, _STDERR)
-            os.close(saved)

@@ -14,6 +14,8 @@ from fxwidgets.eager.declarations import Specification
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.records.report import Outcome
+from fxwidgets.targets.executorch.scripts import executorch_function
+from fxwidgets.targets.executorch.target import ExecuTorch
 from fxwidgets.targets.inductor import TorchCompile
 from fxwidgets.targets.onnx.dynamic_axes import AxesByName
 from fxwidgets.targets.onnx.loader import onnx_function
@@ -101,9 +103,14 @@ class CustomExporter(Target):
         function = script.callable_source(self._function, "exporter")
         arguments = "module", "args", "kwargs=kwargs", "dynamic_shapes=dynamic_shapes"
         call = script.call(function, *arguments, options=self.options)
-        return f"program = {call}\nexported = {_loaded(script, self.options)}"
+        return f"program = {call}\nexported = {self._loaded(script)}"
 
     def load_source(self, script: Script, request: ExportRequest) -> str:
+        return self._loaded(script)
+
+    def _loaded(self, script: Script) -> str:
+        if any(isinstance(target, ExecuTorch) for target in self._adopters):
+            return executorch_function(script, "program")
         return _loaded(script, self.options)
 
     def export_source(self, script: Script, axes: ScriptAxes) -> list[str]:
