@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -53,6 +54,8 @@ class InputBinding:
         usable = {k: v for k, v in given.items() if _is_tensor_or_number(v)}
         by_key = {comparable(name): name for name in usable}
         named = {p: by_key.pop(comparable(p.name), None) for p in ports}
+        for port in (port for port in ports if named[port] is None):
+            named[port] = by_key.pop(comparable(_traced_name(port, usable)), None)
         rest = [port for port in ports if named[port] is None]
         self._refuse_missing(rest, example)
         left = {name: usable[name] for name in by_key.values()}
@@ -129,8 +132,6 @@ class InputBinding:
         self, ports: Sequence[Port], left: Mapping[str, Any], given: Mapping[str, Any]
     ) -> list[str]:
         tensors = {k: v for k, v in left.items() if torch.is_tensor(v)}
-        if len(ports) == len(tensors):
-            return [*tensors]
         for pool in ([*tensors.items()], [*left.items()]):
             first = [*_fitting(ports, pool)]
             if len(first) < len(ports):
@@ -142,6 +143,8 @@ class InputBinding:
                     "that it takes, or name its inputs as `forward` does."
                 )
             return first
+        if len(ports) == len(tensors):
+            return [*tensors]  # So that the one which does not fit is named.
         inputs = self.artifact.inputs
         types = (f"{port.name}: {port_type(port)}" for port in inputs)
         passed = [name for name, value in given.items() if torch.is_tensor(value)]
@@ -198,6 +201,13 @@ def _axis_text(axis: int | DeclaredDim) -> str:
 
 def _is_tensor_or_number(value: Any) -> bool:
     return isinstance(value, torch.Tensor | int | float)
+
+
+def _traced_name(port: Port, arguments: Mapping[str, Any]) -> str:
+    """The argument that TorchScript's exporter means by a name like ``onnx::Add_2``."""
+    found = re.fullmatch(r"\w+::\w+_(\d+)", port.name)
+    name = next(islice(arguments, int(found[1]), None), "") if found else ""
+    return name if name and not _misfit(port, arguments[name]) else ""
 
 
 def _fitting(ports: Sequence[Port], pool: Sequence[tuple[str, Any]]) -> Iterator[str]:

@@ -73,8 +73,8 @@ class PteFile(Artifact):
     def notes(self) -> Iterator[str]:
         if any(port.has_only_bounds for port in self.inputs):
             yield (
-                "It gives only bounds, so an axis may be fixed at its bound. Only those "
-                "that some input set has below it are probed."
+                "It gives only bounds, so an axis may be fixed at its bound. Only "
+                "those that some input set has below it are probed."
             )
 
     def define_run_file(self, script: Script) -> None:

@@ -54,6 +54,7 @@ class EagerValues(FlowRecorder):
     Attributes:
         passed: In the order in which they were first seen.
         results: Those of each operator that is wanted.
+        real_inputs: The nodes of the model's floating-point inputs.
         acting: The operators that depend on an input, and give no mere view. An
             exporter may fold or drop the others.
 
@@ -71,6 +72,7 @@ class EagerValues(FlowRecorder):
         super().__init__()
         self.results: dict[str, list[torch.Tensor]] = {}
         self.acting: set[str] = set()
+        self.real_inputs: set[str] = set()
         self._from_inputs: set[str] = set()
         self._versions = WeakIdKeyDictionary()
         self._wanted, self._budget = wanted, budget
@@ -117,6 +119,8 @@ class EagerValues(FlowRecorder):
                 self._from_inputs.add(node.name)
                 if not others.issuperset(map(storage_key, made)):
                     self.acting.add(node.name)
+            if opcode == "placeholder" and _is_real(made[0]):
+                self.real_inputs.add(node.name)
             if node.name in self._wanted:
                 self.results[node.name] = [self._copy(t) for t in made if is_dense(t)]
 
@@ -143,3 +147,7 @@ class EagerValues(FlowRecorder):
         self._budget -= tensor.nbytes
         self._is_full |= self._budget < 0
         return torch.empty(0) if self._is_full else tensor.detach().clone()
+
+
+def _is_real(value: Any) -> bool:
+    return torch.is_tensor(value) and value.is_floating_point()

@@ -72,21 +72,19 @@ def explained(
 def _suspects(values: ValueSearch, name: str) -> set[str]:
     """The eager operators that a value's nodes stand for.
 
-    They are those of its module, and of any that the file has no nodes for.
+    They are those of its module, and any that lead there from real-valued data. The
+    rest, such as masks, an exporter may compute in a way of its own.
     """
-    tensor, known = values.pairs[name], values.boundaries.modules
+    tensor, run = values.pairs[name], values.eager
     trusted = {each.node.name for each in values.pairs.values()}
-    inside = {
-        node.name
-        for node in values.eager.nodes
-        if node.module is not None
-        and node.name not in trusted
-        and (
-            is_within(node.module, tensor.maker)
-            or not {node.module, tensor.maker} <= known
-        )
-    }
-    return {node.name for node in values.eager.leading_to(tensor.node.name, inside)}
+    data, inside = trusted | run.real_inputs, set()
+    for node in run.nodes:
+        if not data.isdisjoint(node.inputs):
+            data.add(node.name)
+        if node.module is not None and node.name not in trusted:
+            is_own = is_within(node.module, tensor.maker)
+            inside |= {node.name} if is_own or node.name in data else set()
+    return {node.name for node in run.leading_to(tensor.node.name, inside)}
 
 
 def _missing(

@@ -45,6 +45,7 @@ class ModuleBoundaries:
             theirs = [within[r] for value in node.results for r in readers[value]]
             within.setdefault(node, set.intersection(*theirs) if theirs else {""})
         self.within = within
+        self._ends = {value for value in graph.results if not readers[value]}
         self.modules = set[str]().union(*within.values())
         for value, node in graph.producers.items():
             outside = [set[str]()] * (value in graph.results)
@@ -57,11 +58,28 @@ class ModuleBoundaries:
         crossing = {value for side in sides for value in side}
         self.values = [value for value in graph.producers if value in crossing]
 
-    def candidates(self, tensor: PassedTensor) -> Iterator[dict[str, None]]:
-        """The values among which it may be, the likeliest group first."""
-        yield from (self._leaving[path] for path in tensor.returned_by)
+    def candidates(
+        self, tensor: PassedTensor, values: Mapping[str, Any]
+    ) -> tuple[str, ...]:
+        """The values of its type at the first boundary that it crosses and has any."""
+        groups = [self._leaving[path] for path in tensor.returned_by]
         if tensor.value.is_floating_point():  # An integer may as well be a shape.
-            yield from (self._entering[path] for path in tensor.given_to)
+            groups += [self._entering[path] for path in tensor.given_to]
+        alike = (
+            (*(n for n in g if _is_like(values[n], tensor.value)),) for g in groups
+        )
+        return next(filter(None, alike), ())
+
+    def misshapen_outputs(
+        self, passed: list[PassedTensor], pairs: Pairs
+    ) -> Iterator[tuple[str, PassedTensor]]:
+        """Each result whose module gives one output of the file, of another type."""
+        taken = {*pairs.values()}
+        for tensor in passed:
+            if "" in tensor.returned_by and tensor not in taken:
+                names = self._leaving[tensor.maker].keys() & self._ends - pairs.keys()
+                if len(names) == 1 and tensor.maker:
+                    yield min(names), tensor
 
 
 def paired(
@@ -76,28 +94,27 @@ def paired(
         values: Those of the boundaries, from a plain run of the file.
     """
     pairs: Pairs = {}
-    rivals: dict[tuple[str, ...], list[PassedTensor]] = defaultdict(list)
-    for tensor in passed:
-        if tensor.maker not in boundaries.modules:
-            continue
-        groups = (
-            tuple(name for name in group if _is_like(values[name], tensor.value))
-            for group in boundaries.candidates(tensor)
-        )
-        names = next(filter(None, groups), ())
-        free = (name for name in names if name not in pairs)
-        if same := next((name for name in free if agrees(tensor, values[name])), None):
-            pairs[same] = tensor
-        elif names:
-            rivals[names].append(tensor)
     merged = _merged(boundaries, passed)
-    for names, tensors in rivals.items():
-        left = [name for name in names if name not in pairs]
-        if len(left) == len(tensors) or len(tensors) == 1:
-            for name, tensor in zip(left[::-1], tensors[::-1], strict=False):
-                while tensor in merged:
-                    tensor = merged[tensor]
-                pairs[name] = tensor
+    own = [tensor for tensor in passed if tensor.maker in boundaries.modules]
+    for tensors in (
+        own,
+        passed,
+    ):  # The others may have a value, by their caller's name.
+        taken = {*pairs.values()}
+        rivals: dict[tuple[str, ...], list[PassedTensor]] = defaultdict(list)
+        for tensor in (each for each in tensors if each not in taken):
+            names = boundaries.candidates(tensor, values)
+            free = (name for name in names if name not in pairs)
+            if same := next((n for n in free if agrees(tensor, values[n])), None):
+                pairs[same] = tensor
+            else:
+                rivals[names].append(tensor)
+        for names, alike in rivals.items():
+            left = [name for name in names if name not in pairs]
+            if len(alike) in (1, len(left)):
+                for name, tensor in zip(left[::-1], alike[::-1], strict=False):
+                    pairs[name] = merged.get(tensor, tensor)
+    pairs = dict(boundaries.misshapen_outputs(passed, pairs)) | pairs
     return {name: pairs[name] for name in boundaries.values if name in pairs}
 
 
@@ -109,11 +126,13 @@ def _merged(
     A batch norm is folded into the convolution before it, which then gives its result.
     If the merged node has the batch norm's name, nothing need be done.
     """
-    found, waiting = {}, dict[str, PassedTensor]()
+    found: dict[PassedTensor, PassedTensor] = {}
+    waiting = dict[str, PassedTensor]()
     for tensor in passed:
         before = waiting.pop(tensor.maker, None)
         absorbs = tensor.node.target.startswith(("conv", "linear"))
         if before and not absorbs and _is_like(before.value, tensor.value):
+            found |= {k: tensor for k, v in found.items() if v is before}
             found[before] = tensor
         waiting |= {p: tensor for p in tensor.given_to if p not in boundaries.modules}
     return found
