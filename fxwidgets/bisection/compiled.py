@@ -63,6 +63,7 @@ def faulty_nodes(
     failure: BaseException | None = None,
     *,
     runs: bool = False,
+    method: str = "binary",
 ) -> list[Culprit]:
     """Every node, or smallest group, that fails by more than rounding."""
     tolerance, budget = context.tolerance, context.options.memory_budget
@@ -72,7 +73,7 @@ def faulty_nodes(
         return []
     runner = SliceRunner(reference, backend, tolerance, allow_rounding=True)
     selection, title = select(bound, skip=skip), f"Nodes under {backend.backend_title}"
-    search = NodeSearch(runner, selection, "binary", title, context.listen)
+    search = NodeSearch(runner, selection, method, title, context.listen)
 
     def judge(result: SliceResult) -> Culprit | None:
         *others, last = search.operators(result)

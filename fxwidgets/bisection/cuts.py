@@ -11,6 +11,7 @@ from difflib import SequenceMatcher
 
 from torch.fx import Node
 
+from fxwidgets.compat.messages import without_appendix
 from fxwidgets.diagnostics import root_cause
 
 # Paths, sizes and the numbers in nodes' names differ from one slice to the next.
@@ -37,7 +38,7 @@ class Symptom:
     @staticmethod
     def of(error: BaseException) -> "Symptom":
         cause = root_cause(error)
-        paragraph = str(cause).strip().partition("\n\n")[0]
+        paragraph = without_appendix(cause).partition("\n\n")[0]
         words = _WORD.findall(_INCIDENTAL.sub("", paragraph))
         return Symptom(type(cause), tuple(words[:_COMPARED_WORDS]))
 

@@ -33,6 +33,11 @@ def binary(units: Sequence[T], fails: Fails[T]) -> Iterator[Sequence[T]]:
         rest = [unit for unit in rest if unit not in found]
 
 
+def alone(units: Sequence[T], fails: Fails[T]) -> Iterator[Sequence[T]]:
+    """Try each unit alone, and no group."""
+    return ([unit] for unit in units if fails([unit]))
+
+
 def sequential(units: Sequence[T], fails: Fails[T]) -> Iterator[Sequence[T]]:
     """Try each unit alone, and then those that passed together."""
     passing = []

@@ -42,6 +42,7 @@ class ExportResult:
         with_module_values: The export that showed a mismatch which the outputs hide.
         recovery: What the export found after its first error, if it carried on.
         quantization: How far that got, if it was begun.
+        stage: The earlier stage of the target that made it, if one did.
     """
 
     request: ExportRequest
@@ -58,6 +59,7 @@ class ExportResult:
     with_module_values: "ExportResult | None" = None
     recovery: Recovery | None = None
     quantization: Quantization | None = None
+    stage: Target | None = None
 
     @property
     def failed(self) -> bool:

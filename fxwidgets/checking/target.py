@@ -23,6 +23,8 @@ from fxwidgets.quantization.recipe import int8_quantizer
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.report import Outcome
 from fxwidgets.values.inputs import InputSet, signature_of
+from fxwidgets.values.nested import mapped
+from fxwidgets.values.storages import as_dense
 
 if TYPE_CHECKING:
     from fxwidgets.blame.module_search import Finding, Locator, ModuleSearch
@@ -162,6 +164,14 @@ class Target(Protocol):
         """
         return False
 
+    def earlier_stages(self) -> Sequence["Target"]:
+        """Cheap targets that stop short of its costly step, the earliest first.
+
+        A run goes no further than the first if that fails. Any other failure is
+        located with the earliest that shows it.
+        """
+        return ()
+
     def specification(self) -> Specification | None:
         """What its options declare in place of ``dynamic_shapes``, if anything."""
         return None
@@ -181,7 +191,8 @@ class Target(Protocol):
 
         def run(*args: Any) -> Any:
             with program.load() as call:
-                return call(*args)
+                # It was exported from copies, and may assume their strides.
+                return call(*mapped(as_dense, args))
 
         return run
 

@@ -7,7 +7,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _APPENDIX = re.compile(
     r"^\s*(Developer debug context|from user code|User code traceback|While executing"
     r"|Original traceback|Usage of this operation|Exception raised from|Tensor:$"
-    r"|Traceback \(most|C\+\+ CapturedTraceback|Set TORCHDYNAMO_VERBOSE)"
+    r"|Traceback \(most|C\+\+ CapturedTraceback|Set TORCHDYNAMO_VERBOSE|args\[0\]:)"
     r"|\[Caused by the value",
     re.MULTILINE,
 )
@@ -29,6 +29,10 @@ _ASIDES = re.compile(
 _WRAPPED = re.compile(
     r"Dynamo failed to run FX node with fake tensors: .*?\): got \w+\((['\"])(.*)\1\)"
 )
+# Inductor quotes the compiler's command, and then all of its output.
+_COMPILER_OUTPUT = re.compile(
+    r"(C\+\+ compile error)\s.*? error(: [^\n]*).*", re.DOTALL
+)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z(])|\s*\n\s*")
 _BOILERPLATE = re.compile(
     r"TORCH_LOGS|TORCHDYNAMO_|https?://|draft_export|error above occurred"
@@ -40,14 +44,19 @@ _BOILERPLATE = re.compile(
 _SUGGESTIONS = re.compile(r"^Suggested fixes:\n((?: +\S.*\n?)+)", re.MULTILINE)
 
 
+def without_appendix(error: BaseException) -> str:
+    """The message, up to where it only quotes stacks, graphs or values."""
+    text = _APPENDIX.split(_COLOUR.sub("", str(error)).strip(), maxsplit=1)[0]
+    return _COMPILER_OUTPUT.sub(r"\1\2", text)
+
+
 def explanation(error: BaseException) -> str:
     """The sentences of the message that say what is wrong, on one line.
 
     >>> explanation(ValueError("Too long! For more, run with TORCH_LOGS=1.\\n  max=16"))
     'Too long! max=16'
     """
-    text = _APPENDIX.split(_COLOUR.sub("", str(error)).strip(), maxsplit=1)[0]
-    text = _WRAPPED.sub(r"\2", text)
+    text = _WRAPPED.sub(r"\2", without_appendix(error))
     text = _ASIDES.sub("", _CPP_PLACE.sub("", _STACK.sub("", text)))
     text = "Hint: ".join(text.split("Hint: ")[:2])  # The later ones are general.
     sentences = [" ".join(each.split()) for each in _SENTENCE_END.split(text.strip())]

@@ -82,6 +82,8 @@ _HOP_PASSES = ("replace_set_grad_with_hop_pass", "replace_autocast_with_hop_pass
 _MANAGERS = ("torch.fx.passes.infra.pass_manager", "torch.fx.passes.pass_manager")
 _EXPORT = "torch.export"
 _PRE, _JOINT, _POST = "Inductor pre-grad", "Inductor joint", "Inductor post-grad"
+FLAT_INDUCTOR_STAGES = _JOINT, _POST
+"""Those whose graphs take and return flat tensors."""
 
 SEAMS: Mapping[str, list[Seam]] = {
     "export": [

@@ -382,11 +382,23 @@ SPECIALISED_INT = Fault(
     "specialises a dynamic int to the example's value",
     f"Use it with no `int()` or `range()` around it. {_ONE_EXPORT_EACH}",
 )
+DROPPED_INT = replace(
+    SPECIALISED_INT,
+    reason="has a dynamic int among its inputs, and a package takes only tensors",
+    advice="Pass the int as a tensor. If it is a size, read it with `.item()`. Or keep "
+    "it static, and export once for each value.",
+)
 INT_BRANCH = Fault(
     Kind.SIZE_BRANCH,
     "branches on a dynamic int",
     "An export keeps only the branch that its example took. Use `torch.cond`. "
     + _ONE_EXPORT_EACH,
+)
+OTHER_STRIDES = Fault(
+    Kind.SPECIALISED,
+    "reads `{name}` with the example's strides, and input set {input_set} has others",
+    "Give each input the same layout at export and in every call, as `.contiguous()` "
+    "does. Do that before the call: inside the model, the export leaves it out.",
 )
 STATIC_BY_OPTION = Fault(
     Kind.SPECIALISED,

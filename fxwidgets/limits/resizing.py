@@ -11,6 +11,7 @@ from fxwidgets.eager.shape_specs import tensor_names, tensors_of
 from fxwidgets.limits.directions import Sizes
 from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import mapped
+from fxwidgets.values.storages import axis_order, in_axis_order
 
 Change = Callable[[nn.Module, InputSet], InputSet]
 """Makes a probe's input set from the example, as the given module takes it."""
@@ -36,6 +37,7 @@ def resizing(sizes: Sizes) -> Change:
     """Cut or repeat each tensor along its dynamic axes, and set each dynamic int."""
 
     def resize(at: int, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        order = axis_order(tensor)  # Compiled code may assume it.
         for axis, old in enumerate(() if tensor.is_nested else tensor.shape):
             size = sizes.get((at, axis), old)
             if size < old:
@@ -43,7 +45,7 @@ def resizing(sizes: Sizes) -> Change:
                 tensor = tensor.narrow(axis, start, size).clone()
             elif size > old:
                 tensor = _repeated(name, tensor, axis, size)
-        return tensor
+        return in_axis_order(tensor, order)
 
     def change(module: nn.Module, example: InputSet) -> InputSet:
         positions = sorted(at for at, axis in sizes if axis is None)

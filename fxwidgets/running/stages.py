@@ -8,6 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from fxwidgets.bisection.user_passes import user_pass_search
+from fxwidgets.blame.earlier_stages import (
+    at_earliest_stage,
+    export_in_stages,
+    stage_note,
+)
 from fxwidgets.blame.module_search import ModuleSearch
 from fxwidgets.blame.obstacles import ObstacleLog
 from fxwidgets.blame.reproducers import with_reproducers
@@ -22,7 +27,7 @@ from fxwidgets.blame.vacuous_outputs import compare_modules_instead
 from fxwidgets.checking.calling import LoadedProgram
 from fxwidgets.checking.check import check_loaded
 from fxwidgets.checking.context import MAX_GROUPS, RunContext, run_context
-from fxwidgets.checking.export import ExportResult, export
+from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.export_script.wrappers import Conversion
 from fxwidgets.checking.export_script.writing import export_script
 from fxwidgets.checking.module_errors import module_errors
@@ -146,7 +151,7 @@ class Stages:
         self._group, request = plan_export(self._context, self._context.groups[number])
         start = time.perf_counter()
         request = replace(request, recovers=True)
-        result = export(self._context, request, self._recorder, number)
+        result = export_in_stages(self._context, request, self._recorder, number)
         self._export_seconds = time.perf_counter() - start
         self._precision = PrecisionStages(self._context, self._builder, result, number)
         return result
@@ -166,7 +171,7 @@ class Stages:
         self, result: ExportResult
     ) -> AbstractContextManager[LoadedProgram | None]:
         """A context in which the program, if there is one, is loaded only once."""
-        if result.program is None:
+        if result.program is None or result.failed:
             return nullcontext()
         return LoadedProgram(self._context, result.request, result.program)
 
@@ -179,7 +184,7 @@ class Stages:
         interrupts.stop_if_asked(result.error)
         if self._context.options.reference is None:  # Or its outputs are what counts.
             compare_modules_instead(self._context, result)
-        program = result.program
+        program = None if result.stage else result.program
         group = replace(
             _with_outcome(self._group, result),
             label=self._labels[number],
@@ -330,6 +335,10 @@ class Stages:
         def listen(event: Event) -> None:
             self._context.listen(indices.in_event(event))
 
+        result = at_earliest_stage(failing, result)
+        if result.stage:
+            builder.note(stage_note(failing.target, result.stage))
+            failing = replace(failing, target=result.stage)
         context = replace(failing, diagnostics=log, listen=listen)
         search = ModuleSearch(context, result.request)
         builder.begin("Looking for the culprit")
@@ -343,6 +352,8 @@ class Stages:
         with log.surviving("looking for the culprit"):  # Those found so far stand.
             find = find_in_artifact if context.target.artifact else find_culprits
             find(search, result, blame, update)
+        if result.stage:  # The rest has not been through the later stages.
+            blame.cleared, blame.is_complete = set(), False
         blame.culprits = _with_scripts(
             blame.culprits, failing, result.request.input_sets
         )
