@@ -9,7 +9,7 @@ PYTEST := -m pytest -n logical --maxprocesses 8 --dist worksteal
 # Each core has a worker, and small models gain nothing from more threads.
 test test-quick test-newer: export OMP_NUM_THREADS = 1
 
-.PHONY: demo test test-quick check bench test-newer models reproducers notebooks browser system-browser
+.PHONY: demo test test-quick check bench test-newer models int8 reproducers notebooks browser system-browser
 
 demo: $(VENV)/.for-users
 	$(BIN)/python -m scripts.demo $(JUPYTER_ARGS)
@@ -32,6 +32,10 @@ bench: $(VENV)/.for-developers browser
 
 models: $(VENV)/.for-developers
 	$(BIN)/python -m scripts.models
+	$(BIN)/python -m scripts.executorch_models
+
+int8: $(VENV)/.for-developers
+	$(BIN)/python -m scripts.int8
 
 reproducers: $(VENV)/.for-developers
 	$(BIN)/python -m scripts.reproducers

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ import fxwidgets
 from scripts.zoo import ZOO, tokens
 
 PAGE = Path(__file__).parents[1] / "docs/models.md"
+EXECUTORCH_HEADING = "\n## ExecuTorch\n\n"
 EXPORTERS = {"fx": torch.export.export, "onnx": torch.onnx.export}
 UNREGISTERED = re.compile(
     r"(\w+) in pytree is not registered|failed to resolve \S+\.(\w+)\.default"
@@ -216,15 +218,22 @@ def decomposition_rows(name: str, report: Any) -> list[str]:
     return rows[:1]
 
 
-def culprit_rows(name: str, exporter: str, report: Any) -> list[str]:
+def culprits_by_line(report: Any) -> Iterator[tuple[Any, str]]:
+    """The first culprit of each line and kind, with a phrase for all their modules."""
     by_line: dict[Any, list[Any]] = {}
     for culprit in report.culprits:
         by_line.setdefault((culprit.where, culprit.kind), []).append(culprit)
+    for first, *others in by_line.values():
+        module = f"`{first.module}`" if first.module else "the root"
+        yield first, module + (f" and {len(others)} more" if others else "")
+
+
+def culprit_rows(name: str, exporter: str, report: Any) -> list[str]:
     rows = []
-    for (where, kind), (first, *others) in by_line.items():
-        modules = f"`{first.module}`" + (f" and {len(others)} more" if others else "")
+    for first, modules in culprits_by_line(report):
         text = first.excerpt.lines[first.line - first.excerpt.first_line].strip()
-        cells = [name, f'`"{exporter}"`', modules, kind, f"{where}: `{text}`"]
+        line = f"{first.where}: `{text}`"
+        cells = [name, f'`"{exporter}"`', modules, first.kind, line]
         rows.append(f"| {' | '.join(cells)} |")
     return rows
 
@@ -252,6 +261,7 @@ def write(rows: list[Row]) -> None:
         + "\n## What a repair does\n\n"
         + "| Model | Under | Fixes | What remains |\n|---|---|---|---|\n"
         + "".join(f"{each}\n" for row in rows for each in row.fixes)
+        + "".join(PAGE.read_text().partition(EXECUTORCH_HEADING)[1:])
     )
 
 

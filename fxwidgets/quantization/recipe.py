@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
+from pkgutil import resolve_name
 from typing import Any
 
 from fxwidgets.diagnostics import DiagnosticLog
@@ -53,8 +54,20 @@ def int8_quantizer() -> Any:
     """Static int8 for x86: activations by tensor, and weights by channel."""
     from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
+    class Int8Quantizer(x86.X86InductorQuantizer):  # type: ignore[misc]
+        def annotate(self, model: Any) -> Any:
+            # It takes all the calls of one module, such as a ResNet block's `relu`, for
+            # one call, and raises. A strict export tells them apart in this way.
+            for node in model.graph.nodes:
+                stack = node.meta.get("nn_module_stack", {})
+                for call, (_, kind) in [*stack.items()][-1:]:
+                    if "@" in call and str(kind).startswith("torch.nn.modules."):
+                        source = call, resolve_name(kind)
+                        node.meta.setdefault("source_fn_stack", [source])
+            return super().annotate(model)
+
     config = x86.get_default_x86_inductor_quantization_config()
-    return x86.X86InductorQuantizer().set_global(config)
+    return Int8Quantizer().set_global(config)
 
 
 def checked_recipe(given: object, default: Callable[[], Any]) -> Recipe:

@@ -369,6 +369,10 @@ _KNOWN = {
         "Fix layouts for the kernels",
         "Adds copies where a portable kernel cannot take a tensor's layout.",
     ),
+    "ExportPass": (
+        "Trace the graph again",
+        "Runs each node on fake tensors, so that its shape and dtype are up to date.",
+    ),
     "SpecPropPass": (
         "Describe each tensor",
         "Records each result's dtype, shape and layout, which memory planning reads.",

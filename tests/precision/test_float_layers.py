@@ -151,7 +151,7 @@ def test_a_convolutional_model_is_searched_and_left_as_it_was(quantizer, layers)
     torch.manual_seed(0)
     model = Residual().requires_grad_(False).eval()
     model.second.bias[3], model.third.weight[:, 3] = 1000, 0
-    before, x = fingerprint(model), torch.randn(8, 3, 8, 8)
+    x, before = torch.randn(8, 3, 8, 8), fingerprint(model)
     report = explore(model, x, quantizer=quantizer, min_sqnr=25)
     assert blamed(report) == layers
     assert "at index 3 of axis 1" in report.culprits[0].reason

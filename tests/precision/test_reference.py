@@ -28,13 +28,15 @@ def test_a_half_model_is_measured_against_the_original():
     before = fingerprint(model), fingerprint(small)
     report = explore(small, x, reference=model)
     assert report.outcome == "ok"
-    whole = compute_error(model(x.float()), small(x).float())
+    whole = float(compute_error(model(x.float()), small(x).float()))
     assert report.groups[0].differences[0].sqnr == pytest.approx(whole, abs=0.01)
     given = model[:2](x.float())
     own = compute_error(model[2](given), small[2](given.half()).float())
     inherited = compute_error(model[2](given), small[:3](x).float())
     noise = report.modules["2"].noise
-    assert (noise.own, noise.inherited) == pytest.approx((own, inherited), abs=0.01)
+    assert (noise.own, noise.inherited) == pytest.approx(
+        [float(own), float(inherited)], abs=0.01
+    )
     assert (fingerprint(model), fingerprint(small)) == before
 
 
