@@ -3,7 +3,17 @@
 import subprocess
 import sys
 
-NAMES = ("tracing", "blame", "repair", "passes", "bisection", "paint", "large")
+NAMES = (
+    "tracing",
+    "blame",
+    "repair",
+    "passes",
+    "bisection",
+    "targets",
+    "quantization",
+    "paint",
+    "large",
+)
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

@@ -36,7 +36,8 @@ def explore(model: object, inputs: object, **options: Any) -> Report:
 
     Keyword Args:
         exporter: ``"fx"`` (the default), ``"onnx_dynamo"`` or ``"onnx"``,
-            ``"torch_script"``, ``"inductor"``, or a function
+            ``"torch_script"``, ``"inductor"``, ``"aoti"``, ``"executorch"``, or a
+            function
             ``(module, args, kwargs=..., dynamic_shapes=..., **exporter_kwargs)``.
         exporter_kwargs: Passed on to the exporter, such as ``{"strict": True}``.
         artifact: The path of an ``.onnx``, ``.pt2`` or ``.pte`` file to compare with

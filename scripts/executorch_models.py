@@ -28,8 +28,8 @@ from scripts.zoo import ZOO
 
 INTRODUCTION = """\
 The tiny models and ResNet-50, with XNNPACK and executorch {version}. Each verdict is
-repeated without fxwidgets: the export script is run, and its program is given every input
-set in ExecuTorch's runtime. "Delegated" counts the operators of the first program.
+repeated without fxwidgets: the export script is run, and its program is given every
+input set in ExecuTorch's runtime. "Delegated" counts the first program's operators.
 
 | Model | `"executorch"` | Delegated | Culprits and limits |
 |---|---|---|---|
@@ -51,14 +51,16 @@ def row(name: str) -> str:
         said = (group.failure or "").partition(": ")[2][:30]
         assert outcome == group.outcome, (name, outcome, error)
         assert outcome != "export_failed" or said in error, (name, said, error)
-    findings = [
-        f"{first.kind}{f' (`{first.op}`)' if first.op else ''} in {modules}, {first.where}"
-        for first, modules in culprits_by_line(report)
-    ]
+    findings = [finding(*each) for each in culprits_by_line(report)]
     findings += [limit.text for limit in report.limits]
     cells = [name, verdict(report), delegated(report), "; ".join(findings)]
     print(text := f"| {' | '.join(cells)} |", flush=True)
     return text
+
+
+def finding(culprit: Any, modules: str) -> str:
+    operator = f" (`{culprit.op}`)" if culprit.op else ""
+    return f"{culprit.kind}{operator} in {modules}, {culprit.where or 'no line'}"
 
 
 def delegated(report: fxwidgets.Report) -> str:

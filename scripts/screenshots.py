@@ -84,6 +84,25 @@ def wrong_operator(notebook: Notebook) -> None:
     save_tab(cell, "Bisection", ".plot")
 
 
+def quantized_model(notebook: Notebook) -> None:
+    notebook.clear()
+    cell = notebook.run("""
+        model = speech_net(None, LoudChannel(), None, None)
+        ExportExplorer(model, clips(), quantizer="int8", decompose=False)
+    """)
+    expect(cell.locator(".value-range").first).to_be_visible()
+    save(cell, "int8")
+
+
+def delegated_model(notebook: Notebook) -> None:
+    notebook.clear()
+    cell = notebook.run("""
+        ExportExplorer(speech_net(None, None), clips(), exporter="executorch")
+    """)
+    cell.get_by_role("button", name="Operators left behind").click()
+    save(cell, "executorch")
+
+
 def failed_decomposition(notebook: Notebook) -> None:
     notebook.clear()
     cell = notebook.run("ExportExplorer(gpt2(1), token_sets())")
@@ -119,7 +138,7 @@ def main() -> None:
         notebook.run("""
             from fxwidgets import ExportExplorer
             from fxwidgets.demos.speech import clips, speech_net
-            from mixers import NeighbourSum, PadsToFour, PeakLimiter
+            from mixers import LoudChannel, NeighbourSum, PadsToFour, PeakLimiter
             from tests.tiny_models import gpt2, llama, token_sets
         """)
         scenes = (
@@ -127,6 +146,8 @@ def main() -> None:
             repaired_model,
             limited_model,
             wrong_operator,
+            quantized_model,
+            delegated_model,
             failed_decomposition,
             healthy_model,
         )

@@ -1,7 +1,7 @@
 """Building the module tree from the observed calls."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -58,6 +58,10 @@ class EagerTrace:
         for call in module_calls:
             group = self._group_of[call.input_set]
             self._peers[group, call.path, call.nth].append(call)
+
+    def called(self, input_sets: Container[int]) -> set[str]:
+        """The paths of the modules that these input sets reach."""
+        return {call.path for call in self.module_calls if call.input_set in input_sets}
 
     def tree(self) -> ModuleTree:
         """The modules with their calls, and guessed dimensions."""

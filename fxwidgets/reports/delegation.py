@@ -2,16 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from textwrap import indent
 from typing import NamedTuple
 
 from fxwidgets.records.delegation import Delegation, PlacedOperator
 from fxwidgets.records.notation import counted, listed
 from fxwidgets.records.report import Report
 from fxwidgets.records.source import Location
+from fxwidgets.records.tables import text_table
 
 TITLE = "Operators left behind"
 COLUMNS = ("operator", "count", "module", "line", "source")
-MODULES_NAMED = 4
+MODULES_NAMED = 2
+ROWS_PRINTED = 8
 OPERATORS_NAMED = 3
 
 
@@ -54,6 +57,15 @@ def left_behind_tables(report: Report) -> Iterator[tuple[str, list[list[str]]]]:
         if group.delegation and (rows := left_behind(group.delegation)):
             which = f" ({group.label})" if group.label else ""
             yield TITLE + which, [row.cells() for row in rows]
+
+
+def left_behind_texts(report: Report) -> Iterator[str]:
+    """The start of each table. A transformer has dozens of rows."""
+    for title, rows in left_behind_tables(report):
+        text = text_table(COLUMNS, rows[:ROWS_PRINTED])
+        if (rest := len(rows) - ROWS_PRINTED) > 0:
+            text += f"\n… and {counted(rest, 'more row')}, in the group's `delegation`."
+        yield f"{title}:\n{indent(text, '  ')}"
 
 
 def module_label(node: PlacedOperator) -> str:

@@ -8,7 +8,6 @@ from fxwidgets.records.differences import Difference
 from fxwidgets.records.limits import CheckedAxis, Limit
 from fxwidgets.records.notation import counted
 from fxwidgets.records.report import Group, Outcome, Report
-from fxwidgets.records.tables import text_table
 from fxwidgets.reports import delegation, repairs
 from fxwidgets.reports.encoding import UnknownValue
 from fxwidgets.reports.grouping import by_fault, short_label
@@ -227,8 +226,7 @@ def verdict_text(report: Report) -> str:
     if report.attempts:
         parts.append(repairs.attempts_text(report))
     parts += remarks(report)
-    for title, rows in delegation.left_behind_tables(report):
-        parts.append(f"{title}:\n{indent(text_table(delegation.COLUMNS, rows), '  ')}")
+    parts += delegation.left_behind_texts(report)
     if report.setup and not report.artifact:
         parts.append(f"Your own export needs this first:\n{indent(report.setup, '  ')}")
     parts += [f"Input set {i}: {text}" for i, text in enumerate(report.inputs[:4])]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from fxwidgets.blame.statuses import marked
 from fxwidgets.checking.calling import LoadedProgram
 from fxwidgets.checking.check import export_and_check
 from fxwidgets.checking.context import RunContext
@@ -121,6 +122,9 @@ class PrecisionStages:
             culprits = self._with_script(found.culprits)
             context, result = found.context, found.result
             if not result.failed:
+                called = context.eager_run.trace.called(result.request.input_sets)
+                tree = marked(self._builder.report.modules, exported=called)
+                self._builder.found(modules=tree)
                 return PrecisionResult(culprits)
         self._builder.begin("Exporting with no quantisation")
         control = export_and_check(in_float, replace(result.request, recovers=True))

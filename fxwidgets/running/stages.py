@@ -1,26 +1,13 @@
 """The stages of a run. Each adds its results to the report as it gets them."""
 
-import logging
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from fxwidgets.bisection.user_passes import user_pass_search
 from fxwidgets.blame.earlier_stages import (
-    at_earliest_stage,
     export_in_stages,
-    stage_note,
-)
-from fxwidgets.blame.module_search import ModuleSearch
-from fxwidgets.blame.obstacles import ObstacleLog
-from fxwidgets.blame.reproducers import with_reproducers
-from fxwidgets.blame.rounds import (
-    BlameResult,
-    distinct,
-    find_culprits,
-    find_in_artifact,
 )
 from fxwidgets.blame.statuses import marked
 from fxwidgets.blame.vacuous_outputs import compare_modules_instead
@@ -32,36 +19,30 @@ from fxwidgets.checking.export_script.wrappers import Conversion
 from fxwidgets.checking.export_script.writing import export_script
 from fxwidgets.checking.module_errors import module_errors
 from fxwidgets.checking.planning import plan_export
-from fxwidgets.checking.request import InputSets
 from fxwidgets.compat import sources
 from fxwidgets.compat.capture import without_fake_mode
-from fxwidgets.compat.errors import failing_node, is_view_error, lacks_data
-from fxwidgets.compat.fx_nodes import node_location, node_module
+from fxwidgets.compat.errors import lacks_data
 from fxwidgets.compat.torch_caches import export_caches_freed
-from fxwidgets.diagnostics import DiagnosticLog, summary, traceback_text
+from fxwidgets.diagnostics import DiagnosticLog, summary
 from fxwidgets.eager import interrupts
 from fxwidgets.eager.dimensions import role
-from fxwidgets.eager.flow import flow_graph
 from fxwidgets.eager.runner import ModelRunner
 from fxwidgets.eager.symbolic import ProvedDimensions
-from fxwidgets.faults import catalogue
 from fxwidgets.limits.building import merged
 from fxwidgets.limits.declared import fail_export
 from fxwidgets.limits.search import LimitResult, find_limits
-from fxwidgets.records.culprits import Culprit
-from fxwidgets.records.diagnostics import Section
-from fxwidgets.records.events import Concluded, Event
+from fxwidgets.records.events import Concluded
 from fxwidgets.records.modules import ModuleTree, amended, with_delegation
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.report import Group, Outcome
+from fxwidgets.running.blaming import BlameStage, blame_eager
+from fxwidgets.running.decomposition import decompose
 from fxwidgets.running.eager_errors import (
     EagerFailure,
-    eager_culprit,
     refused_control_flow,
 )
 from fxwidgets.running.job import Job
 from fxwidgets.running.notes import bound_notes, group_labels, opening_notes
-from fxwidgets.running.pass_indices import PassIndices
 from fxwidgets.running.precision import PrecisionStages
 from fxwidgets.running.report_builder import ReportBuilder
 from fxwidgets.targets import registry
@@ -129,13 +110,15 @@ class Stages:
                 f"{summary(eager.error)}"
             )
             return False
-        self._blame_eager(EagerFailure(eager.error, eager.failed_set))
+        blame_eager(
+            self._context, self._builder, EagerFailure(eager.error, eager.failed_set)
+        )
         return True
 
     def blame_refused_control_flow(self, result: ExportResult) -> bool:
         """As ``blame_eager_error``, for an error that only a failed export hints at."""
         if failure := refused_control_flow(self._runner, result):
-            self._blame_eager(failure)
+            blame_eager(self._context, self._builder, failure)
         return failure is not None
 
     def groups(self) -> range:
@@ -241,8 +224,7 @@ class Stages:
 
     def measure_modules(self, result: ExportResult) -> None:
         """Mark the modules of an export that passed, and measure their errors."""
-        input_sets = result.request.input_sets
-        called = {c.path for c in self._trace.module_calls if c.input_set in input_sets}
+        called = self._trace.called(result.request.input_sets)
         errors = _root_errors(result)
         if result.differences:
             with self._surviving("measuring each module's error"):
@@ -258,18 +240,9 @@ class Stages:
         """Find the culprits of an export that failed, and write their reproducers."""
         self._set_outcome()
         self._builder.found(modules=marked(self._modules, errors=_root_errors(result)))
-        if result.program is None and self._builder.report.traced_graph is None:
-            self._draw_eager_run(result.request.example)
-        was_complete, self._is_complete = self._is_complete, False
-        log, blame = ObstacleLog(self._context.diagnostics), BlameResult()
-        with log.surviving("looking for the culprit"), self._context.as_fixed():
-            self._blame(number, result, log, blame)
-            self._is_complete = was_complete and blame.is_complete
-        note = log.statement(has_culprit=bool(blame.culprits))
-        if note and not (blame.is_complete and blame.culprits):
-            label = self._labels[number]
-            self._builder.note(f"{label}: {note}" if label else note)
-        self._builder.found(diagnostics=self._context.diagnostics.result())
+        stage = BlameStage(self._context, self._builder, self._recorder.log, number)
+        is_complete = stage.run(result, self._precision, self._labels[number])
+        self._is_complete = self._is_complete and is_complete
 
     def conclude(self) -> None:
         """Give the verdict: the earliest stage at which any group fails."""
@@ -281,99 +254,13 @@ class Stages:
     def decompose(self) -> None:
         """Lower each program to Core ATen, only to show those passes."""
         for number, group in enumerate(self._builder.report.groups):
-            if group.program is None:
-                continue
-            self._builder.begin("Decomposing to Core ATen")
-            try:
-                with self._runner.fresh(), self._recorder.recording(number):
-                    group.program.run_decompositions()
-            except Exception as error:
-                self._note_failed_decomposition(error)
-            self._show_passes(self._recorder.log)
-
-    def _blame_eager(self, failure: EagerFailure) -> None:
-        found = eager_culprit(self._runner, failure)
-        self._builder.found(outcome=Outcome.EAGER_FAILED)
-        input_sets = dict(enumerate(self._runner.input_sets))
-        self._show_culprits([], _with_scripts([found], self._context, input_sets))
-        self._draw_eager_run(failure.input_set)
+            if group.program is not None:
+                decompose(self._context, self._builder, self._recorder, number)
 
     def _set_outcome(self) -> None:
         groups = self._builder.report.groups
         outcome = min((g.outcome for g in groups), key=[*Outcome].index)
         self._builder.found(outcome=outcome, compared=all(g.compared for g in groups))
-
-    def _blame(
-        self, number: int, result: ExportResult, log: DiagnosticLog, blame: BlameResult
-    ) -> None:
-        builder, earlier = self._builder, self._builder.report.culprits
-        if result.pass_culprits:
-            input_sets = result.request.input_sets
-            found = _with_scripts(result.pass_culprits, self._context, input_sets)
-            blame.culprits = found
-            self._show_culprits(earlier, found)
-            user_pass_search(self._recorder.log, result.pass_culprits, builder.emit)
-            return
-        noise = self._precision.blame()
-        if noise.culprits:
-            self._show_culprits(earlier, noise.culprits)
-        if noise.rest:
-            self._search_modules(number, *noise.rest, log, blame)
-        blame.culprits = [*noise.culprits, *blame.culprits]
-
-    def _search_modules(
-        self,
-        number: int,
-        failing: RunContext,
-        result: ExportResult,
-        log: DiagnosticLog,
-        blame: BlameResult,
-    ) -> None:
-        builder, earlier = self._builder, self._builder.report.culprits
-        indices = PassIndices(self._recorder.log, number)
-
-        def listen(event: Event) -> None:
-            self._context.listen(indices.in_event(event))
-
-        result = at_earliest_stage(failing, result)
-        if result.stage:
-            builder.note(stage_note(failing.target, result.stage))
-            failing = replace(failing, target=result.stage)
-        context = replace(failing, diagnostics=log, listen=listen)
-        search = ModuleSearch(context, result.request)
-        builder.begin("Looking for the culprit")
-        search.show(result, search.call_order, "the whole model")
-
-        def update() -> None:
-            culprits = [*map(indices.in_culprit, blame.culprits)]
-            search.bisection.update(culprits=culprits)
-            self._show_culprits(earlier, culprits)
-
-        with log.surviving("looking for the culprit"):  # Those found so far stand.
-            find = find_in_artifact if context.target.artifact else find_culprits
-            find(search, result, blame, update)
-        if result.stage:  # The rest has not been through the later stages.
-            blame.cleared, blame.is_complete = set(), False
-        blame.culprits = _with_scripts(
-            blame.culprits, failing, result.request.input_sets
-        )
-        update()
-        search.bisection.update(finished=True)
-        measured = [i for each in builder.report.bisections for i in each.items]
-        errors = {
-            i.module: (i.inherited_error, bool(i.inherited_close))
-            for i in measured
-            if i.module is not None and i.inherited_error is not None
-        }
-        errors |= {path: (d.absolute, d.close) for path, d in search.errors.items()}
-        below = [(path, *error) for path, error in errors.items() if path]
-        builder.found(
-            modules=marked(self._modules, exported=blame.cleared, errors=below)
-        )
-
-    def _show_culprits(self, earlier: list[Culprit], new: list[Culprit]) -> None:
-        tree = marked(self._modules, culprits=new)
-        self._builder.found(culprits=distinct([*earlier, *new]), modules=tree)
 
     def _prove_dimensions(self, number: int, result: ExportResult) -> None:
         trace, indices = self._trace, result.request.input_sets
@@ -390,38 +277,8 @@ class Stages:
         calls = {p: {"calls": each} for p, each in trace.calls(self._proofs).items()}
         self._builder.found(modules=amended(self._modules, calls))
 
-    def _draw_eager_run(self, index: int) -> None:
-        with self._surviving("drawing the eager run"):
-            graph = flow_graph(self._runner, self._runner.input_sets[index])
-            self._builder.found(traced_graph=graph)
-
     def _show_passes(self, log: PassLog) -> None:
         self._builder.found(passes=log)
-
-    def _note_failed_decomposition(self, error: Exception) -> None:
-        interrupts.stop_if_asked(error)
-        node = failing_node(error)
-        where = f" in {node_module(node) or 'the model'}" if node else ""
-        advice = f" {catalogue.VIEW_LAYOUT.advice}" if is_view_error(error) else ""
-        self._context.diagnostics.add(
-            "decomposition-failed",
-            logging.WARNING,
-            f"Lowering to Core ATen fails{where}: {summary(error)}{advice}",
-            location=node_location(node) if node else None,
-            sections=(Section("Traceback", traceback_text(error)),),
-        )
-        self._builder.note(
-            f"`run_decompositions()` fails{where}, so exporters that build on it, such "
-            "as ONNX's, may fail too. See the diagnostics."
-        )
-
-
-def _with_scripts(
-    culprits: list[Culprit], context: RunContext, input_sets: InputSets
-) -> list[Culprit]:
-    with context.diagnostics.surviving("writing a reproducer"):
-        return with_reproducers(culprits, context, input_sets)
-    return culprits
 
 
 def _as_fixed(context: RunContext, program: Any) -> Any:

@@ -81,6 +81,11 @@ def test_a_culprit_has_the_range_that_explains_it(noisy):
     assert found.quantized.step == pytest.approx(float(given.max()) / 255, rel=0.01)
 
 
+def test_the_other_modules_ran_in_the_export_that_confirmed_it(noisy):
+    statuses = [noisy.modules[path].status for path in ("2", "4")]
+    assert statuses == ["exported inside its parent", "culprit"]
+
+
 def test_the_reproducer_fails_in_a_fresh_process(noisy, tmp_path):
     ran = run_reproducer(noisy.culprits[0], tmp_path)
     ratio = noisy.groups[0].differences[0].sqnr

@@ -1,4 +1,4 @@
-"""The option ``quantizer``: its verdict, its passes, and the faults that are not noise."""
+"""The option ``quantizer``: its verdict, its passes, and faults that are not noise."""
 
 import pytest
 import torch

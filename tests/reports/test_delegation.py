@@ -1,6 +1,7 @@
 """What the delegates took, in text, Markdown and frames."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from markdown_it import MarkdownIt
@@ -44,9 +45,17 @@ def test_an_operator_that_every_layer_leaves_is_one_row_with_its_line():
     text = str(delegated(6))
     assert "XNNPACK runs 18 of 24 operators, in 6 partitions." in text
     assert re.search(
-        r"aten\.tanh +6 +layers\.0, .*layers\.3 and 2 others +stack\.py:7 +x = self",
+        r"aten\.tanh +6 +layers\.0, layers\.1 and 4 others +stack\.py:7 +x = self",
         text,
     )
+
+
+def test_a_long_table_is_cut_in_print():
+    report = delegated()
+    many = placed(*((f"op{i}", "", None) for i in range(30)))
+    text = str(replace(report, groups=[replace(report.groups[0], delegation=many)]))
+    assert ("op7 " in text, "op8 " in text) == (True, False)
+    assert "… and 22 more rows" in text
 
 
 def test_markdown_keeps_names_as_text():

@@ -28,6 +28,11 @@ def check_options(configs: object, path: object) -> None:
         )
 
 
+def has_own_pass(configs: object) -> bool:
+    """Whether these settings, which may be unchecked, hold a function to run."""
+    return isinstance(configs, Mapping) and any(map(callable, configs.values()))
+
+
 def _check_settings(configs: Mapping[str, object]) -> None:
     known = aoti.setting_names()
     for name in configs.keys() - known:

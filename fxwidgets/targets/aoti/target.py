@@ -24,7 +24,7 @@ from fxwidgets.targets.aoti.locators import (
     wrong_fusions,
 )
 from fxwidgets.targets.aoti.lowered import LoweredProgram
-from fxwidgets.targets.aoti.options import CONFIGS, PATH, check_options
+from fxwidgets.targets.aoti.options import CONFIGS, PATH, check_options, has_own_pass
 from fxwidgets.targets.aoti.program import AotiProgram
 from fxwidgets.targets.inductor import INDUCTOR
 from fxwidgets.targets.torch_export import TorchExport
@@ -49,7 +49,7 @@ class AotInductor(Target):
     def with_options(self, options: Mapping[str, Any]) -> Self:
         target = super().with_options(options)
         target.capture = replace(target._capturer.capture, needs_data=True)
-        target.writes_weights = any(map(callable, target._configs.values()))
+        target.writes_weights = has_own_pass(options.get(CONFIGS))
         return target
 
     @property
