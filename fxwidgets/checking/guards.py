@@ -20,6 +20,7 @@ class Guards:
         sample = request.sample.copy()  # A tensor that is passed twice is two.
         places = {id(tensor): at for at, tensor in enumerate(tensors_of(sample))}
         self._guards, self._indices = observer.guards, [*request.input_sets]
+        self._lowering_guards = observer.lowering_guards
         self._sizes = dynamic_sizes(request, sample)
         by_name = {(size.input, size.axis): key for key, size in self._sizes.items()}
         order = [places[id(leaf)] for leaf in leaves(sample[:]) if id(leaf) in places]
@@ -43,6 +44,10 @@ class Guards:
         found = [g for g in self._guards if any(self._breaks(g, i) for i in indices)]
         found.sort(key=lambda g: not (g.is_direct or g.condition.specialises))
         return found
+
+    def broken_in_lowering(self, input_set: int) -> list[Guard]:
+        """Those that were added after the capture, and that this input set breaks."""
+        return [g for g in self._lowering_guards if self._breaks(g, input_set)]
 
     def names(self, guard: Guard) -> dict[str, str]:
         """A readable name for each of the guard's symbols that must stay dynamic."""

@@ -14,7 +14,7 @@ import torch
 
 from fxwidgets.compat.capture import helper_lines_kept
 from fxwidgets.compat.errors import running_node
-from fxwidgets.compat.fx_nodes import node_location, node_module
+from fxwidgets.compat.fx_nodes import node_location, node_module, operator_name
 from fxwidgets.compat.patching import patched
 from fxwidgets.compat.symbols import Formula, guard_origin, guards_reported
 from fxwidgets.eager.observing import Around, ModulePaths, observed
@@ -32,6 +32,7 @@ class Guard:
         sizes: Each symbol's size in the example.
         is_direct: Whether the user's own code caused it, as opposed to an operator.
         is_branch: Whether it was evaluated as a truth value, as by an ``if``.
+        operator: That of the node which was being lowered, if one was.
     """
 
     condition: Formula
@@ -39,6 +40,7 @@ class Guard:
     place: Place
     is_direct: bool
     is_branch: bool
+    operator: str | None = None
 
 
 @dataclass(frozen=True)
@@ -124,4 +126,5 @@ class ExportObserver:
         node = running_node([frame for frame, _ in traceback.walk_stack(at)][::-1])
         if node and (path := node_module(node)) in self._paths.modules:
             place = Place((path,), path, node_location(node))
-            self.lowering_guards.append(Guard(condition, sizes, place, False, False))
+            guard = Guard(condition, sizes, place, False, False, operator_name(node))
+            self.lowering_guards.append(guard)

@@ -52,6 +52,13 @@ def _compile_config(options: Mapping[str, Any]) -> Any:
     return copy.deepcopy(options.get("compile_config") or EdgeCompileConfig())
 
 
+def without_verifier(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options to add, so that the edge dialect is not checked."""
+    config = _compile_config(options)
+    config._check_ir_validity = False
+    return {"compile_config": config}
+
+
 def partitions(graph: GraphModule, scope: str = "") -> Iterator[Partition]:
     """Those of a lowered graph and its subgraphs, in the order in which they run."""
     for node in graph.graph.find_nodes(op="get_attr"):

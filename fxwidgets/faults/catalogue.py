@@ -375,6 +375,17 @@ SPECIALISED_BY_OPERATOR = Fault(
     "calls an operator that specialises a dynamic size: `{condition}`",
     _KEEP_THE_GUARD,
 )
+SPECIALISED_IN_LOWERING = Fault(
+    Kind.SPECIALISED,
+    "uses `{operator}`, whose lowering assumes `{condition}`",
+    "Compute this step with other operators, or export once for each size.",
+)
+SPECIALISED_BY_VERIFIER = replace(
+    SPECIALISED_IN_LOWERING,
+    reason="uses `{operator}`, for which ExecuTorch's verifier assumes `{condition}`",
+    advice="Turn the verifier off, with `compile_config=EdgeCompileConfig("
+    "_check_ir_validity=False)` (here, in `exporter_kwargs`).",
+)
 _ONE_EXPORT_EACH = "Or leave the int static, to get a program for each value."
 
 SPECIALISED_INT = Fault(

@@ -13,7 +13,7 @@ from torch import nn
 from torch.export import Dim
 
 import fxwidgets
-from tests.exploring import explore, is_marked
+from tests.exploring import explore, is_marked, quietly
 from tests.scripts import run_export_script, run_reproducer
 from tests.targets.onnx_runs import blamed
 
@@ -153,6 +153,22 @@ def test_a_buffer_whose_first_value_is_lost_is_found_and_the_advice_mends_it():
     assert "InitializedMutableBufferPass(['total'])" in found.advice
     config = ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["total"])])
     assert lowered(Total(), config=config).outcome == "ok"
+
+
+class Halves(nn.Module):
+    def forward(self, x):
+        first, second = x.split(4, dim=1)  # <- fault
+        return first * second
+
+
+def test_a_size_that_the_verifier_specialises_is_found_and_repaired():
+    model = nn.Sequential(nn.Tanh(), Halves()).eval()
+    report = quietly(fxwidgets.repair, model, SETS, exporter="executorch")
+    (found,) = report.fixes[0].culprits
+    assert (found.module, found.kind, is_marked(found)) == ("1", "specialised", True)
+    assert found.op == "aten.split_with_sizes_copy"
+    assert (report.outcome, report.limits) == ("ok", [])
+    assert "EdgeCompileConfig(_check_ir_validity=False)" in report.export_script()
 
 
 def test_the_users_partitioner_is_the_one_that_runs_and_is_written_out():

@@ -1,15 +1,17 @@
 """ExecuTorch's locators. They import the searches on use, which need its package."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from fxwidgets.blame.locators.exceptions import located
 from fxwidgets.blame.module_search import Finding, ModuleSearch
 from fxwidgets.checking.check import export_and_check
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.export import ExportResult
+from fxwidgets.checking.guards import Guards
 from fxwidgets.checking.request import InputSets
 from fxwidgets.compat.executorch_seams import is_program_manager
 from fxwidgets.compat.fx_nodes import node_location, node_module
@@ -44,9 +46,35 @@ def faulty_operators(search: ModuleSearch, result: ExportResult) -> list[Finding
     return search.findings_of(result, find)
 
 
+def specialised_in_lowering(
+    search: ModuleSearch, result: ExportResult
+) -> list[Finding]:
+    """Lowering added a guard that an input set breaks, and nothing checks those."""
+    if result.failed_set is None or not is_program_manager(_raw(result)):
+        return []
+    guards = Guards(result)
+    guard = next(iter(guards.broken_in_lowering(result.failed_set)), None)
+    if guard is None:
+        return []
+    from fxwidgets.compat.executorch_lowering import without_verifier
+
+    condition, target = guard.condition.text(guards.names(guard)), search.context.target
+    fault = catalogue.SPECIALISED_IN_LOWERING
+    evidence = f"Lowering added the guard {condition} here."
+    if "compile_config" in target.option_names():
+        again = _with_options(search, result, without_verifier(target.options))
+        seen = [each.condition.text({}) for each in again.observer.lowering_guards]
+        if again.program and guard.condition.text({}) not in seen:
+            fault = catalogue.SPECIALISED_BY_VERIFIER
+            evidence += " With the verifier off, it does not"
+            evidence += "." if again.failed else ", and the results agree."
+    fault = fault.format(operator=guard.operator, condition=condition)
+    return located(search, result, guard.place, fault, evidence, op=guard.operator)
+
+
 def unsaved_state(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     """The program omits the first value of a buffer that it writes to."""
-    captured, raw = result.observer.captured, result.program and result.program.raw
+    captured, raw = result.observer.captured, _raw(result)
     if captured is None or not is_program_manager(raw):
         return []
     from fxwidgets.compat.executorch_lowering import saving_buffers
@@ -57,8 +85,7 @@ def unsaved_state(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     evidence = "The program has no values for it, and starts from zeros here."
     if "config" in target.option_names():
         config = saving_buffers(target.options.get("config"), [n.name for n in buffers])
-        saving = target.with_options({**target.options, "config": config})
-        saved = export_and_check(replace(search.context, target=saving), result.request)
+        saved = _with_options(search, result, {"config": config})
         if saved.failure == result.failure:
             return []
         evidence += " Once it is saved, the results " + (
@@ -72,6 +99,19 @@ def unsaved_state(search: ModuleSearch, result: ExportResult) -> list[Finding]:
         fault = catalogue.UNSAVED_BUFFER.format(name=name, pattern=name.lower())
         findings.append(search.finding(fault, evidence, path, stub=path, location=at))
     return findings
+
+
+def _raw(result: ExportResult) -> object:
+    return result.program and result.program.raw
+
+
+def _with_options(
+    search: ModuleSearch, result: ExportResult, options: Mapping[str, object]
+) -> ExportResult:
+    """The same export, with further ``exporter_kwargs``."""
+    target = search.context.target
+    target = target.with_options({**target.options, **options})
+    return export_and_check(replace(search.context, target=target), result.request)
 
 
 def _unsaved_buffers(captured: ExportedProgram, manager: object) -> Iterator[Node]:

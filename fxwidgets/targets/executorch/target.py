@@ -15,15 +15,17 @@ from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.export_script.axes import ScriptAxes
 from fxwidgets.checking.programs import Program
 from fxwidgets.checking.request import ExportRequest
-from fxwidgets.checking.target import Capture, Target
+from fxwidgets.checking.target import Capture, Remedy, Target
 from fxwidgets.compat.executorch_seams import SEAMS, is_program_manager, managed_graph
 from fxwidgets.compat.patching import patched
 from fxwidgets.diagnostics import DiagnosticLog
 from fxwidgets.eager.shape_specs import tensors_of
+from fxwidgets.faults import catalogue
 from fxwidgets.faults.catalogue import Fault
 from fxwidgets.faults.scripts.writer import Script
 from fxwidgets.passes.pipelines import Pipeline
 from fxwidgets.passes.snapshots import FX
+from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.report import Outcome
 from fxwidgets.targets.executorch import locators, scripts
 from fxwidgets.targets.executorch.advice import advice
@@ -102,7 +104,8 @@ class ExecuTorch(Target):
 
     def locators(self, outcome: Outcome) -> Sequence[Locator]:
         is_wrong = outcome == Outcome.MISMATCH
-        return (locators.unsaved_state if is_wrong else locators.unsupported_operators,)
+        other = locators.unsaved_state if is_wrong else locators.unsupported_operators
+        return locators.specialised_in_lowering, other
 
     def find_operators(
         self, search: ModuleSearch, result: ExportResult
@@ -111,6 +114,14 @@ class ExecuTorch(Target):
 
     def advice(self, fault: Fault, node: Node | None) -> str | None:
         return advice(fault, node)
+
+    def remedies(self, culprit: Culprit) -> Iterator[Remedy]:
+        from fxwidgets.compat.executorch_lowering import without_verifier
+
+        if culprit.advice == catalogue.SPECIALISED_BY_VERIFIER.advice:
+            yield Remedy(
+                "Turn ExecuTorch's verifier off", without_verifier(self.options)
+            )
 
     def script(self, script: Script) -> str:
         steps, program = scripts.lowering(script, "module", self.options)
