@@ -86,12 +86,14 @@ def wrong_operator(notebook: Notebook) -> None:
 
 def quantized_model(notebook: Notebook) -> None:
     notebook.clear()
+    notebook.page.set_viewport_size({"width": WIDTH + 100, "height": HEIGHT + 200})
     cell = notebook.run("""
         model = speech_net(None, LoudChannel(), None, None)
         ExportExplorer(model, clips(), quantizer="int8", decompose=False)
     """)
     expect(cell.locator(".value-range").first).to_be_visible()
     save(cell, "int8")
+    notebook.page.set_viewport_size({"width": WIDTH, "height": HEIGHT})
 
 
 def delegated_model(notebook: Notebook) -> None:

@@ -11,7 +11,7 @@ from fxwidgets.compat import aoti
 from fxwidgets.compat.fx_copies import copy_module
 
 
-class LoweredProgram(Program):
+class InductorGraph(Program):
     """It shows the faults of decomposition and of Inductor's passes, with no compile.
 
     Args:
@@ -25,6 +25,6 @@ class LoweredProgram(Program):
         graph = copy_module(self.raw, own_tensors=True)  # It may write to its buffers.
         return nullcontext(aoti.graph_as_package(graph, self._call_spec))
 
-    def with_graph(self, graph: GraphModule) -> "LoweredProgram":
+    def with_graph(self, graph: GraphModule) -> "InductorGraph":
         """The program of another graph that has the same inputs and outputs."""
-        return LoweredProgram(graph, self._call_spec)
+        return InductorGraph(graph, self._call_spec)

@@ -20,7 +20,7 @@ from fxwidgets.eager import interrupts
 from fxwidgets.eager.graphs import BoundGraph
 from fxwidgets.faults.culprits import with_location
 from fxwidgets.records.culprits import Culprit
-from fxwidgets.targets.aoti.side_by_side import OperatorCall, SideBySide, by_signature
+from fxwidgets.targets.aoti.side_by_side import SideBySide, SliceCall, by_signature
 from fxwidgets.values.nested import size_in_bytes, tensors_in
 
 # Any four operators in a row lie within one window.
@@ -127,7 +127,7 @@ def _names(error: Exception, node: Node) -> bool:
 
 
 def _with_repeats(
-    found: Culprit, groups: Sequence[Sequence[OperatorCall]]
+    found: Culprit, groups: Sequence[Sequence[SliceCall]]
 ) -> Iterator[Culprit]:
     """The culprit, and one for each other call that compiles to the same code."""
     yield found

@@ -14,7 +14,7 @@ from fxwidgets.records.bisections import Bisection, Item
 from fxwidgets.records.culprits import Culprit
 from fxwidgets.records.passes import PassLog
 from fxwidgets.records.report import Outcome
-from fxwidgets.targets.aoti.lowered import LoweredProgram
+from fxwidgets.targets.aoti.lowered import InductorGraph
 
 _TITLE = "Inductor's passes, each against eager"
 
@@ -31,7 +31,7 @@ def with_wrong_pass(
     recorder = context.recorder(runnable=True)
     lowered = export(context, failed.request, recorder)
     program, log = lowered.program, recorder.log
-    if not isinstance(program, LoweredProgram) or not (passes := [*_changing(log)]):
+    if not isinstance(program, InductorGraph) or not (passes := [*_changing(log)]):
         return found
 
     def run(index: int, side: int) -> ExportResult:

@@ -22,7 +22,7 @@ from fxwidgets.values.inputs import InputSet
 from fxwidgets.values.nested import copied, tensors_in
 
 
-class OperatorCall(NamedTuple):
+class SliceCall(NamedTuple):
     """A slice as a module that takes its weights too, and has none of its names."""
 
     piece: Slice
@@ -30,7 +30,7 @@ class OperatorCall(NamedTuple):
     arguments: list[Any]
 
     @staticmethod
-    def of(piece: Slice) -> "OperatorCall":
+    def of(piece: Slice) -> "SliceCall":
         graph, root = Graph(), nn.Module()
         made: dict[Node, Any] = dict(piece.given)
         arguments: list[Any] = []
@@ -45,7 +45,7 @@ class OperatorCall(NamedTuple):
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), made.__getitem__)
             made[node] = graph.create_node(node.op, node.target, args, kwargs)
         graph.output(tuple(made[node] for node in (*piece.results, *piece.written)))
-        return OperatorCall(piece, GraphModule(root, graph), arguments)
+        return SliceCall(piece, GraphModule(root, graph), arguments)
 
     @property
     def signature(self) -> Hashable:
@@ -55,9 +55,9 @@ class OperatorCall(NamedTuple):
         return *code, *((t.shape, t.stride(), t.dtype) for t in tensors)
 
 
-def by_signature(pieces: Iterable[Slice]) -> list[list[OperatorCall]]:
-    groups: dict[Hashable, list[OperatorCall]] = {}
-    for call in map(OperatorCall.of, pieces):
+def by_signature(pieces: Iterable[Slice]) -> list[list[SliceCall]]:
+    groups: dict[Hashable, list[SliceCall]] = {}
+    for call in map(SliceCall.of, pieces):
         groups.setdefault(call.signature, []).append(call)
     return [*groups.values()]
 
@@ -116,5 +116,5 @@ class _Together(nn.Module):
         return [part(*islice(given, count)) for part, count in pairs]
 
 
-def _flat_arguments(calls: Sequence[OperatorCall]) -> tuple[Any, ...]:
+def _flat_arguments(calls: Sequence[SliceCall]) -> tuple[Any, ...]:
     return tuple(copied(value) for call in calls for value in call.arguments)

@@ -23,7 +23,7 @@ from fxwidgets.targets.aoti.locators import (
     lowered_operators,
     wrong_fusions,
 )
-from fxwidgets.targets.aoti.lowered import LoweredProgram
+from fxwidgets.targets.aoti.lowered import InductorGraph
 from fxwidgets.targets.aoti.options import CONFIGS, PATH, check_options, has_own_pass
 from fxwidgets.targets.aoti.program import AotiProgram
 from fxwidgets.targets.inductor import INDUCTOR
@@ -73,7 +73,7 @@ class AotInductor(Target):
             return AotiProgram(aoti.load_package(path), captured)
 
     def earlier_stages(self) -> Sequence[Target]:
-        return self._capturer, Lowering().with_options(self.options)
+        return self._capturer, InductorLowering().with_options(self.options)
 
     def locators(self, outcome: Outcome) -> Sequence[Locator]:
         return LOCATORS[outcome]
@@ -111,7 +111,7 @@ class AotInductor(Target):
         return f"program = {capture}\nfile = {package}\n{ending} {aoti.LOAD}(file)"
 
 
-class Lowering(AotInductor):
+class InductorLowering(AotInductor):
     """All of AOTInductor but the C++ compile. Its scripts do compile."""
 
     title = "Inductor's lowering"
@@ -123,7 +123,7 @@ class Lowering(AotInductor):
     def export(self, request: ExportRequest) -> Program:
         captured: ExportedProgram = self._capturer.export(request).raw
         with temporary_folder() as folder:
-            return LoweredProgram(*aoti.lower(captured, self._configs, folder))
+            return InductorGraph(*aoti.lower(captured, self._configs, folder))
 
     def locators(self, outcome: Outcome) -> Sequence[Locator]:
         return dynamic_int, lowered_operators
