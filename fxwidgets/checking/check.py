@@ -1,8 +1,9 @@
 """Running an exported program on every input set, and comparing it with eager."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 from fxwidgets.checking.agreement import CallPair, compare_calls
 from fxwidgets.checking.calling import LoadedProgram, call_eagerly
@@ -27,6 +28,14 @@ def export_and_check(context: RunContext, request: ExportRequest) -> ExportResul
     result = export(context, request)
     check(context, result)
     return result
+
+
+def export_and_check_with(
+    context: RunContext, request: ExportRequest, options: Mapping[str, object]
+) -> ExportResult:
+    """The same, with further ``exporter_kwargs``."""
+    target = context.target.with_options({**context.target.options, **options})
+    return export_and_check(replace(context, target=target), request)
 
 
 def check(context: RunContext, result: ExportResult) -> None:

@@ -23,6 +23,9 @@ from fxwidgets.eager.symbolic import SymbolicLog
 
 MAX_OBSERVATIONS = 5_000
 
+# These export small modules of their own, to match as patterns.
+_PATTERN_EXPORTERS = "executorch.backends.", "executorch.exir.", "torchao."
+
 
 @dataclass(frozen=True)
 class Guard:
@@ -99,6 +102,9 @@ class ExportObserver:
 
     def _keeping_program(self, export: Callable[..., Any]) -> Callable[..., Any]:
         def keeping(*args: Any, **kwargs: Any) -> Any:
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            if caller.startswith(_PATTERN_EXPORTERS):
+                return export(*args, **kwargs)
             self.captures += 1
             self.captured = export(*args, **kwargs)
             return self.captured

@@ -10,7 +10,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from fxwidgets.blame.module_search import Finding, Locator, ModuleSearch
-from fxwidgets.checking.check import export_and_check
+from fxwidgets.checking.check import export_and_check_with
 from fxwidgets.checking.export import ExportResult, export
 from fxwidgets.checking.export_script.axes import ScriptAxes
 from fxwidgets.checking.export_script.source import parts_of
@@ -159,8 +159,7 @@ def _skipped_rounding(search: ModuleSearch, result: ExportResult) -> list[Findin
         **(target.options.get("options") or {}),
         "emulate_precision_casts": True,
     }
-    emulating = target.with_options({**target.options, "options": settings})
-    if export_and_check(replace(context, target=emulating), result.request).failed:
+    if export_and_check_with(context, result.request, {"options": settings}).failed:
         return []
     plain = replace(context, target=context.graph_target.with_options({}))
     program = export(plain, result.request).program

@@ -10,7 +10,8 @@ from tests.widgets.reports import HOSTILE
 
 def test_sorting_by_gain_puts_the_culprit_first_and_then_last(opened):
     page = opened(noisy(6))
-    rows, heading = page.locator("[data-path]"), page.get_by_role("button", name="gain")
+    rows = page.locator("[data-path]")
+    heading = page.get_by_role("button", name="gain", exact=True)
     heading.click()
     expect(rows.first).to_have_attribute("data-path", "layers.2")
     expect(rows.first).to_contain_text("+25.0 dB")
@@ -51,7 +52,7 @@ def test_the_column_and_the_overlay_count_what_was_delegated(opened):
     page.get_by_role("tab", name="Graph").click()
     graph = page.get_by_role("tabpanel")
     expect(graph.locator(".legend")).to_contain_text("delegated to XNNPACK")
-    expect(graph.locator("svg").get_by_text("left").first).to_be_visible()
+    expect(graph.get_by_role("option", name="left behind")).to_have_count(3)
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

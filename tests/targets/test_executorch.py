@@ -5,6 +5,7 @@ import logging
 import pytest
 import torch
 from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
+from executorch.backends.xnnpack.partition.graphs import bilinear_2d
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.devtools.backend_debug import get_delegation_info
 from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
@@ -148,6 +149,8 @@ class Total(nn.Module):
 
 
 def test_a_buffer_whose_first_value_is_lost_is_found_and_the_advice_mends_it():
+    # XNNPACK then exports its patterns anew, which must not be taken for the model.
+    bilinear_2d._get_bilinear_2d_graphs.cache_clear()
     (found,) = lowered(Total()).culprits
     assert (found.kind, is_marked(found)) == ("lost-write", True)
     assert "InitializedMutableBufferPass(['total'])" in found.advice
@@ -169,6 +172,16 @@ def test_a_size_that_the_verifier_specialises_is_found_and_repaired():
     assert found.op == "aten.split_with_sizes_copy"
     assert (report.outcome, report.limits) == ("ok", [])
     assert "EdgeCompileConfig(_check_ir_validity=False)" in report.export_script()
+
+
+def test_an_operator_that_the_delegate_refuses_only_at_dynamic_sizes():
+    model = nn.Sequential(nn.Conv1d(2, 2, 3))
+    sets = [torch.randn(2, 2, 9), torch.randn(3, 2, 12)]
+    (found,) = lowered(model, sets).culprits
+    assert (found.module, found.op) == ("0", "aten.conv1d")
+    assert "only supports 1 dynamic dimension" in found.reason
+    advised = eval(found.advice.partition("`partitioner=")[2].partition("`")[0])
+    assert lowered(model, sets, partitioner=advised).outcome == "ok"
 
 
 def test_the_users_partitioner_is_the_one_that_runs_and_is_written_out():

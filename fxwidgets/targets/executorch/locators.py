@@ -1,14 +1,13 @@
 """ExecuTorch's locators. They import the searches on use, which need its package."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from fxwidgets.blame.locators.exceptions import located
 from fxwidgets.blame.module_search import Finding, ModuleSearch
-from fxwidgets.checking.check import export_and_check
+from fxwidgets.checking.check import export_and_check_with
 from fxwidgets.checking.context import RunContext
 from fxwidgets.checking.export import ExportResult
 from fxwidgets.checking.guards import Guards
@@ -38,12 +37,13 @@ def faulty_operators(search: ModuleSearch, result: ExportResult) -> list[Finding
     """The node search, for a module that fails alone."""
     if (captured := result.observer.captured) is None:
         return []
+    from fxwidgets.targets.executorch.delegates import in_whole_module
     from fxwidgets.targets.executorch.operators import OperatorSearch
 
     def find(input_sets: InputSets, context: RunContext) -> list[Culprit]:
         return OperatorSearch(captured, input_sets, context).among(None, result.error)
 
-    return search.findings_of(result, find)
+    return search.findings_of(result, find) or in_whole_module(search, result)
 
 
 def specialised_in_lowering(
@@ -62,7 +62,9 @@ def specialised_in_lowering(
     fault = catalogue.SPECIALISED_IN_LOWERING
     evidence = f"Lowering added the guard {condition} here."
     if "compile_config" in target.option_names():
-        again = _with_options(search, result, without_verifier(target.options))
+        again = export_and_check_with(
+            search.context, result.request, without_verifier(target.options)
+        )
         seen = [each.condition.text({}) for each in again.observer.lowering_guards]
         if again.program and guard.condition.text({}) not in seen:
             fault = catalogue.SPECIALISED_BY_VERIFIER
@@ -85,7 +87,9 @@ def unsaved_state(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     evidence = "The program has no values for it, and starts from zeros here."
     if "config" in target.option_names():
         config = saving_buffers(target.options.get("config"), [n.name for n in buffers])
-        saved = _with_options(search, result, {"config": config})
+        saved = export_and_check_with(
+            search.context, result.request, {"config": config}
+        )
         if saved.failure == result.failure:
             return []
         evidence += " Once it is saved, the results " + (
@@ -103,15 +107,6 @@ def unsaved_state(search: ModuleSearch, result: ExportResult) -> list[Finding]:
 
 def _raw(result: ExportResult) -> object:
     return result.program and result.program.raw
-
-
-def _with_options(
-    search: ModuleSearch, result: ExportResult, options: Mapping[str, object]
-) -> ExportResult:
-    """The same export, with further ``exporter_kwargs``."""
-    target = search.context.target
-    target = target.with_options({**target.options, **options})
-    return export_and_check(replace(search.context, target=target), result.request)
 
 
 def _unsaved_buffers(captured: ExportedProgram, manager: object) -> Iterator[Node]:

@@ -19,25 +19,20 @@ from fxwidgets.checking.target import Target
 from fxwidgets.compat.executorch_lowering import (
     instruction_origins,
     unsupported_nodes,
-    xnnpack_without,
 )
 from fxwidgets.compat.fx_graphs import namespace_of
 from fxwidgets.compat.fx_nodes import label_of, node_module
-from fxwidgets.diagnostics import root_cause, summary
 from fxwidgets.eager.graphs import bind_program
 from fxwidgets.faults import catalogue
 from fxwidgets.faults.culprits import culprit, reworded, uses
 from fxwidgets.records.culprits import Culprit, Kind
+from fxwidgets.targets.executorch.delegates import delegate_fault, partitioner_without
 from fxwidgets.targets.executorch.errors import failing_instruction, operator_fault
 from fxwidgets.targets.executorch.options import EDGE, chosen
 from fxwidgets.targets.executorch.program import LoweredProgram
 from fxwidgets.targets.executorch.target import ExecuTorch, root_logger_kept
 
 _ADVISER = ExecuTorch()  # A user's exporter has no advice of its own.
-_XNNPACK_WITHOUT = (
-    "[XnnpackPartitioner(configs=[c for c in ALL_PARTITIONER_CONFIGS "
-    "if c.target_name not in {}])]"
-)
 
 
 class OperatorSearch:
@@ -136,22 +131,15 @@ class OperatorSearch:
         for partitioners, source in self._other_partitioners(nodes):
             options = {**self._target.options, "partitioner": partitioners}
             if not self._run(piece, self._target.with_options(options)).failed:
-                fault = catalogue.WRONG_IN_DELEGATE
-                if error := found.exception:
-                    text = summary(root_cause(error))
-                    fault = catalogue.FAILS_IN_DELEGATE.format(error=text)
+                fault = delegate_fault(found.exception, uses(nodes), source)
                 evidence = f"{found.evidence} It passes when it is not delegated."
-                fault = fault.format(uses=uses(nodes), partitioner=source)
                 return reworded(found, fault, evidence=evidence)
         return None
 
     def _other_partitioners(self, nodes: list[Node]) -> Iterator[tuple[object, str]]:
         """Values of ``partitioner`` that delegate less, each with its source."""
-        if "partitioner" not in self._target.options:
-            names = {label_of(node).rpartition(".")[2].rstrip("_") for node in nodes}
-            partitioner, left_out = xnnpack_without(names)
-            if left_out:
-                yield [partitioner], _XNNPACK_WITHOUT.format(left_out)
+        if other := partitioner_without(self._target, nodes):
+            yield other
         if self._target.options.get("partitioner", True):
             yield [], "[]"
 
