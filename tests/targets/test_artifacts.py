@@ -1,6 +1,7 @@
 """``artifact=``: files that plain torch wrote. ``test_aoti.py`` checks a package."""
 
 import random
+import re
 import shutil
 
 import onnx
@@ -57,7 +58,7 @@ def test_a_right_file_is_ok_at_other_sizes_with_no_export(folder, name, monkeypa
 
     assert (report.outcome, report.compared, report.limits) == ("ok", True, [])
     assert len(report.groups[0].checked[0].sizes) > 2
-    assert any("It takes `input: f32[" in note for note in report.notes)
+    assert any(re.search(r"It takes `.*: f32\[.*8\]`", n) for n in report.notes)
 
 
 def test_the_opset_is_the_files(folder):
@@ -142,6 +143,16 @@ def test_a_file_that_is_cut_anywhere_is_refused(folder, name, tmp_path):
             explore(net(), SETS, artifact=path)
 
 
+@pytest.mark.parametrize(
+    ("name", "text"), [("model.onnx", b"line "), ("model.pt2", b"archive_format")]
+)
+def test_a_file_with_damaged_text_is_refused(folder, name, text, tmp_path):
+    data = (folder / name).read_bytes().replace(text, b"\xaa" * len(text))
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(ValueError, match="truncated or damaged"):
+        explore(net(), SETS, artifact=tmp_path / name)
+
+
 def test_external_data_that_is_missing_or_short_is_named(folder, tmp_path):
     path = shutil.copy(folder / "external.onnx", tmp_path)
     with pytest.raises(FileNotFoundError, match=r"external.onnx.data, which is miss"):
@@ -178,5 +189,5 @@ def test_what_needs_an_export_is_refused(folder):
     path = folder / "model.onnx"
     with pytest.raises(TypeError, match="nothing is exported"):
         explore(net(), SETS, artifact=path, quantizer="int8")
-    with pytest.raises(ValueError, match="artifact"):
+    with pytest.raises(TypeError, match="A repair takes an export"):
         fxwidgets.repair(net(), SETS, artifact=path)

@@ -57,7 +57,7 @@ def test_the_passes_of_each_stage_are_recorded_with_titles(healthy):
     own = [each for each in healthy.passes if each.stage.startswith("ExecuTorch")]
     stages = {each.stage.removeprefix("ExecuTorch ") for each in own if each.changed}
     assert stages == {"edge", "partitioning", "memory planning"}
-    assert [each.name for each in own if each.title == each.name] == []
+    assert [each.name for each in own if each.plain_title == each.name] == []
 
 
 def test_the_export_script_runs_in_a_fresh_process(healthy, tmp_path):

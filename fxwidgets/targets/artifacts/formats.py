@@ -95,7 +95,7 @@ def _archive_format(path: Path) -> FileFormat:
     try:
         with zipfile.ZipFile(path) as archive:
             starts = {each.filename: each.header_offset for each in archive.infolist()}
-    except zipfile.BadZipFile:
+    except (zipfile.BadZipFile, UnicodeDecodeError):
         starts = {}
     # What is left may end in an archive of its own, which then starts further on.
     if min(starts.values(), default=None) != 0:

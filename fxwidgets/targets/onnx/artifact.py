@@ -99,6 +99,9 @@ def _read(path: Path) -> ir.Model:
         raise damaged(path, _KIND, error) from None
     if not (model.graph.outputs and model.opset_imports):
         raise damaged(path, _KIND, "it has no outputs, or no opset")
+    texts = (text for node in model.graph for text in node.metadata_props.values())
+    if not all(isinstance(text, str) for text in texts):  # Protobuf then gives bytes.
+        raise damaged(path, _KIND, "a node's metadata is not UTF-8")
     return model
 
 
