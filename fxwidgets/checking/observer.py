@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from fxwidgets.compat.capture import helper_lines_kept
+from fxwidgets.compat.capture import exports_a_pattern, helper_lines_kept
 from fxwidgets.compat.errors import running_node
 from fxwidgets.compat.fx_nodes import node_location, node_module, operator_name
 from fxwidgets.compat.patching import patched
@@ -22,9 +22,6 @@ from fxwidgets.eager.places import Place, place_of_frame
 from fxwidgets.eager.symbolic import SymbolicLog
 
 MAX_OBSERVATIONS = 5_000
-
-# These export small modules of their own, to match as patterns.
-_PATTERN_EXPORTERS = "executorch.backends.", "executorch.exir.", "torchao."
 
 
 @dataclass(frozen=True)
@@ -102,8 +99,7 @@ class ExportObserver:
 
     def _keeping_program(self, export: Callable[..., Any]) -> Callable[..., Any]:
         def keeping(*args: Any, **kwargs: Any) -> Any:
-            caller = sys._getframe(1).f_globals.get("__name__", "")
-            if caller.startswith(_PATTERN_EXPORTERS):
+            if exports_a_pattern(sys._getframe(1)):
                 return export(*args, **kwargs)
             self.captures += 1
             self.captured = export(*args, **kwargs)

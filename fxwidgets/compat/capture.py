@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
+from types import FrameType
 from typing import Any
 
 import torch
@@ -21,6 +22,12 @@ FORGET_RECURRENT_KERNELS = f"""\
 # Otherwise a process can export an RNN with a dynamic length only once.
 for name in {_RECURRENT}:
     getattr(torch.ops.aten, name).input._dispatch_cache.clear()"""
+
+
+def exports_a_pattern(caller: FrameType) -> bool:
+    """Whether a library calls ``torch.export`` on a module of its own, to match it."""
+    name: str = caller.f_globals.get("__name__", "")
+    return name.startswith(("executorch.backends.", "executorch.exir.", "torchao."))
 
 
 def dynamo_frames(error: BaseException | None = None) -> list[tuple[str, int]]:
