@@ -31,6 +31,7 @@ class Fault:
 
 
 REPORT_IT = "`reproducer()` gives a script for a bug report."
+AS_AN_OPTION = "(here, in `exporter_kwargs`)"
 USE_OTHER_OPERATORS = "Compute this step with other operators."
 
 # Python that an export cannot capture.
@@ -384,7 +385,7 @@ SPECIALISED_BY_VERIFIER = replace(
     SPECIALISED_IN_LOWERING,
     reason="uses `{operator}`, for which ExecuTorch's verifier assumes `{condition}`",
     advice="Turn the verifier off, with `compile_config=EdgeCompileConfig("
-    "_check_ir_validity=False)` (here, in `exporter_kwargs`).",
+    f"_check_ir_validity=False)` {AS_AN_OPTION}.",
 )
 _ONE_EXPORT_EACH = "Or leave the int static, to get a program for each value."
 
@@ -515,7 +516,7 @@ UNSAVED_BUFFER = Fault(
     Kind.LOST_WRITE,
     "keeps state in the buffer `{name}`, whose first value the program does not hold",
     "Save it, with `config=ExecutorchBackendConfig(passes=["
-    "InitializedMutableBufferPass([{pattern!r}])])` (here, in `exporter_kwargs`).",
+    f"InitializedMutableBufferPass([{{pattern!r}}])])` {AS_AN_OPTION}.",
 )
 LOST_ARGUMENT_UPDATE = Fault(
     Kind.LOST_WRITE,
@@ -601,8 +602,8 @@ NOT_CORE = Fault(
 NOT_CORE_WITH_KERNEL = replace(
     NOT_CORE,
     advice="The runtime has a kernel for it, so allow it with `compile_config="
-    "EdgeCompileConfig(_core_aten_ops_exception_list=[torch.ops.{overload}])` (here, "
-    "in `exporter_kwargs`).",
+    "EdgeCompileConfig(_core_aten_ops_exception_list=[torch.ops.{overload}])` "
+    f"{AS_AN_OPTION}.",
 )
 NO_OUT_VARIANT = Fault(
     Kind.NO_RUNTIME_KERNEL,
@@ -632,8 +633,8 @@ WRONG_OPERATOR = Fault(
 WRONG_IN_DELEGATE = Fault(
     Kind.WRONG_OPERATOR,
     "{uses}, for which the delegate gives different results from eager",
-    "Leave it to the runtime's own kernels, with `partitioner={partitioner}` (here, in "
-    f"`exporter_kwargs`). {REPORT_IT}",
+    "Leave it to the runtime's own kernels, with `partitioner={partitioner}` "
+    f"{AS_AN_OPTION}. {REPORT_IT}",
 )
 FAILS_IN_DELEGATE = replace(
     WRONG_IN_DELEGATE,

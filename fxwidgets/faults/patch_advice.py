@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fxwidgets.compat.code_objects import compiled_functions, line_range
 from fxwidgets.compat.sources import namespaces, source_of
+from fxwidgets.faults.catalogue import AS_AN_OPTION
 from fxwidgets.records.culprits import Culprit, Kind
 
 # The kinds whose advice is to rewrite the line, and not to change an option or input.
@@ -21,7 +22,7 @@ def with_patch_advice(culprit: Culprit) -> Culprit:
     advice, file, line = culprit.advice, culprit.file, culprit.line
     if not (advice and file and line) or culprit.kind not in _REWRITTEN:
         return culprit
-    if "patches=" in advice:
+    if "patches=" in advice or AS_AN_OPTION in advice:
         return culprit
     return replace(culprit, advice=f"{advice}\n{_how_to_patch(file, line)}")
 

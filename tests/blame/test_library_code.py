@@ -12,6 +12,10 @@ from torch import nn
 
 import fxwidgets
 from fxwidgets.blame import details
+from fxwidgets.faults import catalogue
+from fxwidgets.faults.culprits import culprit
+from fxwidgets.faults.patch_advice import with_patch_advice
+from fxwidgets.records.source import Location
 from fxwidgets.widgets.static_html.verdict import verdict_html
 from tests.exploring import explore
 
@@ -239,3 +243,13 @@ def test_minimize_gives_the_caller(code):
     search = fxwidgets.minimize(mine.Net(vendor.Product()), INPUTS[0], without_zeta)
 
     assert [str(culprit.caller) for culprit in search.culprits] == ["mine.py:14"]
+
+
+def test_advice_that_sets_an_option_asks_for_no_patch():
+    at = Location(nn.functional.__file__, 100, "")
+    for fault, has_patch in [
+        (catalogue.SPECIALISED_IN_LOWERING, True),
+        (catalogue.SPECIALISED_BY_VERIFIER, False),
+    ]:
+        found = culprit(fault.format(operator="split", condition="n == 2"), location=at)
+        assert ("patches=" in with_patch_advice(found).advice) == has_patch
