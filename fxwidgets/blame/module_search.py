@@ -38,10 +38,15 @@ MAX_EXPORTS = 500
 
 @dataclass(frozen=True)
 class Finding:
-    """A culprit, and the module to replace with a stub to get past it."""
+    """A culprit, and the module to replace with a stub to get past it.
+
+    Attributes:
+        mended: The same export with the culprit's advice followed, if that passed.
+    """
 
     culprit: Culprit
     stub: str | None
+    mended: ExportResult | None = None
 
 
 Locator = Callable[["ModuleSearch", ExportResult], list[Finding]]

@@ -73,6 +73,11 @@ def find_culprits(
     current: ExportResult | None = first
     while current and current.failed:
         findings = _locate(search, current, first)
+        if findings and (mended := findings[0].mended):
+            add(findings)
+            executed = current.executed or {*search.call_order}
+            current = replace(mended, plan=current.plan, executed=executed)
+            break
         plan = current.plan.stubbing(finding.stub for finding in findings)
         if is_new := add(findings):
             for further in _further_findings(search, current, plan, findings[0]):
@@ -114,7 +119,8 @@ def _locate(
     if findings := _caught_by_the_model(search, current):
         return findings
     if findings := locating.by_evidence(search, current):
-        return findings
+        # A stubbed module's code did not run, so its nodes are the harness's own.
+        return [f for f in findings if f.culprit.module not in current.plan.stubs]
     # A new kind of error with no line of the user's may come from the harness itself.
     is_familiar = type(current.error) is type(first.error)
     findings = locating.by_search(search, current)

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import getitem
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ from torch._export.verifier import SpecViolationError
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node, map_arg
 
-from fxwidgets.compat.executorch_runtime import METHOD, runtime_kernels
+from fxwidgets.compat.executorch_runtime import runtime_kernels
 from fxwidgets.compat.fx_nodes import aten_operator, node_origins, node_value
 from fxwidgets.records.graphs import scoped
 
@@ -108,12 +109,14 @@ def has_kernel(name: str) -> bool:
 
 def instruction_origins(manager: Any, instruction: int) -> list[str]:
     """The names of the captured nodes that one instruction of the program computes."""
-    handles = manager.debug_handle_map[METHOD].get(instruction, ())
-    handles = [handles] if isinstance(handles, int) else handles
-    nodes = manager.exported_program().graph.nodes
-    calls = (each for node in nodes for each, _ in _with_inner_calls(node))
-    own = (each for each in calls if each.meta.get("debug_handle") in handles)
-    return [*dict.fromkeys(node_origins(n)[-1] for n in own if node_origins(n))]
+    found = []
+    for node in manager.exported_program().graph.nodes:
+        calls = [*_with_inner_calls(node)]
+        # The emitter has replaced the debug handle of each call that it emitted.
+        emitted = (each for each, is_delegated in calls if not is_delegated)
+        if any(_instruction_of(each) == instruction for each in emitted):
+            found += [each for each, _ in calls] if _is_delegate_call(node) else [node]
+    return [*dict.fromkeys(node_origins(n)[-1] for n in found if node_origins(n))]
 
 
 def unsaved_buffers(manager: Any) -> list[str]:
@@ -175,6 +178,10 @@ def _with_inner_calls(node: Node) -> Iterator[tuple[Node, bool]]:
     for inner in (n for read in node.all_input_nodes for n in _calls_within(read)):
         for each, is_delegated in _with_inner_calls(inner):
             yield each, is_delegated or _is_delegate_call(node)
+
+
+def _instruction_of(node: Node) -> int | None:
+    return None if node.target is getitem else node.meta.get("debug_handle")
 
 
 def _makes_tensors(node: Node) -> bool:

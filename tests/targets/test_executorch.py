@@ -117,6 +117,18 @@ def test_a_reproducer_fails_in_a_fresh_process(faulty, module, message, tmp_path
     assert message in run_reproducer(found, tmp_path).stderr
 
 
+class Shift(nn.Module):
+    def forward(self, x):
+        return nn.functional.pad(x, (1, -1))  # <- fault
+
+
+def test_a_kernel_that_raises_is_found_from_its_instruction_with_no_module_search():
+    report = lowered(nn.Sequential(nn.Tanh(), Shift(), nn.LayerNorm(8), Shift()))
+    assert blamed(report) == [("operator-crash", m, "aten.pad") for m in "13"]
+    assert all(map(is_marked, report.culprits))
+    assert not any("alone" in step.summary for step in report.bisections[0].steps)
+
+
 class Advised(nn.Module):
     """The rewrites in ``targets/executorch/advice.py``, beside what they replace."""
 
@@ -165,7 +177,7 @@ class Halves(nn.Module):
 
 
 def test_a_size_that_the_verifier_specialises_is_found_and_repaired():
-    model = nn.Sequential(nn.Tanh(), Halves()).eval()
+    model = nn.Sequential(nn.Tanh(), Halves(), nn.Linear(4, 8), Halves()).eval()
     report = quietly(fxwidgets.repair, model, SETS, exporter="executorch")
     (found,) = report.fixes[0].culprits
     assert (found.module, found.kind, is_marked(found)) == ("1", "specialised", True)

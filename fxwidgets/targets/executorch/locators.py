@@ -1,6 +1,7 @@
 """ExecuTorch's locators. They import the searches on use, which need its package."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -59,7 +60,7 @@ def specialised_in_lowering(
     from fxwidgets.compat.executorch_lowering import without_verifier
 
     condition, target = guard.condition.text(guards.names(guard)), search.context.target
-    fault = catalogue.SPECIALISED_IN_LOWERING
+    fault, mended = catalogue.SPECIALISED_IN_LOWERING, None
     evidence = f"Lowering added the guard {condition} here."
     if "compile_config" in target.option_names():
         again = export_and_check_with(
@@ -68,10 +69,12 @@ def specialised_in_lowering(
         seen = [each.condition.text({}) for each in again.observer.lowering_guards]
         if again.program and guard.condition.text({}) not in seen:
             fault = catalogue.SPECIALISED_BY_VERIFIER
+            mended = None if again.failed else again
             evidence += " With the verifier off, it does not"
             evidence += "." if again.failed else ", and the results agree."
     fault = fault.format(operator=guard.operator, condition=condition)
-    return located(search, result, guard.place, fault, evidence, op=guard.operator)
+    found = located(search, result, guard.place, fault, evidence, op=guard.operator)
+    return [replace(finding, mended=mended) for finding in found]
 
 
 def unsaved_state(search: ModuleSearch, result: ExportResult) -> list[Finding]:
