@@ -40,14 +40,13 @@ class Guards:
 
         Those from the user's own code, and those that specialise a size, come first.
         """
-        indices = self._indices if input_set is None else [input_set]
-        found = [g for g in self._guards if any(self._breaks(g, i) for i in indices)]
+        found = self._broken(self._guards, input_set)
         found.sort(key=lambda g: not (g.is_direct or g.condition.specialises))
         return found
 
-    def broken_in_lowering(self, input_set: int) -> list[Guard]:
-        """Those that were added after the capture, and that this input set breaks."""
-        return [g for g in self._lowering_guards if self._breaks(g, input_set)]
+    def broken_in_lowering(self, input_set: int | None) -> list[Guard]:
+        """The same, of those that were added after the capture."""
+        return self._broken(self._lowering_guards, input_set)
 
     def names(self, guard: Guard) -> dict[str, str]:
         """A readable name for each of the guard's symbols that must stay dynamic."""
@@ -71,6 +70,10 @@ class Guards:
                     alike, key=lambda key: (key in found.values(), key[1] is not None)
                 )
         return found
+
+    def _broken(self, guards: list[Guard], input_set: int | None) -> list[Guard]:
+        indices = self._indices if input_set is None else [input_set]
+        return [g for g in guards if any(self._breaks(g, i) for i in indices)]
 
     def _breaks(self, guard: Guard, input_set: int) -> bool:
         place, axes = 1 + self._indices.index(input_set), self.input_axes(guard)

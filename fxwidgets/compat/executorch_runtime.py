@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import executorch.kernels.quantized  # noqa: F401 (It registers them.)
@@ -60,7 +61,9 @@ class MethodPlan:
         self.inputs = [_tensor_input(plan.values[at].val) for at in plan.inputs]
         own_outputs = containers.encoded_out_str.count('"type": null')
         leading = plan.outputs[: len(plan.outputs) - own_outputs]
-        self.written = [plan.inputs.index(at) for at in leading if at in plan.inputs]
+        # That count is too low for a class whose spec lost its children, as a cache's.
+        written = takewhile(plan.inputs.__contains__, leading)
+        self.written = [*map(plan.inputs.index, written)]
         self.kernels = [f"{op.name}.{op.overload}".rstrip(".") for op in plan.operators]
         self.backends = [delegate.id for delegate in plan.delegates]
         self._in_spec = _loaded_spec(containers.encoded_inp_str)

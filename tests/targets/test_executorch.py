@@ -12,6 +12,7 @@ from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch import nn
 from torch.export import Dim
+from transformers import DynamicCache, MistralConfig
 
 import fxwidgets
 from tests.exploring import explore, is_marked, quietly
@@ -194,6 +195,19 @@ def test_an_operator_that_the_delegate_refuses_only_at_dynamic_sizes():
     assert "only supports 1 dynamic dimension" in found.reason
     advised = eval(found.advice.partition("`partitioner=")[2].partition("`")[0])
     assert lowered(model, sets, partitioner=advised).outcome == "ok"
+
+
+class Cached(nn.Module):
+    def forward(self, x, cache):
+        x.mul_(2)
+        for layer in range(2):
+            cache.update(x[None, None], x[None, None].sin(), layer)
+        return x.cos(), cache
+
+
+def test_an_input_that_a_cache_returns_is_not_taken_for_one_that_was_written():
+    cache = DynamicCache(config=MistralConfig(num_hidden_layers=2))
+    assert lowered(Cached(), (SETS[0], cache)).outcome == "ok"
 
 
 def test_the_users_partitioner_is_the_one_that_runs_and_is_written_out():

@@ -50,8 +50,11 @@ def faulty_operators(search: ModuleSearch, result: ExportResult) -> list[Finding
 def specialised_in_lowering(
     search: ModuleSearch, result: ExportResult
 ) -> list[Finding]:
-    """Lowering added a guard that an input set breaks, and nothing checks those."""
-    if result.failed_set is None or not is_program_manager(_raw(result)):
+    """Lowering added a guard that an input set breaks, and nothing checks those.
+
+    Later passes may also fail on a graph in which only some uses of a size are fixed.
+    """
+    if not (is_program_manager(_raw(result)) or is_executorch_error(result.error)):
         return []
     guards = Guards(result)
     guard = next(iter(guards.broken_in_lowering(result.failed_set)), None)
@@ -72,6 +75,8 @@ def specialised_in_lowering(
             mended = None if again.failed else again
             evidence += " With the verifier off, it does not"
             evidence += "." if again.failed else ", and the results agree."
+    if result.failed_set is None and mended is None:
+        return []  # Nothing ties the error to the guard.
     fault = fault.format(operator=guard.operator, condition=condition)
     found = located(search, result, guard.place, fault, evidence, op=guard.operator)
     return [replace(finding, mended=mended) for finding in found]
