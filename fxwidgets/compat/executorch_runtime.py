@@ -42,15 +42,19 @@ class TensorInput:
 class MethodPlan:
     """What a program says of its ``forward``.
 
+    Args:
+        out_spec: How its outputs are nested. The program's own record of that drops
+            the children of some classes, such as a cache.
+
     Attributes:
         inputs: One for each leaf of the arguments; ``None`` where that is no tensor.
-        written: The positions of the inputs that it writes to. It returns their new
-            values first, before the model's own outputs.
+        leading: It returns what it has written to before the model's own outputs. For
+            each, this has the position of that input, or ``None`` for a parameter.
         kernels: Those that it calls, named as the runtime's registry names them.
         backends: Of its delegates.
     """
 
-    def __init__(self, program: Any) -> None:
+    def __init__(self, program: Any, out_spec: Any = None) -> None:
         plans = {plan.name: plan for plan in program.execution_plan}
         if METHOD not in plans:
             raise ValueError(
@@ -59,15 +63,18 @@ class MethodPlan:
         plan = plans[METHOD]
         containers = plan.container_meta_type
         self.inputs = [_tensor_input(plan.values[at].val) for at in plan.inputs]
-        own_outputs = containers.encoded_out_str.count('"type": null')
+        recorded = containers.encoded_out_str.count('"type": null')
+        own_outputs = out_spec.num_leaves if out_spec else recorded
         leading = plan.outputs[: len(plan.outputs) - own_outputs]
-        # That count is too low for a class whose spec lost its children, as a cache's.
-        written = takewhile(plan.inputs.__contains__, leading)
-        self.written = [*map(plan.inputs.index, written)]
+        if out_spec is None:
+            leading = [*takewhile(plan.inputs.__contains__, leading)]
+        self.leading = [
+            plan.inputs.index(a) if a in plan.inputs else None for a in leading
+        ]
         self.kernels = [f"{op.name}.{op.overload}".rstrip(".") for op in plan.operators]
         self.backends = [delegate.id for delegate in plan.delegates]
         self._in_spec = _loaded_spec(containers.encoded_inp_str)
-        self._out_spec = _loaded_spec(containers.encoded_out_str)
+        self._out_spec = out_spec or _loaded_spec(containers.encoded_out_str)
 
     @staticmethod
     def read(data: bytes) -> "MethodPlan":

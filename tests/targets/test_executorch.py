@@ -198,16 +198,20 @@ def test_an_operator_that_the_delegate_refuses_only_at_dynamic_sizes():
 
 
 class Cached(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = nn.Parameter(torch.tensor(2.0), requires_grad=False)
+
     def forward(self, x, cache):
-        x.mul_(2)
+        x.mul_(self.scale.div_(1))
         for layer in range(2):
             cache.update(x[None, None], x[None, None].sin(), layer)
         return x.cos(), cache
 
 
-def test_an_input_that_a_cache_returns_is_not_taken_for_one_that_was_written():
+def test_written_inputs_and_parameters_are_told_from_what_a_cache_returns():
     cache = DynamicCache(config=MistralConfig(num_hidden_layers=2))
-    assert lowered(Cached(), (SETS[0], cache)).outcome == "ok"
+    assert lowered(Cached(), [(x, cache) for x in SETS]).outcome == "ok"
 
 
 def test_the_users_partitioner_is_the_one_that_runs_and_is_written_out():

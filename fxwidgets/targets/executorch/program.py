@@ -71,18 +71,20 @@ class PteProgram(Program):
                 f"The program takes {len(plan.inputs)} values, not {len(leaves)}."
             )
         outputs = self._loaded(data_path)([*map(_as_input, leaves, plan.inputs)])
-        for position, value in zip(plan.written, outputs, strict=False):
-            leaves[position].detach().copy_(value)
-        return plan.nested(outputs[len(plan.written) :])
+        for position, value in zip(plan.leading, outputs, strict=False):
+            if position is not None:
+                leaves[position].detach().copy_(value)
+        return plan.nested(outputs[len(plan.leading) :])
 
 
 class LoweredProgram(PteProgram):
     """An ``ExecutorchProgramManager``."""
 
     def __init__(self, raw: Any) -> None:
-        super().__init__(raw.buffer, plan=MethodPlan(raw.executorch_program))
-        self.raw = raw
         self.lowered = raw.exported_program()
+        plan = MethodPlan(raw.executorch_program, self.lowered.call_spec.out_spec)
+        super().__init__(raw.buffer, plan=plan)
+        self.raw = raw
         self._has_state = bool(self.lowered.graph_signature.buffers_to_mutate)
 
     def delegation(self, passes: PassLog) -> Delegation | None:
@@ -96,10 +98,10 @@ class LoweredProgram(PteProgram):
                 f"The program has no first value for the buffer `{names[0]}`{others}. "
                 "It started from zeros here, which a device does not ensure."
             )
-        if self.plan.written:
+        if self.plan.leading:
             notes.append(
-                "The program returns the inputs that the model writes to, before its "
-                "outputs."
+                "The program returns the inputs and parameters that the model writes "
+                "to, before its outputs."
             )
         return notes
 

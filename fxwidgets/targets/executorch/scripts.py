@@ -42,9 +42,10 @@ def executorch_function(program):
         inputs = [None if isinstance(x, str) else x for x in given]
         inputs = [x.detach().contiguous() if torch.is_tensor(x) else x for x in inputs]
         outputs = loaded.load_method("forward").execute(inputs)
-        for name, value in zip(written, outputs):  # These come first.
+        first = len(outputs) - spec.out_spec.num_leaves  # What it wrote to leads.
+        for name, value in zip(written, outputs[first - len(written) :]):
             given[names.index(name)].detach().copy_(value)
-        return pytree.tree_unflatten(outputs[len(written) :], spec.out_spec)
+        return pytree.tree_unflatten(outputs[first:], spec.out_spec)
 
     return call'''
 
