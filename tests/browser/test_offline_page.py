@@ -408,3 +408,14 @@ def test_without_scripts_the_file_shows_the_snapshot(browser, tmp_path):
         page = context.new_page()
         page.goto((tmp_path / "report.html").as_uri())
         assert "0–11 ×12" in page.get_by_role("table").inner_text()
+
+
+def test_a_search_with_fewer_and_taller_steps_can_follow_another(opened):
+    report = searched(layered(3))
+    (long,) = report.bisections
+    wordy = replace(long.steps[0], summary="a long summary " * 12)
+    page = opened(replace(report, bisections=[replace(long, steps=(wordy,)), long]))
+    panel = open_tab(page, "Bisection")
+    expect(panel.locator("[data-step]")).to_have_count(4)
+    panel.get_by_label("Search").select_option("0")
+    expect(panel.locator("[data-step]")).to_have_count(1)

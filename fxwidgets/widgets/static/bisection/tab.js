@@ -29,6 +29,11 @@ export function bisectionTab(session) {
   let current = -1;
   /** @type {Fx.Search} */
   let search;
+  /**
+   * The one whose steps the list has. It may redraw them before it gets `search`'s.
+   * @type {Fx.Search}
+   */
+  let listed;
 
   const searches = menu("Search", (value) => {
     preferred = Number(value);
@@ -73,13 +78,13 @@ export function bisectionTab(session) {
 
   /** @param {number} index @returns {Fx.Row} */
   function draw(index) {
-    const step = search.steps[index];
+    const step = listed.steps[index];
     const [, result, measure, seconds, title] = step;
     return {
       cells: [
         String(index + 1),
-        tried(step, search),
-        toned(TONES[result], search.results[result]),
+        tried(step, listed),
+        toned(TONES[result], listed.results[result]),
         measure,
         duration(seconds),
         h("span", {}, prose(title)),
@@ -139,7 +144,9 @@ export function bisectionTab(session) {
   new ResizeObserver(() => session.redraw()).observe(element);
 
   const showSteps = whenChanged(
-    (/** @type {Fx.Search} */ { steps, finished }, /** @type {number} */ current) => {
+    (/** @type {Fx.Search} */ search, /** @type {number} */ current) => {
+      listed = search;
+      const { steps, finished } = search;
       list.element.hidden = steps.length === 0;
       list.show([...steps.keys()], current);
       list.reveal(current < 0 && !finished ? steps.length - 1 : current);
