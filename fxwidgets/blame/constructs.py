@@ -17,7 +17,7 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.overrides import TorchFunctionMode
 
 from fxwidgets.blame.line_traces import Line, trace_function
-from fxwidgets.compat.features import Feature, feature_of
+from fxwidgets.compat.features import Feature, applied_function, feature_of
 from fxwidgets.compat.modules import MODULE_CALL
 from fxwidgets.compat.stacks import is_user_file
 from fxwidgets.compat.tensors import functions_unobserved, handles_operators, is_view
@@ -112,6 +112,8 @@ class _ConstructLog(TorchFunctionMode):
         if self._call:
             with functions_unobserved():
                 self._add(frame, self._of_frame(frame))
+                if (function := applied_function(frame)) and frame.f_back:
+                    self._add(frame.f_back, _of_function(function))
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -142,11 +144,6 @@ class _ConstructLog(TorchFunctionMode):
         feature = feature_of(frame)
         if feature in _CALLED:
             yield _CALLED[feature]
-        elif feature == Feature.AUTOGRAD_FUNCTION:
-            function = frame.f_locals["cls"]
-            yield catalogue.AUTOGRAD_FUNCTION.format(name=function.__name__)
-            if hasattr(function, "symbolic"):
-                yield catalogue.WRONG_SYMBOLIC.format(name=function.__name__)
         elif frame.f_code.co_name == MODULE_CALL:
             module: nn.Module = frame.f_locals["self"]
             if self._paths.path_of(module) is None and [*module.parameters()]:
@@ -164,6 +161,12 @@ class _ConstructLog(TorchFunctionMode):
             is_weight = tensor.requires_grad and tensor.is_leaf and not is_view(tensor)
             if is_weight and id(tensor) not in self._parameters:
                 yield catalogue.UNREGISTERED_TENSOR
+
+
+def _of_function(function: type) -> Iterator[Fault]:
+    yield catalogue.AUTOGRAD_FUNCTION.format(name=function.__name__)
+    if hasattr(function, "symbolic"):
+        yield catalogue.WRONG_SYMBOLIC.format(name=function.__name__)
 
 
 def _of_types(tensors: list[torch.Tensor]) -> Iterator[Fault]:

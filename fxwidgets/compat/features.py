@@ -16,7 +16,6 @@ class Feature(Enum):
     CHECKPOINT = auto()
     GRADIENT = auto()
     VMAP = auto()
-    AUTOGRAD_FUNCTION = auto()
     PACKING = auto()
     QUANTISED_LAYER = auto()
     COPY = auto()
@@ -29,7 +28,6 @@ _IMPLEMENTED_IN = {
     Feature.GRADIENT: r"torch/(_functorch/eager_transforms\.py:"
     r"|autograd/(functional\.py:|__init__\.py:(grad|backward)$))",
     Feature.VMAP: r"torch/_functorch/vmap\.py:vmap_impl$",
-    Feature.AUTOGRAD_FUNCTION: r"torch/autograd/function\.py:apply$",
     Feature.PACKING: r"torch/nn/utils/rnn\.py:(un)?(pack_|pad_packed)",
     Feature.QUANTISED_LAYER: r"torch/ao/nn/.*quantized/.*:forward$",
     Feature.COPY: r"torch/_tensor\.py:(__deepcopy__|__reduce_ex__)$",
@@ -40,6 +38,19 @@ _IMPLEMENTED_IN = {
 def feature_of(frame: FrameType) -> Feature | None:
     place = _place(frame)
     return next((f for f, at in _IMPLEMENTED_IN.items() if re.search(at, place)), None)
+
+
+def applied_function(frame: FrameType) -> type | None:
+    """The ``autograd.Function`` whose context this call takes.
+
+    Its ``apply`` has no frame from torch 2.14 on.
+    """
+    code = frame.f_code
+    if code.co_name not in ("forward", "setup_context") or not code.co_argcount:
+        return None
+    context = frame.f_locals[code.co_varnames[0]]
+    function: type | None = getattr(type(context), "_forward_cls", None)
+    return function
 
 
 def _place(frame: FrameType) -> str:

@@ -379,7 +379,9 @@ class Nested(Advised):
 
 
 class PlainList(Advised):
-    kind, words, exporters = "unregistered", "nn.ModuleList", ("torch_script", "strict")
+    kind, words = "unregistered", "nn.ModuleList"
+    # A strict export takes it from torch 2.14 on.
+    exporters = ("torch_script", *["strict"] * (torch.__version__ < "2.14"))
 
     def __init__(self):
         super().__init__()

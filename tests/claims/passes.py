@@ -7,7 +7,7 @@ def targets(graph):
     return [node.target for node in graph.nodes]
 
 
-@claim("Dropout in eval mode is a copy, and SiLU is `x * sigmoid(x)`")
+@claim("so at most a copy is left. SiLU is `x * sigmoid(x)`")
 def dropout_and_silu_are_decomposed(nb):
     replaced = {
         each.before[0].target: [node.target for node in each.after]
@@ -15,7 +15,8 @@ def dropout_and_silu_are_decomposed(nb):
     }
     assert replaced["aten.silu.default"] == ["aten.sigmoid.default", "aten.mul.Tensor"]
     assert "= aten.dropout.default(silu" in nb.printed
-    assert "= aten.clone.default(mul)" in nb.printed
+    (product,) = (node for node in nb.lowered.graph.nodes if node.name == "mul")
+    assert [user.name for user in product.users] in (["clone"], ["view"])
 
 
 @claim("the pipeline gets as far as the translation and stops")
