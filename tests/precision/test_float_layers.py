@@ -86,6 +86,7 @@ def test_the_other_modules_ran_in_the_export_that_confirmed_it(noisy):
     assert statuses == ["exported inside its parent", "culprit"]
 
 
+@pytest.mark.slow
 def test_the_reproducer_fails_in_a_fresh_process(noisy, tmp_path):
     ran = run_reproducer(noisy.culprits[0], tmp_path)
     ratio = noisy.groups[0].differences[0].sqnr

@@ -54,6 +54,7 @@ def test_the_users_quantizer_is_the_one_that_runs(is_dynamic):
 @pytest.mark.parametrize(
     ("exporter", "layers"), [("executorch", ["2", "4"]), ("onnx", ["4"])]
 )
+@pytest.mark.slow
 def test_other_targets_name_the_layers_too(exporter, layers):
     model = mlp(outliers=[2])
     report = explore(model, rows(), exporter=exporter, quantizer="int8", min_sqnr=10)
@@ -131,6 +132,7 @@ class Refusing(X86InductorQuantizer):
         raise NotImplementedError("not today")
 
 
+@pytest.mark.slow
 def test_a_quantizer_that_raises_is_the_culprit(tmp_path):
     report = explore(mlp(), rows(), quantizer=Refusing)
     (found,) = report.culprits

@@ -40,6 +40,7 @@ def test_a_half_model_is_measured_against_the_original():
     assert (fingerprint(model), fingerprint(small)) == before
 
 
+@pytest.mark.slow
 def test_following_the_advice_on_a_quantized_model_makes_it_pass(tmp_path):
     model = mlp(outliers=[2])
     (found,) = explore(quantized(model), rows(), reference=model).culprits

@@ -61,6 +61,7 @@ def test_the_passes_of_each_stage_are_recorded_with_titles(healthy):
     assert [each.name for each in own if each.plain_title == each.name] == []
 
 
+@pytest.mark.slow
 def test_the_export_script_runs_in_a_fresh_process(healthy, tmp_path):
     call = (
         "__import__('executorch.runtime').runtime.Runtime.get()"
@@ -99,6 +100,7 @@ def faulty():
     return lowered(nn.Sequential(Wrapped(), stock(), Gamma(), Sorted()))
 
 
+@pytest.mark.slow
 def test_one_run_blames_a_wrong_operator_a_refused_one_and_a_missing_kernel(faulty):
     assert sorted(blamed(faulty)) == [
         ("no-runtime-kernel", "3", "aten.sort"),
@@ -123,6 +125,7 @@ class Shift(nn.Module):
         return nn.functional.pad(x, (1, -1))  # <- fault
 
 
+@pytest.mark.slow
 def test_a_kernel_that_raises_is_found_from_its_instruction_with_no_module_search():
     report = lowered(nn.Sequential(nn.Tanh(), Shift(), nn.LayerNorm(8), Shift()))
     assert blamed(report) == [("operator-crash", m, "aten.pad") for m in "13"]
@@ -161,6 +164,7 @@ class Total(nn.Module):
         return x + self.total
 
 
+@pytest.mark.slow
 def test_a_buffer_whose_first_value_is_lost_is_found_and_the_advice_mends_it():
     # XNNPACK then exports its patterns anew, which must not be taken for the model.
     bilinear_2d._get_bilinear_2d_graphs.cache_clear()
@@ -177,6 +181,7 @@ class Halves(nn.Module):
         return first * second
 
 
+@pytest.mark.slow
 def test_a_size_that_the_verifier_specialises_is_found_and_repaired():
     model = nn.Sequential(nn.Tanh(), Halves(), nn.Linear(4, 8), Halves()).eval()
     report = quietly(fxwidgets.repair, model, SETS, exporter="executorch")
@@ -187,6 +192,7 @@ def test_a_size_that_the_verifier_specialises_is_found_and_repaired():
     assert "EdgeCompileConfig(_check_ir_validity=False)" in report.export_script()
 
 
+@pytest.mark.slow
 def test_an_operator_that_the_delegate_refuses_only_at_dynamic_sizes():
     model = nn.Sequential(nn.Conv1d(2, 2, 3))
     sets = [torch.randn(2, 2, 9), torch.randn(3, 2, 12)]
@@ -209,6 +215,7 @@ class Cached(nn.Module):
         return x.cos(), cache
 
 
+@pytest.mark.slow
 def test_written_inputs_and_parameters_are_told_from_what_a_cache_returns():
     cache = DynamicCache(config=MistralConfig(num_hidden_layers=2))
     assert lowered(Cached(), [(x, cache) for x in SETS]).outcome == "ok"
