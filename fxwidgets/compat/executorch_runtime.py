@@ -50,7 +50,6 @@ class MethodPlan:
         inputs: One for each leaf of the arguments; ``None`` where that is no tensor.
         leading: It returns what it has written to before the model's own outputs. For
             each, this has the position of that input, or ``None`` for a parameter.
-        kernels: Those that it calls, named as the runtime's registry names them.
         backends: Of its delegates.
     """
 
@@ -71,7 +70,6 @@ class MethodPlan:
         self.leading = [
             plan.inputs.index(a) if a in plan.inputs else None for a in leading
         ]
-        self.kernels = [f"{op.name}.{op.overload}".rstrip(".") for op in plan.operators]
         self.backends = [delegate.id for delegate in plan.delegates]
         self._in_spec = _loaded_spec(containers.encoded_inp_str)
         self._out_spec = out_spec or _loaded_spec(containers.encoded_out_str)

@@ -708,8 +708,8 @@ ROUNDING = Fault(
 SKIPPED_ROUNDING = Fault(
     Kind.ROUNDING,
     "has values that eager mode rounds to 16 bits, and Inductor keeps in float32",
-    'Compile with `options={{"emulate_precision_casts": True}}` (here, in '
-    "`exporter_kwargs`), so that Inductor rounds as eager mode does.",
+    'Compile with `options={{"emulate_precision_casts": True}}` '
+    f"{AS_AN_OPTION}, so that Inductor rounds as eager mode does.",
 )
 
 CHANGED_WEIGHTS = Fault(

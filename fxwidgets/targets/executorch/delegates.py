@@ -46,11 +46,8 @@ def delegate_fault(error: BaseException | None, what: str, partitioner: str) -> 
 
 def in_whole_module(search: ModuleSearch, result: ExportResult) -> list[Finding]:
     """For a fault that no slice shows, such as one that needs the dynamic sizes."""
-    context, captured, path = (
-        search.context,
-        result.observer.captured,
-        result.plan.roots[0],
-    )
+    context, captured = search.context, result.observer.captured
+    path = result.plan.roots[0]
 
     def lowered_with(partitioner: list[object]) -> ExportResult:
         options = {"partitioner": partitioner}

@@ -29,7 +29,7 @@ class PteProgram(Program):
         data_path: The ``.ptd`` file with its constants, if it keeps them outside.
 
     Attributes:
-        plan: What the file says of the method: its inputs, kernels and delegates.
+        plan: What the file says of the method: its inputs and delegates.
     """
 
     title = "an ExecuTorch program"
